@@ -1,0 +1,108 @@
+"""What a backend reports about a device. Whatever the hardware does not say is None or empty, never zero."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class LinkKind(Enum):
+    """The path between two GPUs of one host, from worst to best."""
+
+    SYSTEM = auto()  # Across the link between CPU sockets.
+    NUMA_NODE = auto()  # Between PCIe host bridges of one NUMA node.
+    HOST_BRIDGE = auto()
+    PCIE_SWITCHES = auto()
+    PCIE_SWITCH = auto()
+    DIRECT = auto()  # NVLink (through NVSwitch too), xGMI or Xe Link.
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    peer_uuid: str
+    kind: LinkKind
+    lanes: int = 0  # How many direct links; 0 for the other kinds.
+
+
+@dataclass(frozen=True, slots=True)
+class MigProfile:
+    name: str  # Such as "3g.40gb".
+    profile_id: int
+    compute_slices: int
+    memory_mib: int | None
+    max_instances: int
+    placement_starts: tuple[int, ...]
+    placement_size: int
+
+
+@dataclass(frozen=True, slots=True)
+class MigInstance:
+    """A GPU instance, which may hold several compute instances."""
+
+    gpu_instance_id: int
+    profile: str = ""
+    start: int | None = None
+    memory_mib: int | None = None
+    device_uuids: tuple[str, ...] = ()
+    compute_instances: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Mig:
+    enabled: bool
+    profiles: tuple[MigProfile, ...] = ()
+    instances: tuple[MigInstance, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceFacts:
+    """What stays the same from one reading to the next."""
+
+    uuid: str
+    vendor: str  # Lower case: "nvidia", "amd", "intel", "apple".
+    model: str
+    architecture: str = ""
+    memory_mib: int | None = None
+    reserved_memory_mib: int | None = None  # The driver's share of memory_mib.
+    compute_units: int | None = None
+    pci_address: str = ""  # Such as "0000:3b:00.0".
+    numa_node: int | None = None
+    power_limit_watts: int | None = None
+    min_power_limit_watts: int | None = None
+    max_power_limit_watts: int | None = None
+    driver_version: str = ""
+    cuda_version: str = ""
+    supports_mps: bool = False
+    mig: Mig | None = None  # None where the card has no MIG, or does not say.
+    links: tuple[Link, ...] = ()
+    simulated: bool = False
+
+
+class Throttle(Enum):
+    """Why a card runs below its clocks. Idling and the power cap are normal, and are not listed."""
+
+    HARDWARE_SLOWDOWN = auto()
+    THERMAL = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class GpuProcess:
+    pid: int
+    memory_mib: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One reading of a device."""
+
+    temperature_celsius: int | None = None
+    utilization_percent: int | None = None
+    memory_used_mib: int | None = None
+    power_watts: int | None = None
+    power_limit_watts: int | None = None
+    throttles: frozenset[Throttle] = frozenset()
+    corrected_ecc_errors: int | None = None  # Since the driver loaded.
+    uncorrected_ecc_errors: int | None = None
+    remapped_rows: int | None = None
+    row_remap_pending: bool | None = None
+    row_remap_failed: bool | None = None
+    xids: tuple[int, ...] = ()  # Raised since the last sample of this device.
+    processes: tuple[GpuProcess, ...] | None = None  # Compute processes; None where they cannot be listed.
