@@ -1,0 +1,1 @@
+"""AMD cards: through amd-smi, or else rocm-smi."""

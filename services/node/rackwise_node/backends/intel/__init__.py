@@ -1,0 +1,1 @@
+"""Intel cards, through xpu-smi."""

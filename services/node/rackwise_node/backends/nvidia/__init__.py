@@ -1,0 +1,1 @@
+"""NVIDIA cards: through NVML, or else nvidia-smi, or else the files of the driver in /proc."""

@@ -1,0 +1,142 @@
+"""NVML as a source: the only one with MIG profiles and XIDs.
+
+No lock is held across a call about a device, so a card that hangs holds up only its own callers.
+"""
+
+import threading
+from concurrent.futures import wait
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import pynvml
+
+from rackwise_node.backends.background_calls import BackgroundCalls
+from rackwise_node.backends.device_ids import host_identity, with_stable_ids
+from rackwise_node.backends.facts import DeviceFacts, GpuProcess, Sample
+from rackwise_node.backends.interface import Backend, BackendError, DeviceLostError, Outcome, Probe
+from rackwise_node.backends.nvidia.nvml_calls import Handle, call
+from rackwise_node.backends.nvidia.nvml_facts import read_facts
+from rackwise_node.backends.nvidia.nvml_links import Card, link_between, read_nvlinks
+from rackwise_node.backends.nvidia.nvml_readings import read_processes, read_sample
+from rackwise_node.backends.nvidia.nvml_xids import XidWatch
+
+DEVICE_TIMEOUT_SECONDS = 10.0
+
+_SOURCE = "NVML"
+_START_FAILURES = {
+    pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: (
+        "its version does not match the loaded driver's, as after an upgrade: reboot, or reload the driver"
+    ),
+    pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "the NVIDIA kernel driver is not loaded",
+    pynvml.NVML_ERROR_NO_PERMISSION: "this user may not open /dev/nvidiactl and /dev/nvidia*",
+}
+
+
+class NvmlSource(Backend):
+    vendor = "nvidia"
+
+    def __init__(self, device_timeout_seconds: float = DEVICE_TIMEOUT_SECONDS) -> None:
+        self._device_timeout_seconds = device_timeout_seconds
+        self._start_lock = threading.Lock()
+        self._started = False
+        self._card_reads: BackgroundCalls[Card] = BackgroundCalls("nvml-facts")
+        # Kept when a later probe misses a card, so that it reads as lost. Looking one up by UUID
+        # instead would fail for every card as soon as any is lost.
+        self._handles: dict[str, Handle] = {}
+        self._xid_watches: dict[str, XidWatch] = {}
+
+    def probe(self) -> Probe:
+        try:
+            self._start()
+            count = pynvml.nvmlDeviceGetCount()
+        except pynvml.NVMLError as error:
+            if error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
+                detail = "NVML (libnvidia-ml.so.1) is not installed"
+                return Probe(self.vendor, Outcome.NO_TOOLCHAIN, detail=detail)
+            detail = f"NVML failed: {_START_FAILURES.get(error.value, error)}"
+            return Probe(self.vendor, Outcome.FAILED, source=_SOURCE, detail=detail)
+        if count == 0:
+            return Probe(self.vendor, Outcome.NO_DEVICES, source=_SOURCE, detail="NVML lists no GPU")
+        cards, problems = self._read_cards(count)
+        for card in cards:
+            self._handles[card.facts.uuid] = card.handle
+            self._xid_watches.setdefault(card.facts.uuid, XidWatch(card.handle)).start()
+        devices = tuple(_with_links(card, cards) for card in cards)
+        outcome = Outcome.FOUND if devices else Outcome.FAILED
+        return Probe(self.vendor, outcome, devices, _SOURCE, "; ".join(problems))
+
+    def sample(self, uuid: str) -> Sample:
+        handle = self._handle(uuid)
+        watch = self._xid_watches.setdefault(uuid, XidWatch(handle))
+        try:
+            sample = read_sample(handle)
+        except DeviceLostError as error:
+            if xids := watch.take():
+                raise DeviceLostError(f"{error}, after XID {', '.join(map(str, xids))}") from error
+            raise
+        except BackendError:
+            # The fault that an XID reports often breaks the readings too, and must not be hidden by that.
+            if xids := watch.take():
+                return Sample(xids=xids)
+            raise
+        return replace(sample, xids=watch.take())
+
+    def processes(self, uuid: str) -> tuple[GpuProcess, ...]:
+        return read_processes(self._handle(uuid))
+
+    def set_power_limit(self, uuid: str, watts: int) -> None:
+        handle = self._handle(uuid)
+        lowest, highest = call(pynvml.nvmlDeviceGetPowerManagementLimitConstraints, handle)
+        # Checked here too, because ctypes would wrap a number that does not fit.
+        if not lowest <= watts * 1000 <= highest:
+            raise BackendError(
+                f"{uuid} takes a power limit from {lowest / 1000:g} to {highest / 1000:g} W, not {watts} W"
+            )
+        call(pynvml.nvmlDeviceSetPowerManagementLimit, handle, watts * 1000)
+
+    def close(self) -> None:
+        watches, self._xid_watches, self._handles = self._xid_watches, {}, {}
+        for watch in list(watches.values()):
+            watch.close()
+        started, self._started = self._started, False
+        if started:
+            with suppress(BackendError):
+                call(pynvml.nvmlShutdown)
+
+    def _start(self) -> None:
+        with self._start_lock:
+            if not self._started:
+                pynvml.nvmlInit()
+                self._started = True
+
+    def _read_cards(self, count: int) -> tuple[list[Card], list[str]]:
+        """The cards that answer in time, and what is wrong with the others."""
+        reads = [self._card_reads.start(index, partial(_read_card, index)) for index in range(count)]
+        wait(reads, self._device_timeout_seconds)
+        cards, problems = [], []
+        for index, read in enumerate(reads):
+            try:
+                cards.append(read.result(timeout=0))
+            except TimeoutError:
+                problems.append(f"NVML's GPU {index} gave no answer in {self._device_timeout_seconds:g} s")
+            except BackendError as error:
+                problems.append(f"NVML's GPU {index} cannot be read ({error})")
+        named = with_stable_ids([card.facts for card in cards], host_identity())
+        return [replace(card, facts=facts) for card, facts in zip(cards, named, strict=True)], problems
+
+    def _handle(self, uuid: str) -> Handle:
+        try:
+            return self._handles[uuid]
+        except KeyError:
+            raise BackendError(f"no probe has found the device {uuid}") from None
+
+
+def _read_card(index: int) -> Card:
+    handle = call(pynvml.nvmlDeviceGetHandleByIndex, index)
+    return Card(handle, read_facts(handle), read_nvlinks(handle))
+
+
+def _with_links(card: Card, cards: list[Card]) -> DeviceFacts:
+    links = (link_between(card, peer) for peer in cards if peer is not card)
+    return replace(card.facts, links=tuple(link for link in links if link))
