@@ -1,0 +1,39 @@
+"""Where the services listen by default, and how channels to them are set up."""
+
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+
+from rackwise.limits import MAX_RESPONSE_BYTES
+
+DEFAULT_SERVER = "127.0.0.1:7400"
+DEFAULT_ADDRESSES = {
+    "scheduler": DEFAULT_SERVER,
+    "inventory": "127.0.0.1:7401",
+    "facility": "127.0.0.1:7402",
+    "attestation": "127.0.0.1:7403",
+}
+
+CHANNEL_OPTIONS = (
+    ("grpc.max_receive_message_length", MAX_RESPONSE_BYTES),
+    # gRPC's own backoff grows to two minutes, which would turn a restart into an outage.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.enable_http_proxy", 0),
+)
+
+MAX_SOCKET_PATH_BYTES = 100
+
+
+def default_state_folder() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "rackwise"
+
+
+def node_socket(state: Path) -> Path:
+    """In the state folder, unless that path is longer than a Unix socket's may be."""
+    path = state.expanduser().resolve() / "node.sock"
+    if len(bytes(path)) <= MAX_SOCKET_PATH_BYTES:
+        return path
+    return Path(tempfile.gettempdir()) / f"rackwise-{hashlib.sha256(bytes(path)).hexdigest()[:16]}.sock"

@@ -1,0 +1,95 @@
+"""Who is calling, and whether they may. A call that is not in RULES is denied to everyone."""
+
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from rackwise.errors import PermissionDeniedError, UnauthenticatedError
+
+
+class Permission(Enum):
+    DESCRIBE = auto()
+    READ = auto()
+    ALLOCATE = auto()
+    OPERATE = auto()
+    SPEAK_AS_NODE = auto()
+    SPEAK_AS_SERVICE = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    name: str
+    permissions: frozenset[Permission]
+
+
+Metadata = Iterable[tuple[str, str | bytes]]
+Authenticator = Callable[[Metadata], Caller | None]
+
+ADMIN = Caller("admin", frozenset(Permission))
+current_caller: ContextVar[Caller | None] = ContextVar("current_caller", default=None)
+
+
+def everyone_is_admin(_metadata: Metadata) -> Caller:
+    """The authenticator of --insecure."""
+    return ADMIN
+
+
+def _rules(service: str, **methods_by_permission: str) -> dict[str, Permission]:
+    return {
+        f"{service}/{method}": Permission[permission]
+        for permission, methods in methods_by_permission.items()
+        for method in methods.split()
+    }
+
+
+# Health checks alone need no identity, since load balancers and container engines have none.
+RULES = {
+    **_rules("grpc.reflection.v1alpha.ServerReflection", DESCRIBE="ServerReflectionInfo"),
+    **_rules(
+        "rackwise.v1.InventoryService",
+        READ="GetNode ListNodes WatchNodes ListNodeHistory GetDevice ListDevices WatchDevices "
+        "ListReadings WatchReadings",
+        OPERATE="LabelNode RetireNode RestoreNode RetireDevice RestoreDevice ClearQuarantine",
+        SPEAK_AS_NODE="RegisterNode Heartbeat",
+        SPEAK_AS_SERVICE="AcknowledgeNodes",
+    ),
+    **_rules(
+        "rackwise.v1.SchedulerService",
+        READ="GetAllocation ListAllocations WatchAllocations GetStats GetPowerUse",
+        ALLOCATE="Allocate BatchAllocate Release Renew",
+        OPERATE="Adopt Evict ForceRelease",
+    ),
+    **_rules(
+        "rackwise.v1.MaintenanceService",
+        READ="ListOfflineMarks WatchOfflineMarks",
+        OPERATE="TakeOffline BringOnline",
+    ),
+    **_rules("rackwise.v1.AssignmentService", SPEAK_AS_NODE="WatchAssignments ClaimShard ReportAssignment"),
+    **_rules(
+        "rackwise.v1.FacilityService",
+        READ="ListDomains WatchBudgets",
+        OPERATE="ApplyBudgets",
+        SPEAK_AS_SERVICE="AcknowledgeBudgets",
+    ),
+    **_rules(
+        "rackwise.v1.AttestationService",
+        READ="ListVerdicts WatchVerdicts",
+        SPEAK_AS_NODE="PullChallenges SubmitProofs",
+        SPEAK_AS_SERVICE="AcknowledgeVerdicts",
+    ),
+    **_rules("rackwise.v1.NodeService", READ="GetDetection GetAssignment", ALLOCATE="PrepareShard", OPERATE="AllocateDeviceMemory FreeDeviceMemory SetPowerLimit"),
+}
+
+
+def authorize(method: str, caller: Caller | None) -> Caller:
+    if caller is None:
+        raise UnauthenticatedError(f"{method} needs a caller's identity, and this call has none")
+    if RULES.get(method) not in caller.permissions:
+        raise PermissionDeniedError(f"{caller.name} may not call {method}")
+    return caller
+
+
+def caller_name(otherwise: str = "") -> str:
+    caller = current_caller.get()
+    return caller.name if caller else otherwise

@@ -1,0 +1,26 @@
+"""Lets a restricting call return only once the scheduler has applied it, so that no later grant ignores it."""
+
+from rackwise.runtime.pulse import Pulse
+from rackwise.runtime.store.journal import Journal
+from rackwise.v1.event_pb2 import WATCH_PHASE_HEARTBEAT, Acknowledgement, WatchPosition
+
+
+class Enforcement:
+    def __init__(self, journal: Journal, timeout_seconds: float) -> None:
+        self._journal = journal
+        self._timeout_seconds = timeout_seconds
+        self._acknowledged = 0
+        self._pulse = Pulse()
+
+    def acknowledge(self, acknowledgement: Acknowledgement) -> WatchPosition:
+        journal = self._journal
+        if acknowledgement.store_id == journal.store_id and acknowledgement.revision <= journal.revision:
+            self._acknowledged = max(self._acknowledged, acknowledgement.revision)
+            self._pulse.fire()
+        return WatchPosition(phase=WATCH_PHASE_HEARTBEAT, revision=journal.revision, store_id=journal.store_id)
+
+    async def commit(self) -> bool:
+        """Makes every change so far durable. Returns whether the scheduler applied them in time."""
+        await self._journal.settled()
+        revision = self._journal.revision
+        return await self._pulse.until(lambda: self._acknowledged >= revision, self._timeout_seconds)

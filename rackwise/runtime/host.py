@@ -1,0 +1,134 @@
+"""Runs services behind one gRPC server, with reflection, health checks and a graceful stop."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+import grpc
+from google.protobuf.descriptor import ServiceDescriptor
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
+
+from rackwise.errors import RackwiseError
+from rackwise.limits import MAX_MESSAGE_BYTES
+from rackwise.runtime.access import Authenticator, authorize
+from rackwise.runtime.calls import Context, Gate, abort
+from rackwise.runtime.listening import check_listen_address
+from rackwise.runtime.settings import RuntimeSettings
+from rackwise.runtime.startup import StartupError
+
+log = logging.getLogger(__name__)
+
+Background = Callable[[], Coroutine[Any, Any, object]]
+
+_SERVER_OPTIONS = (
+    # gRPC's default would let a second server share the port, and split the callers between two allocators.
+    ("grpc.so_reuseport", 0),
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    # Pings find callers that vanished, whose watches would otherwise stay open.
+    ("grpc.keepalive_time_ms", 60_000),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    """One service, ready to be hosted."""
+
+    servicers: Sequence[tuple[ServiceDescriptor, object]]
+    background: Sequence[Background] = ()
+    ready: Sequence[Callable[[], Awaitable[object]]] = ()
+    """It is serving once all of these have returned."""
+    on_stop: Sequence[Callable[[], Awaitable[object]]] = field(default=())
+
+
+class Host:
+    """Bind, `add` services, `start`; then `stop`, which is safe at any point."""
+
+    def __init__(self, address: str, settings: RuntimeSettings, authenticate: Authenticator) -> None:
+        check_listen_address(address, loopback_only=settings.insecure)
+        self._settings = settings
+        self._gate = Gate(authenticate, max_calls=settings.max_calls, max_streams=settings.max_streams)
+        self._server = grpc.aio.server(options=_SERVER_OPTIONS)
+        self._health = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        self._services: list[Service] = []
+        self._tasks: list[asyncio.Task[object]] = []
+        self._failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
+        try:
+            port = self._server.add_insecure_port(address)
+        except RuntimeError:
+            raise StartupError(f"cannot listen on {address}") from None
+        self.address = address if address.startswith("unix:") else f"{address.rpartition(':')[0]}:{port}"
+
+    def add(self, service: Service) -> None:
+        self._services.append(service)
+        for descriptor, servicer in service.servicers:
+            handlers = self._gate.handlers(descriptor, servicer)
+            self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(descriptor.full_name, handlers)])
+
+    async def start(self) -> None:
+        names = [*self._service_names(), health.SERVICE_NAME, reflection.SERVICE_NAME]
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        reflection_pb2_grpc.add_ServerReflectionServicer_to_server(_Reflection(names, self._gate), self._server)
+        await self._set_health(health_pb2.HealthCheckResponse.NOT_SERVING)
+        await self._server.start()
+        for service in self._services:
+            for background in service.background:
+                self._own(background())
+
+    async def ready(self) -> None:
+        for service in self._services:
+            for ready in service.ready:
+                await ready()
+        await self._set_health(health_pb2.HealthCheckResponse.SERVING)
+
+    async def failure(self) -> BaseException:
+        """Returns when a background task dies. The process must then stop, since its state can't be trusted."""
+        return await asyncio.shield(self._failure)
+
+    async def stop(self) -> None:
+        async with AsyncExitStack() as last:
+            for service in self._services:
+                for on_stop in service.on_stop:
+                    last.push_async_callback(on_stop)
+            await self._health.enter_graceful_shutdown()
+            await self._cancel_tasks()
+            self._gate.end_streams()
+            await self._server.stop(self._settings.stop_grace_seconds)
+
+    async def _cancel_tasks(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _own(self, work: Coroutine[Any, Any, object]) -> None:
+        def finished(task: asyncio.Task[object]) -> None:
+            if not task.cancelled() and (error := task.exception()) and not self._failure.done():
+                self._failure.set_result(error)
+
+        self._tasks.append(asyncio.create_task(work))
+        self._tasks[-1].add_done_callback(finished)
+
+    def _service_names(self) -> list[str]:
+        return [descriptor.full_name for service in self._services for descriptor, _ in service.servicers]
+
+    async def _set_health(self, status: int) -> None:
+        for name in ("", *self._service_names()):
+            await self._health.set(name, status)
+
+
+class _Reflection(reflection.aio.ReflectionServicer):  # type: ignore[name-defined,misc]
+    def __init__(self, names: list[str], gate: Gate) -> None:
+        super().__init__(names)
+        self._gate = gate
+
+    async def ServerReflectionInfo(self, requests: AsyncIterable[Any], context: Context) -> AsyncIterator[Any]:
+        caller = self._gate.authenticate(context.invocation_metadata() or ())
+        try:
+            authorize(f"{reflection.SERVICE_NAME}/ServerReflectionInfo", caller)
+        except RackwiseError as error:
+            await abort(context, error)
+        async for response in super().ServerReflectionInfo(requests, context):
+            yield response

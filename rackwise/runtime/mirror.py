@@ -1,0 +1,114 @@
+"""The following side of a watch: a copy of another service's state that lasts through its outages."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, Generic, NoReturn, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from rackwise.runtime.messages import copy_of
+from rackwise.runtime.outage import OutageLog
+from rackwise.runtime.peers import RETRY_SECONDS
+from rackwise.runtime.pulse import Pulse
+from rackwise.runtime.tracing import continue_trace
+from rackwise.runtime.watches import HEARTBEAT_SECONDS
+from rackwise.v1 import event_pb2 as pb
+
+M = TypeVar("M", bound=Message)
+Stream = grpc.aio.UnaryStreamCall[Any, Any]
+
+SILENCE_SECONDS = 3 * HEARTBEAT_SECONDS
+
+
+async def follow_stream(
+    activity: str,
+    open_stream: Callable[[], Stream],
+    receive: Callable[[Any], None],
+    on_break: Callable[[], None] = lambda: None,
+) -> NoReturn:
+    """Reads a watch for ever, opening it again whenever it fails, ends or stops sending heartbeats."""
+    outage = OutageLog(activity)
+    while True:
+        stream = open_stream()
+        try:
+            while True:
+                async with asyncio.timeout(SILENCE_SECONDS):
+                    response = await stream.read()
+                if response is grpc.aio.EOF:
+                    raise ConnectionError("the watch ended")
+                receive(response)
+                outage.worked()
+        except (grpc.aio.AioRpcError, TimeoutError, ConnectionError) as error:
+            outage.failed(error)
+        finally:
+            stream.cancel()
+        on_break()
+        await asyncio.sleep(RETRY_SECONDS)
+
+
+class Mirror(Generic[M]):
+    def __init__(
+        self,
+        service: str,
+        open_watch: Callable[[pb.WatchStart | None], Stream],
+        value_of: Callable[[Any], M],
+        key_of: Callable[[M], str],
+    ) -> None:
+        self.service = service
+        self.items: dict[str, M] = {}
+        self.revision = 0
+        self.store_id = ""
+        self.advanced = Pulse()
+        self._open_watch = open_watch
+        self._value_of = value_of
+        self._key_of = key_of
+        self._snapshot: dict[str, M] = {}
+        self._observers: list[Callable[[M | None, M | None], None]] = []
+
+    def observe(self, observer: Callable[[M | None, M | None], None]) -> None:
+        """The observer gets each item before and after it changes; None where it does not exist."""
+        self._observers.append(observer)
+
+    async def synced(self) -> None:
+        await self.advanced.until(lambda: self.store_id)
+
+    def has_reached(self, position: pb.WatchPosition) -> bool:
+        return position.store_id == self.store_id and position.revision <= self.revision
+
+    async def follow(self) -> NoReturn:
+        def resume() -> Stream:
+            start = pb.WatchStart(after_revision=self.revision, store_id=self.store_id)
+            return self._open_watch(start if self.store_id else None)
+
+        await follow_stream(f"watch {self.service}", resume, self.receive, self._snapshot.clear)
+
+    def receive(self, response: Any) -> None:
+        """Applies one message. The parts of a snapshot take effect together, with the last."""
+        snapshot = self._snapshot
+        position: pb.WatchPosition = response.position
+        for change in response.changes:
+            # A copy, since the part would keep its whole message in memory.
+            value = copy_of(self._value_of(change))
+            if position.phase == pb.WATCH_PHASE_CHANGES:
+                with continue_trace(f"apply {change.event.action}", change.event.traceparent):
+                    self._set(self._key_of(value), None if change.event.removed else value)
+            else:
+                snapshot[self._key_of(value)] = value
+        if position.phase == pb.WATCH_PHASE_SNAPSHOT:
+            return
+        if position.phase == pb.WATCH_PHASE_SNAPSHOT_END:
+            for key in self.items.keys() - snapshot.keys():
+                self._set(key, None)
+            for key, value in snapshot.items():
+                self._set(key, value)
+            snapshot.clear()
+        self.revision, self.store_id = position.revision, position.store_id
+        self.advanced.fire()
+
+    def _set(self, key: str, value: M | None) -> None:
+        old = self.items.pop(key, None)
+        if value is not None:
+            self.items[key] = value
+        for observer in self._observers:
+            observer(old, value)

@@ -1,0 +1,34 @@
+"""The settings that every service has. Flags win over RACKWISE_* variables, which win over the file."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from rackwise.addresses import DEFAULT_ADDRESSES, default_state_folder
+
+Seconds = Annotated[float, Field(gt=0, le=7 * 24 * 3600)]
+
+
+class RuntimeSettings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="RACKWISE_", env_ignore_empty=True, extra="forbid", frozen=True)
+
+    state: Path = Field(default_factory=default_state_folder)
+    listen: str | None = None
+    insecure: bool = False
+    server: str | None = None
+    scheduler: str | None = None
+    inventory: str | None = None
+    facility: str | None = None
+    attestation: str | None = None
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["json", "text"] = "json"
+    enforce_timeout_seconds: Seconds = 3.0
+    stop_grace_seconds: Seconds = 5.0
+    max_calls: int = Field(default=4096, ge=1)
+    max_streams: int = Field(default=32_768, ge=1)
+
+    def address_of(self, service: str) -> str:
+        own: str | None = getattr(self, service)
+        return own or self.server or DEFAULT_ADDRESSES[service]

@@ -1,0 +1,39 @@
+"""The file that holds the key of the shared-key attestor."""
+
+import os
+import secrets
+from pathlib import Path
+
+from rackwise.facts.proofs import MIN_KEY_BYTES
+from rackwise.runtime.settings import RuntimeSettings
+from rackwise.runtime.startup import StartupError
+
+_MAX_KEY_FILE_BYTES = 4096
+
+
+class SharedKeySettings(RuntimeSettings):
+    shared_key_file: Path | None = None
+
+    @property
+    def shared_key_path(self) -> Path:
+        return self.shared_key_file or self.state / "shared.key"
+
+
+def read_shared_key(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            key = file.read(_MAX_KEY_FILE_BYTES + 1).strip()
+    except OSError as error:
+        raise StartupError(f"cannot read the shared key {path}: {error.strerror}") from None
+    if not MIN_KEY_BYTES <= len(key) <= _MAX_KEY_FILE_BYTES:
+        raise StartupError(f"the shared key {path} must have from {MIN_KEY_BYTES} to {_MAX_KEY_FILE_BYTES} bytes")
+    return key
+
+
+def create_shared_key(path: Path) -> None:
+    partial = path.with_suffix(".partial")
+    with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+        file.write(secrets.token_hex(MIN_KEY_BYTES) + "\n")
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)

@@ -1,0 +1,110 @@
+"""The resources of one kind: a table, and the two views of it that a service keeps in memory."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from google.protobuf.message import Message
+from sqlalchemy import ColumnElement, Connection, select, true
+from sqlalchemy.dialects.sqlite import insert
+
+from rackwise.runtime.clock import timestamp
+from rackwise.runtime.store.tables import ResourceRow, table_of
+from rackwise.v1.event_pb2 import Event
+
+M = TypeVar("M", bound=Message)
+
+
+class Collection(Generic[M]):
+    """Decisions read `latest`, which runs ahead of the disk. Callers and watchers are shown `committed`.
+
+    Both hold only live resources; the rest stay in the table. A stored message is never changed in place.
+    """
+
+    def __init__(
+        self,
+        message: type[M],
+        row: type[ResourceRow],
+        key_of: Callable[[M], str],
+        *,
+        columns_of: Callable[[M], dict[str, object]] = lambda _: {},
+        is_live: Callable[[M], bool] = lambda _: True,
+        live_rows: ColumnElement[bool] | None = None,
+    ) -> None:
+        self.message = message
+        self.table = table_of(row)
+        self.name = self.table.name
+        self.key_of = key_of
+        self.columns_of = columns_of
+        self.is_live = is_live
+        self.latest: dict[str, M] = {}
+        self.committed: dict[str, M] = {}
+        self._live_rows = true() if live_rows is None else live_rows
+        self._observers: list[Callable[[M | None, M | None], None]] = []
+        self._commit_observers: list[Callable[[M | None, M], None]] = []
+        adding = insert(self.table)
+        others = {column.name: adding.excluded[column.name] for column in self.table.c if column.name != "key"}
+        self.upsert = adding.on_conflict_do_update(index_elements=["key"], set_=others)
+
+    def observe(self, observer: Callable[[M | None, M | None], None]) -> None:
+        """Tells the observer of what is in `latest`, and of each change to it, as (before, after).
+
+        A failed commit is undone through the same calls, so whatever an observer derives stays right by itself.
+        """
+        self._observers.append(observer)
+        for value in self.latest.values():
+            observer(None, value)
+
+    def observe_commits(self, observer: Callable[[M | None, M], None]) -> None:
+        """Tells the observer of what is in `committed`, and of each later write, live or not, once it is durable."""
+        self._commit_observers.append(observer)
+        for value in self.committed.values():
+            observer(None, value)
+
+    def load(self, connection: Connection) -> None:
+        for key, body in connection.execute(select(self.table.c.key, self.table.c.body).where(self._live_rows)):
+            self.latest[key] = self.committed[key] = self.message.FromString(body)
+
+    def set_latest(self, key: str, value: M | None) -> M | None:
+        old = self.latest.get(key)
+        if value is None:
+            self.latest.pop(key, None)
+        else:
+            self.latest[key] = value
+        for observer in self._observers:
+            observer(old, value)
+        return old
+
+    def set_committed(self, record: "Record[M]") -> None:
+        old = self.committed.get(record.key)
+        if record.removed or not self.is_live(record.value):
+            self.committed.pop(record.key, None)
+        else:
+            self.committed[record.key] = record.value
+        for observer in self._commit_observers:
+            observer(old, record.value)
+
+
+@dataclass(slots=True)
+class Record(Generic[M]):
+    """One change: its event, and the resource as it left it."""
+
+    revision: int
+    time_ns: int
+    actor: str
+    action: str
+    traceparent: str
+    removed: bool
+    collection: Collection[M]
+    key: str
+    value: M
+
+    def event(self) -> Event:
+        return Event(
+            revision=self.revision,
+            time=timestamp(self.time_ns),
+            actor=self.actor,
+            action=self.action,
+            traceparent=self.traceparent,
+            removed=self.removed,
+        )

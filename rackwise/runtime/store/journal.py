@@ -1,0 +1,197 @@
+"""The one commit path.
+
+`put` changes memory at once, so the next decision sees it. A group commit then makes all the waiting changes
+durable, and only then do callers and watchers learn of them. Changes made without an `await` between them share a
+transaction. If a commit fails, it and everything decided after it are taken back.
+"""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, NoReturn, TypeVar
+
+from google.protobuf.message import Message
+from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy.exc import SQLAlchemyError
+
+from rackwise.errors import UnavailableError
+from rackwise.runtime.access import caller_name
+from rackwise.runtime.clock import Clock
+from rackwise.runtime.pulse import Pulse
+from rackwise.runtime.store.collection import Collection, Record
+from rackwise.runtime.store.database import Database
+from rackwise.runtime.store.tables import EventRow, table_of
+from rackwise.runtime.store.transaction import Transaction, take_leadership
+from rackwise.runtime.tracing import current_traceparent
+
+log = logging.getLogger(__name__)
+
+M = TypeVar("M", bound=Message)
+T = TypeVar("T")
+MAX_UNCOMMITTED = 20_000
+_RECENT_RECORDS = 4096
+_READ_RECORDS = 500
+_STUCK_SECONDS = 1.0
+_PROBE_SECONDS = 0.5
+_events = table_of(EventRow)
+
+
+@dataclass(slots=True)
+class _Batch:
+    records: list[Record[Any]] = field(default_factory=list)
+    replaced: list[Message | None] = field(default_factory=list)
+    waiters: list[asyncio.Future[None]] = field(default_factory=list)
+
+
+class Journal:
+    def __init__(self, service: str, database: Database, collections: Sequence[Collection[Any]], clock: Clock) -> None:
+        def start(connection: Connection) -> tuple[str, int, int]:
+            leadership = take_leadership(connection)
+            for collection in collections:
+                collection.load(connection)
+            return leadership
+
+        self.database = database
+        self.store_id, self._epoch, self.revision = database.transact(start)
+        self.next_revision = self.revision + 1
+        self.rollbacks = 0
+        self._service = service
+        self._clock = clock
+        self._collections = {collection.name: collection for collection in collections}
+        self._recent: deque[Record[Any]] = deque(maxlen=_RECENT_RECORDS)
+        self._open = _Batch()
+        self._writing: _Batch | None = None
+        self._writing_since = 0.0
+        self._failing = False
+        self._committer: asyncio.Task[None] | None = None
+        self._fatal: Exception | None = None
+        self._pulse = Pulse()
+
+    def put(self, collection: Collection[M], value: M, action: str, *, removed: bool = False) -> None:
+        key, actor, now_ns = collection.key_of(value), caller_name(self._service), self._clock.now_ns()
+        record = Record(self.next_revision, now_ns, actor, action, current_traceparent(), removed, collection, key, value)
+        self.next_revision += 1
+        self._open.records.append(record)
+        self._open.replaced.append(collection.set_latest(key, None if removed or not collection.is_live(value) else value))
+        self._start_committing()
+
+    async def settled(self) -> None:
+        """Returns once everything in `latest` is durable. Any answer that rests on `latest` waits for this."""
+        batch = self._open if self._open.records else self._writing
+        if batch is not None:
+            batch.waiters.append(asyncio.get_running_loop().create_future())
+            await batch.waiters[-1]
+
+    async def durably(self, decide: Callable[[], T]) -> T:
+        """Decides now, and gives the answer, or the error, once all that it rests on is durable."""
+        try:
+            return decide()
+        finally:
+            await self.settled()
+
+    def check_capacity(self) -> None:
+        if self.next_revision - self.revision > MAX_UNCOMMITTED:
+            raise UnavailableError(f"{MAX_UNCOMMITTED} changes are waiting for the disk", reason="OVERLOADED")
+
+    def can_commit(self) -> bool:
+        stuck = self._writing is not None and self._clock.monotonic() - self._writing_since > _STUCK_SECONDS
+        return not (self._failing or stuck)
+
+    async def wait_past(self, revision: int, timeout_seconds: float) -> None:
+        await self._pulse.until(lambda: self.revision > revision, timeout_seconds)
+
+    async def records_after(self, revision: int) -> list[Record[Any]]:
+        """The next committed changes, from memory if they are recent."""
+        behind = self.revision - revision
+        if behind > len(self._recent):
+            return await self._read(_events.c.revision > revision, _READ_RECORDS)
+        return list(islice(reversed(self._recent), behind))[::-1][:_READ_RECORDS]
+
+    async def history(self, collection: Collection[M], key: str, after_revision: int, most: int) -> list[Record[M]]:
+        about = (_events.c.collection == collection.name) & (_events.c.key == key)
+        return await self._read(about & (_events.c.revision > after_revision), most)
+
+    async def supervise(self) -> NoReturn:
+        """Raises when this process must stop writing. After a failed commit, finds out when the disk is back."""
+        while True:
+            await self._pulse.until(lambda: self._failing)
+            if self._fatal:
+                raise self._fatal
+            await asyncio.sleep(_PROBE_SECONDS)
+            self._start_committing()
+
+    async def close(self) -> None:
+        if self._committer:
+            await self._committer
+        self.database.close()
+
+    async def _read(self, condition: ColumnElement[bool], most: int) -> list[Record[Any]]:
+        # A row can be on disk a moment before this process has published it.
+        published = _events.c.revision <= self.revision
+        rows = await self.database.read(select(_events).where(condition, published).order_by(_events.c.revision).limit(most))
+        records = []
+        for revision, time_ns, actor, action, traceparent, removed, name, key, body in rows:
+            collection = self._collections[name]
+            value = collection.message.FromString(body)
+            records.append(Record(revision, time_ns, actor, action, traceparent, removed, collection, key, value))
+        return records
+
+    def _start_committing(self) -> None:
+        if self._committer is None:
+            self._committer = asyncio.create_task(self._commit_all())
+
+    async def _commit_all(self) -> None:
+        try:
+            await self._commit_open_batch()
+            while self._open.records:
+                await self._commit_open_batch()
+        except Exception as error:  # An observer failed, so memory is in doubt.
+            self._fatal, self._failing = error, True
+            self._pulse.fire()
+        finally:
+            self._committer = None
+
+    async def _commit_open_batch(self) -> None:
+        batch, self._open = self._open, _Batch()
+        self._writing, self._writing_since = batch, self._clock.monotonic()
+        try:
+            await self.database.write(Transaction(self._epoch, self.revision, batch.records))
+        except Exception as error:
+            self._take_back(batch, error)
+        else:
+            self._publish(batch)
+        finally:
+            self._writing = None
+        self._pulse.fire()
+
+    def _publish(self, batch: _Batch) -> None:
+        self._failing = False
+        self.revision += len(batch.records)
+        self._recent.extend(batch.records)
+        for record in batch.records:
+            record.collection.set_committed(record)
+        for waiter in batch.waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+
+    def _take_back(self, failed: _Batch, error: Exception) -> None:
+        cause = str(getattr(error, "orig", error))
+        if not isinstance(error, SQLAlchemyError):
+            self._fatal = error
+        if not self._failing:
+            log.error("a commit failed, and its changes are taken back", extra={"service": self._service, "cause": cause})
+        self._failing = True
+        self.rollbacks += 1
+        dependent, self._open = self._open, _Batch()
+        self.next_revision = self.revision + 1
+        for batch in (dependent, failed):
+            for record, replaced in zip(reversed(batch.records), reversed(batch.replaced), strict=True):
+                record.collection.set_latest(record.key, replaced)
+            for waiter in batch.waiters:
+                if not waiter.done():
+                    waiter.set_exception(
+                        UnavailableError(f"the change could not be stored: {cause}", reason="STORE_FAILED")
+                    )

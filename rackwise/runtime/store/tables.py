@@ -1,0 +1,45 @@
+"""The tables that every service has, and the base of each service's own."""
+
+from sqlalchemy import BigInteger, Index, Integer, Table
+from sqlmodel import Field, SQLModel
+
+
+class LeaderRow(SQLModel, table=True):
+    """One row. Each start raises the epoch, and each commit checks it, which fences an earlier writer."""
+
+    __tablename__ = "leader"
+
+    store_id: str = Field(primary_key=True)
+    epoch: int = Field(sa_type=BigInteger)
+    revision: int = Field(sa_type=BigInteger)
+
+
+class EventRow(SQLModel, table=True):
+    __tablename__ = "events"
+    __table_args__ = (Index("events_by_key", "collection", "key", "revision"),)
+
+    # Only a plain INTEGER key is SQLite's row id, which saves a second index.
+    revision: int = Field(
+        primary_key=True,
+        sa_type=BigInteger().with_variant(Integer, "sqlite"),  # type: ignore[call-overload]
+        sa_column_kwargs={"autoincrement": False},
+    )
+    time_ns: int = Field(sa_type=BigInteger)
+    actor: str
+    action: str
+    traceparent: str
+    removed: bool
+    collection: str
+    key: str
+    body: bytes
+
+
+class ResourceRow(SQLModel):
+    """A resource's newest state. The body is its protobuf message; other columns exist to be searched."""
+
+    key: str = Field(primary_key=True)
+    body: bytes
+
+
+def table_of(row: type[SQLModel]) -> Table:
+    return SQLModel.metadata.tables[str(row.__tablename__)]

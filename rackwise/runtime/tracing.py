@@ -1,0 +1,87 @@
+"""OpenTelemetry: spans, and their context carried in call metadata and in events.
+
+The stock gRPC interceptor costs a third or more of unary throughput, so `calls.py` opens its spans from here.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.sdk.resources import SERVICE_NAME, Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter, SpanExporter
+from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBased
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from rackwise.runtime.startup import StartupError
+
+_propagator = TraceContextTextMapPropagator()
+_NO_PARENT = Context()
+tracer = trace.get_tracer("rackwise")
+
+
+def configure_tracing(service_name: str) -> TracerProvider:
+    """Without an exporter nothing is recorded, but calls still get trace ids for logs and events."""
+    exporter = _exporter()
+    resource = Resource.create()
+    if str(resource.attributes[SERVICE_NAME]).startswith("unknown_service"):
+        resource = resource.merge(Resource({SERVICE_NAME: service_name}))
+    provider = TracerProvider(resource=resource, sampler=None if exporter else ParentBased(ALWAYS_OFF))
+    if exporter:
+        provider.add_span_processor(BatchSpanProcessor(exporter))
+    trace.set_tracer_provider(provider)
+    return provider
+
+
+def _exporter() -> SpanExporter | None:
+    def otlp(name: str) -> str | None:
+        return os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}")
+
+    kind = os.environ.get("OTEL_TRACES_EXPORTER") or ("otlp" if otlp("ENDPOINT") else "none")
+    if kind == "none":
+        return None
+    if kind == "console":
+        return ConsoleSpanExporter()
+    if kind != "otlp":
+        raise StartupError(f"OTEL_TRACES_EXPORTER is {kind!r}, but must be otlp, console or none")
+    protocol = otlp("PROTOCOL") or "grpc"
+    if protocol == "grpc":
+        from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as over_grpc
+
+        return over_grpc.OTLPSpanExporter()
+    if protocol == "http/protobuf":
+        from opentelemetry.exporter.otlp.proto.http import trace_exporter as over_http
+
+        return over_http.OTLPSpanExporter()
+    raise StartupError(f"OTEL_EXPORTER_OTLP_PROTOCOL is {protocol!r}, but must be grpc or http/protobuf")
+
+
+def parent_context(traceparent: str, tracestate: str = "") -> Context:
+    if not traceparent:
+        return _NO_PARENT
+    carrier = {"traceparent": traceparent, **({"tracestate": tracestate} if tracestate else {})}
+    return _propagator.extract(carrier, _NO_PARENT)
+
+
+def current_traceparent() -> str:
+    span = trace.get_current_span().get_span_context()
+    return f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}" if span.is_valid else ""
+
+
+def trace_metadata() -> tuple[tuple[str, str], ...]:
+    """What an outgoing call carries, so that the next service continues the trace."""
+    carrier: dict[str, str] = {}
+    _propagator.inject(carrier)
+    return tuple(carrier.items())
+
+
+@contextmanager
+def continue_trace(name: str, traceparent: str) -> Iterator[None]:
+    """A span under the call that caused an event, where there was one."""
+    if not traceparent:
+        yield
+        return
+    with tracer.start_as_current_span(name, parent_context(traceparent), trace.SpanKind.CONSUMER):
+        yield

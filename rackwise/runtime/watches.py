@@ -1,0 +1,74 @@
+"""The serving side of a watch: a snapshot, then changes by revision, with heartbeats.
+
+A watcher holds only a cursor into the journal, so a slow one costs no memory and delays nobody.
+"""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
+
+from rackwise.errors import invalid_field
+from rackwise.limits import MAX_PAGE_BYTES, MAX_PAGE_SIZE
+from rackwise.runtime.store.collection import Collection
+from rackwise.runtime.store.journal import Journal
+from rackwise.v1 import event_pb2 as pb
+
+M = TypeVar("M", bound=Message)
+HEARTBEAT_SECONDS = 5.0
+
+
+async def watch(
+    journal: Journal, collection: Collection[M], request: Any, matches: Callable[[M], bool] = lambda _: True
+) -> AsyncGenerator[tuple[pb.WatchPosition, list[tuple[pb.Event | None, M]]]]:
+    """Serves any watch request, which has a `start`."""
+
+    def position(phase: "pb.WatchPhase.ValueType") -> pb.WatchPosition:
+        return pb.WatchPosition(phase=phase, revision=cursor, store_id=journal.store_id)
+
+    start: pb.WatchStart = request.start
+    if start.after_revision < 0:
+        raise invalid_field("start.after_revision", f"is {start.after_revision}, but cannot be negative")
+    resumable = start.after_revision <= journal.revision and start.store_id in ("", journal.store_id)
+    if request.HasField("start") and resumable:
+        cursor = start.after_revision
+        yield position(pb.WATCH_PHASE_HEARTBEAT), []
+    else:
+        cursor = journal.revision
+        part: list[M] = []
+        for following in _parts(filter(matches, list(collection.committed.values()))):
+            if part:
+                yield position(pb.WATCH_PHASE_SNAPSHOT), [(None, value) for value in part]
+            part = following
+        yield position(pb.WATCH_PHASE_SNAPSHOT_END), [(None, value) for value in part]
+
+    loop = asyncio.get_running_loop()
+    heartbeat_at = loop.time() + HEARTBEAT_SECONDS
+    while True:
+        await journal.wait_past(cursor, heartbeat_at - loop.time())
+        changes: list[tuple[pb.Event | None, M]] = []
+        size_bytes = 0
+        for record in await journal.records_after(cursor):
+            cursor = record.revision
+            if record.collection is collection and matches(record.value):
+                changes.append((record.event(), record.value))
+                size_bytes += record.value.ByteSize()
+                if size_bytes >= MAX_PAGE_BYTES:
+                    break
+        if changes or loop.time() >= heartbeat_at:
+            yield position(pb.WATCH_PHASE_CHANGES if changes else pb.WATCH_PHASE_HEARTBEAT), changes
+            heartbeat_at = loop.time() + HEARTBEAT_SECONDS
+
+
+def _parts(values: Iterable[M]) -> Iterator[list[M]]:
+    part: list[M] = []
+    size_bytes = 0
+    for value in values:
+        part.append(value)
+        size_bytes += value.ByteSize()
+        if len(part) == MAX_PAGE_SIZE or size_bytes >= MAX_PAGE_BYTES:
+            yield part
+            part, size_bytes = [], 0
+    if part:
+        yield part
