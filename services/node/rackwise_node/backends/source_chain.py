@@ -27,6 +27,9 @@ class SourceChain(Backend):
             if probe.outcome is Outcome.FOUND or (probe.outcome is Outcome.NO_DEVICES and not failures):
                 return replace(probe, detail=_details([*passed_over, probe]))
             passed_over.append(probe)
+            # When the source in use starts to fail, that is news which a lesser one would paper over.
+            if probe.outcome is Outcome.FAILED and self._chosen and self._chosen[0] is source:
+                break
         failed = any(each.outcome is Outcome.FAILED for each in passed_over)
         outcome = Outcome.FAILED if failed else Outcome.NO_TOOLCHAIN
         return Probe(self.vendor, outcome, detail=_details(passed_over))

@@ -6,7 +6,7 @@ from functools import partial
 
 from rackwise_node.backends.device_ids import host_identity
 from rackwise_node.backends.facts import DeviceFacts, Sample
-from rackwise_node.backends.intel.xpu_smi import parse_facts, parse_sample
+from rackwise_node.backends.intel.xpu_smi import parse_facts, parse_sample, with_topology
 from rackwise_node.backends.interface import Backend, BackendError, Probe
 from rackwise_node.backends.sysfs import with_numa_node
 from rackwise_node.backends.tool import Tool
@@ -29,18 +29,23 @@ class IntelBackend(Backend):
         return self._tool.run("stats", "-d", self._selectors[uuid], "-j").parsed(parse_sample)
 
     def _list_devices(self) -> list[DeviceFacts]:
-        parse = partial(parse_facts, host=host_identity())
-        devices = []
-        for index, device in self._tool.run("discovery", "-j").parsed(parse).items():
+        devices = {index: self._with_details(index, device) for index, device in self._discover().items()}
+        for index, device in devices.items():
             # By address where there is one: the numbers shift when a card goes.
             self._selectors[device.uuid] = device.pci_address or str(index)
-            with suppress(BackendError):  # The card is there even if its details cannot be read.
-                details = self._tool.run("discovery", "-d", str(index), "-j").parsed(parse).get(index, device)
-                device = replace(
-                    device,
-                    memory_mib=details.memory_mib,
-                    compute_units=details.compute_units,
-                    driver_version=details.driver_version,
-                )
-            devices.append(with_numa_node(device))
-        return devices
+        if len(devices) > 1:
+            with suppress(BackendError):  # Links are worth having, but not worth losing the cards for.
+                devices = self._tool.run("topology", "-m", "-j").parsed(partial(with_topology, devices))
+        return [with_numa_node(device) for device in devices.values()]
+
+    def _with_details(self, index: int, device: DeviceFacts) -> DeviceFacts:
+        try:
+            details = self._discover("-d", str(index)).get(index, device)
+        except BackendError:
+            return device
+        return replace(details, uuid=device.uuid, pci_address=device.pci_address, model=device.model)
+
+    def _discover(self, *arguments: str) -> dict[int, DeviceFacts]:
+        return self._tool.run("discovery", *arguments, "-j").parsed(
+            partial(parse_facts, host=host_identity())
+        )

@@ -1,10 +1,12 @@
-"""Parses the JSON of `xpu-smi discovery` and `xpu-smi stats`."""
+"""Parses the JSON of `xpu-smi discovery`, `topology -m` and `stats`."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from statistics import fmean
 
 from rackwise_node.backends.device_ids import pci_address, with_stable_ids
-from rackwise_node.backends.facts import DeviceFacts, Sample
+from rackwise_node.backends.facts import DeviceFacts, Link, LinkKind, Sample
 from rackwise_node.backends.tool_output import (
     OutputError,
     fields,
@@ -16,6 +18,8 @@ from rackwise_node.backends.tool_output import (
     text,
     whole,
 )
+
+_PATHS = {"XL": LinkKind.DIRECT, "NODE": LinkKind.NUMA_NODE, "SYS": LinkKind.SYSTEM}  # Best first.
 
 
 def is_xpu_smi(document: object) -> bool:
@@ -37,6 +41,23 @@ def parse_facts(output: str, host: str) -> dict[int, DeviceFacts]:
     if len(set(indexes)) != len(indexes):
         raise OutputError("two devices have the same device_id")
     return dict(zip(indexes, with_stable_ids([_facts(entry) for entry in entries], host), strict=True))
+
+
+def with_topology(devices: Mapping[int, DeviceFacts], output: str) -> dict[int, DeviceFacts]:
+    """Add links. The matrix is of tiles, so two cards get the best path between any two of theirs."""
+    paths: dict[tuple[int | None, int | None], list[str]] = defaultdict(list)
+    for entry in map(fields, items(fields(_load(output)).get("topo_list"))):
+        ends = whole(entry.get("local_device_id")), whole(entry.get("remote_device_id"))
+        paths[ends].append(text(entry.get("link_type")))
+    linked = {}
+    for index, device in devices.items():
+        links = []
+        for peer_index, peer in devices.items():
+            between = paths[index, peer_index]
+            if peer_index != index and (best := next((path for path in _PATHS if path in between), None)):
+                links.append(Link(peer.uuid, _PATHS[best], lanes=between.count("XL")))
+        linked[index] = replace(device, links=tuple(links))
+    return linked
 
 
 def parse_sample(output: str) -> Sample:

@@ -61,7 +61,10 @@ class NvmlSource(Backend):
         cards, problems = self._read_cards(count)
         for card in cards:
             self._handles[card.facts.uuid] = card.handle
-            self._xid_watches.setdefault(card.facts.uuid, XidWatch(card.handle)).start()
+            try:
+                self._xid_watches.setdefault(card.facts.uuid, XidWatch(card.handle)).start()
+            except BackendError as error:
+                problems.append(f"the XIDs of {card.facts.uuid} cannot be watched ({error})")
         devices = tuple(_with_links(card, cards) for card in cards)
         outcome = Outcome.FOUND if devices else Outcome.FAILED
         return Probe(self.vendor, outcome, devices, _SOURCE, "; ".join(problems))

@@ -21,8 +21,8 @@ class XidWatch:
         self._events: Handle | None = None
 
     def start(self) -> None:
-        """Begin recording, unless it has begun. Some platforms have no events, and then nothing is."""
-        with self._lock, suppress(BackendError):
+        """Begin recording, unless it has begun. Raises on platforms that have no events."""
+        with self._lock:
             if self._events is not None:
                 return
             events = call(pynvml.nvmlEventSetCreate)
@@ -35,8 +35,8 @@ class XidWatch:
                 )
             except BackendError:
                 call(pynvml.nvmlEventSetFree, events)
-            else:
-                self._events = events
+                raise
+            self._events = events
 
     def take(self) -> tuple[int, ...]:
         """The XIDs raised since the last call, oldest first."""
