@@ -1,0 +1,115 @@
+/* A stand-in for libcuda.so.1, with the calls that device memory needs. Host memory plays the card's. */
+#include <stdint.h>
+
+#include "scenario.h"
+
+#define MAX_GPUS 64
+#define CARD(slot) NAMED("gpu%d", (int)(slot))
+
+enum { SUCCESS, INVALID_VALUE, OUT_OF_MEMORY, NOT_INITIALIZED, NO_DEVICE = 100, INVALID_CONTEXT = 201 };
+
+static _Atomic int initialized;
+static _Atomic number retains[MAX_GPUS], allocated[MAX_GPUS];
+static _Thread_local int current = -1;
+
+#define NEED_CONTEXT \
+    if (current < 0 || !retains[current]) return INVALID_CONTEXT
+
+int cuGetErrorName(int error, const char **name) {
+    *name = error == OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY" : error == NO_DEVICE ? "CUDA_ERROR_NO_DEVICE" : NULL;
+    return *name ? SUCCESS : INVALID_VALUE;
+}
+
+int cuInit(unsigned flags) {
+    number order[MAX_NUMBERS];
+    initialized = numbers_of("host", "order", order) > 0;
+    return initialized ? SUCCESS : NO_DEVICE;
+}
+
+int cuDeviceGetCount(int *count) {
+    number order[MAX_NUMBERS];
+    *count = numbers_of("host", "order", order);
+    return initialized ? SUCCESS : NOT_INITIALIZED;
+}
+
+/* In the reverse of NVML's order, to catch code that takes one's index for the other's. */
+int cuDeviceGet(int *device, int ordinal) {
+    number order[MAX_NUMBERS];
+    int count = numbers_of("host", "order", order);
+    if (ordinal < 0 || ordinal >= count) return INVALID_VALUE;
+    *device = order[count - 1 - ordinal];
+    return SUCCESS;
+}
+
+int cuDeviceGetUuid_v2(unsigned char *uuid, int device) {
+    char text[MAX_TEXT];
+    const char *scope = number_or(CARD(device), "mig_enabled", 0) ? "gpu%d.mig0" : "gpu%d";
+    memset(uuid, 0xff, 16);
+    if (!text_of(NAMED(scope, device), "uuid", text)) return SUCCESS;
+    const char *digits = text + strlen("GPU-");
+    for (int i = 0; i < 16 && digits[0] && digits[1]; i++, digits += 2) {
+        if (*digits == '-') digits++;
+        sscanf(digits, "%2hhx", &uuid[i]);
+    }
+    return SUCCESS;
+}
+
+int cuDevicePrimaryCtxRetain(void **context, int device) {
+    *context = (void *)(uintptr_t)(device + 1);
+    record(CARD(device), "context_retains", ++retains[device]);
+    return SUCCESS;
+}
+
+int cuDevicePrimaryCtxRelease_v2(int device) {
+    if (!retains[device]) return INVALID_CONTEXT;
+    record(CARD(device), "context_retains", --retains[device]);
+    return SUCCESS;
+}
+
+int cuCtxPushCurrent_v2(void *context) {
+    if (!context || current >= 0) return INVALID_CONTEXT;
+    current = (uintptr_t)context - 1;
+    return SUCCESS;
+}
+
+int cuCtxPopCurrent_v2(void **context) {
+    if (current < 0) return INVALID_CONTEXT;
+    *context = (void *)(uintptr_t)(current + 1);
+    current = -1;
+    return SUCCESS;
+}
+
+/* A block starts with its size, for cuMemFree. */
+int cuMemAlloc_v2(uint64_t *address, size_t size) {
+    NEED_CONTEXT;
+    number memory[MAX_NUMBERS] = {0};
+    numbers_of(CARD(current), "memory", memory);
+    if (allocated[current] + size + memory[1] + memory[2] > memory[0]) return OUT_OF_MEMORY;
+    number *block = malloc(sizeof(number) + size);
+    if (!block) return OUT_OF_MEMORY;
+    *block = size;
+    *address = (uintptr_t)(block + 1);
+    record(CARD(current), "allocated", allocated[current] += size);
+    return SUCCESS;
+}
+
+int cuMemFree_v2(uint64_t address) {
+    NEED_CONTEXT;
+    number *block = (number *)(uintptr_t)address - 1;
+    record(CARD(current), "allocated", allocated[current] -= *block);
+    free(block);
+    return SUCCESS;
+}
+
+int cuMemcpyHtoD_v2(uint64_t address, const void *source, size_t size) {
+    NEED_CONTEXT;
+    memcpy((void *)(uintptr_t)address, source, size);
+    return SUCCESS;
+}
+
+int cuMemcpyDtoH_v2(unsigned char *target, uint64_t address, size_t size) {
+    NEED_CONTEXT;
+    memcpy(target, (void *)(uintptr_t)address, size);
+    target[size - 1] ^= number_or(CARD(current), "corrupts_memory", 0);
+    return SUCCESS;
+}
