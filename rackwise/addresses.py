@@ -20,6 +20,7 @@ CHANNEL_OPTIONS = (
     # gRPC's own backoff grows to two minutes, which would turn a restart into an outage.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.keepalive_time_ms", 30_000),
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.enable_http_proxy", 0),
 )

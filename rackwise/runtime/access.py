@@ -61,9 +61,7 @@ RULES = {
         OPERATE="Adopt Evict ForceRelease",
     ),
     **_rules(
-        "rackwise.v1.MaintenanceService",
-        READ="ListOfflineMarks WatchOfflineMarks",
-        OPERATE="TakeOffline BringOnline",
+        "rackwise.v1.MaintenanceService", READ="ListOfflineMarks WatchOfflineMarks", OPERATE="TakeOffline BringOnline"
     ),
     **_rules("rackwise.v1.AssignmentService", SPEAK_AS_NODE="WatchAssignments ClaimShard ReportAssignment"),
     **_rules(
@@ -78,7 +76,12 @@ RULES = {
         SPEAK_AS_NODE="PullChallenges SubmitProofs",
         SPEAK_AS_SERVICE="AcknowledgeVerdicts",
     ),
-    **_rules("rackwise.v1.NodeService", READ="GetDetection GetAssignment", ALLOCATE="PrepareShard", OPERATE="AllocateDeviceMemory FreeDeviceMemory SetPowerLimit"),
+    **_rules(
+        "rackwise.v1.NodeService",
+        READ="GetDetection GetAssignment",
+        ALLOCATE="PrepareShard",
+        OPERATE="AllocateDeviceMemory FreeDeviceMemory SetPowerLimit",
+    ),
 }
 
 

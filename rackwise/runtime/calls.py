@@ -47,7 +47,7 @@ class Gate:
         self._stopping = False
 
     def handlers(self, service: ServiceDescriptor, servicer: object) -> dict[str, "grpc.RpcMethodHandler[Any, Any]"]:
-        handlers = {}
+        handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {}
         for method in service.methods:
             behaviour, path = getattr(servicer, method.name), f"{service.full_name}/{method.name}"
             if method.server_streaming:

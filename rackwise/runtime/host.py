@@ -1,10 +1,9 @@
 """Runs services behind one gRPC server, with reflection, health checks and a graceful stop."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import grpc
@@ -20,8 +19,6 @@ from rackwise.runtime.listening import check_listen_address
 from rackwise.runtime.settings import RuntimeSettings
 from rackwise.runtime.startup import StartupError
 
-log = logging.getLogger(__name__)
-
 Background = Callable[[], Coroutine[Any, Any, object]]
 
 _SERVER_OPTIONS = (
@@ -30,6 +27,7 @@ _SERVER_OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     # Pings find callers that vanished, whose watches would otherwise stay open.
     ("grpc.keepalive_time_ms", 60_000),
+    ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
 )
 
 
@@ -41,21 +39,27 @@ class Service:
     background: Sequence[Background] = ()
     ready: Sequence[Callable[[], Awaitable[object]]] = ()
     """It is serving once all of these have returned."""
-    on_stop: Sequence[Callable[[], Awaitable[object]]] = field(default=())
+    on_stop: Sequence[Callable[[], Awaitable[object]]] = ()
 
 
 class Host:
-    """Bind, `add` services, `start`; then `stop`, which is safe at any point."""
+    """Bind, `add` services, `start`; `stop` is safe at any point. A background task's error goes to `on_failure`."""
 
-    def __init__(self, address: str, settings: RuntimeSettings, authenticate: Authenticator) -> None:
+    def __init__(
+        self,
+        address: str,
+        settings: RuntimeSettings,
+        authenticate: Authenticator,
+        on_failure: Callable[[BaseException], None],
+    ) -> None:
         check_listen_address(address, loopback_only=settings.insecure)
         self._settings = settings
         self._gate = Gate(authenticate, max_calls=settings.max_calls, max_streams=settings.max_streams)
         self._server = grpc.aio.server(options=_SERVER_OPTIONS)
-        self._health = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        self._health = health.aio.HealthServicer()
         self._services: list[Service] = []
         self._tasks: list[asyncio.Task[object]] = []
-        self._failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
+        self._on_failure = on_failure
         try:
             port = self._server.add_insecure_port(address)
         except RuntimeError:
@@ -66,12 +70,15 @@ class Host:
         self._services.append(service)
         for descriptor, servicer in service.servicers:
             handlers = self._gate.handlers(descriptor, servicer)
-            self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(descriptor.full_name, handlers)])
+            self._server.add_generic_rpc_handlers(
+                [grpc.method_handlers_generic_handler(descriptor.full_name, handlers)]
+            )
 
     async def start(self) -> None:
         names = [*self._service_names(), health.SERVICE_NAME, reflection.SERVICE_NAME]
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        reflection_pb2_grpc.add_ServerReflectionServicer_to_server(_Reflection(names, self._gate), self._server)
+        add_reflection: Callable[..., None] = reflection_pb2_grpc.add_ServerReflectionServicer_to_server
+        add_reflection(_Reflection(names, self._gate), self._server)
         await self._set_health(health_pb2.HealthCheckResponse.NOT_SERVING)
         await self._server.start()
         for service in self._services:
@@ -83,10 +90,6 @@ class Host:
             for ready in service.ready:
                 await ready()
         await self._set_health(health_pb2.HealthCheckResponse.SERVING)
-
-    async def failure(self) -> BaseException:
-        """Returns when a background task dies. The process must then stop, since its state can't be trusted."""
-        return await asyncio.shield(self._failure)
 
     async def stop(self) -> None:
         async with AsyncExitStack() as last:
@@ -105,8 +108,8 @@ class Host:
 
     def _own(self, work: Coroutine[Any, Any, object]) -> None:
         def finished(task: asyncio.Task[object]) -> None:
-            if not task.cancelled() and (error := task.exception()) and not self._failure.done():
-                self._failure.set_result(error)
+            if not task.cancelled() and (error := task.exception()):
+                self._on_failure(error)
 
         self._tasks.append(asyncio.create_task(work))
         self._tasks[-1].add_done_callback(finished)
@@ -114,14 +117,14 @@ class Host:
     def _service_names(self) -> list[str]:
         return [descriptor.full_name for service in self._services for descriptor, _ in service.servicers]
 
-    async def _set_health(self, status: int) -> None:
+    async def _set_health(self, status: Any) -> None:
         for name in ("", *self._service_names()):
             await self._health.set(name, status)
 
 
-class _Reflection(reflection.aio.ReflectionServicer):  # type: ignore[name-defined,misc]
+class _Reflection:
     def __init__(self, names: list[str], gate: Gate) -> None:
-        super().__init__(names)
+        self._servicer: Any = reflection.aio.ReflectionServicer(names)
         self._gate = gate
 
     async def ServerReflectionInfo(self, requests: AsyncIterable[Any], context: Context) -> AsyncIterator[Any]:
@@ -130,5 +133,5 @@ class _Reflection(reflection.aio.ReflectionServicer):  # type: ignore[name-defin
             authorize(f"{reflection.SERVICE_NAME}/ServerReflectionInfo", caller)
         except RackwiseError as error:
             await abort(context, error)
-        async for response in super().ServerReflectionInfo(requests, context):
+        async for response in self._servicer.ServerReflectionInfo(requests, context):
             yield response

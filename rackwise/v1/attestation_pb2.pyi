@@ -230,6 +230,9 @@ class PullChallengesRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NODES_FIELD_NUMBER: _builtins.int
+    INVENTORY_REVISION_FIELD_NUMBER: _builtins.int
+    inventory_revision: _builtins.int
+    """The inventory revision of their newest report. The service waits up to a second to have seen it."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The nodes that the caller runs: one, unless they are simulated."""
@@ -238,10 +241,11 @@ class PullChallengesRequest(_message.Message):
         self,
         *,
         nodes: _abc.Iterable[_builtins.str] | None = ...,
+        inventory_revision: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["nodes", b"nodes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["inventory_revision", b"inventory_revision", "nodes", b"nodes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

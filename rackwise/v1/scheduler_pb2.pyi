@@ -688,6 +688,7 @@ class GetStatsResponse(_message.Message):
     ALLOCATED_GPU_MILLI_FIELD_NUMBER: _builtins.int
     ALLOCATIONS_FIELD_NUMBER: _builtins.int
     STALE_VIEWS_FIELD_NUMBER: _builtins.int
+    BASIS_FIELD_NUMBER: _builtins.int
     nodes: _builtins.int
     """Nodes."""
     total_devices: _builtins.int
@@ -716,6 +717,10 @@ class GetStatsResponse(_message.Message):
     def stale_views(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The services of which the scheduler's view is too old to grant on."""
 
+    @_builtins.property
+    def basis(self) -> _allocation_pb2.DecisionBasis:
+        """The facts that the counts rest on."""
+
     def __init__(
         self,
         *,
@@ -732,10 +737,11 @@ class GetStatsResponse(_message.Message):
         allocated_gpu_milli: _builtins.int = ...,
         allocations: _builtins.int = ...,
         stale_views: _abc.Iterable[_builtins.str] | None = ...,
+        basis: _allocation_pb2.DecisionBasis | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocated_devices", b"allocated_devices", "allocated_gpu_milli", b"allocated_gpu_milli", "allocations", b"allocations", "available_devices", b"available_devices", "free_memory_mib", b"free_memory_mib", "nodes", b"nodes", "offline_devices", b"offline_devices", "silent_devices", b"silent_devices", "simulated_devices", b"simulated_devices", "stale_views", b"stale_views", "total_devices", b"total_devices", "total_memory_mib", b"total_memory_mib", "unhealthy_devices", b"unhealthy_devices"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocated_devices", b"allocated_devices", "allocated_gpu_milli", b"allocated_gpu_milli", "allocations", b"allocations", "available_devices", b"available_devices", "basis", b"basis", "free_memory_mib", b"free_memory_mib", "nodes", b"nodes", "offline_devices", b"offline_devices", "silent_devices", b"silent_devices", "simulated_devices", b"simulated_devices", "stale_views", b"stale_views", "total_devices", b"total_devices", "total_memory_mib", b"total_memory_mib", "unhealthy_devices", b"unhealthy_devices"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Row, Select, create_engine, event
+from sqlalchemy import URL, Connection, Executable, create_engine, event
 from sqlalchemy.exc import DBAPIError
 
 from rackwise.errors import UnavailableError
@@ -46,8 +46,8 @@ class Database:
     async def write(self, work: Callable[[Connection], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._writer, self.transact, work)
 
-    async def read(self, query: Select[Any]) -> Sequence[Row[Any]]:
-        def fetch() -> Sequence[Row[Any]]:
+    async def read(self, query: Executable) -> Sequence[Any]:
+        def fetch() -> Sequence[Any]:
             with self._engine.connect() as connection:
                 return connection.execute(query).all()
 

@@ -72,10 +72,14 @@ class Journal:
 
     def put(self, collection: Collection[M], value: M, action: str, *, removed: bool = False) -> None:
         key, actor, now_ns = collection.key_of(value), caller_name(self._service), self._clock.now_ns()
-        record = Record(self.next_revision, now_ns, actor, action, current_traceparent(), removed, collection, key, value)
+        record = Record(
+            self.next_revision, now_ns, actor, action, current_traceparent(), removed, collection, key, value
+        )
         self.next_revision += 1
         self._open.records.append(record)
-        self._open.replaced.append(collection.set_latest(key, None if removed or not collection.is_live(value) else value))
+        self._open.replaced.append(
+            collection.set_latest(key, None if removed or not collection.is_live(value) else value)
+        )
         self._start_committing()
 
     async def settled(self) -> None:
@@ -131,7 +135,9 @@ class Journal:
     async def _read(self, condition: ColumnElement[bool], most: int) -> list[Record[Any]]:
         # A row can be on disk a moment before this process has published it.
         published = _events.c.revision <= self.revision
-        rows = await self.database.read(select(_events).where(condition, published).order_by(_events.c.revision).limit(most))
+        rows = await self.database.read(
+            select(_events).where(condition, published).order_by(_events.c.revision).limit(most)
+        )
         records = []
         for revision, time_ns, actor, action, traceparent, removed, name, key, body in rows:
             collection = self._collections[name]
@@ -182,7 +188,9 @@ class Journal:
         if not isinstance(error, SQLAlchemyError):
             self._fatal = error
         if not self._failing:
-            log.error("a commit failed, and its changes are taken back", extra={"service": self._service, "cause": cause})
+            log.error(
+                "a commit failed, and its changes are taken back", extra={"service": self._service, "cause": cause}
+            )
         self._failing = True
         self.rollbacks += 1
         dependent, self._open = self._open, _Batch()

@@ -21,7 +21,7 @@ class EventRow(SQLModel, table=True):
     # Only a plain INTEGER key is SQLite's row id, which saves a second index.
     revision: int = Field(
         primary_key=True,
-        sa_type=BigInteger().with_variant(Integer, "sqlite"),  # type: ignore[call-overload]
+        sa_type=BigInteger().with_variant(Integer, "sqlite"),
         sa_column_kwargs={"autoincrement": False},
     )
     time_ns: int = Field(sa_type=BigInteger)

@@ -1,0 +1,1 @@
+"""Attestation alone owns challenges and verdicts."""

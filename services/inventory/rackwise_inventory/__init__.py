@@ -1,0 +1,1 @@
+"""Inventory alone owns nodes, devices, labels, health and liveness."""

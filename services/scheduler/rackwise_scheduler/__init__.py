@@ -1,0 +1,1 @@
+"""The scheduler alone owns allocations, offline marks, power in use and eviction."""

@@ -19,7 +19,9 @@ def upgrade() -> None:
     op.bulk_insert(leader, [{"store_id": secrets.token_hex(8), "epoch": 0, "revision": 0}])
     op.create_table(
         "events",
-        sa.Column("revision", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True, autoincrement=False),
+        sa.Column(
+            "revision", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True, autoincrement=False
+        ),
         sa.Column("time_ns", sa.BigInteger, nullable=False),
         sa.Column("actor", sa.String, nullable=False),
         sa.Column("action", sa.String, nullable=False),

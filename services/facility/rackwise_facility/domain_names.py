@@ -1,0 +1,54 @@
+"""Turns a domain's name as an operator types it, such as `rack:r01`, into its full name."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from rackwise.errors import invalid_field
+from rackwise.facts.domains import LEVELS, LOCATION_LEVELS
+from rackwise.facts.names import check_labels, nearest, quoted
+
+_MOST_PARTS = {**{level: depth + 1 for depth, level in enumerate(LOCATION_LEVELS)}, "pdu": 2}
+_NAMES_SHOWN = 5
+
+
+class DomainNames:
+    def __init__(self, known: Iterable[str]) -> None:
+        self._known = set(known)
+        self._by_ending: defaultdict[str, list[str]] = defaultdict(list)
+        for name in sorted(self._known):
+            level, _, path = name.partition(":")
+            parts = path.split("/")
+            for start in range(len(parts)):
+                self._by_ending[f"{level}:{'/'.join(parts[start:])}"].append(name)
+
+    def resolve(self, field: str, typed: str) -> str:
+        """A full path that no node has yet is accepted, so that a budget can be there before the rack is."""
+        level, parts = _parse(field, typed)
+        name = f"{level}:{'/'.join(parts)}"
+        matches = self._by_ending.get(name, [])
+        if name in self._known:
+            return name
+        if len(matches) > 1:
+            raise invalid_field(field, f"is {name}, which could be {' or '.join(matches[:_NAMES_SHOWN])}")
+        if matches:
+            return matches[0]
+        if len(parts) == 1 and level != "site":
+            hint = self.nearest(name) or "; label its nodes first, or give its full path"
+            raise invalid_field(field, f"is {name}, which no node is in{hint}")
+        return name
+
+    def nearest(self, name: str) -> str:
+        level, depth = name.partition(":")[0], name.count("/")
+        alike = (known for known in self._by_ending if known.startswith(f"{level}:") and known.count("/") == depth)
+        return nearest(name, alike)
+
+
+def _parse(field: str, typed: str) -> tuple[str, list[str]]:
+    level, colon, path = typed.partition(":")
+    level, parts = level.strip().lower(), [part.strip() for part in path.split("/")]
+    if not colon or level not in LEVELS or "," in path:
+        raise invalid_field(field, f"is {quoted(typed)}; write level:path, with a level of {', '.join(LEVELS)}")
+    if len(parts) > _MOST_PARTS[level]:
+        raise invalid_field(field, f"is {quoted(typed)}, but a {level}'s path has at most {_MOST_PARTS[level]} parts")
+    check_labels(field, {level: ",".join(parts)})
+    return level, parts

@@ -1,0 +1,130 @@
+"""The servicer of InventoryService."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from google.protobuf.duration_pb2 import Duration
+
+from rackwise.facts.names import check_count
+from rackwise.limits import MAX_BATCH_SIZE, MAX_LABELS
+from rackwise.runtime.enforcement import Enforcement
+from rackwise.runtime.paging import Pager
+from rackwise.runtime.store.collection import Collection
+from rackwise.runtime.store.journal import Journal
+from rackwise.runtime.watches import watch
+from rackwise.v1 import inventory_pb2 as pb
+from rackwise_inventory import listing
+from rackwise_inventory.liveness import Liveness
+from rackwise_inventory.readings import Readings
+from rackwise_inventory.registry import Registry, find_node
+from rackwise_inventory.validation import check_beat
+
+
+@dataclass(frozen=True, slots=True)
+class InventoryServicer:
+    journal: Journal
+    nodes: Collection[pb.Node]
+    registry: Registry
+    liveness: Liveness
+    readings: Readings
+    enforcement: Enforcement
+    heartbeat_interval: Duration
+
+    async def RegisterNode(self, request: pb.RegisterNodeRequest) -> pb.RegisterNodeResponse:
+        def register() -> pb.Node:
+            node = self.registry.register(request.node)
+            self.liveness.heard(node.name)
+            return node
+
+        self.journal.check_capacity()
+        node = await self.journal.durably(register)
+        if self.nodes.latest.get(node.name) is node:
+            self.liveness.registered(node.name)
+        return pb.RegisterNodeResponse(node=node, heartbeat_interval=self.heartbeat_interval)
+
+    async def Heartbeat(self, request: pb.HeartbeatRequest) -> pb.HeartbeatResponse:
+        check_count("beats", request.beats, MAX_BATCH_SIZE)
+        for index, beat in enumerate(request.beats):
+            check_beat(f"beats[{index}]", beat)
+        unregistered = await self.journal.durably(
+            lambda: [beat.node for beat in request.beats if not self.liveness.beat(beat)]
+        )
+        return pb.HeartbeatResponse(unregistered_nodes=unregistered, heartbeat_interval=self.heartbeat_interval)
+
+    async def GetNode(self, request: pb.GetNodeRequest) -> pb.GetNodeResponse:
+        return pb.GetNodeResponse(node=find_node(self.nodes.committed, request.name))
+
+    async def ListNodes(self, request: pb.ListNodesRequest) -> pb.ListNodesResponse:
+        nodes, token = listing.page_of_nodes(self.nodes.committed, request)
+        return pb.ListNodesResponse(nodes=nodes, next_page_token=token)
+
+    async def WatchNodes(self, request: pb.WatchNodesRequest) -> AsyncGenerator[pb.WatchNodesResponse]:
+        async for position, changes in watch(
+            self.journal, self.nodes, request, lambda node: request.name in ("", node.name)
+        ):
+            yield pb.WatchNodesResponse(
+                position=position, changes=[pb.NodeChange(event=event, node=node) for event, node in changes]
+            )
+
+    async def ListNodeHistory(self, request: pb.ListNodeHistoryRequest) -> pb.ListNodeHistoryResponse:
+        pager = Pager(request)
+        name = find_node(self.nodes.committed, request.name).name
+        records = await self.journal.history(self.nodes, name, int(pager.after or 0), pager.size + 1)
+        changes, token = pager.take(
+            (str(record.revision), pb.NodeChange(event=record.event(), node=record.value)) for record in records
+        )
+        return pb.ListNodeHistoryResponse(changes=changes, next_page_token=token)
+
+    async def GetDevice(self, request: pb.GetDeviceRequest) -> pb.GetDeviceResponse:
+        return pb.GetDeviceResponse(device=await self.journal.durably(lambda: self.registry.device(request.uuid)))
+
+    async def ListDevices(self, request: pb.ListDevicesRequest) -> pb.ListDevicesResponse:
+        devices, token = listing.page_of_devices(self.nodes.committed, request)
+        return pb.ListDevicesResponse(devices=devices, next_page_token=token)
+
+    async def WatchDevices(self, request: pb.WatchDevicesRequest) -> AsyncGenerator[pb.WatchDevicesResponse]:
+        async for position, changes in watch(self.journal, self.nodes, request):
+            yield pb.WatchDevicesResponse(
+                position=position,
+                changes=[change for event, node in changes for change in listing.device_changes(event, node)],
+            )
+
+    async def LabelNode(self, request: pb.LabelNodeRequest) -> pb.LabelNodeResponse:
+        check_count("remove_keys", request.remove_keys, MAX_LABELS)
+        node = self.registry.label(request.name, request.labels, request.remove_keys)
+        return pb.LabelNodeResponse(node=node, enforced=await self.enforcement.commit())
+
+    async def RetireNode(self, request: pb.RetireNodeRequest) -> pb.RetireNodeResponse:
+        node = self.registry.retire_node(request.name)
+        self.liveness.ask_for_report(node.name)
+        return pb.RetireNodeResponse(node=node, enforced=await self.enforcement.commit())
+
+    async def RestoreNode(self, request: pb.RestoreNodeRequest) -> pb.RestoreNodeResponse:
+        return pb.RestoreNodeResponse(node=await self.journal.durably(lambda: self.registry.restore_node(request.name)))
+
+    async def RetireDevice(self, request: pb.RetireDeviceRequest) -> pb.RetireDeviceResponse:
+        device = self.registry.retire_device(request.uuid)
+        return pb.RetireDeviceResponse(device=device, enforced=await self.enforcement.commit())
+
+    async def RestoreDevice(self, request: pb.RestoreDeviceRequest) -> pb.RestoreDeviceResponse:
+        device = await self.journal.durably(lambda: self.registry.restore_device(request.uuid))
+        self.liveness.ask_for_report(device.node)
+        return pb.RestoreDeviceResponse(device=device)
+
+    async def ClearQuarantine(self, request: pb.ClearQuarantineRequest) -> pb.ClearQuarantineResponse:
+        device = await self.journal.durably(lambda: self.registry.clear_quarantine(request.uuid, request.fault_id))
+        self.liveness.ask_for_report(device.node)
+        return pb.ClearQuarantineResponse(device=device)
+
+    async def ListReadings(self, request: pb.ListReadingsRequest) -> pb.ListReadingsResponse:
+        nodes, token = Pager(request).take_from(self.readings.by_node)
+        return pb.ListReadingsResponse(nodes=nodes, next_page_token=token)
+
+    async def WatchReadings(self, request: pb.WatchReadingsRequest) -> AsyncGenerator[pb.WatchReadingsResponse]:
+        async with aclosing(self.readings.watch()) as batches:
+            async for nodes in batches:
+                yield pb.WatchReadingsResponse(nodes=nodes)
+
+    async def AcknowledgeNodes(self, request: pb.AcknowledgeNodesRequest) -> pb.AcknowledgeNodesResponse:
+        return pb.AcknowledgeNodesResponse(latest=self.enforcement.acknowledge(request.acknowledgement))

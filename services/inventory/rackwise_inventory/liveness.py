@@ -1,0 +1,53 @@
+"""Which nodes are alive. Only a change between ready and silent is stored; heartbeats themselves never are."""
+
+from rackwise.runtime.clock import Clock, RunningTime
+from rackwise.runtime.store.collection import Collection
+from rackwise.v1.inventory_pb2 import NODE_STATE_READY, NODE_STATE_RETIRED, Node, NodeBeat
+from rackwise_inventory.readings import Readings
+from rackwise_inventory.registry import Registry
+
+
+class Liveness:
+    def __init__(
+        self, registry: Registry, nodes: Collection[Node], readings: Readings, clock: Clock, silence_seconds: float
+    ) -> None:
+        self._registry = registry
+        self._nodes = nodes
+        self._readings = readings
+        self._time = RunningTime(clock)
+        self._silence_seconds = silence_seconds
+        # A node not heard from since the start gets the full silence limit from then.
+        self._heard_at: dict[str, float] = {}
+        self._registered: set[str] = set()
+
+    def heard(self, name: str) -> None:
+        self._time.advance()
+        self._heard_at[name] = self._time.seconds
+
+    def registered(self, name: str) -> None:
+        self._registered.add(name)
+
+    def ask_for_report(self, name: str) -> None:
+        self._registered.discard(name)
+
+    def beat(self, beat: NodeBeat) -> bool:
+        """Whether it counted. If not, the node must register again."""
+        name = beat.node
+        node = self._nodes.latest.get(name)
+        if node is None or name not in self._registered or node.host_id != beat.host_id:
+            return False
+        if node.state == NODE_STATE_RETIRED:
+            return False
+        self.heard(name)
+        self._registry.set_alive(name, alive=True)
+        self._readings.replace(name, beat.readings)
+        return True
+
+    def tick(self) -> None:
+        self._time.advance()
+        too_old = self._time.seconds - self._silence_seconds
+        for name, node in list(self._nodes.latest.items()):
+            if self._heard_at.get(name, 0.0) < too_old:
+                self._readings.replace(name, ())
+                if node.state == NODE_STATE_READY:
+                    self._registry.set_alive(name, alive=False)

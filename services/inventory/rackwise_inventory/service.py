@@ -1,0 +1,31 @@
+"""Puts inventory together."""
+
+from google.protobuf.duration_pb2 import Duration
+
+from rackwise.runtime.clock import NS_PER_SECOND, every
+from rackwise.runtime.enforcement import Enforcement
+from rackwise.runtime.host import Service
+from rackwise.runtime.surroundings import Surroundings
+from rackwise.v1 import inventory_pb2
+from rackwise_inventory.api import InventoryServicer
+from rackwise_inventory.liveness import Liveness
+from rackwise_inventory.readings import Readings
+from rackwise_inventory.registry import Registry
+from rackwise_inventory.settings import InventorySettings
+from rackwise_inventory.store import MIGRATIONS, node_collection
+
+
+def build(settings: InventorySettings, surroundings: Surroundings) -> Service:
+    clock, nodes = surroundings.clock, node_collection()
+    journal = surroundings.open_journal("inventory", MIGRATIONS, [nodes])
+    registry, readings = Registry(journal, nodes, clock), Readings(clock)
+    liveness = Liveness(registry, nodes, readings, clock, settings.silence_seconds)
+    enforcement = Enforcement(journal, settings.enforce_timeout_seconds)
+    interval = Duration()
+    interval.FromNanoseconds(int(settings.heartbeat_seconds * NS_PER_SECOND))
+    servicer = InventoryServicer(journal, nodes, registry, liveness, readings, enforcement, interval)
+    return Service(
+        servicers=[(inventory_pb2.DESCRIPTOR.services_by_name["InventoryService"], servicer)],
+        background=[journal.supervise, lambda: every(min(0.5, settings.silence_seconds / 8), liveness.tick)],
+        on_stop=[journal.close],
+    )

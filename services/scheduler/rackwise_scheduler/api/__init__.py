@@ -1,0 +1,1 @@
+"""Thin servicers, and the edge at which messages become the planner's types."""

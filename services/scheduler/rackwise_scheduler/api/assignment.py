@@ -1,0 +1,69 @@
+"""The servicer of AssignmentService."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from rackwise.errors import FailedPreconditionError, invalid_field
+from rackwise.facts.names import check_count, check_name, check_text
+from rackwise.limits import MAX_BATCH_SIZE, MAX_NODES
+from rackwise.v1 import assignment_pb2 as pb
+from rackwise.v1.allocation_pb2 import Allocation
+from rackwise.v1.scheduler_pb2 import GetAllocationRequest
+from rackwise_scheduler.api.lookup import Lookup
+from rackwise_scheduler.state.assignments import Assignments, assigned_shard
+from rackwise_scheduler.writer import Writer
+
+
+@dataclass(frozen=True, slots=True)
+class AssignmentServicer:
+    writer: Writer
+    lookup: Lookup
+    assignments: Assignments
+
+    async def WatchAssignments(
+        self, request: pb.WatchAssignmentsRequest
+    ) -> AsyncGenerator[pb.WatchAssignmentsResponse]:
+        if not request.nodes:
+            raise invalid_field("nodes", "is required")
+        check_count("nodes", request.nodes, MAX_NODES)
+        for node in request.nodes:
+            check_name("nodes", node)
+        async with aclosing(self.assignments.watch(set(request.nodes))) as batches:
+            async for assignments in batches:
+                yield pb.WatchAssignmentsResponse(assignments=assignments)
+
+    async def ClaimShard(self, request: pb.ClaimShardRequest) -> pb.ClaimShardResponse:
+        def shard_index(allocation: Allocation) -> int:
+            index = _shard_on(allocation, request.node)
+            if index is None:
+                nodes = ", ".join(shard.node for shard in allocation.shards)
+                raise FailedPreconditionError(f"allocation {allocation.id} is on {nodes}, not on {request.node}")
+            return index
+
+        check_name("node", request.node)
+        check_name("allocation_id", request.allocation_id)
+        allocation = await self.lookup.change(
+            GetAllocationRequest(allocation_id=request.allocation_id),
+            lambda found: self.writer.claim(found, shard_index(found)),
+        )
+        return pb.ClaimShardResponse(shard=assigned_shard(allocation, allocation.shards[shard_index(allocation)]))
+
+    async def ReportAssignment(self, request: pb.ReportAssignmentRequest) -> pb.ReportAssignmentResponse:
+        check_name("node", request.node)
+        check_count("resets", request.resets, MAX_BATCH_SIZE)
+        for reset in request.resets:
+            check_text("resets.error", reset.error)
+        for reset in request.resets:
+            allocation = self.writer.allocations.latest.get(reset.allocation_id)
+            # A report on an older generation may predate the release. The node reports again on the new one.
+            if allocation is None or request.generation < allocation.revision:
+                continue
+            if (index := _shard_on(allocation, request.node)) is not None:
+                self.writer.record_reset(allocation, index, reset.error)
+        await self.writer.journal.settled()
+        return pb.ReportAssignmentResponse()
+
+
+def _shard_on(allocation: Allocation, node: str) -> int | None:
+    return next((index for index, shard in enumerate(allocation.shards) if shard.node == node), None)

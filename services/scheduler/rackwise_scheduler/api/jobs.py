@@ -1,0 +1,150 @@
+"""Checks a job, fills in its defaults, and expands its shorthand into the planner's demand."""
+
+from google.protobuf.duration_pb2 import Duration
+
+from rackwise import limits
+from rackwise.errors import NotFoundError, UnimplementedError, invalid_field
+from rackwise.facts.gpu_models import model_words
+from rackwise.facts.names import check_count, check_id, check_name, check_range, check_text, quoted
+from rackwise.facts.selector import parse_selector
+from rackwise.runtime.clock import NS_PER_SECOND
+from rackwise.runtime.messages import copy_of
+from rackwise.v1 import job_pb2 as pb
+from rackwise_scheduler.planner.demand import WHOLE_MILLI, DeviceDemand, ShardDemand
+
+DEFAULT_TENANT = DEFAULT_POOL = "default"
+_SHORTHAND_NAME = "gpu"
+
+
+def not_supported(field: str, what: str) -> UnimplementedError:
+    return UnimplementedError(f"{field}: this version of Rackwise does not support {what}", metadata={"field": field})
+
+
+def duration_ns(field: str, duration: Duration) -> int:
+    nanoseconds = duration.seconds * NS_PER_SECOND + duration.nanos
+    if not 0 <= nanoseconds <= limits.MAX_DURATION_SECONDS * NS_PER_SECOND or duration.nanos < 0:
+        raise invalid_field(field, f"must be from 0 to {limits.MAX_DURATION_SECONDS} seconds")
+    return nanoseconds
+
+
+def read_job(given: pb.Job, caller: str) -> tuple[pb.Job, ShardDemand]:
+    """Two jobs that mean the same are equal afterwards."""
+    job = copy_of(given)
+    job.DiscardUnknownFields()
+    _fill_identity(job, caller)
+    _check_supported(job)
+    _check_durations(job)
+    check_range("job.cpu_milli", job.cpu_milli, limits.MAX_AMOUNT_ASKED)
+    check_range("job.host_memory_mib", job.host_memory_mib, limits.MAX_AMOUNT_ASKED)
+    requests = _requests(job)
+    if not (requests or job.cpu_milli or job.host_memory_mib):
+        raise invalid_field("job.gpus", "is 0, and so are cpu_milli and host_memory_mib: the job asks for nothing")
+    if job.external and not requests:
+        raise invalid_field("job.external", "needs a GPU, since only GPUs are attested")
+    selector = parse_selector("job.selector", job.selector)
+    return job, ShardDemand(requests, job.cpu_milli, job.host_memory_mib, selector, job.external)
+
+
+def _fill_identity(job: pb.Job, caller: str) -> None:
+    check_id("job.id", job.id)
+    job.tenant, job.pool, job.user = (job.tenant or DEFAULT_TENANT, job.pool or DEFAULT_POOL, job.user or caller)
+    check_name("job.tenant", job.tenant)
+    check_id("job.user", job.user)
+    if job.pool != DEFAULT_POOL:
+        raise NotFoundError(f"job.pool is {quoted(job.pool)}, but the only pool is {DEFAULT_POOL}")
+    if job.workload_class not in (pb.WORKLOAD_CLASS_INTERACTIVE, pb.WORKLOAD_CLASS_BATCH):
+        if job.workload_class:
+            raise invalid_field("job.workload_class", f"is {job.workload_class}, which is no class")
+        job.workload_class = pb.WORKLOAD_CLASS_INTERACTIVE
+
+
+def _check_supported(job: pb.Job) -> None:
+    check_range("job.nodes", job.nodes, limits.MAX_NODES)
+    job.nodes = job.nodes or 1
+    if job.nodes > 1:
+        raise not_supported("job.nodes", "jobs on several nodes")
+    if job.keep_within:
+        raise not_supported("job.keep_within", "jobs on several nodes")
+    if job.spread_group:
+        raise not_supported("job.spread_group", "spreading")
+    if job.HasField("power_watts"):
+        check_range("job.power_watts", job.power_watts, limits.MAX_CAP_WATTS)
+        raise not_supported("job.power_watts", "declared power")
+
+
+def _check_durations(job: pb.Job) -> None:
+    duration_ns("job.grace", job.grace)
+    if not duration_ns("job.max_duration", job.max_duration):
+        job.ClearField("max_duration")
+    lease_ns = duration_ns("job.lease", job.lease)
+    if not lease_ns:
+        job.ClearField("lease")
+    elif lease_ns < limits.MIN_LEASE_SECONDS * NS_PER_SECOND:
+        raise invalid_field("job.lease", f"must be 0, for no lease, or at least {limits.MIN_LEASE_SECONDS} second")
+
+
+def _requests(job: pb.Job) -> tuple[DeviceDemand, ...]:
+    check_range("job.gpus", job.gpus, limits.MAX_GPUS_ASKED)
+    job.gpus = job.gpus or len(job.uuids)
+    if not job.gpus:
+        if _read_sharing("job.sharing", job) or job.models or job.min_memory_mib:
+            problem = "and requests is set" if job.requests else "so set it to 1 or more"
+            raise invalid_field("job.gpus", f"is 0, but models, min_memory_mib or sharing describes a GPU, {problem}")
+        return _named_requests(job)
+    if job.requests:
+        raise invalid_field("job.requests", "cannot be combined with gpus or uuids, which are shorthand for it")
+    return (_request("job", job, _SHORTHAND_NAME, job.gpus),)
+
+
+def _named_requests(job: pb.Job) -> tuple[DeviceDemand, ...]:
+    check_count("job.requests", job.requests, limits.MAX_DEVICE_REQUESTS)
+    requests: dict[str, DeviceDemand] = {}
+    for index, request in enumerate(job.requests):
+        field = f"job.requests[{index}]"
+        check_name(f"{field}.name", request.name)
+        if request.name in requests:
+            raise invalid_field(f"{field}.name", f"repeats {request.name}")
+        request.count = request.count or len(request.uuids)
+        check_range(f"{field}.count", request.count, limits.MAX_GPUS_ASKED, least=1)
+        requests[request.name] = _request(field, request, request.name, request.count)
+    return tuple(requests.values())
+
+
+def _request(field: str, source: pb.Job | pb.DeviceRequest, name: str, count: int) -> DeviceDemand:
+    models, uuids = tuple(source.models), tuple(source.uuids)
+    check_count(f"{field}.models", models, limits.MAX_MODELS)
+    for model in models:
+        check_text(f"{field}.models", model, limits.MAX_NAME_CHARS)
+        if not model_words(model):
+            raise invalid_field(f"{field}.models", f"holds {quoted(model)}, which names no model")
+    check_range(f"{field}.min_memory_mib", source.min_memory_mib, limits.MAX_AMOUNT_ASKED)
+    check_count(f"{field}.uuids", uuids, limits.MAX_DEVICES_PER_NODE)
+    for uuid in uuids:
+        check_name(f"{field}.uuids", uuid)
+    if uuids and not len(set(uuids)) == len(uuids) == count:
+        raise invalid_field(f"{field}.uuids", f"must name each of the {count} GPUs once")
+    memory_mib, compute_milli = _read_sharing(f"{field}.sharing", source) or (0, 0)
+    return DeviceDemand(name, count, models, source.min_memory_mib, uuids, memory_mib, compute_milli)
+
+
+def _read_sharing(field: str, source: pb.Job | pb.DeviceRequest) -> tuple[int, int] | None:
+    """The memory and compute of an MPS share; None for a whole card."""
+    if not source.HasField("sharing"):
+        return None
+    sharing = source.sharing
+    check_range(f"{field}.memory_mib", sharing.memory_mib, limits.MAX_AMOUNT_ASKED)
+    check_range(f"{field}.compute_milli", sharing.compute_milli, WHOLE_MILLI)
+    if sharing.mode in (pb.SHARING_MODE_TIME_SLICE, pb.SHARING_MODE_MIG):
+        raise not_supported(f"{field}.mode", pb.SharingMode.Name(sharing.mode))
+    if sharing.time_slice_ms or sharing.mig_profile:
+        raise invalid_field(f"{field}.mode", "does not go with time_slice_ms or mig_profile")
+    if sharing.mode == pb.SHARING_MODE_MPS:
+        if not (sharing.memory_mib or sharing.compute_milli):
+            raise invalid_field(field, "is an empty share: set memory_mib, compute_milli or both")
+        return sharing.memory_mib, sharing.compute_milli
+    if sharing.mode not in (pb.SHARING_MODE_UNSPECIFIED, pb.SHARING_MODE_EXCLUSIVE):
+        raise invalid_field(f"{field}.mode", f"is {sharing.mode}, which is no mode")
+    if sharing.memory_mib or sharing.compute_milli:
+        raise invalid_field(f"{field}.mode", "must be SHARING_MODE_MPS to take a share by memory_mib or compute_milli")
+    source.ClearField("sharing")
+    return None

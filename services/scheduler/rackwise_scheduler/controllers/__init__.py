@@ -1,0 +1,1 @@
+"""What changes allocations without a call: leases, deadlines and alerts."""

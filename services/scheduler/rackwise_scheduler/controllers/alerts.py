@@ -1,0 +1,48 @@
+"""Tells the holders of a node or a device when it is in trouble, and when it no longer is. It ends nothing."""
+
+from collections.abc import Iterator
+
+from rackwise.v1.allocation_pb2 import Allocation
+from rackwise.v1.inventory_pb2 import Node
+from rackwise_scheduler.lifecycle import booked_shards
+from rackwise_scheduler.writer import Writer
+
+
+class Alerts:
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+        self._fleet = writer.planner.fleet
+        self._changed_nodes: set[str] = set()
+        self._rollbacks_seen = -1
+        writer.views.nodes.observe(self._apply)
+
+    def tick(self) -> None:
+        writer = self._writer
+        if not writer.journal.can_commit() or writer.views.inventory.is_stale():
+            return
+        if self._rollbacks_seen != writer.journal.rollbacks:
+            # After a start or a failed commit, any stored alert may be out of date.
+            self._rollbacks_seen = writer.journal.rollbacks
+            self._changed_nodes.update(self._fleet.usage.hosts)
+        while self._changed_nodes:
+            for allocation in writer.bookings.on_node(self._changed_nodes.pop()):
+                writer.set_alerts(allocation, list(self._troubles(allocation)))
+
+    def _troubles(self, allocation: Allocation) -> Iterator[str]:
+        for shard in booked_shards(allocation):
+            row = self._fleet.row_of.get(shard.node)
+            if row is None or self._fleet.nodes[row].retired:
+                yield f"node {shard.node} is no longer in the fleet"
+                continue
+            if self._fleet.nodes[row].silent:
+                yield f"node {shard.node} has stopped sending heartbeats"
+            for grant in shard.devices:
+                device = self._fleet.device(grant.uuid)
+                if device is None or device.missing or self._fleet.slot_of[grant.uuid][0] != row:
+                    yield f"{grant.uuid} is missing from node {shard.node}"
+                elif device.retired or device.unhealthy:
+                    yield f"{grant.uuid} {'is retired' if device.retired else device.unhealthy}"
+
+    def _apply(self, before: Node | None, after: Node | None) -> None:
+        if node := after or before:
+            self._changed_nodes.add(node.name)

@@ -1,0 +1,191 @@
+"""The planner's index: facts, bookings and marks, and the columns that are derived from them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rackwise.facts.domains import domains_of
+from rackwise.limits import MAX_MPS_CLIENTS
+from rackwise_scheduler.planner.change_log import ChangeLog
+from rackwise_scheduler.planner.columns import Columns, DeviceFlag, NodeFlag, Numbers
+from rackwise_scheduler.planner.decision import Placement
+from rackwise_scheduler.planner.demand import WHOLE_MILLI
+from rackwise_scheduler.planner.facts import DeviceFacts, NodeFacts
+from rackwise_scheduler.planner.labels import LabelIndex
+from rackwise_scheduler.planner.power import PowerLedger
+from rackwise_scheduler.planner.usage import HostUse, Usage
+
+_NO_USE = HostUse()
+
+
+class Fleet:
+    """Health, bookings, offline marks and verdicts each have their own setter, and none changes another."""
+
+    def __init__(self, default_gpu_watts: int | None = None) -> None:
+        self.default_gpu_watts = default_gpu_watts
+        self.nodes: list[NodeFacts] = []
+        self.row_of: dict[str, int] = {}
+        self.slot_of: dict[str, tuple[int, int]] = {}
+        self.model_codes: dict[str, int] = {"": 0}
+        self.memory_sizes_mib = np.zeros(1, np.int64)
+        self.offline_nodes: dict[str, str] = {}
+        self.offline_devices: dict[str, str] = {}
+        self.columns = Columns(rows=64, slots=1)
+        self.labels = LabelIndex()
+        self.power = PowerLedger()
+        self.usage = Usage()
+        self.changes = ChangeLog()
+        self.attested: set[str] = set()
+        self._card_watts: list[list[int]] = []
+        self._name_ranks = np.zeros(0, np.int64)
+
+    def set_node(self, node: NodeFacts) -> None:
+        row = self.row_of.setdefault(node.name, len(self.nodes))
+        if row == len(self.nodes):
+            self.nodes.append(NodeFacts(node.name, 0, 0))
+            self._card_watts.append([])
+            self.changes.add_everything()
+        before, self.nodes[row] = self.nodes[row], node
+        for device in before.devices:
+            if self.slot_of.get(device.uuid, (None,))[0] == row:
+                del self.slot_of[device.uuid]
+        columns = self.columns = self.columns.grown(row + 1, len(node.devices))
+        columns.device_flags[row] = DeviceFlag.ABSENT
+        columns.free_compute_milli[row] = 0
+        columns.cpu_milli[row], columns.host_memory_mib[row] = node.cpu_milli, node.host_memory_mib
+        self._card_watts[row] = [0] * len(node.devices)
+        for slot, device in enumerate(node.devices):
+            self._add_device(row, slot, device)
+        self.labels.replace(row, before.labels, node.labels)
+        self.power.set_domains(row, domains_of(node.labels))
+        self._refresh_node_flags(row)
+        self._refresh_totals(row)
+
+    def remove_node(self, name: str) -> None:
+        self.set_node(replace(self.nodes[self.row_of[name]], devices=(), retired=True))
+
+    def book(self, placement: Placement) -> None:
+        self.usage.add(placement)
+        self._refresh_placement(placement)
+
+    def unbook(self, placement: Placement) -> None:
+        self.usage.remove(placement)
+        self._refresh_placement(placement)
+
+    def set_node_offline(self, name: str, reason: str | None) -> None:
+        _mark(self.offline_nodes, name, reason)
+        if name in self.row_of:
+            self._refresh_node_flags(self.row_of[name])
+            self.changes.add(self.row_of[name])
+
+    def set_device_offline(self, uuid: str, reason: str | None) -> None:
+        _mark(self.offline_devices, uuid, reason)
+        self._refresh_uuid(uuid)
+
+    def set_attested(self, uuid: str, *, attested: bool) -> None:
+        if attested != (uuid in self.attested):
+            self.attested ^= {uuid}
+            self._refresh_uuid(uuid)
+
+    def device(self, uuid: str) -> DeviceFacts | None:
+        if uuid not in self.slot_of:
+            return None
+        row, slot = self.slot_of[uuid]
+        return self.nodes[row].devices[slot]
+
+    def watts_of(self, device: DeviceFacts) -> int | None:
+        return device.power_limit_watts or self.default_gpu_watts
+
+    def name_ranks(self) -> Numbers:
+        """Each row's place in the order of names."""
+        if len(self._name_ranks) != len(self.nodes):
+            self._name_ranks = np.argsort(np.argsort([node.name for node in self.nodes]))
+        return self._name_ranks
+
+    def _add_device(self, row: int, slot: int, device: DeviceFacts) -> None:
+        memory_mib = device.memory_mib or 0
+        if memory_mib not in self.memory_sizes_mib:
+            self.memory_sizes_mib = np.sort(np.append(self.memory_sizes_mib, memory_mib))
+            self.changes.add_everything()
+        self.slot_of[device.uuid] = row, slot
+        self.columns.model_code[row, slot] = self.model_codes.setdefault(device.model, len(self.model_codes))
+        self.columns.memory_mib[row, slot] = memory_mib
+        self._refresh_device(row, slot)
+
+    def _refresh_placement(self, placement: Placement) -> None:
+        rows = {self.row_of[placement.node]} if placement.node in self.row_of else set()
+        for share in placement.devices:
+            if share.uuid in self.slot_of:
+                row, slot = self.slot_of[share.uuid]
+                self._refresh_device(row, slot)
+                rows.add(row)
+        for row in rows:
+            self._refresh_totals(row)
+
+    def _refresh_uuid(self, uuid: str) -> None:
+        if uuid in self.slot_of:
+            row, slot = self.slot_of[uuid]
+            self._refresh_device(row, slot)
+            self.changes.add(row)
+
+    def _refresh_device(self, row: int, slot: int) -> None:
+        device, columns = self.nodes[row].devices[slot], self.columns
+        shares = self.usage.shares.get(device.uuid, ())
+        memory_mib = device.memory_mib or 0
+        unbooked_mib, free_milli = memory_mib, 0 if device.retired else WHOLE_MILLI
+        limit_watts = counted_watts = self.watts_of(device) or 0
+        held_whole = False
+        for share in shares:
+            # A share granted while the card's memory was unknown takes its part once that is known.
+            unbooked_mib -= share.memory_mib or memory_mib * share.compute_milli // WHOLE_MILLI
+            free_milli -= share.compute_milli
+            counted_watts = max(counted_watts, share.power_watts or 0)
+            held_whole |= not share.shared
+        foreign_mib = 0
+        if device.foreign_processes:
+            foreign_mib = memory_mib if device.foreign_memory_mib is None else device.foreign_memory_mib
+        drawing = bool(shares or device.foreign_processes)
+        columns.device_flags[row, slot] = (
+            DeviceFlag.ABSENT * device.retired
+            | DeviceFlag.UNHEALTHY * bool(device.missing or device.unhealthy)
+            | DeviceFlag.OFFLINE * (device.uuid in self.offline_devices)
+            | DeviceFlag.MIG_ENABLED * device.mig_enabled
+            | DeviceFlag.NO_MPS * (not device.supports_mps)
+            | DeviceFlag.HELD * bool(shares)
+            | DeviceFlag.HELD_WHOLE * held_whole
+            | DeviceFlag.CLIENTS_FULL * (len(shares) >= MAX_MPS_CLIENTS)
+            | DeviceFlag.FOREIGN_USE * bool(device.foreign_processes)
+            | DeviceFlag.UNATTESTED * (device.uuid not in self.attested)
+            | DeviceFlag.SIMULATED * device.simulated
+        )
+        columns.unbooked_memory_mib[row, slot] = max(unbooked_mib, 0)
+        columns.free_memory_mib[row, slot] = max(unbooked_mib - foreign_mib, 0)
+        columns.free_compute_milli[row, slot] = max(free_milli, 0)
+        columns.added_watts[row, slot] = 0 if drawing else limit_watts
+        self._card_watts[row][slot] = counted_watts if drawing else 0
+
+    def _refresh_node_flags(self, row: int) -> None:
+        node = self.nodes[row]
+        self.columns.node_flags[row] = (
+            NodeFlag.ABSENT * node.retired
+            | NodeFlag.SILENT * node.silent
+            | NodeFlag.OFFLINE * (node.name in self.offline_nodes)
+            | NodeFlag.OBSERVE_ONLY * node.observe_only
+            | NodeFlag.IN_DOMAIN * bool(domains_of(node.labels))
+        )
+
+    def _refresh_totals(self, row: int) -> None:
+        node, columns = self.nodes[row], self.columns
+        host = self.usage.hosts.get(node.name, _NO_USE)
+        columns.free_cpu_milli[row] = max(node.cpu_milli - host.cpu_milli, 0)
+        columns.free_host_memory_mib[row] = max(node.host_memory_mib - host.host_memory_mib, 0)
+        columns.free_gpu_milli[row] = sum(columns.free_compute_milli[row].tolist())
+        self.power.set_draw(row, sum(self._card_watts[row]) + (0 if node.retired else node.idle_watts))
+        self.changes.add(row)
+
+
+def _mark(marks: dict[str, str], key: str, reason: str | None) -> None:
+    if reason is None:
+        marks.pop(key, None)
+    else:
+        marks[key] = reason

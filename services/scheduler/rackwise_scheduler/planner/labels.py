@@ -1,0 +1,48 @@
+"""Which rows have which labels, so that a selector is answered without a walk over the fleet."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from rackwise.facts.selector import Selector
+from rackwise_scheduler.planner.columns import Mask
+
+_ANY_VALUE = ""
+_MASKS_KEPT = 256
+
+
+class LabelIndex:
+    def __init__(self) -> None:
+        self._rows_with: dict[tuple[str, str], set[int]] = {}
+        self._masks: dict[Selector, Mask] = {}
+
+    def replace(self, row: int, before: Mapping[str, str], after: Mapping[str, str]) -> None:
+        if before == after:
+            return
+        self._masks.clear()
+        for pair in _pairs(before):
+            self._rows_with[pair].remove(row)
+            if not self._rows_with[pair]:
+                del self._rows_with[pair]
+        for pair in _pairs(after):
+            self._rows_with.setdefault(pair, set()).add(row)
+
+    def matching(self, selector: Selector, rows: int) -> Mask:
+        mask = self._masks.get(selector)
+        if mask is None or len(mask) != rows:
+            mask = np.ones(rows, np.bool_)
+            for requirement in selector.requirements:
+                found = np.zeros(rows, np.bool_)
+                for value in requirement.values or (_ANY_VALUE,):
+                    found[list(self._rows_with.get((requirement.key, value), ()))] = True
+                mask &= found != requirement.negated
+            if len(self._masks) >= _MASKS_KEPT:
+                self._masks.clear()
+            self._masks[selector] = mask
+        return mask
+
+
+def _pairs(labels: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    for key, joined in labels.items():
+        for value in {_ANY_VALUE, *joined.split(",")}:
+            yield key, value

@@ -1,0 +1,57 @@
+"""Is it in service? Work that is being adopted already runs there, so these do not apply to it."""
+
+from rackwise_scheduler.planner.columns import DeviceFlag, NodeFlag
+from rackwise_scheduler.planner.decision import Cause
+from rackwise_scheduler.planner.demand import DeviceDemand, ShardDemand
+from rackwise_scheduler.planner.rules.kinds import DeviceFlagRule, NodeFlagRule
+
+
+def _new_work(shard: ShardDemand, _request: DeviceDemand | None = None) -> bool:
+    return not shard.adopting
+
+
+def _offline(reason: str) -> str:
+    return f"is offline ({reason})" if reason else "is offline"
+
+
+NODE_ALIVE = NodeFlagRule(
+    cause=Cause("NODE_SILENT", waiting_could_help=True),
+    flag=NodeFlag.SILENT,
+    text=lambda *_: "has stopped sending heartbeats",
+)
+NODE_TAKES_WORK = NodeFlagRule(
+    cause=Cause("NODE_OBSERVE_ONLY", waiting_could_help=True),
+    applies=_new_work,
+    flag=NodeFlag.OBSERVE_ONLY,
+    text=lambda *_: "is observe-only",
+)
+NODE_ONLINE = NodeFlagRule(
+    cause=Cause("NODE_OFFLINE", waiting_could_help=True),
+    applies=_new_work,
+    flag=NodeFlag.OFFLINE,
+    text=lambda fleet, node: _offline(fleet.offline_nodes[node.name]),
+)
+DEVICE_ONLINE = DeviceFlagRule(
+    cause=Cause("GPU_OFFLINE", waiting_could_help=True),
+    applies=_new_work,
+    flag=DeviceFlag.OFFLINE,
+    text=lambda fleet, device: _offline(fleet.offline_devices[device.uuid]),
+)
+DEVICE_HEALTHY = DeviceFlagRule(
+    cause=Cause("GPU_UNHEALTHY", waiting_could_help=True),
+    applies=_new_work,
+    flag=DeviceFlag.UNHEALTHY,
+    text=lambda _, device: "is missing" if device.missing else device.unhealthy,
+)
+NOT_IN_MIG_MODE = DeviceFlagRule(
+    cause=Cause("GPU_IN_MIG_MODE", waiting_could_help=True),
+    applies=_new_work,
+    flag=DeviceFlag.MIG_ENABLED,
+    text=lambda *_: "is in MIG mode",
+)
+BUDGETS_KNOWN = NodeFlagRule(
+    cause=Cause("STALE_VIEW", waiting_could_help=True),
+    applies=lambda shard: shard.budgets_unknown,
+    flag=NodeFlag.IN_DOMAIN,
+    text=lambda *_: "is in a facility domain, and the scheduler's view of facility is stale",
+)

@@ -1,0 +1,98 @@
+"""Is this the kind of node and card that the job asks for? No amount of waiting changes these."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rackwise.facts.gpu_models import model_matches
+from rackwise.facts.names import quoted
+from rackwise_scheduler.planner.columns import DeviceFlag, Mask, Rows
+from rackwise_scheduler.planner.decision import Cause, Shortfall
+from rackwise_scheduler.planner.demand import DeviceDemand, ShardDemand
+from rackwise_scheduler.planner.fleet import Fleet
+from rackwise_scheduler.planner.rules.kinds import (
+    DeviceAmountRule,
+    DeviceFlagRule,
+    DeviceRule,
+    NodeAmountRule,
+    NodeRule,
+)
+
+_MODELS_SHOWN = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SelectorRule(NodeRule):
+    def admits(self, fleet: Fleet, rows: Rows, shard: ShardDemand) -> Mask:
+        return fleet.labels.matching(shard.selector, len(fleet.nodes))[rows]
+
+    def describe(self, fleet: Fleet, row: int, shard: ShardDemand) -> Shortfall:
+        name = fleet.nodes[row].name
+        return Shortfall(name, f"the labels of node {name} do not match {quoted(shard.selector.text)}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _PinnedRule(DeviceRule):
+    def admits(self, fleet: Fleet, rows: Rows, request: DeviceDemand) -> Mask:
+        pinned = np.zeros(fleet.columns.device_flags.shape, np.bool_)
+        for uuid in request.uuids:
+            if uuid in fleet.slot_of:
+                pinned[fleet.slot_of[uuid]] = True
+        return pinned[rows]
+
+    def describe(self, fleet: Fleet, row: int, slot: int | None, request: DeviceDemand) -> Shortfall:
+        for uuid in request.uuids:
+            if (device := fleet.device(uuid)) is None or device.retired:
+                return Shortfall(uuid, f"{uuid} is {'retired' if device else 'not in the fleet'}")
+        uuid = next(uuid for uuid in request.uuids if fleet.slot_of[uuid][0] != row)
+        node = fleet.nodes[fleet.slot_of[uuid][0]]
+        return Shortfall(uuid, f"{uuid} is in node {node.name}{', which is retired' if node.retired else ''}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ModelRule(DeviceRule):
+    def admits(self, fleet: Fleet, rows: Rows, request: DeviceDemand) -> Mask:
+        by_code = [any(model_matches(wanted, model) for wanted in request.models) for model in fleet.model_codes]
+        return np.array(by_code)[fleet.columns.model_code[rows]]
+
+    def describe(self, fleet: Fleet, row: int, slot: int | None, request: DeviceDemand) -> Shortfall:
+        assert slot is not None
+        device = fleet.nodes[row].devices[slot]
+        wanted = " or ".join(request.models[:_MODELS_SHOWN]) + (" or ..." * (len(request.models) > _MODELS_SHOWN))
+        return Shortfall(device.uuid, f"{device.uuid} is of model {device.model or 'unknown'}, not {wanted}")
+
+
+SELECTOR = _SelectorRule(cause=Cause("SELECTOR_MISMATCH"), applies=lambda shard: shard.selector.requirements)
+PINNED = _PinnedRule(cause=Cause("PINNED_DEVICE_ABSENT"), applies=lambda _, request: request.uuids)
+EXISTS = DeviceFlagRule(cause=Cause("TOO_FEW_GPUS"), flag=DeviceFlag.ABSENT, text=lambda *_: "is retired")
+MODEL = _ModelRule(cause=Cause("MODEL_MISMATCH"), applies=lambda _, request: request.models)
+CARD_SIZE = DeviceAmountRule(
+    cause=Cause("GPU_MEMORY_TOO_SMALL"),
+    applies=lambda _, request: request.min_memory_mib or request.memory_mib,
+    column="memory_mib",
+    need=lambda request, _: max(request.min_memory_mib, request.memory_mib),
+    unit="MiB",
+    what="grantable memory",
+)
+SUPPORTS_MPS = DeviceFlagRule(
+    cause=Cause("SHARING_UNSUPPORTED"),
+    applies=lambda shard, request: request.shared and not shard.adopting,
+    flag=DeviceFlag.NO_MPS,
+    text=lambda *_: "cannot be shared through MPS",
+)
+CPU_SIZE = NodeAmountRule(
+    cause=Cause("CPU_TOO_SMALL"),
+    applies=lambda shard: shard.cpu_milli,
+    column="cpu_milli",
+    need=lambda shard: shard.cpu_milli,
+    unit="milli-cores",
+    what="CPU in all",
+)
+HOST_MEMORY_SIZE = NodeAmountRule(
+    cause=Cause("HOST_MEMORY_TOO_SMALL"),
+    applies=lambda shard: shard.host_memory_mib,
+    column="host_memory_mib",
+    need=lambda shard: shard.host_memory_mib,
+    unit="MiB",
+    what="host memory in all",
+)

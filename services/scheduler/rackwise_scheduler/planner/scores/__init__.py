@@ -1,0 +1,1 @@
+"""Packing policies: which of the nodes that fit a shard is best."""

@@ -1,0 +1,25 @@
+"""Best fit: leave as little as possible on the card, and then on the node."""
+
+import numpy as np
+
+from rackwise_scheduler.planner.columns import Numbers, Rows
+from rackwise_scheduler.planner.demand import DeviceDemand
+from rackwise_scheduler.planner.fleet import Fleet
+
+CARD_BITS = 22
+NODE_BITS = 17
+# Weighs a node's spare CPU against its spare GPUs: 128 cores for 8 GPUs is a common build.
+_CORES_PER_GPU = 16
+
+
+def card_costs(fleet: Fleet, rows: Rows, request: DeviceDemand) -> Numbers | None:
+    """What is free on each card, in the unit that the share is asked in. None where all cards are alike."""
+    if not request.shared:
+        return None
+    return (fleet.columns.free_memory_mib if request.memory_mib else fleet.columns.free_compute_milli)[rows]
+
+
+def node_costs(fleet: Fleet, rows: Rows) -> Numbers:
+    spare = fleet.columns.free_gpu_milli[rows] + fleet.columns.free_cpu_milli[rows] // _CORES_PER_GPU
+    capped: Numbers = np.minimum(spare, (1 << NODE_BITS) - 1)
+    return capped

@@ -1,0 +1,1 @@
+"""What each way of sharing a card takes from it."""

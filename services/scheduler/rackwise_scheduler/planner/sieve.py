@@ -1,0 +1,40 @@
+"""The rules that apply to one shape of demand, arranged to be tested in as few steps as possible."""
+
+from rackwise_scheduler.planner.columns import Mask, NodeFlag, Rows
+from rackwise_scheduler.planner.demand import DeviceDemand, ShardDemand
+from rackwise_scheduler.planner.fleet import Fleet
+from rackwise_scheduler.planner.rules import RULES
+from rackwise_scheduler.planner.rules.kinds import DeviceFlagRule, DeviceRule, NodeFlagRule, NodeRule
+
+
+class Sieve:
+    def __init__(self, shard: ShardDemand) -> None:
+        self.shard = shard
+        rules = [rule for rule in RULES if isinstance(rule, NodeRule) and rule.applies(shard)]
+        self._node_flags = NodeFlag.ABSENT | sum({rule.flag for rule in rules if isinstance(rule, NodeFlagRule)})
+        self._node_rules = [rule for rule in rules if not isinstance(rule, NodeFlagRule)]
+        self._requests = [_RequestSieve(shard, request) for request in shard.requests]
+
+    def nodes(self, fleet: Fleet, rows: Rows) -> Mask:
+        admitted: Mask = fleet.columns.node_flags[rows] & self._node_flags == 0
+        for rule in self._node_rules:
+            admitted &= rule.admits(fleet, rows, self.shard)
+        return admitted
+
+    def devices(self, fleet: Fleet, rows: Rows) -> list[Mask]:
+        """For each request, the devices that may serve it."""
+        return [request.devices(fleet, rows) for request in self._requests]
+
+
+class _RequestSieve:
+    def __init__(self, shard: ShardDemand, request: DeviceDemand) -> None:
+        rules = [rule for rule in RULES if isinstance(rule, DeviceRule) and rule.applies(shard, request)]
+        self._request = request
+        self._flags = sum({rule.flag for rule in rules if isinstance(rule, DeviceFlagRule)})
+        self._rules = [rule for rule in rules if not isinstance(rule, DeviceFlagRule)]
+
+    def devices(self, fleet: Fleet, rows: Rows) -> Mask:
+        admitted: Mask = fleet.columns.device_flags[rows] & self._flags == 0
+        for rule in self._rules:
+            admitted &= rule.admits(fleet, rows, self._request)
+        return admitted

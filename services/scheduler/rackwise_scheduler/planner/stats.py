@@ -1,0 +1,55 @@
+"""Counts of the fleet's devices and memory."""
+
+from dataclasses import dataclass
+
+from rackwise.facts.selector import Selector
+from rackwise_scheduler.planner.columns import DeviceFlag, Mask, NodeFlag
+from rackwise_scheduler.planner.demand import WHOLE_MILLI, DeviceDemand, ShardDemand
+from rackwise_scheduler.planner.fleet import Fleet
+from rackwise_scheduler.planner.sieve import Sieve
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    nodes: int
+    total_devices: int
+    available_devices: int
+    allocated_devices: int
+    unhealthy_devices: int
+    offline_devices: int
+    silent_devices: int
+    simulated_devices: int
+    total_memory_mib: int
+    free_memory_mib: int
+    allocated_gpu_milli: int
+
+
+def count_fleet(fleet: Fleet, selector: Selector) -> Stats:
+    rows, columns = slice(len(fleet.nodes)), fleet.columns
+
+    def node_has(flag: int) -> Mask:
+        has: Mask = (columns.node_flags[rows] & int(flag) != 0)[:, None]
+        return has
+
+    def device_has(flag: int) -> Mask:
+        has: Mask = columns.device_flags[rows] & int(flag) != 0
+        return has
+
+    nodes = fleet.labels.matching(selector, len(fleet.nodes))[:, None] & ~node_has(NodeFlag.ABSENT)
+    devices = nodes & ~device_has(DeviceFlag.ABSENT)
+    whole_card = Sieve(ShardDemand((DeviceDemand("gpu", 1),)))
+    taking_work = devices & whole_card.nodes(fleet, rows)[:, None]
+    out_of_service = device_has(DeviceFlag.UNHEALTHY | DeviceFlag.OFFLINE | DeviceFlag.MIG_ENABLED)
+    return Stats(
+        nodes=int(nodes.sum()),
+        total_devices=int(devices.sum()),
+        available_devices=int((taking_work & whole_card.devices(fleet, rows)[0]).sum()),
+        allocated_devices=int((devices & device_has(DeviceFlag.HELD)).sum()),
+        unhealthy_devices=int((devices & device_has(DeviceFlag.UNHEALTHY)).sum()),
+        offline_devices=int((devices & (device_has(DeviceFlag.OFFLINE) | node_has(NodeFlag.OFFLINE))).sum()),
+        silent_devices=int((devices & node_has(NodeFlag.SILENT)).sum()),
+        simulated_devices=int((devices & device_has(DeviceFlag.SIMULATED)).sum()),
+        total_memory_mib=int(columns.memory_mib[rows][devices].sum()),
+        free_memory_mib=int(columns.free_memory_mib[rows][taking_work & ~out_of_service].sum()),
+        allocated_gpu_milli=int((WHOLE_MILLI - columns.free_compute_milli[rows][devices]).sum()),
+    )

@@ -1,0 +1,22 @@
+"""Runs a trace through the planner, with no server and nothing stored."""
+
+from collections.abc import Iterable
+
+from rackwise_scheduler.planner.decision import Placement
+from rackwise_scheduler.planner.demand import ShardDemand
+from rackwise_scheduler.planner.facts import NodeFacts
+from rackwise_scheduler.planner.fleet import Fleet
+from rackwise_scheduler.planner.planner import Planner
+
+
+def replay_trace(nodes: Iterable[NodeFacts], jobs: Iterable[ShardDemand]) -> list[Placement | None]:
+    """Offers each job once, in order. Nothing departs."""
+    fleet = Fleet()
+    for node in nodes:
+        fleet.set_node(node)
+    planner, placements = Planner(fleet), []
+    for job in jobs:
+        placements.append(placement := planner.place(job))
+        if placement:
+            fleet.book(placement)
+    return placements

@@ -1,0 +1,77 @@
+"""Puts the scheduler together."""
+
+from rackwise.runtime.clock import NS_PER_SECOND, every
+from rackwise.runtime.host import Service
+from rackwise.runtime.surroundings import Surroundings
+from rackwise.v1 import assignment_pb2, maintenance_pb2, scheduler_pb2
+from rackwise_scheduler.api.assignment import AssignmentServicer
+from rackwise_scheduler.api.lookup import Lookup
+from rackwise_scheduler.api.maintenance import MaintenanceServicer
+from rackwise_scheduler.api.scheduler import SchedulerServicer
+from rackwise_scheduler.controllers.alerts import Alerts
+from rackwise_scheduler.controllers.deadlines import Deadlines
+from rackwise_scheduler.controllers.leases import Leases
+from rackwise_scheduler.planner.fleet import Fleet
+from rackwise_scheduler.planner.planner import Planner
+from rackwise_scheduler.settings import SchedulerSettings
+from rackwise_scheduler.state.assignments import Assignments
+from rackwise_scheduler.state.bookings import Bookings
+from rackwise_scheduler.state.ended_requests import MAX_ENDED_REQUESTS, EndedRequests
+from rackwise_scheduler.state.views import Views
+from rackwise_scheduler.store.archive import Archive
+from rackwise_scheduler.store.tables import MIGRATIONS, allocation_collection, mark_collection
+from rackwise_scheduler.writer import Writer
+
+_TICK_SECONDS = 0.1
+
+
+class Scheduler:
+    def __init__(self, settings: SchedulerSettings, surroundings: Surroundings) -> None:
+        allocations, marks, clock = allocation_collection(), mark_collection(), surroundings.clock
+        journal = surroundings.open_journal("scheduler", MIGRATIONS, [allocations, marks])
+        archive, fleet, ended_requests = (Archive(journal.database), Fleet(settings.default_gpu_watts), EndedRequests())
+        allocations.observe(ended_requests.apply)
+        for allocation in archive.last_ended(MAX_ENDED_REQUESTS):
+            ended_requests.remember(allocation)
+        self.views = Views(fleet, surroundings.peers, clock, settings.stale_seconds)
+        self.writer = writer = Writer(
+            journal,
+            allocations,
+            marks,
+            Planner(fleet),
+            Bookings(fleet, allocations, marks),
+            ended_requests,
+            self.views,
+            clock,
+            default_grace_ns=int(settings.default_grace_seconds * NS_PER_SECOND),
+        )
+        leases, lookup = Leases(writer), Lookup(writer, archive)
+        self._controllers: tuple[Leases | Deadlines | Alerts, ...] = (leases, Deadlines(writer), Alerts(writer))
+        self.servicers = [
+            (scheduler_pb2.DESCRIPTOR.services_by_name["SchedulerService"], SchedulerServicer(writer, lookup, leases)),
+            (maintenance_pb2.DESCRIPTOR.services_by_name["MaintenanceService"], MaintenanceServicer(writer)),
+            (
+                assignment_pb2.DESCRIPTOR.services_by_name["AssignmentService"],
+                AssignmentServicer(writer, lookup, Assignments(journal, allocations)),
+            ),
+        ]
+
+    def tick(self) -> None:
+        for controller in self._controllers:
+            controller.tick()
+
+
+def build(settings: SchedulerSettings, surroundings: Surroundings) -> Service:
+    scheduler = Scheduler(settings, surroundings)
+    journal, views = scheduler.writer.journal, scheduler.views
+    return Service(
+        servicers=scheduler.servicers,
+        background=[
+            journal.supervise,
+            lambda: every(_TICK_SECONDS, scheduler.tick),
+            *(view.mirror.follow for view in views.all),
+            *(view.keep_confirming for view in views.all),
+        ],
+        ready=[views.inventory.fresh],
+        on_stop=[journal.close],
+    )

@@ -1,0 +1,12 @@
+"""The scheduler's settings."""
+
+from pydantic import Field
+
+from rackwise.limits import MAX_DURATION_SECONDS, MAX_NODE_WATTS
+from rackwise.runtime.settings import RuntimeSettings, Seconds
+
+
+class SchedulerSettings(RuntimeSettings):
+    stale_seconds: Seconds = 15.0
+    default_grace_seconds: float = Field(default=30.0, ge=0, le=MAX_DURATION_SECONDS)
+    default_gpu_watts: int | None = Field(default=None, ge=1, le=MAX_NODE_WATTS)

@@ -1,0 +1,1 @@
+"""What the scheduler holds in memory: mirrors of the other services, and its own bookings."""

@@ -1,0 +1,84 @@
+"""The scheduler's mirrors of inventory, facility and attestation, and how they feed the fleet."""
+
+from rackwise.errors import UnavailableError
+from rackwise.runtime.clock import Clock
+from rackwise.runtime.mirror import Mirror
+from rackwise.runtime.node_mirror import NodeMirror
+from rackwise.runtime.peers import CALL_TIMEOUT_SECONDS, Peers
+from rackwise.v1.allocation_pb2 import DecisionBasis
+from rackwise.v1.attestation_pb2 import AcknowledgeVerdictsRequest, DeviceVerdict, WatchVerdictsRequest
+from rackwise.v1.attestation_pb2_grpc import AttestationServiceStub
+from rackwise.v1.facility_pb2 import AcknowledgeBudgetsRequest, Budget, WatchBudgetsRequest
+from rackwise.v1.facility_pb2_grpc import FacilityServiceStub
+from rackwise.v1.inventory_pb2 import AcknowledgeNodesRequest, Node
+from rackwise_scheduler.planner.fleet import Fleet
+from rackwise_scheduler.state.freshness import Freshness
+from rackwise_scheduler.state.node_facts import node_facts
+from rackwise_scheduler.state.trust import Trust
+
+
+class Views:
+    def __init__(self, fleet: Fleet, peers: Peers, clock: Clock, stale_seconds: float) -> None:
+        facility = FacilityServiceStub(peers.channel("facility"))
+        attestation = AttestationServiceStub(peers.channel("attestation"))
+        self._fleet = fleet
+        self.nodes = NodeMirror(peers)
+        self.budgets: Mirror[Budget] = Mirror(
+            "facility",
+            lambda start: facility.WatchBudgets(WatchBudgetsRequest(start=start)),
+            lambda change: change.budget,
+            lambda budget: budget.domain,
+        )
+        self.verdicts: Mirror[DeviceVerdict] = Mirror(
+            "attestation",
+            lambda start: attestation.WatchVerdicts(WatchVerdictsRequest(start=start)),
+            lambda change: change.verdict,
+            lambda verdict: verdict.device_uuid,
+        )
+        self.inventory, self.facility, self.attestation = self.all = [
+            Freshness(
+                mirror,
+                lambda applied, call=call, request=request: call(  # type: ignore[misc]
+                    request(acknowledgement=applied), timeout=CALL_TIMEOUT_SECONDS
+                ),
+                clock,
+                stale_seconds,
+            )
+            for mirror, call, request in (
+                (self.nodes, self.nodes.inventory.AcknowledgeNodes, AcknowledgeNodesRequest),
+                (self.budgets, facility.AcknowledgeBudgets, AcknowledgeBudgetsRequest),
+                (self.verdicts, attestation.AcknowledgeVerdicts, AcknowledgeVerdictsRequest),
+            )
+        ]
+        self.trust = Trust(fleet, self.verdicts.items)
+        self.nodes.observe(self._apply_node)
+        self.nodes.observe(self.trust.apply_node)
+        self.budgets.observe(self._apply_budget)
+        self.verdicts.observe(self.trust.apply_verdict)
+
+    def basis(self) -> DecisionBasis:
+        return DecisionBasis(
+            inventory_revision=self.nodes.revision,
+            facility_revision=self.budgets.revision,
+            attestation_revision=self.verdicts.revision,
+        )
+
+    def _apply_node(self, before: Node | None, after: Node | None) -> None:
+        if after is not None:
+            self._fleet.set_node(node_facts(after))
+        elif before is not None:
+            self._fleet.remove_node(before.name)
+
+    def _apply_budget(self, before: Budget | None, after: Budget | None) -> None:
+        if budget := after or before:
+            self._fleet.power.set_limit(budget.domain, after.limit_watts if after else None)
+
+
+def require_fresh(view: Freshness) -> None:
+    if view.is_stale():
+        service = view.mirror.service
+        raise UnavailableError(
+            f"the scheduler's view of {service} is stale, and this call depends on it: is {service} running?",
+            reason="STALE_VIEW",
+            metadata={"service": service},
+        )

@@ -1,0 +1,29 @@
+"""Allocations and offline marks."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "allocations",
+        sa.Column("key", sa.String, primary_key=True),
+        sa.Column("body", sa.LargeBinary, nullable=False),
+        sa.Column("tenant", sa.String, nullable=False),
+        sa.Column("job_id", sa.String, nullable=False),
+        sa.Column("user", sa.String, nullable=False),
+        sa.Column("state", sa.Integer, nullable=False),
+        sa.Column("live", sa.Boolean, nullable=False),
+        sa.Column("revision", sa.BigInteger, nullable=False),
+    )
+    op.create_index("allocations_by_job", "allocations", ["tenant", "job_id", "key"])
+    op.create_index("allocations_by_life", "allocations", ["live", "key"])
+    op.create_index("allocations_by_revision", "allocations", ["revision"])
+    op.create_table(
+        "offline_marks",
+        sa.Column("key", sa.String, primary_key=True),
+        sa.Column("body", sa.LargeBinary, nullable=False),
+    )

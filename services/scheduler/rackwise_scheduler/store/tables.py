@@ -1,0 +1,66 @@
+"""The scheduler's tables."""
+
+from pathlib import Path
+
+from sqlalchemy import BigInteger, Index
+from sqlmodel import Field
+
+from rackwise.runtime.store.collection import Collection
+from rackwise.runtime.store.tables import ResourceRow, table_of
+from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_RELEASED, Allocation
+from rackwise.v1.maintenance_pb2 import OfflineMark
+
+MIGRATIONS = Path(__file__).with_name("migrations")
+
+
+class AllocationRow(ResourceRow, table=True):
+    __tablename__ = "allocations"
+    __table_args__ = (
+        Index("allocations_by_job", "tenant", "job_id", "key"),
+        Index("allocations_by_life", "live", "key"),
+        Index("allocations_by_revision", "revision"),
+    )
+
+    tenant: str
+    job_id: str
+    user: str
+    state: int
+    live: bool
+    revision: int = Field(sa_type=BigInteger)
+
+
+class OfflineMarkRow(ResourceRow, table=True):
+    __tablename__ = "offline_marks"
+
+
+def allocation_collection() -> Collection[Allocation]:
+    def is_live(allocation: Allocation) -> bool:
+        return allocation.state != ALLOCATION_STATE_RELEASED
+
+    def columns_of(allocation: Allocation) -> dict[str, object]:
+        job = allocation.job
+        return {
+            "tenant": job.tenant,
+            "job_id": job.id,
+            "user": job.user,
+            "state": allocation.state,
+            "live": is_live(allocation),
+            "revision": allocation.revision,
+        }
+
+    return Collection(
+        Allocation,
+        AllocationRow,
+        lambda allocation: allocation.id,
+        columns_of=columns_of,
+        is_live=is_live,
+        live_rows=table_of(AllocationRow).c.live,
+    )
+
+
+def mark_key(mark: OfflineMark) -> str:
+    return f"node/{mark.node}" if mark.node else f"device/{mark.device_uuid}"
+
+
+def mark_collection() -> Collection[OfflineMark]:
+    return Collection(OfflineMark, OfflineMarkRow, mark_key)

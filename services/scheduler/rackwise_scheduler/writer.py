@@ -1,0 +1,192 @@
+"""The one place where the scheduler's state changes.
+
+Every method decides from memory and returns without waiting, so decisions never interleave. Whoever tells a caller
+the result waits for the journal first.
+"""
+
+import secrets
+from collections.abc import Collection as Names
+from dataclasses import dataclass, replace
+
+from rackwise.errors import AlreadyExistsError, FailedPreconditionError
+from rackwise.facts.names import quoted
+from rackwise.limits import MAX_REQUEST_IDS
+from rackwise.runtime.clock import Clock
+from rackwise.runtime.messages import copy_of
+from rackwise.runtime.store.collection import Collection
+from rackwise.runtime.store.journal import Journal
+from rackwise.v1 import allocation_pb2 as pb
+from rackwise.v1.job_pb2 import Job
+from rackwise.v1.maintenance_pb2 import OfflineMark
+from rackwise_scheduler import lifecycle
+from rackwise_scheduler.decisions import fill_shard, refusal_error
+from rackwise_scheduler.planner.decision import Refusal
+from rackwise_scheduler.planner.demand import ShardDemand
+from rackwise_scheduler.planner.planner import Planner
+from rackwise_scheduler.state.bookings import Bookings
+from rackwise_scheduler.state.ended_requests import EndedRequests
+from rackwise_scheduler.state.views import Views, require_fresh
+from rackwise_scheduler.store.tables import mark_key
+
+_HOLDERS_SHOWN = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    job: Job
+    shard: ShardDemand
+    request_id: str = ""
+    allowed_nodes: Names[str] = ()
+    validate_only: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class AlreadyEnded:
+    """The request was granted before, and its allocation has since ended."""
+
+    allocation_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Writer:
+    journal: Journal
+    allocations: Collection[pb.Allocation]
+    marks: Collection[OfflineMark]
+    planner: Planner
+    bookings: Bookings
+    ended_requests: EndedRequests
+    views: Views
+    clock: Clock
+    default_grace_ns: int
+
+    def allocate(self, ask: Ask) -> pb.Allocation | AlreadyEnded:
+        if ask.request_id and (ended_id := self.ended_requests.allocation_id(ask.job, ask.request_id)):
+            return AlreadyEnded(ended_id)
+        if existing := self.bookings.of_job(ask.job.tenant, ask.job.id):
+            return self._asked_again(existing, ask)
+        now_ns = self.clock.now_ns()
+        decision = self.planner.plan(self._on_fresh_views(ask.shard, now_ns), ask.allowed_nodes)
+        if isinstance(decision, Refusal):
+            raise refusal_error(ask.job.id, decision)
+        allocation = pb.Allocation(job=ask.job, basis=self.views.basis(), adopted=ask.shard.adopting)
+        shard = allocation.shards.add()
+        fill_shard(shard, decision, self.planner.fleet)
+        if ask.validate_only:
+            return allocation
+        # Ids sort in the order of their grants. The random part keeps them unique after a commit is taken back.
+        allocation.id = f"a{self.journal.next_revision:09x}-{secrets.token_hex(4)}"
+        allocation.state, shard.state = pb.ALLOCATION_STATE_ACTIVE, pb.SHARD_STATE_BOOKED
+        allocation.create_time.FromNanoseconds(now_ns)
+        if ask.request_id:
+            allocation.request_ids.append(ask.request_id)
+        return self._put(allocation, "allocation.adopted" if allocation.adopted else "allocation.granted")
+
+    def end(self, allocation: pb.Allocation, reason: "pb.EndReason.ValueType", message: str = "") -> pb.Allocation:
+        after = lifecycle.ended(allocation, reason, message, self.clock.now_ns())
+        return self._put_ended(after) if after else allocation
+
+    def evict(
+        self, allocation: pb.Allocation, reason: "pb.EndReason.ValueType", message: str, grace_ns: int | None = None
+    ) -> pb.Allocation:
+        if grace_ns is None:
+            job = allocation.job
+            grace_ns = job.grace.ToNanoseconds() if job.HasField("grace") else self.default_grace_ns
+        after = lifecycle.evicting(allocation, reason, message, self.clock.now_ns() + grace_ns)
+        if after is None:
+            return allocation
+        self._put(after, "allocation.evicting")
+        return after if grace_ns else self.end(after, reason)
+
+    def force_release(self, allocation: pb.Allocation, message: str) -> pb.Allocation:
+        if allocation.state == pb.ALLOCATION_STATE_RELEASED:
+            return allocation
+        return self._put_ended(lifecycle.forced(allocation, message, self.clock.now_ns()))
+
+    def claim(self, allocation: pb.Allocation, index: int) -> pb.Allocation:
+        if allocation.state != pb.ALLOCATION_STATE_ACTIVE:
+            raise FailedPreconditionError(
+                f"allocation {allocation.id} is {lifecycle.state_name(allocation)}, not active", reason="NOT_ACTIVE"
+            )
+        if allocation.adopted:
+            raise FailedPreconditionError(f"allocation {allocation.id} is adopted, so its node never touches it")
+        if allocation.job.external:
+            self._require_attested(allocation.shards[index])
+        after = lifecycle.claimed(allocation, index)
+        return self._put(after, "allocation.claimed") if after else allocation
+
+    def record_reset(self, allocation: pb.Allocation, index: int, error: str) -> None:
+        if after := lifecycle.after_reset(allocation, index, error, self.clock.now_ns()):
+            self._put(after, "allocation.reset_failed" if error else "allocation.reset")
+
+    def set_alerts(self, allocation: pb.Allocation, alerts: list[str]) -> None:
+        if alerts != list(allocation.alerts):
+            after = copy_of(allocation)
+            after.alerts[:] = alerts
+            self._put(after, "allocation.alerted" if alerts else "allocation.recovered")
+
+    def take_offline(
+        self, mark: OfflineMark, holders: list[pb.Allocation], *, drain: bool, grace_ns: int | None
+    ) -> OfflineMark:
+        target = f"node {mark.node}" if mark.node else f"device {mark.device_uuid}"
+        stored = self.marks.latest.get(mark_key(mark))
+        if holders and not drain and stored is None:
+            jobs = ", ".join(f"{each.job.tenant}/{each.job.id}" for each in holders[:_HOLDERS_SHOWN])
+            more = f" and {len(holders) - _HOLDERS_SHOWN} more" if len(holders) > _HOLDERS_SHOWN else ""
+            raise FailedPreconditionError(f"{target} is held by {jobs}{more}; drain it to evict them", reason="HELD")
+        if stored is None or mark.reason not in ("", stored.reason):
+            self.journal.put(self.marks, mark, "mark.set")
+            stored = mark
+        message = f"{target} is being drained" + (f": {stored.reason}" if stored.reason else "")
+        for holder in holders if drain else ():
+            self.evict(holder, pb.END_REASON_DRAINED, message, grace_ns)
+        return stored
+
+    def bring_online(self, target: OfflineMark) -> OfflineMark | None:
+        if mark := self.marks.latest.get(mark_key(target)):
+            self.journal.put(self.marks, mark, "mark.removed", removed=True)
+        return mark
+
+    def _asked_again(self, existing: pb.Allocation, ask: Ask) -> pb.Allocation:
+        name = f"job {quoted(ask.job.id)} of tenant {ask.job.tenant}"
+        if existing.job != ask.job or existing.adopted != ask.shard.adopting:
+            fields = [
+                each.name
+                for each in Job.DESCRIPTOR.fields
+                if getattr(existing.job, each.name) != getattr(ask.job, each.name)
+            ]
+            raise AlreadyExistsError(
+                f"{name} is live as {existing.id}, and differs in {', '.join(fields) or 'how it was asked for'}; "
+                "release it, or use another id",
+                metadata={"allocation_id": existing.id},
+            )
+        if ask.validate_only or not ask.request_id or ask.request_id in existing.request_ids:
+            return existing
+        after = copy_of(existing)
+        after.request_ids[:] = [*existing.request_ids, ask.request_id][-MAX_REQUEST_IDS:]
+        return self._put(after, "allocation.asked_again")
+
+    def _on_fresh_views(self, shard: ShardDemand, now_ns: int) -> ShardDemand:
+        require_fresh(self.views.inventory)
+        if shard.external:
+            require_fresh(self.views.attestation)
+            self.views.trust.expire(now_ns)
+        return replace(shard, budgets_unknown=True) if self.views.facility.is_stale() else shard
+
+    def _require_attested(self, shard: pb.Shard) -> None:
+        require_fresh(self.views.inventory)
+        require_fresh(self.views.attestation)
+        self.views.trust.expire(self.clock.now_ns())
+        for device in shard.devices:
+            if device.uuid not in self.planner.fleet.attested:
+                raise FailedPreconditionError(
+                    f"{device.uuid} has no fresh passing verdict, which an external job needs", reason="NOT_ATTESTED"
+                )
+
+    def _put_ended(self, allocation: pb.Allocation) -> pb.Allocation:
+        self.ended_requests.remember(allocation)
+        return self._put(allocation, f"allocation.{lifecycle.state_name(allocation)}")
+
+    def _put(self, allocation: pb.Allocation, action: str) -> pb.Allocation:
+        allocation.revision = self.journal.next_revision
+        self.journal.put(self.allocations, allocation, action)
+        return allocation
