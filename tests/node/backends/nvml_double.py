@@ -207,12 +207,7 @@ def _mig_keys(gpu, slot):
     for profile in gpu.profiles:
         instances = [instance for instance in gpu.instances if instance.profile == profile.name]
         keys |= {
-            f"profile{profile.kind}": [
-                profile.profile_id,
-                profile.slices,
-                len(profile.starts),
-                profile.memory_mib,
-            ],
+            f"profile{profile.kind}": [profile.profile_id, profile.slices, len(profile.starts), profile.memory_mib],
             f"profile{profile.kind}.name": f"MIG {profile.name}",
             f"placements{profile.profile_id}": [profile.size, *profile.starts],
             f"instances{profile.profile_id}": [instance.instance_id for instance in instances],

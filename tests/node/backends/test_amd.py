@@ -43,9 +43,7 @@ def test_amd_smi_gives_facts_and_links(amd_tools):
         links=(Link(second.uuid, LinkKind.DIRECT, 1),),
     )
     links = (Link(SERIAL, LinkKind.DIRECT, 1),)
-    assert second == DeviceFacts(
-        second.uuid, "amd", "AMD Instinct MI300X OAM", pci_address="d0d0:85:00.0", links=links
-    )
+    assert second == DeviceFacts(second.uuid, "amd", "AMD Instinct MI300X OAM", pci_address="d0d0:85:00.0", links=links)
 
 
 def test_amd_smi_gives_readings(amd_tools):

@@ -1,14 +1,17 @@
+import hashlib
 import json
 
 import pytest
 
+from rackwise_node.backends.device_ids import host_identity
 from rackwise_node.backends.facts import DeviceFacts, Link, LinkKind, Sample
 from rackwise_node.backends.intel import xpu_smi
 from rackwise_node.backends.intel.backend import IntelBackend
 from rackwise_node.backends.interface import BackendError, Outcome
 from tests.node.backends.stand_in_tools import output
 
-FIRST, SECOND = "00000000-0000-0029-0000-002f0bd58086", "00000000-0000-003a-0000-002f0bd58086"
+HOST = hashlib.sha256(f"rackwise:{host_identity()}".encode()).hexdigest()[:12]
+FIRST, SECOND = f"intel-{HOST}-d0d0:29:00.0", f"intel-{HOST}-d0d0:3a:00.0"
 
 
 def metrics(**values):
@@ -38,11 +41,7 @@ def test_cards_come_with_their_details_and_links_and_without_their_virtual_funct
         driver_version="I915_24.1.11",
         links=(Link(SECOND, LinkKind.DIRECT, 2),),
     )
-    assert (second.uuid, second.memory_mib, second.links) == (
-        SECOND,
-        None,
-        (Link(FIRST, LinkKind.NUMA_NODE),),
-    )
+    assert (second.uuid, second.memory_mib, second.links) == (SECOND, None, (Link(FIRST, LinkKind.NUMA_NODE),))
 
 
 def test_a_virtual_machine_has_its_virtual_function():

@@ -4,16 +4,7 @@ import json
 
 import pytest
 
-from rackwise_node.backends.facts import (
-    DeviceFacts,
-    GpuProcess,
-    Link,
-    LinkKind,
-    Mig,
-    MigInstance,
-    Sample,
-    Throttle,
-)
+from rackwise_node.backends.facts import DeviceFacts, GpuProcess, Link, LinkKind, Mig, MigInstance, Sample, Throttle
 from rackwise_node.backends.interface import BackendError, DeviceLostError, Outcome, UnsupportedError
 from rackwise_node.backends.nvidia import smi_xml
 from rackwise_node.backends.nvidia.proc_information import parse_card
@@ -205,9 +196,7 @@ def test_proc_is_in_pci_order_and_skips_what_it_cannot_read(tmp_path):
         (tmp_path / "gpus" / name).mkdir(parents=True)
         if information:
             (tmp_path / "gpus" / name / "information").write_text(information)
-    (tmp_path / "version").write_text(
-        "NVRM version: NVIDIA UNIX x86_64 Kernel Module  550.54.15  Tue Mar 5\n"
-    )
+    (tmp_path / "version").write_text("NVRM version: NVIDIA UNIX x86_64 Kernel Module  550.54.15  Tue Mar 5\n")
     probe = ProcSource(tmp_path).probe()
     assert [device.model for device in probe.devices] == ["NVIDIA A10", "Middle", "Last"]
     assert probe.devices[2].uuid.endswith("-d0d0:af:00.0")

@@ -10,8 +10,7 @@ from tests.node.backends.stand_in_tools import StandInTools, output
 
 MISMATCH = {"nvmlInitWithFlags": pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH}
 PARTITIONED = Gpu(
-    mig_enabled=True,
-    instances=(Instance(9, "1g.10gb", 2), Instance(5, "2g.20gb", 0, 0), Instance(2, "3g.40gb", 4, 2)),
+    mig_enabled=True, instances=(Instance(9, "1g.10gb", 2), Instance(5, "2g.20gb", 0, 0), Instance(2, "3g.40gb", 4, 2))
 )
 
 

@@ -106,8 +106,7 @@ def test_a_missing_file_a_folder_and_a_huge_file_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "doctype",
-    ['[<!ENTITY name "expanded">]', '[<!ENTITY name SYSTEM "{folder}/name">]', 'SYSTEM "{folder}/dtd"'],
+    "doctype", ['[<!ENTITY name "expanded">]', '[<!ENTITY name SYSTEM "{folder}/name">]', 'SYSTEM "{folder}/dtd"']
 )
 def test_xml_entities_are_never_expanded(read, tmp_path, doctype):
     (tmp_path / "name").write_text("expanded")
@@ -120,8 +119,7 @@ def test_xml_entities_are_never_expanded(read, tmp_path, doctype):
 
 
 @pytest.mark.parametrize(
-    "content",
-    ["<nvidia_smi_log></nvidia_smi_log>", '{"gpu_data": []}', '{"system": {"Driver version": "6"}}'],
+    "content", ["<nvidia_smi_log></nvidia_smi_log>", '{"gpu_data": []}', '{"system": {"Driver version": "6"}}']
 )
 def test_output_from_a_host_without_cards_is_no_devices(read, content):
     assert read(content).outcome is Outcome.NO_DEVICES

@@ -52,9 +52,7 @@ class ToolRun:
 
 
 class Tool:
-    def __init__(
-        self, name: str, *, extra_folder: str = "", timeout_seconds: float = TIMEOUT_SECONDS
-    ) -> None:
+    def __init__(self, name: str, *, extra_folder: str = "", timeout_seconds: float = TIMEOUT_SECONDS) -> None:
         self.name = name
         self._extra_folder = extra_folder
         self._timeout_seconds = timeout_seconds

@@ -74,10 +74,7 @@ def _facts(gpu: Mapping[str, object]) -> DeviceFacts:
     asic, vram, limit, driver = (fields(gpu.get(name)) for name in ("asic", "vram", "limit", "driver"))
     limit = fields(limit.get("ppt0")) or limit  # Newer releases have a section for each kind of cap.
     names = [text(asic.get("market_name")), text(fields(gpu.get("board")).get("product_name"))]
-    sizes = [
-        *_values(vram, "size", "vram_size", "vram_size_mb"),
-        fields(gpu.get("mem_usage")).get("total_vram"),
-    ]
+    sizes = [*_values(vram, "size", "vram_size", "vram_size_mb"), fields(gpu.get("mem_usage")).get("total_vram")]
     version = text(first_known(*_values(driver, "version", "driver_version")))
     return DeviceFacts(
         uuid=text(gpu.get("uuid")) or unique_id(asic.get("asic_serial")),
@@ -115,9 +112,7 @@ def _sample(gpu: Mapping[str, object]) -> Sample:
         power_watts=_watts(power, "socket_power", "current_socket_power", "average_socket_power"),
         throttles=frozenset(kind for key, kind in _THROTTLES.items() if text(throttle.get(key)) == "ACTIVE"),
         corrected_ecc_errors=counter(first_known(*_values(ecc, "total_correctable_count", "correctable"))),
-        uncorrected_ecc_errors=counter(
-            first_known(*_values(ecc, "total_uncorrectable_count", "uncorrectable"))
-        ),
+        uncorrected_ecc_errors=counter(first_known(*_values(ecc, "total_uncorrectable_count", "uncorrectable"))),
     )
 
 

@@ -52,9 +52,7 @@ class AmdSmiSource(Backend):
         return list(devices.values())
 
     def _read_static(self) -> dict[int, DeviceFacts]:
-        devices = self._tool.run("static", "--json").parsed(
-            partial(amd_smi.parse_facts, host=host_identity())
-        )
+        devices = self._tool.run("static", "--json").parsed(partial(amd_smi.parse_facts, host=host_identity()))
         self._uuids = {index: device.uuid for index, device in devices.items()}
         return devices
 

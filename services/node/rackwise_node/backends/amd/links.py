@@ -6,9 +6,7 @@ from dataclasses import replace
 from rackwise_node.backends.facts import DeviceFacts, Link, LinkKind
 
 
-def with_links(
-    devices: Mapping[int, DeviceFacts], link_types: Mapping[frozenset[int], str]
-) -> dict[int, DeviceFacts]:
+def with_links(devices: Mapping[int, DeviceFacts], link_types: Mapping[frozenset[int], str]) -> dict[int, DeviceFacts]:
     """Both are keyed by the tool's own device numbers."""
     linked = {}
     for index, device in devices.items():

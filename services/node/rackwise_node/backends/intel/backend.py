@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from rackwise_node.backends.device_ids import host_identity
+from rackwise_node.backends.device_ids import host_identity, with_stable_ids
 from rackwise_node.backends.facts import DeviceFacts, Sample
 from rackwise_node.backends.intel.xpu_smi import parse_facts, parse_sample, with_topology
 from rackwise_node.backends.interface import Backend, BackendError, Probe
@@ -30,6 +30,9 @@ class IntelBackend(Backend):
 
     def _list_devices(self) -> list[DeviceFacts]:
         devices = {index: self._with_details(index, device) for index, device in self._discover().items()}
+        # Intel's UUID is made of the model and the PCI address, so two hosts of one build have the same ones.
+        unnamed = [replace(device, uuid="") for device in devices.values()]
+        devices = dict(zip(devices, with_stable_ids(unnamed, host_identity()), strict=True))
         for index, device in devices.items():
             # By address where there is one: the numbers shift when a card goes.
             self._selectors[device.uuid] = device.pci_address or str(index)
@@ -46,6 +49,4 @@ class IntelBackend(Backend):
         return replace(details, uuid=device.uuid, pci_address=device.pci_address, model=device.model)
 
     def _discover(self, *arguments: str) -> dict[int, DeviceFacts]:
-        return self._tool.run("discovery", *arguments, "-j").parsed(
-            partial(parse_facts, host=host_identity())
-        )
+        return self._tool.run("discovery", *arguments, "-j").parsed(partial(parse_facts, host=host_identity()))

@@ -103,14 +103,10 @@ def _reading(
 
     def listed(metrics: object) -> list[object]:
         named = f"XPUM_STATS_{metric}"
-        return [
-            each.get("value") for each in map(fields, items(metrics)) if each.get("metrics_type") == named
-        ]
+        return [each.get("value") for each in map(fields, items(metrics)) if each.get("metrics_type") == named]
 
     of_card = listed(stats.get("device_level"))
-    of_tiles = [
-        each for tile in items(stats.get("tile_level")) for each in listed(fields(tile).get("data_list"))
-    ]
+    of_tiles = [each for tile in items(stats.get("tile_level")) for each in listed(fields(tile).get("data_list"))]
     by_key = [
         fields(tile).get("current", tile)
         for name, tile in fields(fields(stats.get(section)).get(key)).items()

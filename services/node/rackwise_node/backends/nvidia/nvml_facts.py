@@ -86,8 +86,6 @@ def _multiprocessors(handle: Handle, capability: tuple[int, int] | None) -> int 
 
 def _numa_node(handle: Handle) -> int | None:
     """The nearest node of host memory. nvmlDeviceGetNumaNodeId is something else: the card's own memory."""
-    words = if_known(
-        pynvml.nvmlDeviceGetMemoryAffinity, handle, _NUMA_MASK_WORDS, pynvml.NVML_AFFINITY_SCOPE_NODE
-    )
+    words = if_known(pynvml.nvmlDeviceGetMemoryAffinity, handle, _NUMA_MASK_WORDS, pynvml.NVML_AFFINITY_SCOPE_NODE)
     mask: int = sum(word << (64 * position) for position, word in enumerate(words or ()))
     return mask.bit_length() - 1 if mask.bit_count() == 1 else None

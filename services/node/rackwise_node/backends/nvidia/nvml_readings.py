@@ -74,9 +74,7 @@ def _throttles(handle: Handle) -> frozenset[Throttle]:
 
 
 def _ecc_errors(handle: Handle, kind: int) -> int | None:
-    count: int | None = if_supported(
-        pynvml.nvmlDeviceGetTotalEccErrors, handle, kind, pynvml.NVML_VOLATILE_ECC
-    )
+    count: int | None = if_supported(pynvml.nvmlDeviceGetTotalEccErrors, handle, kind, pynvml.NVML_VOLATILE_ECC)
     return count
 
 

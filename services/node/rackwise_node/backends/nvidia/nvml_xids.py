@@ -27,12 +27,7 @@ class XidWatch:
                 return
             events = call(pynvml.nvmlEventSetCreate)
             try:
-                call(
-                    pynvml.nvmlDeviceRegisterEvents,
-                    self._handle,
-                    pynvml.nvmlEventTypeXidCriticalError,
-                    events,
-                )
+                call(pynvml.nvmlDeviceRegisterEvents, self._handle, pynvml.nvmlEventTypeXidCriticalError, events)
             except BackendError:
                 call(pynvml.nvmlEventSetFree, events)
                 raise

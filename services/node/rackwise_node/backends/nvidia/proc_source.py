@@ -41,9 +41,7 @@ class ProcSource(Backend):
             except (OSError, OutputError) as error:
                 skipped.append(f"skipped {entry}: {getattr(error, 'strerror', error)}")
         devices = with_stable_ids(by_pci_address(cards), host_identity())
-        return Probe(
-            self.vendor, Outcome.FOUND if devices else Outcome.FAILED, devices, source, "; ".join(skipped)
-        )
+        return Probe(self.vendor, Outcome.FOUND if devices else Outcome.FAILED, devices, source, "; ".join(skipped))
 
     def _driver_version(self) -> str:
         try:

@@ -143,9 +143,7 @@ def _sample(gpu: Element) -> Sample:
 
 
 def _ecc_errors(gpu: Element, kind: str, kind_on_old_drivers: str) -> int | None:
-    by_place = (
-        counter(count.text) for count in gpu.findall("ecc_errors/volatile/*") if kind in count.tag.split("_")
-    )
+    by_place = (counter(count.text) for count in gpu.findall("ecc_errors/volatile/*") if kind in count.tag.split("_"))
     total = counter(gpu.findtext(f"ecc_errors/volatile/{kind_on_old_drivers}/total"))
     return first_known(known_sum(by_place), total)
 

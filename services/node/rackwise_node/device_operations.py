@@ -1,0 +1,89 @@
+"""What an operator on the host can do to a card that no job holds: take memory on it, and set its power limit."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from rackwise.errors import FailedPreconditionError, NotFoundError, RackwiseError, UnimplementedError
+from rackwise.facts.names import check_name, check_range
+from rackwise.limits import MAX_DEVICE_MEMORY_MIB, MAX_NODE_WATTS
+from rackwise.runtime.clock import Clock
+from rackwise.v1.device_pb2 import Device
+from rackwise_node.agent import Agent
+from rackwise_node.backends.interface import BackendError, UnsupportedError
+from rackwise_node.monitor.card import Card
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+MAX_HANDLES = 64
+HANDLE_SECONDS = 60.0
+
+
+@dataclass(frozen=True, slots=True)
+class _Taken:
+    agent: Agent
+    card: Card
+    taken_at: float
+
+
+class DeviceOperations:
+    def __init__(self, agents: Mapping[str, Agent], clock: Clock, on_change: Callable[[str], None]) -> None:
+        self._agents = agents
+        self._clock = clock
+        self._on_change = on_change
+        self._taken: dict[str, _Taken] = {}
+
+    async def allocate_memory(self, uuid: str, size_mib: int) -> str:
+        agent, card = self._idle_card(uuid)
+        check_range("size_mib", size_mib, card.facts.memory_mib or MAX_DEVICE_MEMORY_MIB, least=1)
+        if len(self._taken) >= MAX_HANDLES:
+            raise FailedPreconditionError(f"{MAX_HANDLES} handles are in use, which is the limit")
+        handle = await _operate(agent, card, lambda: card.backend.allocate_memory(uuid, size_mib))
+        self._taken[handle] = _Taken(agent, card, self._clock.monotonic())
+        return handle
+
+    async def free_memory(self, handle: str) -> None:
+        if (taken := self._taken.pop(handle, None)) is None:
+            raise NotFoundError("that handle is not in use")
+        await _operate(taken.agent, taken.card, lambda: taken.card.backend.free_memory(handle))
+
+    async def free_forgotten(self) -> None:
+        now = self._clock.monotonic()
+        for handle in [handle for handle, taken in self._taken.items() if now - taken.taken_at >= HANDLE_SECONDS]:
+            try:
+                await self.free_memory(handle)
+            except RackwiseError as error:
+                log.warning("cannot free device memory", extra={"cause": error.message})
+
+    async def set_power_limit(self, uuid: str, watts: int) -> Device:
+        agent, card = self._idle_card(uuid)
+        check_range(
+            "watts", watts, card.facts.max_power_limit_watts or MAX_NODE_WATTS, card.facts.min_power_limit_watts or 1
+        )
+        await _operate(agent, card, lambda: card.backend.set_power_limit(uuid, watts))
+        card.facts = replace(card.facts, power_limit_watts=watts)
+        self._on_change(agent.machine.name)
+        return card.message()
+
+    def _idle_card(self, uuid: str) -> tuple[Agent, Card]:
+        check_name("uuid", uuid)
+        agent = next((agent for agent in self._agents.values() if uuid in agent.monitor.cards), None)
+        if agent is None:
+            raise NotFoundError(f"this host has no device {uuid}")
+        agent.reconciler.require_touchable()
+        if not agent.reconciler.has_heard:
+            raise FailedPreconditionError(f"the scheduler has not yet said whether a job holds {uuid}")
+        if agent.reconciler.holders_of(uuid):
+            raise FailedPreconditionError(f"{uuid} is held by a job", reason="HELD")
+        return agent, agent.monitor.cards[uuid]
+
+
+async def _operate(agent: Agent, card: Card, call: Callable[[], T]) -> T:
+    try:
+        return await agent.monitor.driver.run(card.backend, "operation", card.facts.uuid, call)
+    except UnsupportedError as error:
+        raise UnimplementedError(str(error)) from None
+    except BackendError as error:
+        raise FailedPreconditionError(f"{card.facts.uuid}: {error}", reason="DEVICE_FAILED") from None

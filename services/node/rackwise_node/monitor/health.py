@@ -1,0 +1,128 @@
+"""Pure rules: what a device's readings say about its health."""
+
+import secrets
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from rackwise_node.backends.facts import Sample, Throttle
+
+# The job's own fault, such as a bad address: the card is fine.
+APPLICATION_XIDS = frozenset({13, 31, 43, 45})
+HARDWARE_XIDS = frozenset({46, 48, 62, 64, 74, 79, 95, 110, 119, 120, 140, 143})
+
+_THROTTLE_WORDS = {
+    Throttle.HARDWARE_SLOWDOWN: "the hardware has slowed itself down",
+    Throttle.THERMAL: "it is throttled for heat",
+}
+
+
+class Condition(Enum):
+    HEALTHY = auto()
+    UNHEALTHY = auto()
+    UNKNOWN = auto()
+    QUARANTINED = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class HealthPolicy:
+    max_temperature_celsius: int = 95
+    max_utilization_percent: int | None = None
+    good_samples: int = 3
+    quarantine_xids: frozenset[int] = frozenset()  # Besides HARDWARE_XIDS.
+
+
+@dataclass(frozen=True, slots=True)
+class FaultRecord:
+    """What must outlast a restart."""
+
+    fault_id: str = ""  # Empty unless the device is quarantined.
+    reason: str = ""
+    known_ecc_errors: int = 0  # Uncorrected errors that have already caused a quarantine.
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    condition: Condition
+    reason: str
+    fault_id: str = ""
+
+
+class DeviceHealth:
+    """A reason stays as it was first given while its condition lasts, since each new one is written to inventory."""
+
+    def __init__(self, policy: HealthPolicy, record: FaultRecord) -> None:
+        self.record = record
+        self._policy = policy
+        self._passing = Status(Condition.UNKNOWN, "it has not been read yet")
+        self._samples_to_go = 1
+        self._xid_warning = ""
+
+    @property
+    def status(self) -> Status:
+        if self.record.fault_id:
+            return Status(Condition.QUARANTINED, self.record.reason, self.record.fault_id)
+        return self._passing
+
+    def observe(self, sample: Sample) -> None:
+        self._find_lasting_faults(sample)
+        if trouble := self._passing_fault(sample):
+            self._set_back(Condition.UNHEALTHY, trouble)
+            return
+        self._samples_to_go = max(self._samples_to_go - 1, 0)
+        if not self._samples_to_go:
+            self._passing = Status(Condition.HEALTHY, self._warning(sample))
+
+    def blind(self, cause: str) -> None:
+        self._set_back(Condition.UNKNOWN, f"it cannot be read: {cause}")
+
+    def unmonitored(self) -> None:
+        self._passing = Status(Condition.HEALTHY, "it is detected, but its backend takes no readings")
+
+    def quarantine(self, reason: str) -> None:
+        if not self.record.fault_id:
+            self.record = FaultRecord(secrets.token_hex(8), reason, self.record.known_ecc_errors)
+
+    def clear(self, fault_id: str) -> bool:
+        """The next sample decides what it is now."""
+        if not fault_id or fault_id != self.record.fault_id:
+            return False
+        self.record = FaultRecord(known_ecc_errors=self.record.known_ecc_errors)
+        self._passing = Status(Condition.UNKNOWN, "its quarantine was cleared, and it has not been read since")
+        self._samples_to_go = 1
+        return True
+
+    def _set_back(self, condition: Condition, reason: str) -> None:
+        if self._passing.condition is not condition or self._samples_to_go == 1:
+            self._passing = Status(condition, reason)
+        self._samples_to_go = self._policy.good_samples
+
+    def _find_lasting_faults(self, sample: Sample) -> None:
+        for xid in sample.xids:
+            if xid in HARDWARE_XIDS or xid in self._policy.quarantine_xids:
+                self.quarantine(f"the driver raised XID {xid}")
+            elif xid not in APPLICATION_XIDS:
+                self._xid_warning = self._xid_warning or f"the driver raised XID {xid}"
+        if sample.row_remap_failed:
+            self.quarantine("a memory row could not be remapped")
+        errors = sample.uncorrected_ecc_errors
+        if errors is not None and errors != self.record.known_ecc_errors:
+            # The count only falls when the driver starts afresh, and then all that it shows is new.
+            if errors:
+                self.quarantine(f"it has uncorrected ECC errors ({errors} since the driver loaded)")
+            self.record = FaultRecord(self.record.fault_id, self.record.reason, errors)
+
+    def _passing_fault(self, sample: Sample) -> str:
+        policy = self._policy
+        if (sample.temperature_celsius or 0) > policy.max_temperature_celsius:
+            return f"it reached {sample.temperature_celsius} °C, and the limit is {policy.max_temperature_celsius} °C"
+        if (sample.utilization_percent or 0) > (policy.max_utilization_percent or 100):
+            return f"it was {sample.utilization_percent}% busy, and the limit is {policy.max_utilization_percent}%"
+        return next((words for throttle, words in _THROTTLE_WORDS.items() if throttle in sample.throttles), "")
+
+    def _warning(self, sample: Sample) -> str:
+        warnings = (
+            self._xid_warning,
+            "it has had corrected ECC errors" if sample.corrected_ecc_errors else "",
+            "a memory row will be remapped at its next reset" if sample.row_remap_pending else "",
+        )
+        return "; ".join(filter(None, warnings))

@@ -1,0 +1,172 @@
+"""Detects one machine's devices and keeps reading them. Each is read on its own, so one that hangs delays no other."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NoReturn
+
+from rackwise.runtime.clock import Clock
+from rackwise.v1.device_pb2 import Reading
+from rackwise_node.backends.facts import Sample
+from rackwise_node.backends.interface import Backend, BackendError, DeviceLostError, Outcome, Probe, UnsupportedError
+from rackwise_node.driver_calls import DriverCalls
+from rackwise_node.machine import Machine
+from rackwise_node.messages import detection_notes, reading_message
+from rackwise_node.monitor.card import Card
+from rackwise_node.monitor.fault_file import FaultFile
+from rackwise_node.monitor.foreign_use import Holder
+from rackwise_node.monitor.health import Condition, DeviceHealth, HealthPolicy
+from rackwise_node.settings import NodeSettings
+from rackwise_node.workloads.processes import allocations_of
+
+log = logging.getLogger(__name__)
+
+# A probe may try several sources in turn, each with a timeout of its own.
+_PROBE_TIMEOUTS = 6
+
+
+class Monitor:
+    def __init__(
+        self,
+        machine: Machine,
+        settings: NodeSettings,
+        faults: FaultFile,
+        clock: Clock,
+        holders_of: Callable[[str], Sequence[Holder]],
+        on_change: Callable[[], None],
+    ) -> None:
+        self.cards: dict[str, Card] = {}
+        self.probes: list[Probe] = []
+        self.driver = DriverCalls(settings.driver_timeout_seconds)
+        self._prober = DriverCalls(_PROBE_TIMEOUTS * settings.driver_timeout_seconds)
+        self._machine, self._settings, self._faults, self._clock = machine, settings, faults, clock
+        self._holders_of, self._on_change = holders_of, on_change
+        self._policy = HealthPolicy(
+            settings.max_temperature_celsius,
+            settings.max_utilization_percent,
+            settings.good_samples,
+            settings.quarantine_xids,
+        )
+        self._blind_vendors: set[str] = set()
+
+    async def start(self) -> None:
+        await self.detect()
+        await asyncio.gather(*map(self.read, self.cards.values()))
+
+    async def run(self, delay_seconds: float = 0.0) -> NoReturn:
+        await asyncio.sleep(delay_seconds)
+        detected_at = self._clock.monotonic()
+        running: dict[str, asyncio.Task[None]] = {}
+        async with asyncio.TaskGroup() as group:
+            while True:
+                await asyncio.sleep(self._settings.monitor_seconds)
+                running = {key: task for key, task in running.items() if not task.done()}
+                due = self._clock.monotonic() - detected_at >= self._settings.detect_seconds
+                if (due or self._blind_vendors) and "" not in running:
+                    detected_at = self._clock.monotonic()
+                    running[""] = group.create_task(self.detect())
+                for uuid, card in self.cards.items():
+                    if card.takes_readings and uuid not in running:
+                        running[uuid] = group.create_task(self.read(card))
+
+    async def detect(self) -> None:
+        backends = self._machine.backends
+        probes = await asyncio.gather(*map(self._probe, backends))
+        if probes == self.probes and not any(backend.may_block for backend in backends):
+            return
+        notes_before, cards_before = detection_notes(self.probes), set(self.cards)
+        self.probes = probes
+        for backend, probe in zip(backends, probes, strict=True):
+            self._apply_probe(backend, probe)
+        if detection_notes(probes) != notes_before or set(self.cards) != cards_before:
+            self._on_change()
+
+    async def read(self, card: Card) -> None:
+        def take_sample() -> tuple[Sample, dict[int, str]]:
+            sample = card.backend.sample(uuid)
+            return sample, allocations_of(sample.processes or ())
+
+        uuid = card.facts.uuid
+        try:
+            sample, allocation_of = await self.driver.run(card.backend, "sample", uuid, take_sample)
+        except BackendError as error:
+            with self._changing(card):
+                self._fail(card, error)
+        else:
+            with self._changing(card):
+                card.observe(sample, allocation_of, self._clock.monotonic())
+                card.find_strangers(self._holders_of(uuid))
+            for xid in sample.xids:
+                log.warning("the driver raised an XID", extra={"device": uuid, "xid": xid})
+
+    def holders_changed(self) -> None:
+        for uuid, card in self.cards.items():
+            if card.sample is not None and card.sample.processes:
+                with self._changing(card):
+                    card.find_strangers(self._holders_of(uuid))
+
+    def clear_fault(self, uuid: str, fault_id: str) -> None:
+        if card := self.cards.get(uuid):
+            with self._changing(card):
+                card.takes_readings |= card.health.clear(fault_id)
+        elif (health := DeviceHealth(self._policy, self._faults.get(uuid))).clear(fault_id):
+            self._faults.set(uuid, health.record)
+
+    def readings(self) -> list[Reading]:
+        now = self._clock.monotonic()
+        return [
+            reading_message(uuid, card.sample, now - card.sampled_at)
+            for uuid, card in self.cards.items()
+            if card.sample
+        ]
+
+    async def _probe(self, backend: Backend) -> Probe:
+        try:
+            return await self._prober.run(backend, "probe", backend.vendor, backend.probe)
+        except BackendError as error:
+            return Probe(backend.vendor, Outcome.FAILED, detail=str(error))
+
+    def _apply_probe(self, backend: Backend, probe: Probe) -> None:
+        known = {uuid: card for uuid, card in self.cards.items() if card.backend is backend}
+        if probe.outcome is Outcome.FAILED and known:
+            # A failed probe does not show that the cards have gone. Those that can still be read speak for themselves.
+            self._blind_vendors.add(backend.vendor)
+            for card in known.values():
+                if not card.takes_readings:
+                    with self._changing(card):
+                        card.health.blind(probe.detail)
+            return
+        self._blind_vendors.discard(backend.vendor)
+        for facts in probe.devices:
+            if facts.uuid in known:
+                card = known.pop(facts.uuid)
+            else:
+                health = DeviceHealth(self._policy, self._faults.get(facts.uuid))
+                card = self.cards[facts.uuid] = Card(backend, facts, health)
+            with self._changing(card):
+                card.facts, card.takes_readings = facts, True
+        for uuid in known:
+            del self.cards[uuid]
+
+    def _fail(self, card: Card, error: BackendError) -> None:
+        card.sample = None
+        if isinstance(error, UnsupportedError):
+            card.takes_readings = False
+            card.health.unmonitored()
+            return
+        card.health.blind(str(error))
+        if isinstance(error, DeviceLostError):
+            card.health.quarantine(f"the driver lost it: {error}")
+
+    @contextmanager
+    def _changing(self, card: Card) -> Iterator[None]:
+        before, status_before = card.reportable(), card.health.status
+        yield
+        self._faults.set(card.facts.uuid, card.health.record)
+        if card.reportable() != before:
+            self._on_change()
+        status = card.health.status
+        if status != status_before and status.condition is not Condition.HEALTHY:
+            extra = {"device": card.facts.uuid, "health": status.condition.name.lower(), "cause": status.reason}
+            log.warning("a device takes no new work", extra=extra)

@@ -1,0 +1,81 @@
+"""Puts the node service together, for this host or for any number of simulated ones."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+
+from rackwise.runtime.host import Service
+from rackwise.runtime.shared_key import read_shared_key
+from rackwise.runtime.surroundings import Surroundings
+from rackwise.v1 import node_pb2
+from rackwise_node.agent import Agent
+from rackwise_node.api import NodeServicer
+from rackwise_node.backends.interface import BackendError
+from rackwise_node.device_operations import DeviceOperations
+from rackwise_node.driver_calls import DriverCalls
+from rackwise_node.machine import Machine
+from rackwise_node.messages import detection_notes
+from rackwise_node.monitor.fault_file import FaultFile
+from rackwise_node.settings import NodeSettings
+from rackwise_node.uplink.attestation import AttestationLink
+from rackwise_node.uplink.inventory import InventoryLink
+from rackwise_node.uplink.scheduler import SchedulerLink
+
+log = logging.getLogger(__name__)
+
+_CLOSE_SECONDS = 2.0
+_SWEEP_SECONDS = 1.0
+
+
+def build(settings: NodeSettings, surroundings: Surroundings, machines: Sequence[Machine]) -> Service:
+    if settings.shared_key_file:
+        read_shared_key(settings.shared_key_file)
+    peers, clock, faults = (surroundings.peers, surroundings.clock, FaultFile(surroundings.state / "faults.json"))
+    agents: dict[str, Agent] = {}
+    scheduler, inventory = SchedulerLink(peers), InventoryLink(peers, agents)
+    for machine in machines:
+        agents[machine.name] = Agent(machine, settings, faults, scheduler, clock, inventory.report_soon)
+    attestation = AttestationLink(peers, agents, inventory, settings.shared_key_path)
+    operations = DeviceOperations(agents, clock, inventory.report_soon)
+
+    async def run() -> None:
+        for agent in agents.values():
+            await _detect(agent)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(inventory.keep_registered())
+            group.create_task(inventory.keep_beating())
+            group.create_task(attestation.keep_answering(settings.challenge_poll_seconds))
+            group.create_task(
+                scheduler.follow(list(agents), lambda assignment: agents[assignment.node].assign(assignment))
+            )
+            for index, agent in enumerate(agents.values()):
+                group.create_task(agent.monitor.run(delay_seconds=settings.monitor_seconds * index / len(agents)))
+                group.create_task(agent.reconciler.run(agent.monitor.cards, agent.monitor.driver))
+            while True:
+                await asyncio.sleep(_SWEEP_SECONDS)
+                await operations.free_forgotten()
+
+    async def close_backends() -> None:
+        driver = DriverCalls(_CLOSE_SECONDS)
+        for backend in (backend for machine in machines for backend in machine.backends):
+            with suppress(BackendError):
+                await driver.run(backend, "close", backend.vendor, backend.close)
+
+    return Service(
+        servicers=[(node_pb2.DESCRIPTOR.services_by_name["NodeService"], NodeServicer(agents, operations))],
+        background=[run],
+        ready=[inventory.all_answered, attestation.first_round_done],
+        on_stop=[close_backends],
+    )
+
+
+async def _detect(agent: Agent) -> None:
+    await agent.monitor.start()
+    if agent.machine.simulated:
+        return
+    extra = {"node": agent.machine.name, "notes": detection_notes(agent.monitor.probes)}
+    if agent.monitor.cards:
+        log.info("found %d GPUs", len(agent.monitor.cards), extra=extra)
+    else:
+        log.warning("no GPU was found on this host, so it offers only CPU and memory", extra=extra)

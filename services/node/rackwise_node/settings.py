@@ -1,0 +1,35 @@
+"""The node service's settings."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from rackwise.limits import MAX_CPU_MILLI, MAX_HOST_MEMORY_MIB, MAX_NODE_WATTS
+from rackwise.runtime.settings import Seconds
+from rackwise.runtime.shared_key import SharedKeySettings
+
+
+def _label_text(value: object) -> object:
+    if isinstance(value, list):
+        return ",".join(map(str, value))
+    return str(value) if isinstance(value, int) else value
+
+
+class NodeSettings(SharedKeySettings):
+    node_name: str | None = None
+    labels: dict[str, Annotated[str, BeforeValidator(_label_text)]] = Field(default_factory=dict)
+    idle_watts: int = Field(default=0, ge=0, le=MAX_NODE_WATTS)
+    reserved_cpu_milli: int = Field(default=0, ge=0, le=MAX_CPU_MILLI)
+    reserved_host_memory_mib: int = Field(default=0, ge=0, le=MAX_HOST_MEMORY_MIB)
+    observe_only: bool = False
+    socket: Path | None = None
+    challenge_poll_seconds: Seconds = 30.0
+
+    monitor_seconds: Seconds = 5.0
+    detect_seconds: Seconds = 60.0
+    driver_timeout_seconds: Seconds = 10.0
+    max_temperature_celsius: int = Field(default=95, ge=1)
+    max_utilization_percent: int | None = Field(default=None, ge=1, le=100)
+    good_samples: int = Field(default=3, ge=1)
+    quarantine_xids: frozenset[int] = frozenset()

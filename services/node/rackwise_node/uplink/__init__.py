@@ -1,0 +1,1 @@
+"""The node's calls to the control plane. One uplink serves all the nodes of a process."""

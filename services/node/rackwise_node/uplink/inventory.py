@@ -1,0 +1,101 @@
+"""Registers nodes with inventory, again whenever their facts change, and sends their heartbeats."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import NoReturn
+
+import grpc
+
+from rackwise.limits import MAX_BATCH_SIZE
+from rackwise.runtime.outage import OutageLog
+from rackwise.runtime.peers import CALL_TIMEOUT_SECONDS, RETRY_SECONDS, Peers
+from rackwise.runtime.pulse import Pulse
+from rackwise.v1 import inventory_pb2 as pb
+from rackwise.v1.inventory_pb2_grpc import InventoryServiceStub
+from rackwise_node.agent import Agent
+
+_REGISTRATIONS_AT_ONCE = 64
+_PASSING_FAILURES = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
+
+
+class InventoryLink:
+    def __init__(self, peers: Peers, agents: Mapping[str, Agent]) -> None:
+        self.revision = 0
+        """The inventory revision of the newest report."""
+        self.progress = Pulse()
+        self._stub = InventoryServiceStub(peers.channel("inventory"))
+        self._agents = agents
+        self._interval_seconds = 5.0
+        self._unreported: set[str] = set()
+        # These send no heartbeats, which would keep alive facts that are no longer true.
+        self._refused: set[str] = set()
+        self._answered: set[str] = set()
+        self._outage = OutageLog("reach inventory")
+        self._refusals: dict[str, OutageLog] = {}
+
+    def report_soon(self, name: str) -> None:
+        self._unreported.add(name)
+        self.progress.fire()
+
+    async def all_answered(self) -> None:
+        await self.progress.until(lambda: len(self._answered) == len(self._agents))
+
+    async def keep_registered(self) -> NoReturn:
+        self._unreported.update(self._agents)
+        while True:
+            await self.progress.until(lambda: self._unreported)
+            names = [self._unreported.pop() for _ in range(min(len(self._unreported), _REGISTRATIONS_AT_ONCE))]
+            if not all(await asyncio.gather(*map(self._register, names))):
+                await asyncio.sleep(RETRY_SECONDS)
+            self.progress.fire()
+
+    async def keep_beating(self) -> NoReturn:
+        await self.progress.until(lambda: self._answered)
+        while True:
+            await asyncio.sleep(self._interval_seconds)
+            for name in self._refused:
+                self.report_soon(name)
+            names = list(self._answered - self._refused)
+            for start in range(0, len(names), MAX_BATCH_SIZE):
+                await self._beat([self._agents[name] for name in names[start : start + MAX_BATCH_SIZE]])
+
+    async def _register(self, name: str) -> bool:
+        """Whether inventory answered, even with a refusal."""
+        agent = self._agents[name]
+        try:
+            response = await self._stub.RegisterNode(
+                pb.RegisterNodeRequest(node=agent.report()), timeout=CALL_TIMEOUT_SECONDS
+            )
+        except grpc.aio.AioRpcError as error:
+            if error.code() in _PASSING_FAILURES:
+                self._outage.failed(error)
+                self._unreported.add(name)
+                return False
+            self._refusals.setdefault(name, OutageLog(f"register node {name}")).failed(error)
+            self._refused.add(name)
+        else:
+            self._outage.worked()
+            self._refused.discard(name)
+            if refusal := self._refusals.pop(name, None):
+                refusal.worked()
+            self._interval_seconds = response.heartbeat_interval.ToTimedelta().total_seconds()
+            self.revision = max(self.revision, response.node.revision)
+            for device in response.node.devices:
+                if device.cleared_fault_id:
+                    agent.monitor.clear_fault(device.uuid, device.cleared_fault_id)
+        self._answered.add(name)
+        return True
+
+    async def _beat(self, agents: list[Agent]) -> None:
+        beats = [
+            pb.NodeBeat(node=agent.machine.name, host_id=agent.machine.host_id, readings=agent.monitor.readings())
+            for agent in agents
+        ]
+        try:
+            response = await self._stub.Heartbeat(pb.HeartbeatRequest(beats=beats), timeout=CALL_TIMEOUT_SECONDS)
+        except grpc.aio.AioRpcError as error:
+            self._outage.failed(error)
+            return
+        self._outage.worked()
+        for name in response.unregistered_nodes:
+            self.report_soon(name)

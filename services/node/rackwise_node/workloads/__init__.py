@@ -1,0 +1,1 @@
+"""The processes that run on the host's devices."""

@@ -1,0 +1,23 @@
+"""The variables that confine a process to its shard."""
+
+from collections.abc import Mapping
+
+from rackwise.v1.assignment_pb2 import AssignedShard
+from rackwise.v1.job_pb2 import SHARING_MODE_MPS
+from rackwise_node.workloads.processes import ALLOCATION_VARIABLE
+
+
+def environment_of(assigned: AssignedShard, vendor_of: Mapping[str, str]) -> dict[str, str]:
+    """Devices go by UUID, since indexes change. CUDA's list is set even when empty, which hides every card."""
+    grants = assigned.shard.devices
+    nvidia = [grant for grant in grants if vendor_of[grant.uuid] == "nvidia"]
+    environment = {
+        ALLOCATION_VARIABLE: assigned.allocation_id,
+        "RACKWISE_DEVICES": ",".join(grant.uuid for grant in grants),
+        "CUDA_VISIBLE_DEVICES": ",".join(grant.uuid for grant in nvidia),
+    }
+    if shares := [(index, grant) for index, grant in enumerate(nvidia) if grant.mode == SHARING_MODE_MPS]:
+        environment["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = f"{min(grant.compute_milli for _, grant in shares) / 10:g}"
+        if limits := [f"{index}={grant.memory_mib}M" for index, grant in shares if grant.memory_mib]:
+            environment["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"] = ",".join(limits)
+    return environment
