@@ -1,0 +1,53 @@
+"""The Python SDK of Rackwise. The messages themselves are in `rackwise.v1`.
+
+with Client() as client, client.allocate(job("train", gpus=2, lease=60)) as grant:
+    train(grant.node, grant.uuids)
+"""
+
+from rackwise.errors import (
+    AlreadyExistsError,
+    DeadlineExceededError,
+    FailedPreconditionError,
+    InternalError,
+    InvalidArgumentError,
+    NotFoundError,
+    PermissionDeniedError,
+    RackwiseError,
+    RefusedError,
+    UnauthenticatedError,
+    UnavailableError,
+    UnimplementedError,
+)
+from rackwise.sdk.async_client import AsyncClient, AsyncGrant
+from rackwise.sdk.client import Client, Grant
+from rackwise.sdk.jobs import job
+from rackwise.v1.allocation_pb2 import Allocation
+from rackwise.v1.device_pb2 import Device
+from rackwise.v1.facility_pb2 import Budget
+from rackwise.v1.inventory_pb2 import Node
+from rackwise.v1.job_pb2 import Job
+
+__all__ = [
+    "Allocation",
+    "AlreadyExistsError",
+    "AsyncClient",
+    "AsyncGrant",
+    "Budget",
+    "Client",
+    "DeadlineExceededError",
+    "Device",
+    "FailedPreconditionError",
+    "Grant",
+    "InternalError",
+    "InvalidArgumentError",
+    "Job",
+    "Node",
+    "NotFoundError",
+    "PermissionDeniedError",
+    "RackwiseError",
+    "RefusedError",
+    "UnauthenticatedError",
+    "UnavailableError",
+    "UnimplementedError",
+    "job",
+]

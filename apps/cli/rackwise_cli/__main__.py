@@ -1,0 +1,3 @@
+from rackwise_cli.main import main
+
+main()

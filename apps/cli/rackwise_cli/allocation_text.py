@@ -1,0 +1,51 @@
+"""Allocations, in words and in table rows."""
+
+from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_EVICTING, Allocation, Shard
+from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE
+from rackwise_cli.output import enum_word, local_time
+from rackwise_cli.units import format_mib
+
+COLUMNS = ("id", "tenant", "job", "state", "node", "gpus", "notes")
+
+
+def row(allocation: Allocation) -> tuple[str, ...]:
+    return (
+        allocation.id,
+        allocation.job.tenant,
+        allocation.job.id,
+        enum_word(allocation, "state"),
+        ",".join(shard.node for shard in allocation.shards),
+        "; ".join(map(gpus, allocation.shards)),
+        "; ".join(notes(allocation)),
+    )
+
+
+def gpus(shard: Shard) -> str:
+    kinds: dict[str, int] = {}
+    for device in shard.devices:
+        kind = device.model or "unknown model"
+        if device.mode != SHARING_MODE_EXCLUSIVE:
+            memory = f", {format_mib(device.memory_mib)}" if device.memory_mib else ""
+            kind += f" ({device.compute_milli / 10:g}%{memory})"
+        kinds[kind] = kinds.get(kind, 0) + 1
+    return ", ".join(f"{count} x {kind}" for kind, count in kinds.items()) or "CPU only"
+
+
+def notes(allocation: Allocation) -> list[str]:
+    found = ["simulated"] if any(shard.simulated for shard in allocation.shards) else []
+    if allocation.adopted:
+        found.append("adopted")
+    if allocation.state == ALLOCATION_STATE_EVICTING:
+        found.append(f"stops at {local_time(allocation.eviction_deadline)}")
+    found += [allocation.end_message, *allocation.alerts, *(shard.reset_error for shard in allocation.shards)]
+    return list(filter(None, found))
+
+
+def describe(allocation: Allocation) -> str:
+    job = f"{allocation.job.tenant}/{allocation.job.id}"
+    lines = [f"{job} is {enum_word(allocation, 'state')} as {allocation.id}" if allocation.id else f"{job} would fit"]
+    for shard in allocation.shards:
+        watts = f", up to {shard.power_watts} W" if shard.power_watts else ""
+        lines.append(f"  node {shard.node}: {gpus(shard)}{watts}")
+        lines += [f"    {device.uuid}" for device in shard.devices]
+    return "\n".join(lines + [f"  note: {note}" for note in notes(allocation)])

@@ -1,0 +1,193 @@
+"""Commands that ask for GPUs, give them back, and show who has them."""
+
+import re
+import shlex
+from typing import Annotated
+
+import typer
+
+import rackwise
+from rackwise import Allocation, Client, NotFoundError
+from rackwise.v1 import scheduler_pb2 as pb
+from rackwise.v1.allocation_pb2 import AllocationState
+from rackwise_cli import allocation_text, units
+from rackwise_cli.options import (
+    Grace,
+    JobOrAllocation,
+    Output,
+    Reason,
+    Selector,
+    Server,
+    Socket,
+    Tenant,
+    connect,
+    seconds,
+    whole,
+)
+from rackwise_cli.output import Format, print_json, print_table, show
+
+app = typer.Typer()
+_ALLOCATION_ID = re.compile(r"a[0-9a-f]{9}-[0-9a-f]{8}")
+
+
+def find(client: Client, name: str, tenant: str) -> Allocation:
+    if _ALLOCATION_ID.fullmatch(name):
+        try:
+            return client.get_allocation(name)
+        except NotFoundError:
+            pass  # A job may have such an id too.
+    return client.find_allocation(name, tenant=tenant)
+
+
+def _show(output: Format, allocation: Allocation) -> None:
+    show(output, pb.GetAllocationResponse(allocation=allocation), lambda _: allocation_text.describe(allocation))
+
+
+@app.command()
+def allocate(
+    job_id: Annotated[str, typer.Argument(metavar="JOB", help="Your id for the job.")],
+    gpus: Annotated[int | None, typer.Option(help="GPUs on one node; 0 for a CPU-only job. [default: 1]")] = None,
+    model: Annotated[list[str] | None, typer.Option(help="Any of these models; repeat it.")] = None,
+    min_memory: Annotated[str | None, typer.Option(help="Only cards with this much, such as 40GiB.")] = None,
+    memory: Annotated[str | None, typer.Option(help="Share each card through MPS, taking this much memory.")] = None,
+    compute: Annotated[str | None, typer.Option(help="Share each card, taking this part: 0.25 or 25%.")] = None,
+    uuid: Annotated[list[str] | None, typer.Option(help="Exactly these GPUs; repeat it.")] = None,
+    cpu: Annotated[str | None, typer.Option(help="Cores, such as 8 or 500m.")] = None,
+    host_memory: Annotated[str | None, typer.Option(help="Host memory, such as 64GiB.")] = None,
+    selector: Selector = "",
+    node: Annotated[list[str] | None, typer.Option(help="Only these nodes; repeat it.")] = None,
+    tenant: Tenant = "",
+    user: Annotated[str, typer.Option(help="The tenant's user that it belongs to.")] = "",
+    external: Annotated[bool, typer.Option("--external", help="Outside work: only attested GPUs.")] = False,
+    lease: Annotated[str | None, typer.Option(help="Release it unless renewed this often, such as 60s.")] = None,
+    grace: Grace = None,
+    max_duration: Annotated[str | None, typer.Option(help="Evict it after this long, such as 2h.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say where it would go, and book nothing.")] = False,
+    server: Server = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Book GPUs for a job. Example: rackwise allocate train --gpus 2 --model H100"""
+    job = rackwise.job(
+        job_id,
+        gpus=gpus,
+        models=model or (),
+        min_memory_mib=whole("--min-memory", min_memory, units.MIB) or 0,
+        memory_mib=whole("--memory", memory, units.MIB),
+        compute_milli=whole("--compute", compute, units.MILLI_GPUS),
+        uuids=uuid or (),
+        cpu_milli=whole("--cpu", cpu, units.MILLI_CORES) or 0,
+        host_memory_mib=whole("--host-memory", host_memory, units.MIB) or 0,
+        selector=selector,
+        tenant=tenant,
+        user=user,
+        external=external,
+        lease=seconds("--lease", lease),
+        grace=seconds("--grace", grace),
+        max_duration=seconds("--max-duration", max_duration),
+    )
+    with connect(server) as client:
+        if dry_run:
+            _show(output, client.validate(job, allowed_nodes=node or ()))
+        else:
+            _show(output, client.allocate(job, allowed_nodes=node or ()).allocation)
+
+
+@app.command()
+def release(
+    name: JobOrAllocation,
+    tenant: Tenant = "",
+    force: Annotated[bool, typer.Option("--force", help="Do not wait for the node to reset the GPUs.")] = False,
+    reason: Reason = "",
+    server: Server = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Give a job's GPUs back. Example: rackwise release train"""
+    with connect(server) as client:
+        found = find(client, name, tenant)
+        _show(output, client.force_release(found, reason=reason) if force else client.release(found) or found)
+
+
+@app.command()
+def renew(name: JobOrAllocation, tenant: Tenant = "", server: Server = None, output: Output = Format.TABLE) -> None:
+    """Start a job's lease afresh. Example: rackwise renew train"""
+    with connect(server) as client:
+        _show(output, client.renew(find(client, name, tenant)))
+
+
+@app.command()
+def evict(
+    name: JobOrAllocation,
+    tenant: Tenant = "",
+    reason: Reason = "",
+    grace: Grace = None,
+    server: Server = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Tell a job to stop, and end it after its grace. Example: rackwise evict train --grace 5m"""
+    grace_seconds = seconds("--grace", grace)
+    with connect(server) as client:
+        _show(output, client.evict(find(client, name, tenant), reason=reason, grace=grace_seconds))
+
+
+@app.command()
+def prepare(
+    name: JobOrAllocation,
+    tenant: Tenant = "",
+    socket: Socket = None,
+    server: Server = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """On the granted host, claim a job's GPUs and print its variables. Example: eval "$(rackwise prepare train)" """
+    with connect(server, socket) as client:
+        response = client.prepare(find(client, name, tenant))
+    exports = [f"export {key}={shlex.quote(value)}" for key, value in sorted(response.environment.items())]
+    show(output, response, lambda _: "\n".join(exports))
+
+
+@app.command()
+def allocations(
+    name: Annotated[str | None, typer.Argument(metavar="[JOB]", help="Show just this job or allocation.")] = None,
+    tenant: Annotated[str, typer.Option(help="Only this tenant's.")] = "",
+    user: Annotated[str, typer.Option(help="Only this user's.")] = "",
+    node: Annotated[str, typer.Option(help="Only those on this node.")] = "",
+    everything: Annotated[bool, typer.Option("--all", help="Released ones too.")] = False,
+    server: Server = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """List who holds what. Example: rackwise allocations --tenant acme"""
+    with connect(server) as client:
+        if name is not None:
+            _show(output, find(client, name, tenant))
+            return
+        states = AllocationState.values()[1:] if everything else ()
+        found = list(client.list_allocations(tenant=tenant, user=user, node=node, states=states))
+    if output is Format.JSON:
+        print_json(pb.ListAllocationsResponse(allocations=found), always=["allocations"])
+    else:
+        print_table(allocation_text.COLUMNS, map(allocation_text.row, found), "No allocations.")
+
+
+@app.command()
+def stats(selector: Selector = "", server: Server = None, output: Output = Format.TABLE) -> None:
+    """Count the fleet's GPUs and memory. Example: rackwise stats -l site=fra"""
+    with connect(server) as client:
+        show(output, client.stats(selector=selector), _describe_stats)
+
+
+def _describe_stats(stats: pb.GetStatsResponse) -> str:
+    lines = {
+        "Nodes": stats.nodes,
+        "GPUs": f"{stats.total_devices}"
+        + (f" ({stats.simulated_devices} simulated)" if stats.simulated_devices else ""),
+        "  available": stats.available_devices,
+        "  allocated": f"{stats.allocated_devices} (shares add up to {stats.allocated_gpu_milli / 1000:.10g})",
+        "  unhealthy": stats.unhealthy_devices,
+        "  offline": stats.offline_devices,
+        "  silent": stats.silent_devices,
+        "GPU memory": units.format_mib(stats.total_memory_mib),
+        "  free": units.format_mib(stats.free_memory_mib),
+        "Allocations": stats.allocations,
+    }
+    if stats.stale_views:
+        lines["Stale views"] = ", ".join(stats.stale_views)
+    return "\n".join(f"{label:<13}{value}" for label, value in lines.items())

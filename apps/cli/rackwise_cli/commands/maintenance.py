@@ -1,0 +1,114 @@
+"""Commands by which operators change nodes and devices."""
+
+from typing import Annotated
+
+import typer
+
+from rackwise import Client, NotFoundError
+from rackwise.v1 import inventory_pb2, maintenance_pb2
+from rackwise_cli.options import Grace, Output, Reason, Server, connect, pairs, seconds
+from rackwise_cli.output import Format, local_time, print_json, print_table, show, warn_unless_enforced
+
+app = typer.Typer()
+Target = Annotated[str, typer.Argument(metavar="NODE|UUID", help="A node's name, or a device's id.")]
+
+
+def _is_device(client: Client, target: str) -> bool:
+    try:
+        client.get_device(target)
+    except NotFoundError:
+        return False
+    return True
+
+
+@app.command()
+def label(
+    name: Annotated[str, typer.Argument(metavar="NODE")],
+    labels: Annotated[
+        list[str] | None, typer.Argument(metavar="KEY=VALUE...", help="KEY= hides the node's own.")
+    ] = None,
+    remove: Annotated[list[str] | None, typer.Option(help="Forget a label set here; repeat it.")] = None,
+    server: Server = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Set labels that win over the node's own. Example: rackwise label r01-n1 rack=r02 pdu=p3,p4"""
+    wanted = pairs("a label", labels)
+    with connect(server) as client:
+        response = client.label_node(name, wanted, remove=remove or ())
+    now = " ".join(f"{key}={value}" for key, value in sorted(response.node.labels.items()))
+    show(output, response, lambda _: f"{name}: {now or 'no labels'}")
+    warn_unless_enforced(enforced=response.enforced)
+
+
+@app.command()
+def offline(
+    target: Annotated[
+        str | None, typer.Argument(metavar="[NODE|UUID]", help="Left out, lists what is offline.")
+    ] = None,
+    reason: Reason = "",
+    drain: Annotated[bool, typer.Option("--drain", help="Evict the jobs that hold it.")] = False,
+    grace: Grace = None,
+    server: Server = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Keep new work off a node or a GPU. Example: rackwise offline r01-n1 --drain --reason 'new fan'"""
+    grace_seconds = seconds("--grace", grace)
+    with connect(server) as client:
+        if target is None:
+            _list_marks(client, output)
+            return
+        node, device = (None, target) if _is_device(client, target) else (target, None)
+        response = client.take_offline(node=node, device=device, reason=reason, drain=drain, grace=grace_seconds)
+    draining = response.draining_allocation_ids
+    show(output, response, lambda _: f"{target} is offline" + (f"; draining {', '.join(draining)}" if draining else ""))
+
+
+def _list_marks(client: Client, output: Format) -> None:
+    marks = list(client.list_offline_marks())
+    if output is Format.JSON:
+        print_json(maintenance_pb2.ListOfflineMarksResponse(marks=marks), always=["marks"])
+    else:
+        rows = [
+            (mark.node or mark.device_uuid, local_time(mark.create_time), mark.actor, mark.reason) for mark in marks
+        ]
+        print_table(("target", "since", "by", "reason"), rows, "Nothing is offline.")
+
+
+@app.command()
+def online(target: Target, server: Server = None, output: Output = Format.TABLE) -> None:
+    """Remove an offline mark. It never heals or frees a GPU. Example: rackwise online r01-n1"""
+    with connect(server) as client:
+        node, device = (None, target) if _is_device(client, target) else (target, None)
+        response = client.bring_online(node=node, device=device)
+    show(output, response, lambda _: f"{target} {'is online' if response.HasField('mark') else 'had no offline mark'}")
+
+
+@app.command()
+def retire(target: Target, server: Server = None, output: Output = Format.TABLE) -> None:
+    """Take a node or a GPU out of the fleet, keeping its history. Example: rackwise retire r01-n1"""
+    with connect(server) as client:
+        response = client.retire_device(target) if _is_device(client, target) else client.retire_node(target)
+    show(output, response, lambda _: f"{target} is retired")
+    warn_unless_enforced(enforced=response.enforced)
+
+
+@app.command()
+def restore(target: Target, server: Server = None, output: Output = Format.TABLE) -> None:
+    """Undo retire. Example: rackwise restore r01-n1"""
+    with connect(server) as client:
+        if _is_device(client, target):
+            device = inventory_pb2.RestoreDeviceResponse(device=client.restore_device(target))
+            show(output, device, lambda _: f"{target} takes work again once its node reports it")
+        else:
+            node = inventory_pb2.RestoreNodeResponse(node=client.restore_node(target))
+            show(output, node, lambda _: f"{target} takes work again once it reports")
+
+
+@app.command()
+def clear(uuid: Annotated[str, typer.Argument()], server: Server = None, output: Output = Format.TABLE) -> None:
+    """End a GPU's quarantine, once it is repaired. Example: rackwise clear GPU-5f2a..."""
+    with connect(server) as client:
+        before = client.get_device(uuid)
+        response = inventory_pb2.ClearQuarantineResponse(device=client.clear_quarantine(before))
+    cleared = f"{uuid} is cleared of: {before.health_reason}. It takes work again after a good reading."
+    show(output, response, lambda _: cleared if before.fault_id else f"{uuid} is not quarantined")

@@ -1,0 +1,136 @@
+"""Commands that run the services. They import them late, so that the other commands start quickly."""
+
+import tempfile
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rackwise import InvalidArgumentError
+from rackwise.addresses import DEFAULT_SERVER
+from rackwise_cli.options import pairs
+
+if TYPE_CHECKING:
+    from rackwise_cli.suite.process import Process
+
+app = typer.Typer()
+
+Simulate = Annotated[Path | None, typer.Option(metavar="FLEET.yaml", help="Simulate this fleet, not this host.")]
+State = Annotated[Path | None, typer.Option(help="The state folder. [default: ~/.local/state/rackwise]")]
+Listen = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Port 0 takes a free one.")]
+Insecure = Annotated[bool, typer.Option("--insecure", help="No TLS, and every caller is admin. Loopback only.")]
+Config = Annotated[Path | None, typer.Option(envvar="RACKWISE_CONFIG", help="A YAML file of settings.")]
+Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting; repeat it.")]
+Labels = Annotated[list[str] | None, typer.Option("--label", metavar="KEY=VALUE", help="A label of this host.")]
+NodeName = Annotated[str | None, typer.Option(help="This host's name in the fleet. [default: its host name]")]
+ObserveOnly = Annotated[bool, typer.Option("--observe-only", help="Report this host, and give it no work.")]
+
+
+class ServiceName(StrEnum):
+    INVENTORY = "inventory"
+    SCHEDULER = "scheduler"
+    ATTESTATION = "attestation"
+    FACILITY = "facility"
+    NODE = "node"
+
+
+@app.command()
+def up(
+    simulate: Simulate = None,
+    state: State = None,
+    listen: Listen = None,
+    insecure: Insecure = False,
+    node_name: NodeName = None,
+    label: Labels = None,
+    observe_only: ObserveOnly = False,
+    config: Config = None,
+    assignments: Set = None,
+) -> None:
+    """Run everything in one process, with this host as its node. Example: rackwise up --insecure"""
+    from rackwise_cli.files.fleet import read_fleet_file
+    from rackwise_cli.suite.embedded import start_embedded
+    from rackwise_cli.suite.foreground import run_until_stopped
+    from rackwise_cli.suite.settings import load_settings
+    from rackwise_cli.suite.simulation import plan_simulation
+
+    async def start(process: "Process") -> None:
+        await start_embedded(process, simulation)
+        print(
+            f"rackwise is ready on {process.address}" + (", with a simulated fleet" if simulation else ""), flush=True
+        )
+
+    host = {"node_name": node_name, "labels": pairs("--label", label), "observe_only": observe_only}
+    settings = load_settings(
+        config, pairs("--set", assignments), {"state": state, "listen": listen, "insecure": insecure, **host}
+    )
+    simulation = plan_simulation(read_fleet_file(simulate)) if simulate else None
+    run_until_stopped("rackwise", settings, start)
+
+
+@app.command()
+def serve(
+    service: Annotated[ServiceName, typer.Argument()],
+    simulate: Simulate = None,
+    state: State = None,
+    listen: Listen = None,
+    insecure: Insecure = False,
+    server: Annotated[
+        str | None, typer.Option(help="The address of all the other services, as of `rackwise up`.")
+    ] = None,
+    inventory: Annotated[str | None, typer.Option(help="Its address. [default: 127.0.0.1:7401]")] = None,
+    scheduler: Annotated[str | None, typer.Option(help="Its address. [default: 127.0.0.1:7400]")] = None,
+    facility: Annotated[str | None, typer.Option(help="Its address. [default: 127.0.0.1:7402]")] = None,
+    attestation: Annotated[str | None, typer.Option(help="Its address. [default: 127.0.0.1:7403]")] = None,
+    node_name: NodeName = None,
+    label: Labels = None,
+    observe_only: ObserveOnly = False,
+    config: Config = None,
+    assignments: Set = None,
+) -> None:
+    """Run one service. Example: rackwise serve node --server 127.0.0.1:7400 --insecure"""
+    from rackwise_cli.files.fleet import read_fleet_file
+    from rackwise_cli.suite.foreground import run_until_stopped, start_one
+    from rackwise_cli.suite.settings import load_settings
+    from rackwise_cli.suite.simulation import simulated_machines
+    from rackwise_node.machine import this_machine
+
+    if service is ServiceName.NODE and listen:
+        raise InvalidArgumentError("the node service listens only on its socket; move that with --set socket=PATH")
+    if service is not ServiceName.NODE and (simulate or node_name or label or observe_only):
+        raise InvalidArgumentError("--simulate, --node-name, --label and --observe-only are for the node service")
+    peers = {
+        "server": server,
+        "inventory": inventory,
+        "scheduler": scheduler,
+        "facility": facility,
+        "attestation": attestation,
+    }
+    host = {"node_name": node_name, "labels": pairs("--label", label), "observe_only": observe_only}
+    settings = load_settings(
+        config, pairs("--set", assignments), {"state": state, "listen": listen, "insecure": insecure, **peers, **host}
+    )
+    machines = []
+    if service is ServiceName.NODE:
+        machines = simulated_machines(read_fleet_file(simulate)) if simulate else [this_machine(settings)]
+    run_until_stopped(f"rackwise-{service}", settings, lambda process: start_one(process, service.value, machines))
+
+
+@app.command()
+def demo(listen: Annotated[str, typer.Option(metavar="HOST:PORT")] = DEFAULT_SERVER) -> None:
+    """Place some jobs on a simulated fleet, and serve until Ctrl-C. Nothing is kept."""
+    from rackwise_cli.files.fleet import read_fleet_file
+    from rackwise_cli.suite.demo import FLEET_FILE, show_demo
+    from rackwise_cli.suite.embedded import start_embedded
+    from rackwise_cli.suite.foreground import run_until_stopped
+    from rackwise_cli.suite.settings import load_settings
+    from rackwise_cli.suite.simulation import plan_simulation
+
+    async def start(process: "Process") -> None:
+        await start_embedded(process, plan_simulation(read_fleet_file(FLEET_FILE)))
+        await show_demo(process.address)
+        print(f"rackwise is ready on {process.address}. Ctrl-C stops it.", flush=True)
+
+    with tempfile.TemporaryDirectory(prefix="rackwise-demo-") as state:
+        flags = {"state": state, "listen": listen, "insecure": True, "log_level": "warning", "log_format": "text"}
+        run_until_stopped("rackwise", load_settings(None, {}, flags), start)

@@ -1,0 +1,51 @@
+"""The command that follows changes as they happen."""
+
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from rackwise_cli import allocation_text
+from rackwise_cli.commands.hardware import condition
+from rackwise_cli.options import Output, Server, connect
+from rackwise_cli.output import Format, enum_word, local_time, print_json, printable
+
+app = typer.Typer()
+
+
+class Kind(StrEnum):
+    ALLOCATIONS = "allocations"
+    NODES = "nodes"
+    DEVICES = "devices"
+
+
+@app.command()
+def watch(
+    kind: Annotated[Kind, typer.Argument()] = Kind.ALLOCATIONS,
+    after_revision: Annotated[
+        int | None, typer.Option(min=0, max=2**62, help="Skip the snapshot; 0 gives all history.")
+    ] = None,
+    server: Server = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Print what exists, and then each change, until Ctrl-C. Example: rackwise watch nodes"""
+    with connect(server) as client:
+        updates: Iterator[Any] = getattr(client, f"watch_{kind}")(after_revision=after_revision)
+        for update in updates:
+            if output is Format.JSON:
+                print_json(update, one_line=True)
+                continue
+            for change in update.changes:
+                event = change.event
+                what = f"{local_time(event.time)}  {event.revision}  {event.action}" if event.revision else "snapshot"
+                print(printable(f"{what}  {'  '.join(filter(None, _summary(kind, change)))}"), flush=True)
+
+
+def _summary(kind: Kind, change: Any) -> tuple[str, ...]:
+    if kind is Kind.ALLOCATIONS:
+        return allocation_text.row(change.allocation)
+    if kind is Kind.NODES:
+        return change.node.name, enum_word(change.node, "state"), "simulated" * change.node.simulated
+    device = change.device
+    return device.uuid, device.node, condition(device), device.health_reason, "simulated" * device.simulated

@@ -1,0 +1,125 @@
+"""The fleet file: simulated nodes, and budgets. docs/fleet-file.md describes it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from rackwise import limits
+from rackwise.errors import InvalidArgumentError
+from rackwise.facts.domains import check_location
+from rackwise.facts.names import check_labels, check_name, check_text
+from rackwise.v1.facility_pb2 import Budget
+from rackwise_cli import units
+from rackwise_cli.files.yaml_document import YamlDocument
+
+_MAX_NAME_CHARS = 100  # Leaves room in a device's id.
+
+
+def _amount(of: units.Units, most: int, least: int = 0) -> BeforeValidator:
+    def read(text: object) -> int:
+        if not isinstance(text, str):
+            raise ValueError("must be a number")
+        amount = units.parse_whole(text, of)
+        if not least <= amount <= most:
+            raise ValueError(f"is {text}, but must be from {least} to {most}")
+        return amount
+
+    return BeforeValidator(read)
+
+
+def _joined(value: object) -> object:
+    """Several values may be a list, or text with commas."""
+    values = value.split(",") if isinstance(value, str) else value
+    if not isinstance(values, list) or not all(isinstance(each, str) for each in values):
+        raise ValueError("must be text, or a list of texts")
+    return ",".join(each.strip() for each in values)
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
+
+
+class SimulatedReadings(_Section):
+    power_watts: Annotated[int | None, _amount(units.WATTS, limits.MAX_NODE_WATTS)] = None
+    temperature_celsius: Annotated[int | None, _amount(units.COUNT, 200)] = None
+    utilization_percent: Annotated[int | None, _amount(units.PERCENT, 100)] = None
+    memory_used_mib: Annotated[int | None, _amount(units.MIB, limits.MAX_DEVICE_MEMORY_MIB)] = None
+
+
+class NodeGroup(_Section):
+    name: str = Field(max_length=_MAX_NAME_CHARS)
+    count: Annotated[int | None, _amount(units.COUNT, limits.MAX_NODES, 1)] = None
+    gpus: Annotated[int, _amount(units.COUNT, limits.MAX_DEVICES_PER_NODE)]
+    model: str = ""
+    memory_mib: Annotated[int | None, _amount(units.MIB, limits.MAX_DEVICE_MEMORY_MIB, 1)] = None
+    reserved_memory_mib: Annotated[int | None, _amount(units.MIB, limits.MAX_DEVICE_MEMORY_MIB)] = None
+    power_limit_watts: Annotated[int | None, _amount(units.WATTS, limits.MAX_NODE_WATTS, 1)] = None
+    idle_watts: Annotated[int, _amount(units.WATTS, limits.MAX_NODE_WATTS)] = 0
+    cpu_cores: Annotated[int, _amount(units.COUNT, limits.MAX_CPU_MILLI // 1000)] = 128
+    host_memory_mib: Annotated[int, _amount(units.MIB, limits.MAX_HOST_MEMORY_MIB)] = 1 << 20
+    labels: dict[str, Annotated[str, BeforeValidator(_joined)]] = Field(default_factory=dict)
+    attestation: Literal["pass", "fail", "none"] = "pass"
+    readings: SimulatedReadings | None = None
+
+    def names(self) -> list[str]:
+        return [self.name] if self.count is None else [f"{self.name}{number + 1}" for number in range(self.count)]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        try:
+            check_name("name", self.name)
+            check_text("model", self.model, limits.MAX_NAME_CHARS)
+            check_labels("labels", self.labels)
+            check_location("labels", self.labels)
+        except InvalidArgumentError as error:
+            raise ValueError(f"is wrong: {error.message}") from None
+        if self.gpus and not self.model:
+            raise ValueError("has GPUs, so it needs a model")
+        return self
+
+
+class BudgetEntry(_Section):
+    domain: str
+    cap_watts: Annotated[int, _amount(units.WATTS, limits.MAX_CAP_WATTS, 1)]
+    margin_percent: Annotated[int, _amount(units.PERCENT, 99)] = 0
+
+
+class _Content(_Section):
+    nodes: list[NodeGroup] = Field(default_factory=list)
+    budgets: list[BudgetEntry] = Field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class FleetFile:
+    document: YamlDocument
+    groups: list[NodeGroup]
+    budgets: list[Budget]
+
+    def locate(self, error: InvalidArgumentError) -> InvalidArgumentError:
+        """Adds the file and line to facility's complaint about one of the budgets."""
+        index = error.metadata.get("field", "").removeprefix("budgets[").partition("]")[0]
+        return self.document.error(("budgets", int(index)) if index.isdigit() else (), error.message)
+
+
+def read_fleet_file(path: Path) -> FleetFile:
+    document = YamlDocument(path)
+    if not document.content:
+        raise document.error((), "has neither nodes nor budgets; to mean no budgets, write `budgets: []`")
+    try:
+        content = _Content.model_validate(document.content)
+    except ValidationError as error:
+        raise document.invalid(error, _known_fields()) from None
+    names: set[str] = set()
+    for index, group in enumerate(content.nodes):
+        if repeated := names.intersection(group.names()):
+            raise document.error(("nodes", index), f"there are two nodes named {min(repeated)}")
+        names.update(group.names())
+        if len(names) > limits.MAX_NODES:
+            raise document.error(("nodes", index), f"the fleet passes the limit of {limits.MAX_NODES} nodes")
+    return FleetFile(document, content.nodes, [Budget(**entry.model_dump()) for entry in content.budgets])
+
+
+def _known_fields() -> list[str]:
+    return [name for section in (_Content, NodeGroup, SimulatedReadings, BudgetEntry) for name in section.model_fields]

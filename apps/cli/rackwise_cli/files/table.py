@@ -1,0 +1,71 @@
+"""Reads a CSV as spreadsheets save it: any common delimiter, headers in any case, title rows and blank rows."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rackwise.errors import InvalidArgumentError
+from rackwise_cli import units
+from rackwise_cli.files.text import file_error, read_text
+
+_DELIMITERS = ",;\t|"
+_TITLE_ROWS = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    path: Path
+    line: int
+    cells: dict[str, str]
+    comma_may_be_decimal: bool
+
+    def text(self, column: str) -> str:
+        return self.cells.get(column, "")
+
+    def number(self, column: str, most: int) -> int:
+        try:
+            number = units.parse_whole(self.text(column), units.COUNT, comma_may_be_decimal=self.comma_may_be_decimal)
+        except ValueError as error:
+            raise self.error(f"{column} {error}") from None
+        if number > most:
+            raise self.error(f"{column} is {number}; the limit is {most}")
+        return number
+
+    def error(self, problem: str) -> InvalidArgumentError:
+        return file_error(self.path, self.line, problem)
+
+
+def read_table(path: Path, required: Sequence[str]) -> Iterator[Row]:
+    lines = io.StringIO(read_text(path)).readlines()
+    header_line, delimiter, columns = _find_header(path, lines, required)
+    reader = csv.reader(lines[header_line:], delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=True)
+    try:
+        for raw in reader:
+            cells, line = [cell.strip() for cell in raw], header_line + reader.line_num
+            if not any(cells):
+                continue
+            if any(cells[len(columns) :]):
+                raise file_error(path, line, f"has {len(cells)} cells, but the header has {len(columns)}")
+            yield Row(path, line, dict(zip(columns, cells, strict=False)), comma_may_be_decimal=delimiter != ",")
+    except csv.Error as error:
+        raise file_error(path, header_line + reader.line_num, f"is not valid CSV: {error}") from None
+
+
+def _find_header(path: Path, lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
+    missing = list(required)
+    for number, line in enumerate(lines[:_TITLE_ROWS], 1):
+        for delimiter in _DELIMITERS:
+            columns = ["_".join(cell.strip().strip('"').lower().split()) for cell in line.split(delimiter)]
+            missing = min(missing, [name for name in required if name not in columns], key=len)
+            if not missing:
+                if repeated := [name for name in columns if name and columns.count(name) > 1]:
+                    raise file_error(path, number, f"the column {repeated[0]} is given twice")
+                return number, delimiter, columns
+    raise file_error(path, None, f"has no header with the column{'s' * (len(missing) > 1)} {', '.join(missing)}")
+
+
+def as_cell(text: str) -> str:
+    """Keeps a spreadsheet from running a name as a formula."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text

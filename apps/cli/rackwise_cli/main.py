@@ -1,0 +1,55 @@
+"""The entry point. Exit status: 0 done; 1 refused or failed; 2 bad input. Never a traceback."""
+
+import os
+import sys
+from typing import Annotated, NoReturn
+
+# gRPC's own logs repeat, less clearly, what our errors say. It reads this when it is imported.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
+import typer
+
+from rackwise import InvalidArgumentError, RackwiseError
+from rackwise.runtime.startup import StartupError
+from rackwise_cli.commands import allocations, facility, hardware, host, maintenance, replay, running, top, watch
+from rackwise_cli.output import printable
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for topic in (running, allocations, hardware, top, watch, maintenance, facility, host, replay):
+    app.add_typer(topic.app)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"rackwise {version('rackwise')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _rackwise(
+    _version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """A control plane for GPU fleets."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="rackwise")
+    except (InvalidArgumentError, StartupError) as error:
+        _fail(2, str(error))
+    except UnicodeEncodeError:
+        _fail(2, "an argument is not valid UTF-8, or the terminal cannot show the result")
+    except RackwiseError as error:
+        hint = "\nStart one with `rackwise up`, or give its address." if error.reason == "NO_SERVER" else ""
+        _fail(1, error.message + hint)
+    except Exception as error:
+        if os.environ.get("RACKWISE_TRACEBACK"):
+            raise
+        _fail(1, f"{error} ({type(error).__name__}; RACKWISE_TRACEBACK=1 shows where)")
+
+
+def _fail(status: int, message: str) -> NoReturn:
+    print("error: " + "\n".join(map(printable, message.splitlines())), file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,65 @@
+"""Runs services in the foreground until a signal comes, or one of them fails."""
+
+import asyncio
+import gc
+import logging
+import signal
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from rackwise.addresses import DEFAULT_ADDRESSES
+from rackwise.errors import InternalError
+from rackwise.runtime.logs import configure_logs
+from rackwise.runtime.tracing import configure_tracing
+from rackwise_cli.suite.process import Process
+from rackwise_cli.suite.settings import SuiteSettings
+from rackwise_node.machine import Machine
+
+log = logging.getLogger("rackwise")
+
+Start = Callable[[Process], Awaitable[None]]
+
+
+def run_until_stopped(name: str, settings: SuiteSettings, start: Start) -> None:
+    configure_logs(settings.log_level, settings.log_format)
+    tracing = configure_tracing(name)
+    try:
+        asyncio.run(_run(settings, start))
+    finally:
+        tracing.shutdown()
+
+
+async def start_one(process: Process, service: str, machines: Sequence[Machine]) -> None:
+    if service == "node":
+        process.reserve([service], None)
+        host = await process.start_node(machines)
+    else:
+        listen = process.settings.listen or DEFAULT_ADDRESSES[service]
+        process.reserve([service], listen)
+        host = await process.start_control_plane([service], listen)
+    log.info("%s is listening", service, extra={"address": host.address})
+    await host.ready()
+    print(f"rackwise {service} is ready on {host.address}", flush=True)
+
+
+async def _run(settings: SuiteSettings, start: Start) -> None:
+    async def serve() -> None:
+        await start(process)
+        gc.freeze()  # What start-up made lives as long as the process, so the collector need not walk it again.
+        await asyncio.Future()
+
+    async with Process(settings) as process:
+        serving = asyncio.create_task(serve())
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
+        ends: list[asyncio.Future[Any]] = [serving, process.failure]
+        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        serving.cancel()
+        await asyncio.wait([serving])
+        if process.failure.done():
+            error = process.failure.result()
+            log.error("a service failed", exc_info=error)
+            raise InternalError(f"a service failed, so the process stops: {error}")
+        if not serving.cancelled():
+            serving.result()
+        log.info("stopping")

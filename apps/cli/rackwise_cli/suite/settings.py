@@ -1,0 +1,56 @@
+"""Gathers the settings: flags win over RACKWISE_* variables, which win over the file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+from pydantic_settings import EnvSettingsSource, SettingsError
+
+from rackwise.errors import InvalidArgumentError
+from rackwise_attestation.settings import AttestationSettings
+from rackwise_cli.files.yaml_document import YamlDocument, problems_of
+from rackwise_inventory.settings import InventorySettings
+from rackwise_node.settings import NodeSettings
+from rackwise_scheduler.settings import SchedulerSettings
+
+
+class SuiteSettings(InventorySettings, SchedulerSettings, AttestationSettings, NodeSettings):
+    """All the services' settings, so that one file can serve them all."""
+
+
+def load_settings(config: Path | None, assignments: Mapping[str, str], flags: Mapping[str, Any]) -> SuiteSettings:
+    document = YamlDocument(config) if config else None
+    try:
+        from_environment = EnvSettingsSource(SuiteSettings)()
+    except SettingsError as error:
+        raise InvalidArgumentError(f"a RACKWISE_* variable is not valid JSON: {error}") from None
+    from_flags = {key: _read_value(key, text) for key, text in assignments.items()}
+    from_flags |= {key: value for key, value in flags.items() if value not in (None, False, {})}
+    values: dict[str, Any] = {}
+    for source in (document.content if document else {}, from_environment, from_flags):
+        for key, value in source.items():
+            both_maps = isinstance(value, dict) and isinstance(values.get(key), dict)
+            values[key] = values[key] | value if both_maps else value
+    try:
+        return SuiteSettings(**values)
+    except ValidationError as error:
+        messages = []
+        for location, problem in problems_of(error, SuiteSettings.model_fields):
+            key = str(location[0]) if location else ""
+            if key in from_environment and key not in from_flags:
+                problem += f" (from RACKWISE_{key.upper()})"
+            elif document and key in document.content and key not in from_flags:
+                problem = document.error(location, problem).message
+            messages.append(problem)
+        raise InvalidArgumentError("\n".join(messages)) from None
+
+
+def _read_value(key: str, text: str) -> object:
+    if not text.startswith(("[", "{")):
+        return text
+    try:
+        return yaml.load(text, yaml.BaseLoader)
+    except yaml.YAMLError:
+        raise InvalidArgumentError(f"--set {key} is not a valid list or map") from None

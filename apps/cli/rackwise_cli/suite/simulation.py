@@ -1,0 +1,61 @@
+"""Turns a fleet file into simulated machines, and into budgets with full domain names."""
+
+from dataclasses import dataclass
+
+from rackwise.errors import InvalidArgumentError
+from rackwise.facts.domains import domains_of
+from rackwise.v1.facility_pb2 import Budget
+from rackwise_cli.files.fleet import FleetFile, NodeGroup
+from rackwise_facility.budgets import plan_budgets
+from rackwise_node.backends.facts import Sample
+from rackwise_node.backends.simulated import KNOWN_CARDS, SimulatedBackend, SimulatedCards
+from rackwise_node.machine import Machine
+
+
+@dataclass(frozen=True, slots=True)
+class Simulation:
+    machines: list[Machine]
+    budgets: list[Budget]
+    warnings: list[str]
+
+
+def simulated_machines(fleet: FleetFile) -> list[Machine]:
+    if not fleet.groups:
+        raise fleet.document.error((), "has no nodes to simulate")
+    machines = []
+    for index, group in enumerate(fleet.groups):
+        memory_mib = group.memory_mib or KNOWN_CARDS.get(group.model, ("", 0, 0))[1]
+        if group.reserved_memory_mib and group.reserved_memory_mib >= memory_mib:
+            raise fleet.document.error(
+                ("nodes", index, "reserved_memory_mib"),
+                f"nodes[{index}].reserved_memory_mib must be less than memory_mib",
+            )
+        machines += [_machine(name, group) for name in group.names()]
+    return machines
+
+
+def plan_simulation(fleet: FleetFile) -> Simulation:
+    """Checks the budgets against the file's own nodes, so that a wrong one is found before anything starts."""
+    machines = simulated_machines(fleet)
+    domains = {domain for group in fleet.groups for domain in domains_of(group.labels)}
+    try:
+        differences, warnings = plan_budgets(fleet.budgets, {}, domains, prune=False)
+    except InvalidArgumentError as error:
+        raise fleet.locate(error) from None
+    return Simulation(machines, [difference.after for difference in differences], warnings)
+
+
+def _machine(name: str, group: NodeGroup) -> Machine:
+    sample = Sample(**group.readings.model_dump()) if group.readings else None
+    cards = SimulatedCards(
+        group.gpus, group.model, group.memory_mib, group.reserved_memory_mib, group.power_limit_watts, sample
+    )
+    return Machine(
+        name=name,
+        backends=[SimulatedBackend(name, cards)],
+        cpu_milli=group.cpu_cores * 1000,
+        host_memory_mib=group.host_memory_mib,
+        labels=group.labels,
+        idle_watts=group.idle_watts,
+        attestation=group.attestation,
+    )

@@ -1,0 +1,1 @@
+"""The inside of the Python SDK. Programs import its names from `rackwise`."""

@@ -1,0 +1,100 @@
+"""The operations on allocations. An allocation is named by itself or by its id, never by its job alone."""
+
+import secrets
+from collections.abc import Iterable
+
+from rackwise.errors import RackwiseError
+from rackwise.limits import MAX_PAGE_SIZE
+from rackwise.sdk.shapes import Call, Listing, Seconds, Watch, duration
+from rackwise.status import from_call_error
+from rackwise.v1 import scheduler_pb2 as pb
+from rackwise.v1.allocation_pb2 import Allocation, AllocationState
+from rackwise.v1.job_pb2 import Job
+
+
+def _id_of(allocation: Allocation | str) -> str:
+    return allocation if isinstance(allocation, str) else allocation.id
+
+
+def _allocation(response: pb.AllocateResponse) -> Allocation:
+    return response.allocation
+
+
+def _new_request_id() -> str:
+    return secrets.token_hex(12)
+
+
+def allocate(job: Job, *, allowed_nodes: Iterable[str] = (), request_id: str = "") -> Call[Allocation]:
+    request = pb.AllocateRequest(job=job, allowed_nodes=allowed_nodes, request_id=request_id or _new_request_id())
+    return Call(request, _allocation)
+
+
+def validate(job: Job, *, allowed_nodes: Iterable[str] = ()) -> Call[Allocation]:
+    """Says where the job would go, or raises its refusal. Books nothing."""
+    return Call(pb.AllocateRequest(job=job, allowed_nodes=allowed_nodes, validate_only=True), _allocation)
+
+
+def batch_allocate(jobs: Iterable[Job]) -> Call[list[Allocation | RackwiseError]]:
+    """Allocates for up to 1000 jobs. Gives each one's allocation or error, in order."""
+
+    def outcomes(response: pb.BatchAllocateResponse) -> list[Allocation | RackwiseError]:
+        return [from_call_error(each.error) if each.HasField("error") else each.allocation for each in response.results]
+
+    requests = [pb.AllocateRequest(job=job, request_id=_new_request_id()) for job in jobs]
+    return Call(pb.BatchAllocateRequest(requests=requests), outcomes)
+
+
+def adopt(job: Job) -> Call[Allocation]:
+    """Books the GPUs that `job.uuids` names to a workload that already runs on them."""
+    return Call(pb.AdoptRequest(job=job, request_id=_new_request_id()), _allocation)
+
+
+def release(allocation: Allocation | str) -> Call[Allocation | None]:
+    """Ends an allocation. Releasing twice is fine. Gives None if there never was one with this id."""
+    request = pb.ReleaseRequest(allocation_id=_id_of(allocation))
+    return Call(request, lambda response: response.allocation if response.HasField("allocation") else None)
+
+
+def renew(allocation: Allocation | str) -> Call[Allocation]:
+    """Starts its lease afresh."""
+    return Call(pb.RenewRequest(allocation_id=_id_of(allocation)), _allocation)
+
+
+def evict(allocation: Allocation | str, *, reason: str = "", grace: Seconds | None = None) -> Call[Allocation]:
+    """Tells the job to stop, and ends it when the grace has passed."""
+    return Call(pb.EvictRequest(allocation_id=_id_of(allocation), reason=reason, grace=duration(grace)), _allocation)
+
+
+def force_release(allocation: Allocation | str, *, reason: str = "") -> Call[Allocation]:
+    """Frees it at once, without waiting for its node to reset the devices."""
+    return Call(pb.ForceReleaseRequest(allocation_id=_id_of(allocation), reason=reason), _allocation)
+
+
+def get_allocation(allocation: Allocation | str) -> Call[Allocation]:
+    """The allocation as it is now, live or released."""
+    return Call(pb.GetAllocationRequest(allocation_id=_id_of(allocation)), _allocation)
+
+
+def find_allocation(job_id: str, *, tenant: str = "") -> Call[Allocation]:
+    """The newest allocation of a job."""
+    return Call(pb.GetAllocationRequest(tenant=tenant, job_id=job_id), _allocation)
+
+
+def list_allocations(
+    *, tenant: str = "", user: str = "", node: str = "", states: Iterable["AllocationState.ValueType"] = ()
+) -> Listing[Allocation]:
+    """Oldest first. Without `states`, all that are not released."""
+    request = pb.ListAllocationsRequest(page_size=MAX_PAGE_SIZE, tenant=tenant, user=user, node=node, states=states)
+    return Listing(request, lambda response: response.allocations)
+
+
+def watch_allocations(
+    *, tenant: str = "", job_id: str = "", allocation_id: str = "", after_revision: int | None = None
+) -> Watch[pb.WatchAllocationsResponse]:
+    """A snapshot, unless `after_revision` is given, and then each change."""
+    return Watch(pb.WatchAllocationsRequest(tenant=tenant, job_id=job_id, allocation_id=allocation_id), after_revision)
+
+
+def stats(*, selector: str = "") -> Call[pb.GetStatsResponse]:
+    """Counts of devices and memory."""
+    return Call(pb.GetStatsRequest(selector=selector), lambda response: response)

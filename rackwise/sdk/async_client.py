@@ -1,0 +1,209 @@
+"""The asyncio client."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from rackwise.addresses import CHANNEL_OPTIONS
+from rackwise.errors import RackwiseError
+from rackwise.sdk import allocation_calls, fleet_calls
+from rackwise.sdk.connection import Connection
+from rackwise.sdk.grant import ENDED_ERRORS, GrantView
+from rackwise.sdk.retries import Retries
+from rackwise.sdk.routing import call_metadata, route_of
+from rackwise.sdk.shapes import Call, Listing, Watch
+from rackwise.status import from_rpc_error
+from rackwise.v1.allocation_pb2 import Allocation
+from rackwise.v1.job_pb2 import Job
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _calling(describe: Callable[P, Call[T]]) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    @wraps(describe)
+    async def method(client: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        call = describe(*args, **kwargs)
+        return call.result(await client.call(call.request))
+
+    return method
+
+
+def _listing(describe: Callable[P, Listing[T]]) -> Callable[Concatenate["AsyncClient", P], AsyncGenerator[T]]:
+    @wraps(describe)
+    async def method(client: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> AsyncGenerator[T]:
+        listing = describe(*args, **kwargs)
+        while True:
+            response = await client.call(listing.request)
+            for item in listing.items(response):
+                yield item
+            if not response.next_page_token:
+                return
+            listing.request.page_token = response.next_page_token
+
+    return method
+
+
+def _watching(describe: Callable[P, Watch[T]]) -> Callable[Concatenate["AsyncClient", P], AsyncGenerator[T]]:
+    @wraps(describe)
+    def method(client: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> AsyncGenerator[T]:
+        return client._watch(describe(*args, **kwargs))
+
+    return method
+
+
+class AsyncClient(Connection):
+    """`Client` for asyncio: calls are awaited, and lists and watches are read with `async for`."""
+
+    def allocate(self, job: Job, *, allowed_nodes: Iterable[str] = (), request_id: str = "") -> "_Allocating":
+        """Books devices for a job. Await it, or use `async with` to have it renewed and then released."""
+        return _Allocating(self, allocation_calls.allocate(job, allowed_nodes=allowed_nodes, request_id=request_id))
+
+    validate = _calling(allocation_calls.validate)
+    batch_allocate = _calling(allocation_calls.batch_allocate)
+    adopt = _calling(allocation_calls.adopt)
+    release = _calling(allocation_calls.release)
+    renew = _calling(allocation_calls.renew)
+    evict = _calling(allocation_calls.evict)
+    force_release = _calling(allocation_calls.force_release)
+    get_allocation = _calling(allocation_calls.get_allocation)
+    find_allocation = _calling(allocation_calls.find_allocation)
+    stats = _calling(allocation_calls.stats)
+    list_allocations = _listing(allocation_calls.list_allocations)
+    watch_allocations = _watching(allocation_calls.watch_allocations)
+    get_node = _calling(fleet_calls.get_node)
+    list_nodes = _listing(fleet_calls.list_nodes)
+    watch_nodes = _watching(fleet_calls.watch_nodes)
+    node_history = _listing(fleet_calls.node_history)
+    get_device = _calling(fleet_calls.get_device)
+    list_devices = _listing(fleet_calls.list_devices)
+    watch_devices = _watching(fleet_calls.watch_devices)
+    list_readings = _listing(fleet_calls.list_readings)
+    label_node = _calling(fleet_calls.label_node)
+    retire_node = _calling(fleet_calls.retire_node)
+    restore_node = _calling(fleet_calls.restore_node)
+    retire_device = _calling(fleet_calls.retire_device)
+    restore_device = _calling(fleet_calls.restore_device)
+    clear_quarantine = _calling(fleet_calls.clear_quarantine)
+    take_offline = _calling(fleet_calls.take_offline)
+    bring_online = _calling(fleet_calls.bring_online)
+    list_offline_marks = _listing(fleet_calls.list_offline_marks)
+    apply_budgets = _calling(fleet_calls.apply_budgets)
+    list_domains = _listing(fleet_calls.list_domains)
+    list_verdicts = _listing(fleet_calls.list_verdicts)
+    prepare = _calling(fleet_calls.prepare)
+
+    async def call(self, request: Message) -> Any:
+        """Sends any unary request of `rackwise.v1`, and returns its response."""
+        retries = Retries(self._retry_seconds)
+        while True:
+            try:
+                return await self._try(request, self._timeout_seconds)
+            except RackwiseError as error:
+                await asyncio.sleep(retries.pause_after(error))
+
+    async def close(self) -> None:
+        while self._channels:
+            await self._channels.popitem()[1].close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_exception: object) -> None:
+        await self.close()
+
+    async def _try(self, request: Message, timeout_seconds: float) -> Any:
+        route = route_of(request)
+        address = self.addresses[route.owner]
+        send = self._channel(address).unary_unary(
+            route.path, type(request).SerializeToString, route.response.FromString
+        )
+        try:
+            return await send(request, timeout=timeout_seconds, metadata=call_metadata())
+        except grpc.RpcError as error:
+            raise from_rpc_error(error, address) from None
+
+    async def _watch(self, watch: Watch[T]) -> AsyncGenerator[T]:
+        route, retries = route_of(watch.request), Retries(self._retry_seconds)
+        address = self.addresses[route.owner]
+        start = self._channel(address).unary_stream(
+            route.path, type(watch.request).SerializeToString, route.response.FromString
+        )
+        while True:
+            watch.restart()
+            stream = start(watch.request, metadata=call_metadata())
+            try:
+                async for response in stream:
+                    retries.reset()
+                    if (update := watch.receive(response)) is not None:
+                        yield update
+            except grpc.RpcError as error:
+                await asyncio.sleep(retries.pause_after(from_rpc_error(error, address)))
+            finally:
+                stream.cancel()
+
+    def _channel(self, address: str) -> grpc.aio.Channel:
+        if address not in self._channels:
+            self._channels[address] = grpc.aio.insecure_channel(address, CHANNEL_OPTIONS)
+        channel: grpc.aio.Channel = self._channels[address]
+        return channel
+
+
+class AsyncGrant(GrantView):
+    """An allocation that this program holds."""
+
+    def __init__(self, client: AsyncClient, allocation: Allocation) -> None:
+        super().__init__(allocation)
+        self.should_stop = asyncio.Event()
+        """Set inside the `async with` block once the job is being evicted, or has ended."""
+        self._client = client
+        self._renewer: asyncio.Task[None] | None = None
+
+    async def release(self) -> None:
+        if self._renewer:
+            self._renewer.cancel()
+        self.allocation = await self._client.release(self.allocation) or self.allocation
+
+    async def __aenter__(self) -> Self:
+        self._renewer = asyncio.create_task(self._keep_renewing())
+        return self
+
+    async def __aexit__(self, *_exception: object) -> None:
+        await self.release()
+
+    async def _keep_renewing(self) -> None:
+        renew, pause_seconds = allocation_calls.renew(self.allocation), self._renew_seconds()
+        while True:
+            try:
+                self.allocation = renew.result(await self._client._try(renew.request, pause_seconds))
+            except ENDED_ERRORS:
+                self.should_stop.set()
+                return
+            except RackwiseError:
+                pass
+            if not self._is_active():
+                self.should_stop.set()
+            await asyncio.sleep(pause_seconds)
+
+
+class _Allocating:
+    def __init__(self, client: AsyncClient, call: Call[Allocation]) -> None:
+        self._client = client
+        self._call = call
+
+    def __await__(self) -> Generator[Any, None, AsyncGrant]:
+        return self._allocate().__await__()
+
+    async def __aenter__(self) -> AsyncGrant:
+        self._grant = await self._allocate()
+        return await self._grant.__aenter__()
+
+    async def __aexit__(self, *_exception: object) -> None:
+        await self._grant.release()
+
+    async def _allocate(self) -> AsyncGrant:
+        return AsyncGrant(self._client, self._call.result(await self._client.call(self._call.request)))

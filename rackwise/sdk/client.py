@@ -1,0 +1,194 @@
+"""The blocking client."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from rackwise.addresses import CHANNEL_OPTIONS
+from rackwise.errors import RackwiseError
+from rackwise.sdk import allocation_calls, fleet_calls
+from rackwise.sdk.connection import Connection
+from rackwise.sdk.grant import ENDED_ERRORS, GrantView
+from rackwise.sdk.retries import Retries
+from rackwise.sdk.routing import call_metadata, route_of
+from rackwise.sdk.shapes import Call, Listing, Watch
+from rackwise.status import from_rpc_error
+from rackwise.v1.allocation_pb2 import Allocation
+from rackwise.v1.job_pb2 import Job
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _calling(describe: Callable[P, Call[T]]) -> Callable[Concatenate["Client", P], T]:
+    @wraps(describe)
+    def method(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        call = describe(*args, **kwargs)
+        return call.result(client.call(call.request))
+
+    return method
+
+
+def _listing(describe: Callable[P, Listing[T]]) -> Callable[Concatenate["Client", P], Iterator[T]]:
+    @wraps(describe)
+    def method(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+        listing = describe(*args, **kwargs)
+        while True:
+            response = client.call(listing.request)
+            yield from listing.items(response)
+            if not response.next_page_token:
+                return
+            listing.request.page_token = response.next_page_token
+
+    return method
+
+
+def _watching(describe: Callable[P, Watch[T]]) -> Callable[Concatenate["Client", P], Iterator[T]]:
+    @wraps(describe)
+    def method(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+        return client._watch(describe(*args, **kwargs))
+
+    return method
+
+
+class Client(Connection):
+    """Calls Rackwise, and raises `RackwiseError`s. Threads may share one."""
+
+    def allocate(self, job: Job, *, allowed_nodes: Iterable[str] = (), request_id: str = "") -> "Grant":
+        """Books devices for a job. In a `with` block, the grant is renewed until the block ends, and then released."""
+        call = allocation_calls.allocate(job, allowed_nodes=allowed_nodes, request_id=request_id)
+        return Grant(self, call.result(self.call(call.request)))
+
+    validate = _calling(allocation_calls.validate)
+    batch_allocate = _calling(allocation_calls.batch_allocate)
+    adopt = _calling(allocation_calls.adopt)
+    release = _calling(allocation_calls.release)
+    renew = _calling(allocation_calls.renew)
+    evict = _calling(allocation_calls.evict)
+    force_release = _calling(allocation_calls.force_release)
+    get_allocation = _calling(allocation_calls.get_allocation)
+    find_allocation = _calling(allocation_calls.find_allocation)
+    stats = _calling(allocation_calls.stats)
+    list_allocations = _listing(allocation_calls.list_allocations)
+    watch_allocations = _watching(allocation_calls.watch_allocations)
+    get_node = _calling(fleet_calls.get_node)
+    list_nodes = _listing(fleet_calls.list_nodes)
+    watch_nodes = _watching(fleet_calls.watch_nodes)
+    node_history = _listing(fleet_calls.node_history)
+    get_device = _calling(fleet_calls.get_device)
+    list_devices = _listing(fleet_calls.list_devices)
+    watch_devices = _watching(fleet_calls.watch_devices)
+    list_readings = _listing(fleet_calls.list_readings)
+    label_node = _calling(fleet_calls.label_node)
+    retire_node = _calling(fleet_calls.retire_node)
+    restore_node = _calling(fleet_calls.restore_node)
+    retire_device = _calling(fleet_calls.retire_device)
+    restore_device = _calling(fleet_calls.restore_device)
+    clear_quarantine = _calling(fleet_calls.clear_quarantine)
+    take_offline = _calling(fleet_calls.take_offline)
+    bring_online = _calling(fleet_calls.bring_online)
+    list_offline_marks = _listing(fleet_calls.list_offline_marks)
+    apply_budgets = _calling(fleet_calls.apply_budgets)
+    list_domains = _listing(fleet_calls.list_domains)
+    list_verdicts = _listing(fleet_calls.list_verdicts)
+    prepare = _calling(fleet_calls.prepare)
+
+    def call(self, request: Message) -> Any:
+        """Sends any unary request of `rackwise.v1`, and returns its response."""
+        retries = Retries(self._retry_seconds)
+        while True:
+            try:
+                return self._try(request, self._timeout_seconds)
+            except RackwiseError as error:
+                time.sleep(retries.pause_after(error))
+
+    def close(self) -> None:
+        while self._channels:
+            self._channels.popitem()[1].close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def _try(self, request: Message, timeout_seconds: float) -> Any:
+        route = route_of(request)
+        address = self.addresses[route.owner]
+        send = self._channel(address).unary_unary(
+            route.path, type(request).SerializeToString, route.response.FromString
+        )
+        try:
+            return send(request, timeout=timeout_seconds, metadata=call_metadata())
+        except grpc.RpcError as error:
+            raise from_rpc_error(error, address) from None
+
+    def _watch(self, watch: Watch[T]) -> Iterator[T]:
+        route, retries = route_of(watch.request), Retries(self._retry_seconds)
+        address = self.addresses[route.owner]
+        start = self._channel(address).unary_stream(
+            route.path, type(watch.request).SerializeToString, route.response.FromString
+        )
+        while True:
+            watch.restart()
+            stream = start(watch.request, metadata=call_metadata())
+            try:
+                for response in stream:
+                    retries.reset()
+                    if (update := watch.receive(response)) is not None:
+                        yield update
+            except grpc.RpcError as error:
+                time.sleep(retries.pause_after(from_rpc_error(error, address)))
+            finally:
+                stream.cancel()
+
+    def _channel(self, address: str) -> grpc.Channel:
+        channel: grpc.Channel = self._channels.get(address) or self._channels.setdefault(
+            address, grpc.insecure_channel(address, CHANNEL_OPTIONS)
+        )
+        return channel
+
+
+class Grant(GrantView):
+    """An allocation that this program holds."""
+
+    def __init__(self, client: Client, allocation: Allocation) -> None:
+        super().__init__(allocation)
+        self.should_stop = threading.Event()
+        """Set inside the `with` block once the job is being evicted, or has ended."""
+        self._client = client
+        self._leaving = threading.Event()
+        self._renewer = threading.Thread(target=self._keep_renewing, name=f"renew-{allocation.id}", daemon=True)
+
+    def release(self) -> None:
+        self._leaving.set()
+        if self._renewer.is_alive():
+            self._renewer.join()
+        self.allocation = self._client.release(self.allocation) or self.allocation
+
+    def __enter__(self) -> Self:
+        self._renewer.start()
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.release()
+
+    def _keep_renewing(self) -> None:
+        renew, pause_seconds = allocation_calls.renew(self.allocation), self._renew_seconds()
+        while True:
+            try:
+                self.allocation = renew.result(self._client._try(renew.request, pause_seconds))
+            except ENDED_ERRORS:
+                self.should_stop.set()
+                return
+            except RackwiseError:
+                pass
+            if not self._is_active():
+                self.should_stop.set()
+            if self._leaving.wait(pause_seconds):
+                return

@@ -1,0 +1,164 @@
+"""The operations on nodes, devices, budgets and verdicts."""
+
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+from rackwise.errors import InvalidArgumentError
+from rackwise.limits import MAX_PAGE_SIZE
+from rackwise.sdk.shapes import Call, Listing, Seconds, Watch, duration
+from rackwise.v1 import attestation_pb2 as attestation
+from rackwise.v1 import facility_pb2 as facility
+from rackwise.v1 import inventory_pb2 as inventory
+from rackwise.v1 import maintenance_pb2 as maintenance
+from rackwise.v1 import node_pb2
+from rackwise.v1.allocation_pb2 import Allocation
+from rackwise.v1.device_pb2 import Device
+from rackwise.v1.inventory_pb2 import Node
+
+T = TypeVar("T")
+
+
+def _whole(response: T) -> T:
+    return response
+
+
+def get_node(name: str) -> Call[Node]:
+    """One node, retired or not."""
+    return Call(inventory.GetNodeRequest(name=name), lambda response: response.node)
+
+
+def list_nodes(*, selector: str = "", states: Iterable["inventory.NodeState.ValueType"] = ()) -> Listing[Node]:
+    """By name. Without `states`, all that are not retired."""
+    request = inventory.ListNodesRequest(page_size=MAX_PAGE_SIZE, selector=selector, states=states)
+    return Listing(request, lambda response: response.nodes)
+
+
+def watch_nodes(*, name: str = "", after_revision: int | None = None) -> Watch[inventory.WatchNodesResponse]:
+    """A snapshot, unless `after_revision` is given, and then each change."""
+    return Watch(inventory.WatchNodesRequest(name=name), after_revision)
+
+
+def node_history(name: str) -> Listing[inventory.NodeChange]:
+    """Every change to a node and its devices, oldest first."""
+    return Listing(
+        inventory.ListNodeHistoryRequest(page_size=MAX_PAGE_SIZE, name=name), lambda response: response.changes
+    )
+
+
+def get_device(uuid: str) -> Call[Device]:
+    """One device, retired or not."""
+    return Call(inventory.GetDeviceRequest(uuid=uuid), lambda response: response.device)
+
+
+def list_devices(
+    *, node: str = "", selector: str = "", model: str = "", include_retired: bool = False
+) -> Listing[Device]:
+    """By node and UUID."""
+    request = inventory.ListDevicesRequest(
+        page_size=MAX_PAGE_SIZE, node=node, selector=selector, model=model, include_retired=include_retired
+    )
+    return Listing(request, lambda response: response.devices)
+
+
+def watch_devices(*, after_revision: int | None = None) -> Watch[inventory.WatchDevicesResponse]:
+    """A snapshot, unless `after_revision` is given, and then each change."""
+    return Watch(inventory.WatchDevicesRequest(), after_revision)
+
+
+def list_readings() -> Listing[inventory.NodeReadings]:
+    """The newest readings of each node that has any."""
+    return Listing(inventory.ListReadingsRequest(page_size=MAX_PAGE_SIZE), lambda response: response.nodes)
+
+
+def label_node(
+    name: str, labels: Mapping[str, str] | None = None, *, remove: Iterable[str] = ()
+) -> Call[inventory.LabelNodeResponse]:
+    """Sets labels that win over the node's own. `remove` forgets such labels."""
+    return Call(inventory.LabelNodeRequest(name=name, labels=labels, remove_keys=remove), _whole)
+
+
+def retire_node(name: str) -> Call[inventory.RetireNodeResponse]:
+    """Takes a node out of the fleet, keeping its history."""
+    return Call(inventory.RetireNodeRequest(name=name), _whole)
+
+
+def restore_node(name: str) -> Call[Node]:
+    """Undoes `retire_node`."""
+    return Call(inventory.RestoreNodeRequest(name=name), lambda response: response.node)
+
+
+def retire_device(uuid: str) -> Call[inventory.RetireDeviceResponse]:
+    """Takes a device out of the fleet, keeping its history."""
+    return Call(inventory.RetireDeviceRequest(uuid=uuid), _whole)
+
+
+def restore_device(uuid: str) -> Call[Device]:
+    """Undoes `retire_device`."""
+    return Call(inventory.RestoreDeviceRequest(uuid=uuid), lambda response: response.device)
+
+
+def clear_quarantine(device: Device) -> Call[Device]:
+    """Clears the fault that this record of the device shows, and no later one."""
+    request = inventory.ClearQuarantineRequest(uuid=device.uuid, fault_id=device.fault_id or "none")
+    return Call(request, lambda response: response.device)
+
+
+def take_offline(
+    *,
+    node: str | None = None,
+    device: str | None = None,
+    reason: str = "",
+    drain: bool = False,
+    grace: Seconds | None = None,
+) -> Call[maintenance.TakeOfflineResponse]:
+    """Stops new grants on a node or a device. Refused while a job holds it, unless `drain` evicts that job."""
+    request = maintenance.TakeOfflineRequest(reason=reason, drain=drain, grace=duration(grace))
+    _set_target(request, node, device)
+    return Call(request, _whole)
+
+
+def bring_online(*, node: str | None = None, device: str | None = None) -> Call[maintenance.BringOnlineResponse]:
+    """Removes an offline mark. It never heals or frees a device."""
+    request = maintenance.BringOnlineRequest()
+    _set_target(request, node, device)
+    return Call(request, _whole)
+
+
+def list_offline_marks() -> Listing[maintenance.OfflineMark]:
+    """Devices first, and then nodes."""
+    return Listing(maintenance.ListOfflineMarksRequest(page_size=MAX_PAGE_SIZE), lambda response: response.marks)
+
+
+def apply_budgets(
+    budgets: Iterable[facility.Budget], *, prune: bool = False, validate_only: bool = False
+) -> Call[facility.ApplyBudgetsResponse]:
+    """Sets budgets, all or nothing. `prune` removes the others."""
+    return Call(facility.ApplyBudgetsRequest(budgets=budgets, prune=prune, validate_only=validate_only), _whole)
+
+
+def list_domains() -> Listing[facility.Domain]:
+    """The sites, rooms, rows, racks and PDUs, with their limits and booked power."""
+    return Listing(facility.ListDomainsRequest(page_size=MAX_PAGE_SIZE), lambda response: response.domains)
+
+
+def list_verdicts(*, node: str = "") -> Listing[attestation.DeviceVerdict]:
+    """The newest verdict on each device that has one."""
+    return Listing(
+        attestation.ListVerdictsRequest(page_size=MAX_PAGE_SIZE, node=node), lambda response: response.verdicts
+    )
+
+
+def prepare(allocation: Allocation) -> Call[node_pb2.PrepareShardResponse]:
+    """On the granted host: claims the shard, and gives the variables to start its processes with."""
+    return Call(node_pb2.PrepareShardRequest(node=allocation.shards[0].node, allocation_id=allocation.id), _whole)
+
+
+def _set_target(
+    request: maintenance.TakeOfflineRequest | maintenance.BringOnlineRequest, node: str | None, device: str | None
+) -> None:
+    if node is not None and device is None:
+        request.node = node
+    elif device is not None and node is None:
+        request.device_uuid = device
+    else:
+        raise InvalidArgumentError("give either a node or a device")

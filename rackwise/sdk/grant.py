@@ -1,0 +1,38 @@
+"""What the two clients' grants have in common."""
+
+from rackwise.errors import FailedPreconditionError, NotFoundError
+from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_ACTIVE, Allocation
+
+ENDED_ERRORS = (FailedPreconditionError, NotFoundError)
+"""Only these show that an allocation is gone. A holder does not stop because Renew is unreachable."""
+
+_LONGEST_PAUSE_SECONDS = 5.0
+
+
+class GrantView:
+    def __init__(self, allocation: Allocation) -> None:
+        self.allocation = allocation
+        """As last heard of. Inside the `with` block, each renewal refreshes it."""
+
+    @property
+    def id(self) -> str:
+        return self.allocation.id
+
+    @property
+    def node(self) -> str:
+        return self.allocation.shards[0].node
+
+    @property
+    def uuids(self) -> list[str]:
+        return [device.uuid for shard in self.allocation.shards for device in shard.devices]
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id} on {self.node}: {', '.join(self.uuids) or 'no GPUs'}>"
+
+    def _is_active(self) -> bool:
+        return self.allocation.state == ALLOCATION_STATE_ACTIVE
+
+    def _renew_seconds(self) -> float:
+        """A job without a lease renews too, since that is how it learns of an eviction."""
+        lease_seconds = self.allocation.job.lease.ToTimedelta().total_seconds()
+        return min(lease_seconds / 3 or _LONGEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)

@@ -1,0 +1,59 @@
+"""The three shapes of operation. Each is described once, and both clients carry it out."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Generic, TypeVar
+
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.message import Message
+
+from rackwise.v1 import event_pb2
+
+T = TypeVar("T")
+Seconds = float | timedelta
+
+
+@dataclass(frozen=True, slots=True)
+class Call(Generic[T]):
+    request: Message
+    result: Callable[[Any], T]
+
+
+@dataclass(frozen=True, slots=True)
+class Listing(Generic[T]):
+    request: Any
+    items: Callable[[Any], Iterable[T]]
+
+
+class Watch(Generic[T]):
+    """Resumes where it broke off, hides heartbeats, and joins the parts of a snapshot into one message."""
+
+    def __init__(self, request: Any, after_revision: int | None) -> None:
+        self.request = request
+        self._parts: Any = None
+        if after_revision is not None:
+            request.start.CopyFrom(event_pb2.WatchStart(after_revision=after_revision))
+
+    def restart(self) -> None:
+        self._parts = None
+
+    def receive(self, response: Any) -> T | None:
+        position = response.position
+        if self._parts is not None:
+            self._parts.MergeFrom(response)
+            response, self._parts = self._parts, None
+        if position.phase == event_pb2.WATCH_PHASE_SNAPSHOT:
+            self._parts = response
+            return None
+        self.request.start.CopyFrom(event_pb2.WatchStart(after_revision=position.revision, store_id=position.store_id))
+        update: T = response
+        return None if position.phase == event_pb2.WATCH_PHASE_HEARTBEAT else update
+
+
+def duration(seconds: Seconds | None) -> Duration | None:
+    if seconds is None:
+        return None
+    message = Duration()
+    message.FromTimedelta(seconds if isinstance(seconds, timedelta) else timedelta(seconds=seconds))
+    return message

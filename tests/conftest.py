@@ -1,0 +1,24 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.public_data import public_data_folder
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that skips for want of an outside program")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips") and not item.get_closest_marker("gpu"):
+        # The public data is not the project's to install, so a checkout without it can still pass.
+        without_data = "RACKWISE_PUBLIC_DATA" in str(report.longrepr) and not public_data_folder().exists()
+        if not without_data:
+            report.outcome, report.longrepr = "failed", f"only gpu tests may skip: {report.longrepr}"
+    return report
