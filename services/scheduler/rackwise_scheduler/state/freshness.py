@@ -53,7 +53,10 @@ class Freshness:
     async def confirm(self) -> None:
         applied = pb.Acknowledgement(revision=self.mirror.revision, store_id=self.mirror.store_id)
         asked_at = self._clock.monotonic()
-        self._unreached.append(((await self._acknowledge(applied)).latest, asked_at))
+        self.note_latest((await self._acknowledge(applied)).latest, asked_at)
+
+    def note_latest(self, latest: pb.WatchPosition, asked_at: float) -> None:
+        self._unreached.append((latest, asked_at))
         self.is_stale()
         self.mirror.advanced.fire()
 

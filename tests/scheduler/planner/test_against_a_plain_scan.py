@@ -1,0 +1,134 @@
+"""The indexed planner, through random changes, against a scan that tries every set of devices on every node."""
+
+import random
+from dataclasses import replace
+from itertools import permutations
+
+import pytest
+
+from rackwise.facts.selector import parse_selector
+from rackwise_scheduler.planner.decision import Placement
+from rackwise_scheduler.planner.demand import DeviceDemand, ShardDemand
+from tests.scheduler.planner.builders import card, node, planner_of
+
+KINDS = [("T4", 16_000, 70), ("A100", 40_000, 400), ("H100", 80_000, 700)]
+RACKS = ["r1", "r2", "r3"]
+
+
+def random_node(rng, name):
+    cards = [
+        card(
+            f"{name}-{index}",
+            *rng.choice(KINDS),
+            unhealthy="is hot" * (rng.random() < 0.1),
+            retired=rng.random() < 0.05,
+        )
+        for index in rng.sample(range(4), rng.randint(0, 4))
+    ]
+    made = node(
+        name, 0, cards=cards, cpu_milli=8000, labels={"rack": rng.choice(RACKS)}, idle_watts=rng.choice([0, 100])
+    )
+    return replace(made, silent=rng.random() < 0.1)
+
+
+def random_demand(rng):
+    def request(name):
+        share = rng.choice([{}, {}, {"compute_milli": 400}, {"memory_mib": 12_000}])
+        models, least = rng.choice([(), (), ("T4",), ("A100", "H100")]), rng.choice([0, 0, 20_000])
+        return DeviceDemand(name, rng.randint(1, 2), models, least, **share)
+
+    requests = tuple(map(request, rng.choice(["", "a", "a", "a", "ab"])))
+    selector = parse_selector("", rng.choice(["", "", "rack=r1", "rack!=r1"]))
+    return ShardDemand(requests, rng.choice([1, 1, 3000]), 0, selector)
+
+
+class Scan:
+    def __init__(self):
+        self.nodes, self.limits, self.offline, self.placements = {}, {}, set(), []
+
+    def shares(self, uuid):
+        return [share for placement in self.placements for share in placement.devices if share.uuid == uuid]
+
+    def card_watts(self, device):
+        shares = self.shares(device.uuid)
+        return max(device.power_limit_watts, *(share.power_watts for share in shares)) if shares else 0
+
+    def serves(self, device, request):
+        shares = self.shares(device.uuid)
+        if (
+            device.unhealthy
+            or device.retired
+            or device.uuid in self.offline
+            or device.memory_mib < request.min_memory_mib
+        ):
+            return False
+        if request.models and device.model not in request.models:
+            return False
+        if not request.shared:
+            return not shares
+        memory_mib = request.memory_mib or device.memory_mib * request.compute_milli // 1000
+        compute_milli = request.compute_milli or request.memory_mib * 1000 // device.memory_mib
+        return (
+            all(share.shared for share in shares)
+            and sum(share.memory_mib for share in shares) + memory_mib <= device.memory_mib
+            and sum(share.compute_milli for share in shares) + compute_milli <= 1000
+        )
+
+    def allows(self, host, demand, devices):
+        wanted = [request for request in demand.requests for _ in range(request.count)]
+        rack = [each for each in self.nodes.values() if each.labels == host.labels]
+        used = sum(each.idle_watts + sum(map(self.card_watts, each.devices)) for each in rack)
+        added = sum(device.power_limit_watts for device in devices if not self.shares(device.uuid))
+        cpu_milli = sum(each.cpu_milli for each in self.placements if each.node == host.name)
+        return (
+            not host.silent
+            and demand.selector.matches(host.labels)
+            and cpu_milli + demand.cpu_milli <= host.cpu_milli
+            and all(self.serves(device, request) for device, request in zip(devices, wanted, strict=True))
+            and used + added <= self.limits.get(host.labels["rack"], 10**9)
+        )
+
+    def fits(self, demand):
+        count = sum(request.count for request in demand.requests)
+        return any(
+            self.allows(host, demand, devices)
+            for host in self.nodes.values()
+            for devices in permutations(host.devices, count)
+        )
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_planner_places_exactly_what_a_plain_scan_finds_room_for(seed):
+    rng, planner, scan = random.Random(seed), planner_of(), Scan()
+    fleet, outcomes = planner.fleet, set()
+    shapes = [random_demand(rng) for _ in range(12)]
+    for step in range(400):
+        action = 0 if step < 8 else rng.random()
+        if action < 0.1:
+            name = f"n{rng.randrange(8)}"
+            scan.nodes[name] = random_node(rng, name)
+            fleet.set_node(scan.nodes[name])
+        elif action < 0.15:
+            rack = rng.choice(RACKS)
+            scan.limits[rack] = rng.randrange(3000)
+            fleet.power.set_limit(f"rack:{rack}", scan.limits[rack])
+        elif action < 0.2:
+            uuid = f"n{rng.randrange(8)}-{rng.randrange(4)}"
+            scan.offline ^= {uuid}
+            fleet.set_device_offline(uuid, "" if uuid in scan.offline else None)
+        elif action < 0.45 and scan.placements:
+            fleet.unbook(scan.placements.pop(rng.randrange(len(scan.placements))))
+        else:
+            demand = rng.choice(shapes)
+            decision = planner.plan(demand)
+            outcomes.add(type(decision))
+            assert isinstance(decision, Placement) == scan.fits(demand)
+            if isinstance(decision, Placement):
+                assert scan.allows(
+                    scan.nodes[decision.node], demand, [fleet.device(each.uuid) for each in decision.devices]
+                )
+                scan.placements.append(decision)
+                fleet.book(decision)
+            else:
+                assert sum(rejection.nodes for rejection in decision.rejections) == len(scan.nodes)
+    assert len(outcomes) == 2
