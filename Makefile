@@ -23,6 +23,7 @@ generate: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.allocate
+	$(BIN)/python -m benchmarks.heartbeats
 
 # Needs uv. Moves every pin to the newest release that pyproject.toml allows.
 pin:

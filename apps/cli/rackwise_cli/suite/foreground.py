@@ -10,6 +10,7 @@ from typing import Any
 from rackwise.addresses import DEFAULT_ADDRESSES
 from rackwise.errors import InternalError
 from rackwise.runtime.logs import configure_logs
+from rackwise.runtime.startup import raise_open_file_limit
 from rackwise.runtime.tracing import configure_tracing
 from rackwise_cli.suite.process import Process
 from rackwise_cli.suite.settings import SuiteSettings
@@ -22,6 +23,7 @@ Start = Callable[[Process], Awaitable[None]]
 
 def run_until_stopped(name: str, settings: SuiteSettings, start: Start) -> None:
     configure_logs(settings.log_level, settings.log_format)
+    raise_open_file_limit()
     tracing = configure_tracing(name)
     try:
         asyncio.run(_run(settings, start))

@@ -1,0 +1,1 @@
+"""Benchmarks. Each compares within one run, on loopback, and stops by itself."""
