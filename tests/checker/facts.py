@@ -1,0 +1,66 @@
+"""What inventory, facility and attestation had said at the revisions that a grant records."""
+
+from bisect import bisect_right
+from collections import defaultdict
+
+
+class Timeline:
+    """The versions of one service's resources, which can be wound to any revision, forward or back."""
+
+    def __init__(self, changes, field, key):
+        self.now = {}
+        self.newest_revision = changes[-1].event.revision if changes else 0
+        self._revisions = [change.event.revision for change in changes]
+        self._keys = []
+        self._versions = defaultdict(list)
+        self._applied = 0
+        for change in changes:
+            value = getattr(change, field)
+            self._keys.append(getattr(value, key))
+            self._versions[self._keys[-1]].append((change.event.revision, None if change.event.removed else value))
+
+    def wind_to(self, revision):
+        """Returns the keys whose values may have changed."""
+        target = bisect_right(self._revisions, revision)
+        changed = set(self._keys[min(target, self._applied) : max(target, self._applied)])
+        self._applied = target
+        for key in changed:
+            versions = self._versions[key]
+            count = bisect_right(versions, revision, key=lambda version: version[0])
+            if count and versions[count - 1][1] is not None:
+                self.now[key] = versions[count - 1][1]
+            else:
+                self.now.pop(key, None)
+        return changed
+
+
+class Facts:
+    def __init__(self, history):
+        self._nodes = Timeline(history.nodes, "node", "name")
+        self._budgets = Timeline(history.budgets, "budget", "domain")
+        self._verdicts = Timeline(history.verdicts, "verdict", "device_uuid")
+        self.nodes, self.budgets, self.verdicts = self._nodes.now, self._budgets.now, self._verdicts.now
+        self.marks = set()
+        """The ("node", name) and ("device_uuid", uuid) pairs that are offline."""
+
+    def wind_to(self, basis):
+        """Returns the names of the nodes that may have changed."""
+        self._budgets.wind_to(basis.facility_revision)
+        self._verdicts.wind_to(basis.attestation_revision)
+        return self._nodes.wind_to(basis.inventory_revision)
+
+    def unrecorded(self, basis):
+        for service, revision, timeline in (
+            ("inventory", basis.inventory_revision, self._nodes),
+            ("facility", basis.facility_revision, self._budgets),
+            ("attestation", basis.attestation_revision, self._verdicts),
+        ):
+            if revision > timeline.newest_revision:
+                yield f"rests on {service} revision {revision}, but the newest is {timeline.newest_revision}"
+
+    def apply_mark(self, change):
+        kind = change.mark.WhichOneof("target")
+        (self.marks.discard if change.event.removed else self.marks.add)((kind, getattr(change.mark, kind)))
+
+    def device(self, node, uuid):
+        return next((device for device in self.nodes[node].devices if device.uuid == uuid), None)

@@ -1,0 +1,58 @@
+"""An allocation only moves forward through its life, keeps what it was given, and frees a claimed shard by a reset."""
+
+from rackwise.v1 import allocation_pb2 as pb
+
+LIVE = (pb.ALLOCATION_STATE_PENDING, pb.ALLOCATION_STATE_ACTIVE, pb.ALLOCATION_STATE_EVICTING)
+_HOLDING = (pb.ALLOCATION_STATE_ACTIVE, pb.ALLOCATION_STATE_EVICTING)
+
+
+def _word(state):
+    return pb.AllocationState.Name(state).removeprefix("ALLOCATION_STATE_").lower()
+
+
+def illegal_step(before, after):
+    """`before` is None for an allocation's first event."""
+    yield from _inconsistent(after)
+    if before is None or before.state == pb.ALLOCATION_STATE_PENDING:
+        ends_in_queue = before is not None and after.state == pb.ALLOCATION_STATE_RELEASED and not after.shards
+        if after.state not in (pb.ALLOCATION_STATE_PENDING, pb.ALLOCATION_STATE_ACTIVE) and not ends_in_queue:
+            yield f"begins as {_word(after.state)}"
+        return
+    if after.state < before.state:
+        yield f"goes back from {_word(before.state)} to {_word(after.state)}"
+    if (after.job, after.basis, after.adopted) != (before.job, before.basis, before.adopted):
+        yield "changes its job or its basis"
+    if list(map(_holding, after.shards)) != list(map(_holding, before.shards)):
+        yield "changes what it holds"
+        return
+    for old, new in zip(before.shards, after.shards, strict=True):
+        step = (old.state, new.state)
+        if new.state < old.state:
+            yield f"takes its shard on {new.node} back to an earlier state"
+        if step == (pb.SHARD_STATE_BOOKED, pb.SHARD_STATE_CLAIMED) and before.state != pb.ALLOCATION_STATE_ACTIVE:
+            yield f"is claimed on {new.node} while {_word(before.state)}"
+        # A node resets only what is releasing, so any other way of freeing a claimed shard skipped the reset.
+        may_free = before.state == pb.ALLOCATION_STATE_RELEASING or after.end_reason == pb.END_REASON_FORCED
+        if step == (pb.SHARD_STATE_CLAIMED, pb.SHARD_STATE_FREED) and not may_free:
+            yield f"frees its claimed shard on {new.node} without a reset"
+
+
+def _holding(shard):
+    return shard.node, shard.cpu_milli, shard.host_memory_mib, list(shard.devices)
+
+
+def _inconsistent(allocation):
+    states = {shard.state for shard in allocation.shards}
+    if allocation.state in _HOLDING:
+        if len({shard.node for shard in allocation.shards}) != (allocation.job.nodes or 1):
+            yield f"has {len(allocation.shards)} shards, not one on each of {allocation.job.nodes or 1} nodes"
+        if not states <= {pb.SHARD_STATE_BOOKED, pb.SHARD_STATE_CLAIMED}:
+            yield f"is {_word(allocation.state)} with a shard that is not booked"
+    if allocation.state == pb.ALLOCATION_STATE_RELEASING and states - {pb.SHARD_STATE_FREED} != {
+        pb.SHARD_STATE_CLAIMED
+    }:
+        yield "is releasing with an unclaimed shard still booked, or with nothing to reset"
+    if allocation.state == pb.ALLOCATION_STATE_RELEASED and states - {pb.SHARD_STATE_FREED}:
+        yield "is released with a shard still booked"
+    if (allocation.state > pb.ALLOCATION_STATE_ACTIVE) != bool(allocation.end_reason):
+        yield f"is {_word(allocation.state)}, which does not go with its end reason"

@@ -1,0 +1,85 @@
+"""Walks the scheduler's history in order, and puts each event to the rules."""
+
+from tests.checker.capacity import over_capacity
+from tests.checker.eligibility import ineligible
+from tests.checker.facts import Facts
+from tests.checker.holdings import Holdings
+from tests.checker.life import LIVE, illegal_step
+from tests.checker.power import PowerDraw
+from tests.checker.request import not_as_asked
+
+
+def check(history):
+    """Returns the violations, each as a sentence. None means that the history keeps every guarantee."""
+    violations = []
+    scheduler = sorted([*history.allocations, *history.marks], key=lambda change: change.event.revision)
+    for service, changes in (
+        ("inventory", history.nodes),
+        ("facility", history.budgets),
+        ("attestation", history.verdicts),
+        ("scheduler", scheduler),
+    ):
+        for due, change in enumerate(changes, 1):
+            if change.event.revision != due:
+                violations.append(f"{service} has revision {change.event.revision} where {due} is due")
+                break
+    walk = _Walk(history)
+    for change in scheduler:
+        if hasattr(change, "mark"):
+            walk.facts.apply_mark(change)
+            continue
+        job = change.allocation.job
+        subject = f"revision {change.event.revision}: {job.tenant}/{job.id} ({change.allocation.id})"
+        violations += [f"{subject} {problem}" for problem in walk.step(change.allocation)]
+    return violations
+
+
+class _Walk:
+    def __init__(self, history):
+        self.facts = Facts(history)
+        self._holdings = Holdings()
+        self._power = PowerDraw(self.facts, self._holdings)
+        self._allocations = {}
+        self._live_ids = {}
+
+    def step(self, allocation):
+        before = self._allocations.get(allocation.id)
+        self._allocations[allocation.id] = allocation
+        yield from illegal_step(before, allocation)
+        yield from self._second_live_allocation(allocation)
+        is_grant = allocation.shards and not (before and before.shards)
+        if is_grant:
+            self._power.recount(self.facts.wind_to(allocation.basis))
+        self._holdings.replace(before, allocation)
+        risen = self._power.recount({shard.node for shard in allocation.shards})
+        if is_grant:
+            yield from self._judge_grant(allocation, risen)
+
+    def _second_live_allocation(self, allocation):
+        live = self._live_ids.setdefault((allocation.job.tenant, allocation.job.id), set())
+        if allocation.state not in LIVE:
+            live.discard(allocation.id)
+        elif allocation.id not in live:
+            if live:
+                yield f"is a second live allocation of its job, beside {min(live)}"
+            live.add(allocation.id)
+
+    def _judge_grant(self, allocation, risen):
+        yield from self.facts.unrecorded(allocation.basis)
+        if unknown := list(self._unknown_hardware(allocation)):
+            yield from unknown
+            return
+        for shard in allocation.shards:
+            yield from not_as_asked(allocation.job, shard, self.facts)
+            yield from ineligible(allocation, shard, self.facts)
+            yield from over_capacity(shard, self.facts, self._holdings)
+        yield from self._power.over_limit(allocation, risen)
+
+    def _unknown_hardware(self, allocation):
+        for shard in allocation.shards:
+            if shard.node not in self.facts.nodes:
+                yield f"is on {shard.node}, which inventory did not have"
+                continue
+            for grant in shard.devices:
+                if self.facts.device(shard.node, grant.uuid) is None:
+                    yield f"has {grant.uuid}, which {shard.node} did not have"
