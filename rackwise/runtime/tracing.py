@@ -4,15 +4,16 @@ The stock gRPC interceptor costs a third or more of unary throughput, so `calls.
 """
 
 import os
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import SERVICE_NAME, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter, SpanExporter
-from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBased
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from rackwise.runtime.startup import StartupError
@@ -22,14 +23,30 @@ _NO_PARENT = Context()
 tracer = trace.get_tracer("rackwise")
 
 
-def configure_tracing(service_name: str) -> TracerProvider:
-    """Without an exporter nothing is recorded, but calls still get trace ids for logs and events."""
-    exporter = _exporter()
-    resource = Resource.create()
-    if str(resource.attributes[SERVICE_NAME]).startswith("unknown_service"):
-        resource = resource.merge(Resource({SERVICE_NAME: service_name}))
-    provider = TracerProvider(resource=resource, sampler=None if exporter else ParentBased(ALWAYS_OFF))
-    if exporter:
+class _IdsOnly(trace.NoOpTracer, trace.TracerProvider):
+    """Gives calls trace ids, for logs and events, at a fraction of the cost of the SDK's unsampled spans."""
+
+    def get_tracer(self, *_arguments: Any, **_options: Any) -> trace.Tracer:
+        return self
+
+    def start_span(self, name: str, context: Context | None = None, *_arguments: Any, **_options: Any) -> trace.Span:
+        parent = trace.get_current_span(context).get_span_context()
+        trace_id, span_id = parent.trace_id or random.getrandbits(128), random.getrandbits(64)
+        return trace.NonRecordingSpan(
+            trace.SpanContext(trace_id, span_id, False, parent.trace_flags, parent.trace_state)
+        )
+
+    def shutdown(self) -> None:
+        """There is nothing to flush."""
+
+
+def configure_tracing(service_name: str) -> TracerProvider | _IdsOnly:
+    provider: TracerProvider | _IdsOnly = _IdsOnly()
+    if exporter := _exporter():
+        resource = Resource.create()
+        if str(resource.attributes[SERVICE_NAME]).startswith("unknown_service"):
+            resource = resource.merge(Resource({SERVICE_NAME: service_name}))
+        provider = TracerProvider(resource=resource)
         provider.add_span_processor(BatchSpanProcessor(exporter))
     trace.set_tracer_provider(provider)
     return provider

@@ -6,7 +6,6 @@ from typing import Generic, TypeVar
 
 from google.protobuf.message import Message
 from sqlalchemy import ColumnElement, Connection, select, true
-from sqlalchemy.dialects.sqlite import insert
 
 from rackwise.runtime.clock import timestamp
 from rackwise.runtime.store.tables import ResourceRow, table_of
@@ -18,6 +17,8 @@ M = TypeVar("M", bound=Message)
 class Collection(Generic[M]):
     """Decisions read `latest`, which runs ahead of the disk. Callers and watchers are shown `committed`.
 
+    `columns_of` gives the table's columns after the key and the body, in order.
+
     Both hold only live resources; the rest stay in the table. A stored message is never changed in place.
     """
 
@@ -27,7 +28,7 @@ class Collection(Generic[M]):
         row: type[ResourceRow],
         key_of: Callable[[M], str],
         *,
-        columns_of: Callable[[M], dict[str, object]] = lambda _: {},
+        columns_of: Callable[[M], tuple[object, ...]] = lambda _: (),
         is_live: Callable[[M], bool] = lambda _: True,
         live_rows: ColumnElement[bool] | None = None,
     ) -> None:
@@ -42,9 +43,6 @@ class Collection(Generic[M]):
         self._live_rows = true() if live_rows is None else live_rows
         self._observers: list[Callable[[M | None, M | None], None]] = []
         self._commit_observers: list[Callable[[M | None, M], None]] = []
-        adding = insert(self.table)
-        others = {column.name: adding.excluded[column.name] for column in self.table.c if column.name != "key"}
-        self.upsert = adding.on_conflict_do_update(index_elements=["key"], set_=others)
 
     def observe(self, observer: Callable[[M | None, M | None], None]) -> None:
         """Tells the observer of what is in `latest`, and of each change to it, as (before, after).

@@ -1,15 +1,21 @@
 """The SQL of one group commit: the epoch check, the events and the resources, in one transaction."""
 
 from collections.abc import Sequence
+from functools import cache
+from itertools import chain
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, insert, update
+from sqlalchemy import Connection, Table, bindparam, delete, update
 
-from rackwise.runtime.store.collection import Collection, Record
+from rackwise.runtime.store.collection import Record
 from rackwise.runtime.store.tables import EventRow, LeaderRow, table_of
 
+Values = tuple[object, ...]
+"""One row, in the order of its table's columns."""
+
 _leader = table_of(LeaderRow)
-_ADD_EVENTS = insert(table_of(EventRow))
+_events = table_of(EventRow)
+_ROWS_PER_STATEMENT = 64
 # Matching the revision too catches a commit that reported failure and yet reached the disk.
 _ADVANCE = (
     update(_leader)
@@ -34,34 +40,47 @@ class Transaction:
 
     def __init__(self, epoch: int, revision: int, records: Sequence[Record[Any]]) -> None:
         self._position = {"our_epoch": epoch, "our_revision": revision, "new_revision": revision + len(records)}
-        self._events: list[dict[str, object]] = []
-        self._rows: dict[Collection[Any], dict[str, dict[str, object] | None]] = {}
-        for record in records:
-            collection, key, body = record.collection, record.key, record.value.SerializeToString()
+        self._events: list[Values] = []
+        self._rows: dict[Table, dict[str, Values | None]] = {}
+        for each in records:
+            table, key, body = each.collection.table, each.key, each.value.SerializeToString()
             self._events.append(
-                {
-                    "revision": record.revision,
-                    "time_ns": record.time_ns,
-                    "actor": record.actor,
-                    "action": record.action,
-                    "traceparent": record.traceparent,
-                    "removed": record.removed,
-                    "collection": collection.name,
-                    "key": key,
-                    "body": body,
-                }
+                (
+                    each.revision,
+                    each.time_ns,
+                    each.actor,
+                    each.action,
+                    each.traceparent,
+                    each.removed,
+                    table.name,
+                    key,
+                    body,
+                )
             )
-            row = None if record.removed else {"key": key, "body": body, **collection.columns_of(record.value)}
-            self._rows.setdefault(collection, {})[key] = row
+            row = None if each.removed else (key, body, *each.collection.columns_of(each.value))
+            self._rows.setdefault(table, {})[key] = row
 
     def __call__(self, connection: Connection) -> None:
         if connection.execute(_ADVANCE, self._position).rowcount != 1:
             raise DeposedError("another writer has taken over this service's database")
-        if self._events:
-            connection.execute(_ADD_EVENTS, self._events)
-        for collection, rows in self._rows.items():
-            if kept := [row for row in rows.values() if row is not None]:
-                connection.execute(collection.upsert, kept)
+        _insert(connection, _events, self._events, replacing=False)
+        for table, rows in self._rows.items():
+            _insert(connection, table, [row for row in rows.values() if row is not None], replacing=True)
             if removed := [{"removed_key": key} for key, row in rows.items() if row is None]:
-                table = collection.table
                 connection.execute(delete(table).where(table.c.key == bindparam("removed_key")), removed)
+
+
+def _insert(connection: Connection, table: Table, rows: Sequence[Values], *, replacing: bool) -> None:
+    """Many rows in each statement: `executemany` would hand the GIL back and forth with the event loop for each."""
+    for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+        part = rows[start : start + _ROWS_PER_STATEMENT]
+        connection.exec_driver_sql(_insert_sql(table, len(part), replacing), tuple(chain.from_iterable(part)))
+
+
+@cache
+def _insert_sql(table: Table, rows: int, replacing: bool) -> str:
+    names = [f'"{column.name}"' for column in table.columns]
+    row = f"({', '.join('?' * len(names))})"
+    sql = f"INSERT INTO {table.name} ({', '.join(names)}) VALUES {', '.join([row] * rows)}"
+    updates = ", ".join(f"{name} = excluded.{name}" for name in names[1:])
+    return f"{sql} ON CONFLICT ({names[0]}) DO UPDATE SET {updates}" if replacing else sql

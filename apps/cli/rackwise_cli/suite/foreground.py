@@ -18,12 +18,16 @@ from rackwise_node.machine import Machine
 
 log = logging.getLogger("rackwise")
 
+# With the default of 700, the collector keeps walking calls that are still in flight.
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+
 Start = Callable[[Process], Awaitable[None]]
 
 
 def run_until_stopped(name: str, settings: SuiteSettings, start: Start) -> None:
     configure_logs(settings.log_level, settings.log_format)
     raise_open_file_limit()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     tracing = configure_tracing(name)
     try:
         asyncio.run(_run(settings, start))

@@ -37,16 +37,9 @@ def allocation_collection() -> Collection[Allocation]:
     def is_live(allocation: Allocation) -> bool:
         return allocation.state != ALLOCATION_STATE_RELEASED
 
-    def columns_of(allocation: Allocation) -> dict[str, object]:
+    def columns_of(allocation: Allocation) -> tuple[object, ...]:
         job = allocation.job
-        return {
-            "tenant": job.tenant,
-            "job_id": job.id,
-            "user": job.user,
-            "state": allocation.state,
-            "live": is_live(allocation),
-            "revision": allocation.revision,
-        }
+        return job.tenant, job.id, job.user, allocation.state, is_live(allocation), allocation.revision
 
     return Collection(
         Allocation,
