@@ -1,0 +1,45 @@
+"""Installed outside the checkout, in a new environment, Rackwise runs its demo."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.processes import Server
+from tests.programs import require_program
+from tests.public_data import ROOT
+
+pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
+
+
+def run(*command, folder):
+    done = subprocess.run(list(map(str, command)), cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def built_wheel(folder):
+    run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", folder, folder=ROOT)
+    (wheel,) = folder.glob("*.whl")
+    return wheel
+
+
+def git_url(_folder):
+    """pip clones it, so this installs the last commit and not the working tree."""
+    require_program("git")
+    if not (ROOT / ".git").exists():
+        pytest.skip("needs a git checkout")
+    return f"git+{ROOT.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [built_wheel, git_url])
+def test_an_installed_copy_runs_the_demo(tmp_path, source):
+    requirement, programs = source(tmp_path), tmp_path / "venv" / "bin"
+    run(sys.executable, "-m", "venv", programs.parent, folder=tmp_path)
+    run(programs / "pip", "install", "--no-compile", "-c", ROOT / "constraints.txt", requirement, folder=tmp_path)
+    location = run(programs / "python", "-c", "import rackwise_cli; print(rackwise_cli.__file__)", folder=tmp_path)
+    assert str(programs.parent) in location
+    with Server(tmp_path / "demo.log", "demo", "--listen", "127.0.0.1:0", program=[programs / "rackwise"]) as demo:
+        assert "Refused (POWER_LIMIT)" in demo.wait_ready().output
+        assert demo.stop(signal.SIGINT) == 0
