@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from rackwise.errors import RackwiseError
 from rackwise.limits import MAX_PAGE_SIZE
-from rackwise.sdk.shapes import Call, Listing, Seconds, Watch, duration
+from rackwise.sdk.shapes import Call, Listing, Seconds, Watch, as_list, duration
 from rackwise.status import from_call_error
 from rackwise.v1 import scheduler_pb2 as pb
 from rackwise.v1.allocation_pb2 import Allocation, AllocationState
@@ -25,13 +25,13 @@ def _new_request_id() -> str:
 
 
 def allocate(job: Job, *, allowed_nodes: Iterable[str] = (), request_id: str = "") -> Call[Allocation]:
-    request = pb.AllocateRequest(job=job, allowed_nodes=allowed_nodes, request_id=request_id or _new_request_id())
-    return Call(request, _allocation)
+    request_id = request_id or _new_request_id()
+    return Call(pb.AllocateRequest(job=job, allowed_nodes=as_list(allowed_nodes), request_id=request_id), _allocation)
 
 
 def validate(job: Job, *, allowed_nodes: Iterable[str] = ()) -> Call[Allocation]:
     """Says where the job would go, or raises its refusal. Books nothing."""
-    return Call(pb.AllocateRequest(job=job, allowed_nodes=allowed_nodes, validate_only=True), _allocation)
+    return Call(pb.AllocateRequest(job=job, allowed_nodes=as_list(allowed_nodes), validate_only=True), _allocation)
 
 
 def batch_allocate(jobs: Iterable[Job]) -> Call[list[Allocation | RackwiseError]]:

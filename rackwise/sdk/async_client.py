@@ -1,6 +1,7 @@
 """The asyncio client."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -178,6 +179,7 @@ class AsyncGrant(GrantView):
     async def _keep_renewing(self) -> None:
         renew, pause_seconds = allocation_calls.renew(self.allocation), self._renew_seconds()
         while True:
+            next_try = time.monotonic() + pause_seconds
             try:
                 self.allocation = renew.result(await self._client._try(renew.request, pause_seconds))
             except ENDED_ERRORS:
@@ -187,7 +189,7 @@ class AsyncGrant(GrantView):
                 pass
             if not self._is_active():
                 self.should_stop.set()
-            await asyncio.sleep(pause_seconds)
+            await asyncio.sleep(next_try - time.monotonic())
 
 
 class _Allocating:

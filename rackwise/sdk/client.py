@@ -181,6 +181,7 @@ class Grant(GrantView):
     def _keep_renewing(self) -> None:
         renew, pause_seconds = allocation_calls.renew(self.allocation), self._renew_seconds()
         while True:
+            next_try = time.monotonic() + pause_seconds
             try:
                 self.allocation = renew.result(self._client._try(renew.request, pause_seconds))
             except ENDED_ERRORS:
@@ -190,5 +191,5 @@ class Grant(GrantView):
                 pass
             if not self._is_active():
                 self.should_stop.set()
-            if self._leaving.wait(pause_seconds):
+            if self._leaving.wait(next_try - time.monotonic()):
                 return

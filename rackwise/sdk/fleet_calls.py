@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from rackwise.errors import InvalidArgumentError
 from rackwise.limits import MAX_PAGE_SIZE
-from rackwise.sdk.shapes import Call, Listing, Seconds, Watch, duration
+from rackwise.sdk.shapes import Call, Listing, Seconds, Watch, as_list, duration
 from rackwise.v1 import attestation_pb2 as attestation
 from rackwise.v1 import facility_pb2 as facility
 from rackwise.v1 import inventory_pb2 as inventory
@@ -74,7 +74,7 @@ def label_node(
     name: str, labels: Mapping[str, str] | None = None, *, remove: Iterable[str] = ()
 ) -> Call[inventory.LabelNodeResponse]:
     """Sets labels that win over the node's own. `remove` forgets such labels."""
-    return Call(inventory.LabelNodeRequest(name=name, labels=labels, remove_keys=remove), _whole)
+    return Call(inventory.LabelNodeRequest(name=name, labels=labels, remove_keys=as_list(remove)), _whole)
 
 
 def retire_node(name: str) -> Call[inventory.RetireNodeResponse]:

@@ -1,6 +1,7 @@
 """What the two clients' grants have in common."""
 
 from rackwise.errors import FailedPreconditionError, NotFoundError
+from rackwise.limits import MIN_LEASE_SECONDS
 from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_ACTIVE, Allocation
 
 ENDED_ERRORS = (FailedPreconditionError, NotFoundError)
@@ -33,6 +34,10 @@ class GrantView:
         return self.allocation.state == ALLOCATION_STATE_ACTIVE
 
     def _renew_seconds(self) -> float:
-        """A job without a lease renews too, since that is how it learns of an eviction."""
-        lease_seconds = self.allocation.job.lease.ToTimedelta().total_seconds()
-        return min(lease_seconds / 3 or _LONGEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
+        """A job without a lease renews too, since that is how it learns of an eviction while its grace lasts.
+
+        It is the time from one try's start to the next one's, so a try that hangs leaves another within the lease.
+        """
+        job = self.allocation.job
+        spans = [seconds for span in (job.lease, job.grace) if (seconds := span.ToTimedelta().total_seconds())]
+        return min([_LONGEST_PAUSE_SECONDS, *(max(seconds, MIN_LEASE_SECONDS) / 3 for seconds in spans)])

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from rackwise.errors import InvalidArgumentError
-from rackwise.sdk.shapes import Seconds, duration
+from rackwise.sdk.shapes import Seconds, as_list, duration
 from rackwise.v1 import job_pb2 as pb
 
 
@@ -30,13 +30,13 @@ def job(
 
     `memory_mib` or `compute_milli` asks for that share of each card, through MPS, instead of all of it.
     """
-    uuids = _as_list(uuids)
+    uuids = as_list(uuids)
     try:
         sharing = pb.Sharing(mode=pb.SHARING_MODE_MPS, memory_mib=memory_mib or 0, compute_milli=compute_milli or 0)
         return pb.Job(
             id=id,
             gpus=len(uuids) or 1 if gpus is None else gpus,
-            models=_as_list(models),
+            models=as_list(models),
             min_memory_mib=min_memory_mib,
             sharing=None if memory_mib is None and compute_milli is None else sharing,
             uuids=uuids,
@@ -52,7 +52,3 @@ def job(
         )
     except (ValueError, OverflowError) as error:
         raise InvalidArgumentError(f"job {id!r} has a value that does not fit its field: {error}") from None
-
-
-def _as_list(names: str | Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)

@@ -51,6 +51,11 @@ class Watch(Generic[T]):
         return None if position.phase == event_pb2.WATCH_PHASE_HEARTBEAT else update
 
 
+def as_list(names: str | Iterable[str]) -> list[str]:
+    """One name is a list of one, not of its letters."""
+    return [names] if isinstance(names, str) else list(names)
+
+
 def duration(seconds: Seconds | None) -> Duration | None:
     if seconds is None:
         return None
