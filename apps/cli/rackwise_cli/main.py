@@ -36,7 +36,14 @@ def _rackwise(
 
 def main() -> None:
     try:
-        app(prog_name="rackwise")
+        try:
+            app(prog_name="rackwise")
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        # As after `| head`. Python would flush again on its way out, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
     except (InvalidArgumentError, StartupError) as error:
         _fail(2, str(error))
     except UnicodeEncodeError:

@@ -46,14 +46,17 @@ def seconds(flag: str, text: str | None) -> float | None:
         raise InvalidArgumentError(f"{flag} {error}") from None
     if amount is not None and amount > MAX_DURATION_SECONDS:
         raise InvalidArgumentError(f"{flag} is {text}; the limit is {MAX_DURATION_SECONDS} seconds")
+    if amount and amount * 1000 < 1:
+        raise InvalidArgumentError(f"{flag} is {text}, which is less than 1 ms")
     return None if amount is None else float(amount)
 
 
 def pairs(flag: str, texts: Sequence[str] | None) -> dict[str, str]:
-    found = {}
+    found: dict[str, str] = {}
     for text in texts or ():
         key, equals, value = text.partition("=")
         if not equals:
             raise InvalidArgumentError(f"{flag} is {quoted(text)}; write KEY=VALUE")
-        found[key] = value
+        if found.setdefault(key, value) != value:
+            raise InvalidArgumentError(f"{flag} gives {quoted(key)} twice, with different values")
     return found

@@ -55,8 +55,8 @@ def parse_amount(text: str, units: Units, *, comma_may_be_decimal: bool = False)
 
 def parse_whole(text: str, units: Units, *, comma_may_be_decimal: bool = False) -> int:
     amount = parse_amount(text, units, comma_may_be_decimal=comma_may_be_decimal)
-    # Decimal gigabytes are never a whole number of MiB.
-    if amount.denominator != 1 and units is not MIB:
+    # Decimal gigabytes are never a whole number of MiB. But a bare 0.5 or 22.5 was not meant as MiB.
+    if amount.denominator != 1 and not (units is MIB and text.strip()[-1].isalpha()):
         raise ValueError(f"is {text.strip()}, which is finer than can be counted; round it")
     return ceil(amount)
 

@@ -2,8 +2,10 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 
 from rackwise.errors import InvalidArgumentError
@@ -12,6 +14,7 @@ from rackwise_cli.files.text import file_error, read_text
 
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 20
+_SCIENTIFIC = re.compile(r"[0-9](\.[0-9]{1,20})?[eE]\+?[0-9]{1,2}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,8 +28,13 @@ class Row:
         return self.cells.get(column, "")
 
     def number(self, column: str, most: int) -> int:
+        text = self.text(column)
+        if not text:
+            raise self.error(f"{column} is empty")
+        if _SCIENTIFIC.fullmatch(text):  # R writes 100000 as 1e+05.
+            text = f"{Decimal(text).normalize():f}"
         try:
-            number = units.parse_whole(self.text(column), units.COUNT, comma_may_be_decimal=self.comma_may_be_decimal)
+            number = units.parse_whole(text, units.COUNT, comma_may_be_decimal=self.comma_may_be_decimal)
         except ValueError as error:
             raise self.error(f"{column} {error}") from None
         if number > most:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from rackwise import limits
 from rackwise_cli.files.table import Row, read_table
+from rackwise_cli.files.text import file_error
 from rackwise_scheduler.planner.demand import WHOLE_MILLI, DeviceDemand, ShardDemand
 from rackwise_scheduler.planner.facts import DeviceFacts, NodeFacts
 
@@ -18,6 +19,8 @@ def read_nodes(path: Path) -> list[NodeFacts]:
         if len(nodes) == limits.MAX_NODES:
             raise row.error(f"the fleet passes the limit of {limits.MAX_NODES} nodes")
         gpus = row.number("gpu", limits.MAX_DEVICES_PER_NODE)
+        if gpus and not row.text("model"):
+            raise row.error(f"model is empty, but gpu is {gpus}")
         nodes[name] = NodeFacts(
             name,
             row.number("cpu_milli", limits.MAX_CPU_MILLI),
@@ -25,6 +28,8 @@ def read_nodes(path: Path) -> list[NodeFacts]:
             tuple(DeviceFacts(f"{name}/{index}", row.text("model"), simulated=True) for index in range(gpus)),
             simulated=True,
         )
+    if not nodes:
+        raise file_error(path, None, "has a header, but no nodes")
     return list(nodes.values())
 
 

@@ -3,6 +3,7 @@
 YAML's own guesses would turn the row `010` into 8 and the site `no` into false, so the schema decides the types.
 """
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -28,11 +29,12 @@ class YamlDocument:
         self.path = path
         self._lines: dict[Location, int] = {}
         self._values = 0
+        text = read_text(path, MAX_YAML_BYTES)
         try:
-            root = yaml.compose(read_text(path, MAX_YAML_BYTES), yaml.BaseLoader)
+            root = yaml.compose(text, yaml.BaseLoader)
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else None
-            raise file_error(path, line, f"is not valid YAML: {error.problem}") from None
+            raise file_error(path, line, f"is not valid YAML: {error.problem}{_unseen_cause(text)}") from None
         except (yaml.YAMLError, RecursionError) as error:
             raise file_error(path, None, f"is not valid YAML: {str(error).splitlines()[0]}") from None
         content = self._convert(root, ()) if root else None
@@ -58,9 +60,10 @@ class YamlDocument:
             return None if not node.style and node.value in _NULLS else node.value
         if isinstance(node, yaml.SequenceNode):
             return [self._convert(item, (*location, index)) for index, item in enumerate(node.value)]
+        assert isinstance(node, yaml.MappingNode)
         return self._mapping(node, location)
 
-    def _mapping(self, node: yaml.Node, location: Location) -> dict[str, object]:
+    def _mapping(self, node: yaml.MappingNode, location: Location) -> dict[str, object]:
         own: dict[str, object] = {}
         for key, value in node.value:
             line = key.start_mark.line + 1
@@ -68,6 +71,10 @@ class YamlDocument:
                 raise file_error(self.path, line, "a key must be plain text")
             if key.value in own:
                 raise file_error(self.path, line, f"{key.value} is given twice")
+            if node.flow_style and isinstance(value, yaml.ScalarNode) and not (value.value or value.style):
+                # {cap_watts: 20,000} would otherwise be 20, and {pdu: p1,p2} only p1.
+                problem = f"{key.value} has no value; inside {{...}}, quote a value that has a comma in it"
+                raise file_error(self.path, line, problem)
             self._lines[(*location, key.value)] = line
             own[key.value] = self._convert(value, (*location, key.value))
         merged = own.pop("<<", [])
@@ -77,6 +84,14 @@ class YamlDocument:
                 raise self.error((*location, "<<"), "<< must refer to keys with values")
             inherited |= source
         return {key: value for key, value in (inherited | own).items() if value is not None}
+
+
+def _unseen_cause(text: str) -> str:
+    """The parser's own message does not name a character that looks like a space."""
+    if found := re.search(r"^ *\t|[:-]\u00a0", text, re.MULTILINE):
+        line, kind = text.count("\n", 0, found.start()) + 1, "tab" if "\t" in found[0] else "non-breaking space"
+        return f". Line {line} has a {kind} where a space belongs."
+    return ""
 
 
 def field_name(location: Location) -> str:

@@ -1,5 +1,6 @@
 """Gathers the settings: flags win over RACKWISE_* variables, which win over the file."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,12 @@ def load_settings(config: Path | None, assignments: Mapping[str, str], flags: Ma
         for key, value in source.items():
             both_maps = isinstance(value, dict) and isinstance(values.get(key), dict)
             values[key] = values[key] | value if both_maps else value
+    for key in ("state", "socket"):
+        if isinstance(values.get(key), str):  # No shell has seen a path in the file or in --set.
+            values[key] = os.path.expanduser(values[key])  # noqa: PTH111
+    for key in values:
+        if key.startswith("_"):  # pydantic would take it as an option of its own.
+            raise InvalidArgumentError(f"{key} is an unknown field")
     try:
         return SuiteSettings(**values)
     except ValidationError as error:
