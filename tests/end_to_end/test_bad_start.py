@@ -92,6 +92,17 @@ def test_a_damaged_database(stopped_state, tmp_path, damage):
     assert path.read_bytes() == before
 
 
+def test_a_database_with_a_damaged_page_of_allocations(stopped_state, tmp_path):
+    path = scheduler_database(stopped_state, tmp_path)
+    with closing(sqlite3.connect(path)) as database:
+        (page,) = database.execute("SELECT rootpage FROM sqlite_master WHERE name = 'allocations'").fetchone()
+        (size,) = database.execute("PRAGMA page_size").fetchone()
+    with path.open("r+b") as file:
+        file.seek((page - 1) * size)
+        file.write(b"\xff" * size)
+    assert str(path) in refused_start(tmp_path, "--insecure")
+
+
 def test_a_database_from_a_newer_release(stopped_state, tmp_path):
     path = scheduler_database(stopped_state, tmp_path)
     with closing(sqlite3.connect(path)) as database, database:

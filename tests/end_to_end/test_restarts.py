@@ -75,3 +75,12 @@ def test_a_graceful_stop_ends_open_watches_and_a_restart_carries_on(tmp_path):
             eventually(lambda: client.get_allocation(claimed).state == ALLOCATION_STATE_RELEASED)
             assert client.get_allocation(claimed).end_reason == END_REASON_RELEASED
         assert suite.violations() == []
+
+
+def test_the_fleet_files_budgets_come_back_when_facilitys_store_is_lost(tmp_path):
+    with Embedded(tmp_path) as suite:
+        suite.kill()
+        for path in suite.state.glob("facility.db*"):
+            path.unlink()
+        with suite.start().client() as client, pytest.raises(RefusedError, match="rack:fra/r2"):
+            client.allocate(job("big", gpus=3, models="A100"))

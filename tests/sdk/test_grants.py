@@ -9,8 +9,8 @@ from tests.processes import eventually
 
 
 def test_a_held_grant_outlives_its_lease_and_an_abandoned_one_does_not(client):
-    with client.allocate(job("held", lease=1.5)) as grant:
-        abandoned = client.allocate(job("abandoned", lease=1.6))
+    with client.allocate(job("held", lease=2)) as grant:
+        abandoned = client.allocate(job("abandoned", lease=2.1))
         eventually(lambda: client.get_allocation(abandoned.id).end_reason == pb.END_REASON_LEASE_EXPIRED)
         assert client.get_allocation(grant.id).state == pb.ALLOCATION_STATE_ACTIVE
         assert not grant.should_stop.is_set()
