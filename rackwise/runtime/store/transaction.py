@@ -63,6 +63,10 @@ class Transaction:
     def __call__(self, connection: Connection) -> None:
         if connection.execute(_ADVANCE, self._position).rowcount != 1:
             raise DeposedError("another writer has taken over this service's database")
+        if not self._events:
+            # A probe of the disk. SQLite skips a write that changes nothing, which would pass even on a full one.
+            for step in (1, -1):
+                connection.execute(update(_leader).values(revision=_leader.c.revision + step))
         _insert(connection, _events, self._events, replacing=False)
         for table, rows in self._rows.items():
             _insert(connection, table, [row for row in rows.values() if row is not None], replacing=True)
