@@ -14,6 +14,7 @@ from rackwise.runtime.store.collection import Collection
 from rackwise.runtime.store.journal import Journal
 from rackwise.runtime.watches import watch
 from rackwise.v1 import inventory_pb2 as pb
+from rackwise.v1.event_pb2 import WATCH_PHASE_CHANGES, WATCH_PHASE_HEARTBEAT
 from rackwise_inventory import listing
 from rackwise_inventory.liveness import Liveness
 from rackwise_inventory.readings import Readings
@@ -85,10 +86,10 @@ class InventoryServicer:
 
     async def WatchDevices(self, request: pb.WatchDevicesRequest) -> AsyncGenerator[pb.WatchDevicesResponse]:
         async for position, changes in watch(self.journal, self.nodes, request):
-            yield pb.WatchDevicesResponse(
-                position=position,
-                changes=[change for event, node in changes for change in listing.device_changes(event, node)],
-            )
+            of_devices = [change for event, node in changes for change in listing.device_changes(event, node)]
+            if position.phase == WATCH_PHASE_CHANGES and not of_devices:
+                position.phase = WATCH_PHASE_HEARTBEAT
+            yield pb.WatchDevicesResponse(position=position, changes=of_devices)
 
     async def LabelNode(self, request: pb.LabelNodeRequest) -> pb.LabelNodeResponse:
         check_count("remove_keys", request.remove_keys, MAX_LABELS)
