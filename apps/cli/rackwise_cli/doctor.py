@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from rackwise import Client, Device, RackwiseError, UnavailableError, UnimplementedError
 from rackwise.v1 import node_pb2
+from rackwise.v1.device_pb2 import DEVICE_STATE_MISSING
 from rackwise_cli.output import Format, printable
 from rackwise_node.backends.background_calls import BackgroundCalls
 from rackwise_node.backends.facts import DeviceFacts, Sample
@@ -55,7 +56,10 @@ def examine(client: Client, *, test_memory: bool, probe_seconds: float) -> list[
     for backend, probe in zip(backends, probes, strict=True):
         for facts in probe.devices:
             findings += _of_card(backend, facts, client, served.get(facts.uuid), test_memory=test_memory)
-    findings += [service_finding, _control_plane(client)]
+    control_plane = _control_plane(client)
+    if service_finding.grade is Grade.OK and control_plane.grade is Grade.OK:
+        findings += _missing_cards(client)
+    findings += [service_finding, control_plane]
     if os.geteuid() and any(probe.devices for probe in probes):
         result = "not root, so other users' jobs cannot be recognised or stopped, nor power limits set"
         findings.append(Finding(Grade.WARN, "privileges", result, "Run the node service as root."))
@@ -169,6 +173,24 @@ def _node_service(client: Client) -> tuple[dict[str, Device], Finding]:
     devices = {device.uuid: device for device in detection.devices}
     kind = "simulated GPUs" if any(device.simulated for device in detection.devices) else "GPUs"
     return devices, Finding(Grade.OK, "node service", f"it is running, with {len(devices)} {kind}")
+
+
+def _missing_cards(client: Client) -> list[Finding]:
+    """Only inventory remembers a card that the host no longer shows."""
+    try:
+        node = client.get_node(client.call(node_pb2.GetAssignmentRequest()).assignment.node)
+    except RackwiseError as error:
+        return [Finding(Grade.WARN, "inventory", f"cannot look up this node: {error.message}")]
+    return [
+        Finding(
+            Grade.FAIL,
+            device.uuid,
+            f"it is missing: {device.health_reason}",
+            f"Read the kernel log. If it was taken out on purpose, run `rackwise retire {device.uuid}`.",
+        )
+        for device in node.devices
+        if device.state == DEVICE_STATE_MISSING
+    ]
 
 
 def _control_plane(client: Client) -> Finding:

@@ -36,24 +36,34 @@ class DeviceOperations:
         self._taken: dict[str, _Taken] = {}
 
     async def allocate_memory(self, uuid: str, size_mib: int) -> str:
+        def allocate() -> str:
+            # Noted on the driver's thread, so that it is freed even if its caller has stopped waiting.
+            handle = card.backend.allocate_memory(uuid, size_mib)
+            self._taken[handle] = _Taken(agent, card, self._clock.monotonic())
+            return handle
+
         agent, card = self._idle_card(uuid)
         check_range("size_mib", size_mib, card.facts.memory_mib or MAX_DEVICE_MEMORY_MIB, least=1)
         if len(self._taken) >= MAX_HANDLES:
             raise FailedPreconditionError(f"{MAX_HANDLES} handles are in use, which is the limit")
-        handle = await _operate(agent, card, lambda: card.backend.allocate_memory(uuid, size_mib))
-        self._taken[handle] = _Taken(agent, card, self._clock.monotonic())
-        return handle
+        return await _operate(agent, card, allocate)
 
     async def free_memory(self, handle: str) -> None:
-        if (taken := self._taken.pop(handle, None)) is None:
+        def free() -> None:
+            # Forgotten only here, since a call that times out behind a hung one never begins.
+            if forgotten := self._taken.pop(handle, None):
+                forgotten.card.backend.free_memory(handle)
+
+        if (taken := self._taken.get(handle)) is None:
             raise NotFoundError("that handle is not in use")
-        await _operate(taken.agent, taken.card, lambda: taken.card.backend.free_memory(handle))
+        await _operate(taken.agent, taken.card, free)
 
     async def free_forgotten(self) -> None:
         now = self._clock.monotonic()
-        for handle in [handle for handle, taken in self._taken.items() if now - taken.taken_at >= HANDLE_SECONDS]:
+        for handle, taken in self._taken.copy().items():
             try:
-                await self.free_memory(handle)
+                if now - taken.taken_at >= HANDLE_SECONDS and handle in self._taken:
+                    await self.free_memory(handle)
             except RackwiseError as error:
                 log.warning("cannot free device memory", extra={"cause": error.message})
 

@@ -22,6 +22,8 @@ class Card:
         self.sample: Sample | None = None
         self.sampled_at = 0.0
         self.foreign: ForeignUse | None = None
+        self.killed: dict[int, str] = {}
+        """The allocation of each process that a reset has killed, and the driver still lists."""
         self._allocation_of: dict[int, str] = {}
 
     def observe(self, sample: Sample, allocation_of: dict[int, str], now: float) -> None:

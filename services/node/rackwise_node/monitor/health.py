@@ -47,13 +47,17 @@ class Status:
     fault_id: str = ""
 
 
+_NOT_READ = Status(Condition.UNKNOWN, "it has not been read yet")
+_JUST_CLEARED = Status(Condition.UNKNOWN, "its quarantine was cleared, and it has not been read since")
+
+
 class DeviceHealth:
     """A reason stays as it was first given while its condition lasts, since each new one is written to inventory."""
 
     def __init__(self, policy: HealthPolicy, record: FaultRecord) -> None:
         self.record = record
         self._policy = policy
-        self._passing = Status(Condition.UNKNOWN, "it has not been read yet")
+        self._passing = _NOT_READ
         self._samples_to_go = 1
         self._xid_warning = ""
 
@@ -65,6 +69,9 @@ class DeviceHealth:
 
     def observe(self, sample: Sample) -> None:
         self._find_lasting_faults(sample)
+        if sample.xids and sample == Sample(xids=sample.xids):
+            self.blind(f"the driver gave only XID {sample.xids[0]}")
+            return
         if trouble := self._passing_fault(sample):
             self._set_back(Condition.UNHEALTHY, trouble)
             return
@@ -87,12 +94,12 @@ class DeviceHealth:
         if not fault_id or fault_id != self.record.fault_id:
             return False
         self.record = FaultRecord(known_ecc_errors=self.record.known_ecc_errors)
-        self._passing = Status(Condition.UNKNOWN, "its quarantine was cleared, and it has not been read since")
+        self._passing = _JUST_CLEARED
         self._samples_to_go = 1
         return True
 
     def _set_back(self, condition: Condition, reason: str) -> None:
-        if self._passing.condition is not condition or self._samples_to_go == 1:
+        if self._passing.condition is not condition or self._passing in (_NOT_READ, _JUST_CLEARED):
             self._passing = Status(condition, reason)
         self._samples_to_go = self._policy.good_samples
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NoReturn
 
 from rackwise.runtime.clock import Clock
@@ -49,6 +50,7 @@ class Monitor:
             settings.quarantine_xids,
         )
         self._blind_vendors: set[str] = set()
+        self._unseen_xids: dict[str, list[int]] = {}
 
     async def start(self) -> None:
         await self.detect()
@@ -85,15 +87,21 @@ class Monitor:
     async def read(self, card: Card) -> None:
         def take_sample() -> tuple[Sample, dict[int, str]]:
             sample = card.backend.sample(uuid)
+            # The driver gives each XID once, so those of a sample that comes too late are kept for the next.
+            unseen_xids.extend(sample.xids)
             return sample, allocations_of(sample.processes or ())
 
         uuid = card.facts.uuid
+        unseen_xids = self._unseen_xids.setdefault(uuid, [])
         try:
             sample, allocation_of = await self.driver.run(card.backend, "sample", uuid, take_sample)
         except BackendError as error:
             with self._changing(card):
                 self._fail(card, error)
         else:
+            if unseen_xids:
+                sample = replace(sample, xids=tuple(unseen_xids))
+                unseen_xids.clear()
             with self._changing(card):
                 card.observe(sample, allocation_of, self._clock.monotonic())
                 card.find_strangers(self._holders_of(uuid))
@@ -123,9 +131,12 @@ class Monitor:
 
     async def _probe(self, backend: Backend) -> Probe:
         try:
-            return await self._prober.run(backend, "probe", backend.vendor, backend.probe)
+            probe = await self._prober.run(backend, "probe", backend.vendor, backend.probe)
+            if not isinstance(probe, Probe):
+                raise BackendError(f"the probe returned {type(probe).__name__}, not a Probe")
         except BackendError as error:
             return Probe(backend.vendor, Outcome.FAILED, detail=str(error))
+        return probe
 
     def _apply_probe(self, backend: Backend, probe: Probe) -> None:
         known = {uuid: card for uuid, card in self.cards.items() if card.backend is backend}

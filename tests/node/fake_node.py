@@ -1,0 +1,128 @@
+"""One node's agent in the test's own process, on a scripted backend and a scripted scheduler."""
+
+import asyncio
+import threading
+from contextlib import asynccontextmanager
+
+from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_ACTIVE, SHARD_STATE_CLAIMED, DeviceGrant, Shard
+from rackwise.v1.assignment_pb2 import AssignedShard, Assignment
+from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE
+from rackwise_node.agent import Agent
+from rackwise_node.backends.facts import DeviceFacts, Sample
+from rackwise_node.backends.interface import Backend, Outcome, Probe
+from rackwise_node.machine import Machine
+from rackwise_node.monitor.fault_file import FaultFile
+from rackwise_node.settings import NodeSettings
+from tests.clock import ManualClock
+
+GOOD = Sample(temperature_celsius=40, power_watts=70, uncorrected_ecc_errors=0, processes=())
+
+
+def found(*uuids):
+    cards = tuple(DeviceFacts(uuid, "nvidia", "H100", memory_mib=80_000, power_limit_watts=700) for uuid in uuids)
+    return Probe("nvidia", Outcome.FOUND, cards)
+
+
+def shard(allocation_id, *uuids, state=ALLOCATION_STATE_ACTIVE, mode=SHARING_MODE_EXCLUSIVE, **share):
+    grants = [DeviceGrant(uuid=uuid, mode=mode, **share) for uuid in uuids]
+    return AssignedShard(
+        allocation_id=allocation_id, allocation_state=state, shard=Shard(devices=grants, state=SHARD_STATE_CLAIMED)
+    )
+
+
+class FakeBackend(Backend):
+    """An answer that is an exception is raised."""
+
+    vendor = "nvidia"
+    may_block = False
+
+    def __init__(self):
+        self.probed = found("GPU-a", "GPU-b")
+        self.samples = {}
+        self.handles = set()
+        self.calls = 0
+        self._hang = None
+
+    def probe(self):
+        return self._answer(self.probed)
+
+    def sample(self, uuid):
+        return self._answer(self.samples.get(uuid, GOOD))
+
+    def processes(self, uuid):
+        return self.sample(uuid).processes
+
+    def allocate_memory(self, uuid, size_mib):
+        handle = self._answer(f"handle-{self.calls}")
+        self.handles.add(handle)
+        return handle
+
+    def free_memory(self, handle):
+        self.handles.remove(self._answer(handle))
+
+    @asynccontextmanager
+    async def hanging(self):
+        """Calls made inside the block return only when it ends."""
+        earlier = set(threading.enumerate())
+        self._hang, self.may_block = threading.Event(), True
+        try:
+            yield
+        finally:
+            self._hang.set()
+            self.may_block = False
+            for thread in set(threading.enumerate()) - earlier:
+                if thread.name == "driver-call":
+                    await asyncio.to_thread(thread.join)
+
+    def _answer(self, answer):
+        self.calls += 1
+        if self._hang:
+            self._hang.wait()
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+
+class FakeScheduler:
+    def __init__(self):
+        self.claimable = {}
+        self.claims = []
+        self.reports = asyncio.Queue()
+
+    async def claim(self, _node, allocation_id):
+        self.claims.append(allocation_id)
+        if isinstance(answer := self.claimable[allocation_id], Exception):
+            raise answer
+        return answer
+
+    async def report(self, assignment, resets):
+        self.reports.put_nowait((assignment.generation, {reset.allocation_id: reset.error for reset in resets}))
+
+
+class FakeNode:
+    def __init__(self, state, *, observe_only=False):
+        self.backend, self.scheduler, self.clock = FakeBackend(), FakeScheduler(), ManualClock()
+        self.changes = []
+        machine = Machine("n1", [self.backend], 8000, 64_000, {}, observe_only=observe_only)
+        settings = NodeSettings(state=state, driver_timeout_seconds=0.01)
+        faults = FaultFile(state / "faults.json")
+        self.agent = Agent(machine, settings, faults, self.scheduler, self.clock, self.changes.append)
+        self.monitor = self.agent.monitor
+
+    async def start(self):
+        await self.monitor.start()
+        self.changes.clear()
+        return self
+
+    async def read(self, answer, uuid="GPU-a", times=1):
+        """The device as it is reported after the backend has given this answer."""
+        self.backend.samples[uuid] = answer
+        for _ in range(times):
+            await self.monitor.read(self.monitor.cards[uuid])
+        return self.device(uuid)
+
+    def device(self, uuid="GPU-a"):
+        return self.monitor.cards[uuid].message()
+
+    def assign(self, *shards, generation=1):
+        self.agent.assign(Assignment(node="n1", generation=generation, shards=shards))

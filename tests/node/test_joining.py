@@ -1,0 +1,136 @@
+"""Node services that join a separate control plane, and restart."""
+
+import configparser
+import re
+import shlex
+import signal
+from pathlib import Path
+
+import pytest
+
+from rackwise import Client, FailedPreconditionError, UnimplementedError
+from rackwise.addresses import node_socket
+from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_RELEASED, ALLOCATION_STATE_RELEASING
+from rackwise.v1.device_pb2 import HEALTH_HEALTHY, HEALTH_QUARANTINED
+from rackwise.v1.node_pb2 import AllocateDeviceMemoryRequest, SetPowerLimitRequest
+from rackwise_cli.suite.settings import load_settings
+from tests.node.backends.nvml_double import Gpu
+from tests.node.gpu_host import QUICK, GpuHost
+from tests.processes import Server, eventually
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+
+
+@pytest.fixture(scope="module")
+def head(tmp_path_factory):
+    """The control plane's folder and address. Its own node is simulated."""
+    folder = tmp_path_factory.mktemp("head")
+    (folder / "fleet.yaml").write_text("nodes: [{name: head, gpus: 1, model: H100-80GB}]")
+    flags = ("--insecure", "--listen", "127.0.0.1:0", "--state", folder, "--simulate", folder / "fleet.yaml")
+    with Server(folder / "log", "up", *flags, *QUICK) as server:
+        yield folder, server.wait_ready().address
+
+
+def test_agent_restart(head, tmp_path, workloads):
+    with GpuHost(tmp_path, [Gpu(uuid="GPU-a0000000-0000-4000-8000-000000000001")], name="r1", server=head[1]) as host:
+        held = host.start().hold("restart-a")
+        process = workloads.start(host.client.prepare(held).environment)
+        host.double.update(0, processes=[(process.pid, 500)])
+        host.process.stop(signal.SIGKILL)
+        host.refused_for("GPUS_IN_USE", host.job("restart-b"))
+        host.kill()
+        host.start().two_more_samples(0)
+        host.refused_for("GPUS_IN_USE", host.job("restart-b"))
+        assert host.still_holds(held)
+        assert (process.poll(), host.device(0).HasField("foreign_use")) == (None, False)
+
+        # A release that comes while the node service is down is carried out when it is back.
+        assert host.process.stop() == 0
+        assert process.poll() is None
+        assert host.client.release(held).state == ALLOCATION_STATE_RELEASING
+        host.refused_for("GPUS_IN_USE", host.job("restart-b"))
+        host.kill()
+        host.start()
+        assert process.wait(30) == -signal.SIGKILL
+        host.double.update(0, processes=[])
+        host.allocation_once(held, lambda now: now.state == ALLOCATION_STATE_RELEASED)
+
+
+def test_lasting_fault(tmp_path):
+    with GpuHost(tmp_path, [Gpu()]) as host:
+        held = host.start().hold("a")
+        host.double.update(0, uncorrected_ecc=1)
+        fault = host.device_once(0, HEALTH_QUARANTINED)
+        assert "uncorrected ECC" in fault.health_reason
+        host.kill()
+        host.double.update(0, uncorrected_ecc=0)  # A reboot starts the driver's count afresh.
+        host.start().two_more_samples(0)
+        assert host.still_holds(held)
+        host.client.release(held)
+        host.refused_for("is quarantined", host.job("b"))
+        assert host.device(0).fault_id == fault.fault_id
+        host.client.clear_quarantine(fault)
+        assert host.still_holds(host.hold("b"))
+
+
+def test_an_observing_node_reports_and_lets_work_be_adopted_but_takes_none(head, tmp_path, workloads):
+    busy = Gpu(uuid="GPU-a0000000-0000-4000-8000-000000000002", processes=[(workloads.start().pid, 500)])
+    idle = Gpu(uuid="GPU-a0000000-0000-4000-8000-000000000003")
+    with GpuHost(tmp_path, [busy, idle], name="r2", server=head[1]) as host:
+        host.start("--observe-only").refused_for("NODE_OBSERVE_ONLY", host.job("observe-a"))
+        assert (host.device(0).foreign_use.processes, host.device(1).health) == (1, HEALTH_HEALTHY)
+        assert host.client.adopt(host.job("observe-old", 0)).adopted
+        with pytest.raises(FailedPreconditionError, match="observe-only"):
+            host.client.call(SetPowerLimitRequest(uuid=host.uuids[1], watts=300))
+        assert host.double.power_limit_watts(1) == 700
+
+
+def test_a_host_without_gpus_says_why_and_invents_none(head, tmp_path):
+    with GpuHost(tmp_path, [], name="r3", server=head[1]) as host:
+        node = host.start().client.get_node("r3")
+        assert (list(node.devices), node.simulated) == ([], False)
+        assert node.detection_notes[0] == "nvidia: no devices (NVML lists no GPU)"
+        assert node.detection_notes[1].startswith("amd: no toolchain")
+        warning = next(line for line in host.process.output.splitlines() if "no GPU was found" in line)
+        assert "NVML lists no GPU" in warning
+        assert not host.hold("cpu-only", gpus=0, cpu_milli=500).shards[0].devices
+        doctor = host.run("doctor")
+        assert doctor.returncode == 1
+        assert "fail  host: no GPU was found\n      Fix: Install" in doctor.stdout
+
+
+def test_simulated_cards_have_no_device_operations(head):
+    def refusal(request):
+        with pytest.raises((UnimplementedError, FailedPreconditionError)) as raised:
+            client.call(request)
+        return raised.type
+
+    with Client(head[1], socket=str(node_socket(head[0]))) as client:
+        eventually(lambda: refusal(SetPowerLimitRequest(uuid="SIM-head-0", watts=300)) is UnimplementedError)
+        assert refusal(AllocateDeviceMemoryRequest(uuid="SIM-head-0", size_mib=1)) is UnimplementedError
+        assert client.get_device("SIM-head-0").power_limit_watts == 700
+
+
+def test_the_systemd_unit_starts_with_the_sample_settings(head, tmp_path):
+    unit = configparser.ConfigParser(interpolation=None, strict=False)
+    unit.read(DEPLOY / "rackwise-node.service")
+    program, *arguments = shlex.split(unit["Service"]["ExecStart"])
+    sample = (DEPLOY / "node.yaml").read_text()
+    state = f"/var/lib/{unit['Service']['StateDirectory']}"
+    assert Path(program).name == "rackwise"
+    assert f"\nstate: {state}\n" in sample
+    assert "\nserver: 127.0.0.1:7400\n" in sample
+    (tmp_path / "node.yaml").write_text(sample.replace(state, str(tmp_path)).replace("127.0.0.1:7400", head[1]))
+    arguments[arguments.index("/etc/rackwise/node.yaml")] = tmp_path / "node.yaml"
+    hardware = GpuHost(tmp_path, [Gpu(uuid="GPU-a0000000-0000-4000-8000-000000000004")])
+    with Server(tmp_path / "log", *arguments, environment=hardware.environment) as node, Client(head[1]) as client:
+        node.wait_ready()
+        assert client.get_device(hardware.uuids[0]).health == HEALTH_HEALTHY
+        assert node.stop() == 0
+        assert hardware.double.nvml_users() == 0
+
+
+def test_the_sample_settings_optional_lines_are_valid(tmp_path):
+    (tmp_path / "node.yaml").write_text(re.sub(r"(?m)^# (\w+: )", r"\1", (DEPLOY / "node.yaml").read_text()))
+    settings = load_settings(tmp_path / "node.yaml", {}, {})
+    assert (settings.labels["pdu"], settings.observe_only) == ("p1,p2", True)

@@ -1,0 +1,117 @@
+import asyncio
+import os
+from dataclasses import replace
+
+import pytest
+
+from rackwise import FailedPreconditionError
+from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_EVICTING, ALLOCATION_STATE_RELEASING
+from rackwise.v1.job_pb2 import SHARING_MODE_MPS
+from rackwise_node.backends.facts import GpuProcess
+from rackwise_node.backends.interface import BackendError, UnsupportedError
+from rackwise_node.workloads import reset
+from tests.node.fake_node import GOOD, FakeNode, shard
+
+WITH_STRANGER = replace(GOOD, processes=(GpuProcess(os.getpid(), 100),))
+
+
+@pytest.fixture
+async def node(tmp_path):
+    return await FakeNode(tmp_path).start()
+
+
+def releasing(allocation_id, *uuids, **share):
+    return shard(allocation_id, *uuids, state=ALLOCATION_STATE_RELEASING, **share)
+
+
+async def prepare(node, allocation_id):
+    return (await node.agent.reconciler.prepare(allocation_id, node.monitor.cards))[1]
+
+
+async def report_on(node, *shards):
+    node.assign(*shards, generation=7)
+    running = asyncio.create_task(node.agent.reconciler.run(node.monitor.cards, node.monitor.driver))
+    generation, errors = await node.scheduler.reports.get()
+    running.cancel()
+    assert generation == 7
+    return errors
+
+
+async def test_crossed_wires_shards_prepared_at_once_each_get_their_own_limits(node):
+    node.scheduler.claimable = {
+        "a": shard("a", "GPU-a", mode=SHARING_MODE_MPS, compute_milli=125, memory_mib=1000),
+        "b": shard("b", "GPU-a", mode=SHARING_MODE_MPS, compute_milli=500, memory_mib=4000),
+    }
+    of_b, of_a = await asyncio.gather(prepare(node, "b"), prepare(node, "a"))
+    assert of_a == {
+        "RACKWISE_ALLOCATION_ID": "a",
+        "RACKWISE_DEVICES": "GPU-a",
+        "CUDA_VISIBLE_DEVICES": "GPU-a",
+        "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": "12.5",
+        "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT": "0=1000M",
+    }
+    assert of_b["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"] == "0=4000M"
+
+
+async def test_a_job_without_gpus_sees_no_card(node):
+    node.scheduler.claimable["a"] = shard("a")
+    assert (await prepare(node, "a"))["CUDA_VISIBLE_DEVICES"] == ""
+
+
+@pytest.mark.parametrize(
+    ("answer", "words"), [(FailedPreconditionError("not active"), "not active"), (shard("a", "GPU-z"), "is missing")]
+)
+async def test_a_refused_claim_or_a_missing_card_gives_no_environment(node, answer, words):
+    node.scheduler.claimable["a"] = answer
+    with pytest.raises(FailedPreconditionError, match=words):
+        await prepare(node, "a")
+
+
+async def test_an_observing_node_claims_and_resets_nothing(tmp_path):
+    node = await FakeNode(tmp_path, observe_only=True).start()
+    calls = node.backend.calls
+    with pytest.raises(FailedPreconditionError, match="observe-only"):
+        await prepare(node, "a")
+    assert "observe-only" in (await report_on(node, releasing("a", "GPU-a")))["a"]
+    assert (node.scheduler.claims, node.backend.calls) == ([], calls)
+
+
+async def test_only_releasing_shards_are_reset(node):
+    others = shard("b", "GPU-b"), shard("c", state=ALLOCATION_STATE_EVICTING)
+    assert await report_on(node, releasing("a", "GPU-a"), *others) == {"a": ""}
+
+
+@pytest.mark.parametrize(
+    ("answer", "words"), [(BackendError("it broke"), "it broke"), (WITH_STRANGER, "which Rackwise did not grant")]
+)
+async def test_one_failed_reset_does_not_hold_up_another(node, answer, words):
+    node.backend.samples["GPU-a"] = answer
+    errors = await report_on(node, releasing("a", "GPU-a"), releasing("b", "GPU-b"))
+    assert words in errors["a"]
+    assert errors["b"] == ""
+
+
+async def test_a_missing_card_is_never_reported_as_reset(node):
+    assert await report_on(node, releasing("a", "GPU-a", "GPU-z")) == {"a": "GPU-z cannot be reset: it is missing"}
+
+
+async def test_a_share_is_reset_beside_other_processes(node):
+    node.backend.samples["GPU-a"] = WITH_STRANGER
+    assert await report_on(node, releasing("a", "GPU-a", mode=SHARING_MODE_MPS)) == {"a": ""}
+
+
+async def test_a_backend_that_lists_no_processes_has_nothing_to_wait_for(node):
+    node.backend.samples["GPU-a"] = UnsupportedError("no list")
+    assert await report_on(node, releasing("a", "GPU-a")) == {"a": ""}
+
+
+async def test_a_killed_process_that_the_driver_still_lists_keeps_its_share_booked(node, workloads, monkeypatch):
+    monkeypatch.setattr(reset, "_TRY_SECONDS", 0)
+    process = workloads.start({"RACKWISE_ALLOCATION_ID": "a"})
+    node.backend.samples["GPU-a"] = replace(GOOD, processes=(GpuProcess(process.pid, 100),))
+    share = releasing("a", "GPU-a", mode=SHARING_MODE_MPS)
+    assert "was killed, and has not gone" in (await report_on(node, share))["a"]
+    process.wait()
+    assert "was killed, and has not gone" in (await report_on(node, share))["a"]
+    node.backend.samples["GPU-a"] = GOOD
+    assert await report_on(node, share) == {"a": ""}
