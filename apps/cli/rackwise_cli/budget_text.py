@@ -1,0 +1,25 @@
+"""Prints what a call that sets budgets has changed, or would."""
+
+from rackwise.v1 import facility_pb2 as pb
+from rackwise_cli.output import Format, show, warn, warn_unless_enforced
+
+
+def print_applied(response: pb.ApplyBudgetsResponse, output: Format, *, dry_run: bool) -> None:
+    lines = [*map(_describe_difference, response.differences)] or ["The budgets are already as in the file."]
+    show(output, response, lambda _: "\n".join(lines + ["Dry run: nothing was changed."] * dry_run))
+    for warning in response.warnings:
+        warn(warning)
+    warn_unless_enforced(enforced=response.enforced or dry_run)
+
+
+def _describe_difference(difference: pb.BudgetDifference) -> str:
+    before, after = difference.before, difference.after
+    if not difference.HasField("before"):
+        return f"+ {after.domain}: {_terms(after)}"
+    if not difference.HasField("after"):
+        return f"- {before.domain}: {_terms(before)}"
+    return f"~ {after.domain}: {_terms(before)} -> {_terms(after)}"
+
+
+def _terms(budget: pb.Budget) -> str:
+    return f"{budget.cap_watts} W" + (f" less {budget.margin_percent}%" if budget.margin_percent else "")

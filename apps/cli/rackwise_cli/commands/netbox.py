@@ -1,0 +1,58 @@
+"""The command that sets budgets from NetBox's power feeds."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rackwise import InvalidArgumentError
+from rackwise.facts.names import check_range
+from rackwise_cli import units
+from rackwise_cli.budget_text import print_applied
+from rackwise_cli.options import Output, Server, connect, whole
+from rackwise_cli.output import Format, print_table, warn
+
+_COLUMNS = ("panel", "feed", "status", "type", "available", "pdu", "rack")
+
+
+def import_feeds(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A CSV of NetBox's power feeds.")],
+    site: Annotated[str | None, typer.Option(help="The site of the rows that have none.")] = None,
+    max_utilization: Annotated[
+        str | None, typer.Option(metavar="PERCENT", help="For the rows that have none. NetBox's default is 80.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the difference, and change nothing.")] = False,
+    server: Server = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Set PDU and rack budgets from NetBox, all or nothing. Example: rackwise facility import feeds.csv --dry-run"""
+    from rackwise_cli.files.netbox import read_feed_file
+    from rackwise_cli.files.text import file_error
+    from rackwise_cli.netbox_budgets import FeedError, plan_import
+
+    percent = whole("--max-utilization", max_utilization, units.PERCENT)
+    if percent is not None:
+        check_range("--max-utilization", percent, 100, least=1)
+    content = read_feed_file(file, site=site and site.strip(), utilization_percent=percent)
+    with connect(server) as client:
+        try:
+            plan = plan_import(content.feeds, client.list_domains())
+        except FeedError as error:
+            raise file_error(file, error.line, str(error)) from None
+        try:
+            response = client.apply_budgets(plan.budgets, validate_only=dry_run)
+        except InvalidArgumentError as error:
+            index = error.metadata.get("field", "").removeprefix("budgets[").partition("]")[0]
+            raise file_error(file, plan.lines[int(index)] if index.isdigit() else None, error.message) from None
+    if output is Format.TABLE:
+        rows = []
+        for placed in plan.placed:
+            feed = placed.feed
+            kind = "redundant" if feed.redundant else "primary"
+            watts = f"{feed.watts} W" if feed.watts else ""
+            rows.append((feed.panel, feed.name, feed.status, kind, watts, placed.pdu_domain, placed.rack_domain))
+        print_table(_COLUMNS, rows)
+        print()
+    print_applied(response, output, dry_run=dry_run)
+    for warning in content.warnings + plan.warnings:
+        warn(warning)
