@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import tempfile
 from pathlib import Path
 
 from rackwise.limits import MAX_RESPONSE_BYTES
@@ -37,4 +36,5 @@ def node_socket(state: Path) -> Path:
     path = state.expanduser().resolve() / "node.sock"
     if len(bytes(path)) <= MAX_SOCKET_PATH_BYTES:
         return path
-    return Path(tempfile.gettempdir()) / f"rackwise-{hashlib.sha256(bytes(path)).hexdigest()[:16]}.sock"
+    # Not TMPDIR, which can be too long as well, and can differ between the service and its callers.
+    return Path("/tmp") / f"rackwise-{hashlib.sha256(bytes(path)).hexdigest()[:16]}.sock"

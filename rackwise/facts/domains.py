@@ -27,3 +27,7 @@ def check_location(field: str, labels: Mapping[str, str]) -> None:
     for level in LOCATION_LEVELS:
         if "," in labels.get(level, ""):
             raise invalid_field(f"{field}[{level}]", f"has several values, but a node is in one {level}")
+
+
+def is_pdu(domain: str) -> bool:
+    return domain.startswith("pdu:")

@@ -12,6 +12,7 @@ class Permission(Enum):
     DESCRIBE = auto()
     READ = auto()
     ALLOCATE = auto()
+    DECLARE_POWER = auto()  # Be believed that a job draws less than its cards could.
     OPERATE = auto()
     SPEAK_AS_NODE = auto()
     SPEAK_AS_SERVICE = auto()
@@ -56,7 +57,7 @@ RULES = {
     ),
     **_rules(
         "rackwise.v1.SchedulerService",
-        READ="GetAllocation ListAllocations WatchAllocations GetStats GetPowerUse",
+        READ="GetAllocation ListAllocations WatchAllocations GetStats Explain GetDomainUse WatchPowerAlarms",
         ALLOCATE="Allocate BatchAllocate Release Renew",
         OPERATE="Adopt Evict ForceRelease",
     ),
@@ -66,9 +67,9 @@ RULES = {
     **_rules("rackwise.v1.AssignmentService", SPEAK_AS_NODE="WatchAssignments ClaimShard ReportAssignment"),
     **_rules(
         "rackwise.v1.FacilityService",
-        READ="ListDomains WatchBudgets",
-        OPERATE="ApplyBudgets",
-        SPEAK_AS_SERVICE="AcknowledgeBudgets",
+        READ="ListDomains ListMeters WatchFacility",
+        OPERATE="ApplyBudgets HoldDomain UnholdDomain MarkFeed PushReadings ClearMeters",
+        SPEAK_AS_SERVICE="AcknowledgeFacility",
     ),
     **_rules(
         "rackwise.v1.AttestationService",
@@ -96,3 +97,8 @@ def authorize(method: str, caller: Caller | None) -> Caller:
 def caller_name(otherwise: str = "") -> str:
     caller = current_caller.get()
     return caller.name if caller else otherwise
+
+
+def caller_may(permission: Permission) -> bool:
+    caller = current_caller.get()
+    return caller is not None and permission in caller.permissions

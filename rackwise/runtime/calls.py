@@ -44,6 +44,7 @@ class Gate:
         self._max_streams = max_streams
         self._calls = 0
         self._streams: set[asyncio.Task[Any]] = set()
+        self._writing: set[asyncio.Task[Any]] = set()
         self._stopping = False
 
     def handlers(self, service: ServiceDescriptor, servicer: object) -> dict[str, "grpc.RpcMethodHandler[Any, Any]"]:
@@ -63,7 +64,8 @@ class Gate:
     def end_streams(self) -> None:
         """Watches never finish by themselves, so a graceful stop tells them to go elsewhere."""
         self._stopping = True
-        for task in self._streams:
+        # gRPC cannot send a status after a cancelled write, so those streams end by themselves once it is done.
+        for task in self._streams - self._writing:
             task.cancel()
 
     def _surround(
@@ -120,17 +122,26 @@ class Gate:
             try:
                 async with aclosing(behaviour(request)) as responses:
                     async for response in responses:
+                        self._writing.add(task)
                         await context.write(response)
+                        self._writing.discard(task)
+                        if self._stopping:
+                            raise _stopping()
             except asyncio.CancelledError:
                 if self._stopping:
-                    raise UnavailableError("the server is stopping", reason="STOPPING") from None
+                    raise _stopping() from None
                 raise
             except grpc.aio.InternalError:
                 return  # The caller left during a write.
             finally:
                 self._streams.discard(task)
+                self._writing.discard(task)
 
         return run
+
+
+def _stopping() -> UnavailableError:
+    return UnavailableError("the server is stopping", reason="STOPPING")
 
 
 def _parse(request_class: type[Message], body: bytes) -> Message:

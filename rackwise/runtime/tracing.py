@@ -3,7 +3,6 @@
 The stock gRPC interceptor costs a third or more of unary throughput, so `calls.py` opens its spans from here.
 """
 
-import os
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,12 +10,11 @@ from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.sdk.resources import SERVICE_NAME, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter, SpanExporter
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from rackwise.runtime.startup import StartupError
+from rackwise.runtime.otel import export_kind, resource_of
 
 _propagator = TraceContextTextMapPropagator()
 _NO_PARENT = Context()
@@ -43,36 +41,23 @@ class _IdsOnly(trace.NoOpTracer, trace.TracerProvider):
 def configure_tracing(service_name: str) -> TracerProvider | _IdsOnly:
     provider: TracerProvider | _IdsOnly = _IdsOnly()
     if exporter := _exporter():
-        resource = Resource.create()
-        if str(resource.attributes[SERVICE_NAME]).startswith("unknown_service"):
-            resource = resource.merge(Resource({SERVICE_NAME: service_name}))
-        provider = TracerProvider(resource=resource)
+        provider = TracerProvider(resource=resource_of(service_name))
         provider.add_span_processor(BatchSpanProcessor(exporter))
     trace.set_tracer_provider(provider)
     return provider
 
 
 def _exporter() -> SpanExporter | None:
-    def otlp(name: str) -> str | None:
-        return os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}")
-
-    kind = os.environ.get("OTEL_TRACES_EXPORTER") or ("otlp" if otlp("ENDPOINT") else "none")
-    if kind == "none":
-        return None
-    if kind == "console":
-        return ConsoleSpanExporter()
-    if kind != "otlp":
-        raise StartupError(f"OTEL_TRACES_EXPORTER is {kind!r}, but must be otlp, console or none")
-    protocol = otlp("PROTOCOL") or "grpc"
-    if protocol == "grpc":
+    kind = export_kind("TRACES")
+    if kind == "grpc":
         from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as over_grpc
 
         return over_grpc.OTLPSpanExporter()
-    if protocol == "http/protobuf":
+    if kind == "http/protobuf":
         from opentelemetry.exporter.otlp.proto.http import trace_exporter as over_http
 
         return over_http.OTLPSpanExporter()
-    raise StartupError(f"OTEL_EXPORTER_OTLP_PROTOCOL is {protocol!r}, but must be grpc or http/protobuf")
+    return ConsoleSpanExporter() if kind == "console" else None
 
 
 def parent_context(traceparent: str, tracestate: str = "") -> Context:

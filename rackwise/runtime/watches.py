@@ -20,7 +20,11 @@ HEARTBEAT_SECONDS = 5.0
 
 
 async def watch(
-    journal: Journal, collection: Collection[M], request: Any, matches: Callable[[M], bool] = lambda _: True
+    journal: Journal,
+    collection: Collection[M],
+    request: Any,
+    matches: Callable[[M], bool] = lambda _: True,
+    heartbeat_seconds: float | None = None,
 ) -> AsyncGenerator[tuple[pb.WatchPosition, list[tuple[pb.Event | None, M]]]]:
     """Serves any watch request, which has a `start`."""
 
@@ -43,8 +47,8 @@ async def watch(
             part = following
         yield position(pb.WATCH_PHASE_SNAPSHOT_END), [(None, value) for value in part]
 
-    loop = asyncio.get_running_loop()
-    heartbeat_at = loop.time() + HEARTBEAT_SECONDS
+    loop, heartbeat_seconds = asyncio.get_running_loop(), heartbeat_seconds or HEARTBEAT_SECONDS
+    heartbeat_at = loop.time() + heartbeat_seconds
     while True:
         await journal.wait_past(cursor, heartbeat_at - loop.time())
         changes: list[tuple[pb.Event | None, M]] = []
@@ -58,7 +62,7 @@ async def watch(
                     break
         if changes or loop.time() >= heartbeat_at:
             yield position(pb.WATCH_PHASE_CHANGES if changes else pb.WATCH_PHASE_HEARTBEAT), changes
-            heartbeat_at = loop.time() + HEARTBEAT_SECONDS
+            heartbeat_at = loop.time() + heartbeat_seconds
 
 
 def _parts(values: Iterable[M]) -> Iterator[list[M]]:

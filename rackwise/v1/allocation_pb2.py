@@ -25,29 +25,32 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from rackwise.v1 import event_pb2 as rackwise_dot_v1_dot_event__pb2
 from rackwise.v1 import job_pb2 as rackwise_dot_v1_dot_job__pb2
+from rackwise.v1 import refusal_pb2 as rackwise_dot_v1_dot_refusal__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1crackwise/v1/allocation.proto\x12\x0brackwise.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17rackwise/v1/event.proto\x1a\x15rackwise/v1/job.proto\"\x9a\x02\n\x0b\x44\x65viceGrant\x12\x0c\n\x04uuid\x18\x01 \x01(\t\x12\x13\n\x0bmig_profile\x18\x02 \x01(\t\x12\x16\n\tmig_start\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12\x0f\n\x07request\x18\x04 \x01(\t\x12\r\n\x05model\x18\x05 \x01(\t\x12&\n\x04mode\x18\x06 \x01(\x0e\x32\x18.rackwise.v1.SharingMode\x12\x15\n\rcompute_milli\x18\x07 \x01(\x05\x12\x17\n\nmemory_mib\x18\x08 \x01(\x03H\x01\x88\x01\x01\x12\x18\n\x0bpower_watts\x18\t \x01(\x05H\x02\x88\x01\x01\x12\x11\n\tsimulated\x18\n \x01(\x08\x42\x0c\n\n_mig_startB\r\n\x0b_memory_mibB\x0e\n\x0c_power_watts\"\xd1\x01\n\x05Shard\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x13\n\x0bpower_watts\x18\x02 \x01(\x05\x12)\n\x07\x64\x65vices\x18\x03 \x03(\x0b\x32\x18.rackwise.v1.DeviceGrant\x12\x11\n\tcpu_milli\x18\x04 \x01(\x03\x12\x17\n\x0fhost_memory_mib\x18\x05 \x01(\x03\x12&\n\x05state\x18\x06 \x01(\x0e\x32\x17.rackwise.v1.ShardState\x12\x13\n\x0breset_error\x18\x07 \x01(\t\x12\x11\n\tsimulated\x18\x08 \x01(\x08\"d\n\rDecisionBasis\x12\x1a\n\x12inventory_revision\x18\x01 \x01(\x03\x12\x19\n\x11\x66\x61\x63ility_revision\x18\x02 \x01(\x03\x12\x1c\n\x14\x61ttestation_revision\x18\x03 \x01(\x03\"\xd2\x03\n\nAllocation\x12\n\n\x02id\x18\x01 \x01(\t\x12\x1d\n\x03job\x18\x02 \x01(\x0b\x32\x10.rackwise.v1.Job\x12+\n\x05state\x18\x03 \x01(\x0e\x32\x1c.rackwise.v1.AllocationState\x12\"\n\x06shards\x18\x04 \x03(\x0b\x32\x12.rackwise.v1.Shard\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12*\n\nend_reason\x18\x07 \x01(\x0e\x32\x16.rackwise.v1.EndReason\x12\x13\n\x0b\x65nd_message\x18\x08 \x01(\t\x12\x35\n\x11\x65viction_deadline\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06\x61lerts\x18\n \x03(\t\x12\x13\n\x0brequest_ids\x18\x0b \x03(\t\x12)\n\x05\x62\x61sis\x18\x0c \x01(\x0b\x32\x1a.rackwise.v1.DecisionBasis\x12\x10\n\x08revision\x18\r \x01(\x03\x12\x0f\n\x07\x61\x64opted\x18\x0e \x01(\x08\"b\n\x10\x41llocationChange\x12!\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.rackwise.v1.Event\x12+\n\nallocation\x18\x02 \x01(\x0b\x32\x17.rackwise.v1.Allocation*\xcc\x01\n\x0f\x41llocationState\x12 \n\x1c\x41LLOCATION_STATE_UNSPECIFIED\x10\x00\x12\x1c\n\x18\x41LLOCATION_STATE_PENDING\x10\x01\x12\x1b\n\x17\x41LLOCATION_STATE_ACTIVE\x10\x02\x12\x1d\n\x19\x41LLOCATION_STATE_EVICTING\x10\x03\x12\x1e\n\x1a\x41LLOCATION_STATE_RELEASING\x10\x04\x12\x1d\n\x19\x41LLOCATION_STATE_RELEASED\x10\x05*\xc2\x01\n\tEndReason\x12\x1a\n\x16\x45ND_REASON_UNSPECIFIED\x10\x00\x12\x17\n\x13\x45ND_REASON_RELEASED\x10\x01\x12\x1c\n\x18\x45ND_REASON_LEASE_EXPIRED\x10\x02\x12\x16\n\x12\x45ND_REASON_EVICTED\x10\x03\x12\x16\n\x12\x45ND_REASON_DRAINED\x10\x04\x12\x15\n\x11\x45ND_REASON_FORCED\x10\x05\x12\x1b\n\x17\x45ND_REASON_MAX_DURATION\x10\x06*q\n\nShardState\x12\x1b\n\x17SHARD_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12SHARD_STATE_BOOKED\x10\x01\x12\x17\n\x13SHARD_STATE_CLAIMED\x10\x02\x12\x15\n\x11SHARD_STATE_FREED\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1crackwise/v1/allocation.proto\x12\x0brackwise.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17rackwise/v1/event.proto\x1a\x15rackwise/v1/job.proto\x1a\x19rackwise/v1/refusal.proto\"\xfa\x02\n\x0b\x44\x65viceGrant\x12\x0c\n\x04uuid\x18\x01 \x01(\t\x12\x13\n\x0bmig_profile\x18\x02 \x01(\t\x12\x16\n\tmig_start\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12\x0f\n\x07request\x18\x04 \x01(\t\x12\r\n\x05model\x18\x05 \x01(\t\x12&\n\x04mode\x18\x06 \x01(\x0e\x32\x18.rackwise.v1.SharingMode\x12\x15\n\rcompute_milli\x18\x07 \x01(\x05\x12\x17\n\nmemory_mib\x18\x08 \x01(\x03H\x01\x88\x01\x01\x12\x18\n\x0bpower_watts\x18\t \x01(\x05H\x02\x88\x01\x01\x12\x11\n\tsimulated\x18\n \x01(\x08\x12,\n\x0bpower_basis\x18\x0b \x01(\x0e\x32\x17.rackwise.v1.PowerBasis\x12\x1c\n\x0fpower_cap_watts\x18\x0c \x01(\x05H\x03\x88\x01\x01\x42\x0c\n\n_mig_startB\r\n\x0b_memory_mibB\x0e\n\x0c_power_wattsB\x12\n\x10_power_cap_watts\"\xfb\x01\n\x05Shard\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x13\n\x0bpower_watts\x18\x02 \x01(\x05\x12)\n\x07\x64\x65vices\x18\x03 \x03(\x0b\x32\x18.rackwise.v1.DeviceGrant\x12\x11\n\tcpu_milli\x18\x04 \x01(\x03\x12\x17\n\x0fhost_memory_mib\x18\x05 \x01(\x03\x12&\n\x05state\x18\x06 \x01(\x0e\x32\x17.rackwise.v1.ShardState\x12\x13\n\x0breset_error\x18\x07 \x01(\t\x12\x11\n\tsimulated\x18\x08 \x01(\x08\x12\x12\n\nhost_watts\x18\t \x01(\x05\x12\x14\n\x0c\x63\x61ps_pending\x18\n \x01(\x08\"d\n\rDecisionBasis\x12\x1a\n\x12inventory_revision\x18\x01 \x01(\x03\x12\x19\n\x11\x66\x61\x63ility_revision\x18\x02 \x01(\x03\x12\x1c\n\x14\x61ttestation_revision\x18\x03 \x01(\x03\"\x81\x04\n\nAllocation\x12\n\n\x02id\x18\x01 \x01(\t\x12\x1d\n\x03job\x18\x02 \x01(\x0b\x32\x10.rackwise.v1.Job\x12+\n\x05state\x18\x03 \x01(\x0e\x32\x1c.rackwise.v1.AllocationState\x12\"\n\x06shards\x18\x04 \x03(\x0b\x32\x12.rackwise.v1.Shard\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12*\n\nend_reason\x18\x07 \x01(\x0e\x32\x16.rackwise.v1.EndReason\x12\x13\n\x0b\x65nd_message\x18\x08 \x01(\t\x12\x35\n\x11\x65viction_deadline\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06\x61lerts\x18\n \x03(\t\x12\x13\n\x0brequest_ids\x18\x0b \x03(\t\x12)\n\x05\x62\x61sis\x18\x0c \x01(\x0b\x32\x1a.rackwise.v1.DecisionBasis\x12\x10\n\x08revision\x18\r \x01(\x03\x12\x0f\n\x07\x61\x64opted\x18\x0e \x01(\x08\x12-\n\x0b\x65xplanation\x18\x0f \x01(\x0b\x32\x18.rackwise.v1.Explanation\"b\n\x10\x41llocationChange\x12!\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.rackwise.v1.Event\x12+\n\nallocation\x18\x02 \x01(\x0b\x32\x17.rackwise.v1.Allocation*\xcc\x01\n\x0f\x41llocationState\x12 \n\x1c\x41LLOCATION_STATE_UNSPECIFIED\x10\x00\x12\x1c\n\x18\x41LLOCATION_STATE_PENDING\x10\x01\x12\x1b\n\x17\x41LLOCATION_STATE_ACTIVE\x10\x02\x12\x1d\n\x19\x41LLOCATION_STATE_EVICTING\x10\x03\x12\x1e\n\x1a\x41LLOCATION_STATE_RELEASING\x10\x04\x12\x1d\n\x19\x41LLOCATION_STATE_RELEASED\x10\x05*\xf8\x01\n\tEndReason\x12\x1a\n\x16\x45ND_REASON_UNSPECIFIED\x10\x00\x12\x17\n\x13\x45ND_REASON_RELEASED\x10\x01\x12\x1c\n\x18\x45ND_REASON_LEASE_EXPIRED\x10\x02\x12\x16\n\x12\x45ND_REASON_EVICTED\x10\x03\x12\x16\n\x12\x45ND_REASON_DRAINED\x10\x04\x12\x15\n\x11\x45ND_REASON_FORCED\x10\x05\x12\x1b\n\x17\x45ND_REASON_MAX_DURATION\x10\x06\x12\x1a\n\x16\x45ND_REASON_OVER_BUDGET\x10\x07\x12\x18\n\x14\x45ND_REASON_FEED_DOWN\x10\x08*t\n\nPowerBasis\x12\x1b\n\x17POWER_BASIS_UNSPECIFIED\x10\x00\x12\x17\n\x13POWER_BASIS_DERIVED\x10\x01\x12\x18\n\x14POWER_BASIS_DECLARED\x10\x02\x12\x16\n\x12POWER_BASIS_CAPPED\x10\x03*q\n\nShardState\x12\x1b\n\x17SHARD_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12SHARD_STATE_BOOKED\x10\x01\x12\x17\n\x13SHARD_STATE_CLAIMED\x10\x02\x12\x15\n\x11SHARD_STATE_FREED\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rackwise.v1.allocation_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ALLOCATIONSTATE']._serialized_start=1295
-  _globals['_ALLOCATIONSTATE']._serialized_end=1499
-  _globals['_ENDREASON']._serialized_start=1502
-  _globals['_ENDREASON']._serialized_end=1696
-  _globals['_SHARDSTATE']._serialized_start=1698
-  _globals['_SHARDSTATE']._serialized_end=1811
-  _globals['_DEVICEGRANT']._serialized_start=127
-  _globals['_DEVICEGRANT']._serialized_end=409
-  _globals['_SHARD']._serialized_start=412
-  _globals['_SHARD']._serialized_end=621
-  _globals['_DECISIONBASIS']._serialized_start=623
-  _globals['_DECISIONBASIS']._serialized_end=723
-  _globals['_ALLOCATION']._serialized_start=726
-  _globals['_ALLOCATION']._serialized_end=1192
-  _globals['_ALLOCATIONCHANGE']._serialized_start=1194
-  _globals['_ALLOCATIONCHANGE']._serialized_end=1292
+  _globals['_ALLOCATIONSTATE']._serialized_start=1507
+  _globals['_ALLOCATIONSTATE']._serialized_end=1711
+  _globals['_ENDREASON']._serialized_start=1714
+  _globals['_ENDREASON']._serialized_end=1962
+  _globals['_POWERBASIS']._serialized_start=1964
+  _globals['_POWERBASIS']._serialized_end=2080
+  _globals['_SHARDSTATE']._serialized_start=2082
+  _globals['_SHARDSTATE']._serialized_end=2195
+  _globals['_DEVICEGRANT']._serialized_start=154
+  _globals['_DEVICEGRANT']._serialized_end=532
+  _globals['_SHARD']._serialized_start=535
+  _globals['_SHARD']._serialized_end=786
+  _globals['_DECISIONBASIS']._serialized_start=788
+  _globals['_DECISIONBASIS']._serialized_end=888
+  _globals['_ALLOCATION']._serialized_start=891
+  _globals['_ALLOCATION']._serialized_end=1404
+  _globals['_ALLOCATIONCHANGE']._serialized_start=1406
+  _globals['_ALLOCATIONCHANGE']._serialized_end=1504
 # @@protoc_insertion_point(module_scope)

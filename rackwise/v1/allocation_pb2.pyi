@@ -11,6 +11,7 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from rackwise.v1 import event_pb2 as _event_pb2
 from rackwise.v1 import job_pb2 as _job_pb2
+from rackwise.v1 import refusal_pb2 as _refusal_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -73,11 +74,15 @@ class _EndReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EndReason.V
     END_REASON_EVICTED: _EndReason.ValueType  # 3
     """An operator evicted it."""
     END_REASON_DRAINED: _EndReason.ValueType  # 4
-    """Its node or device was drained."""
+    """Its node, device or domain was drained."""
     END_REASON_FORCED: _EndReason.ValueType  # 5
     """An operator freed it without waiting for its holder or its node."""
     END_REASON_MAX_DURATION: _EndReason.ValueType  # 6
     """It reached its max_duration."""
+    END_REASON_OVER_BUDGET: _EndReason.ValueType  # 7
+    """A domain that it was in was over its budget."""
+    END_REASON_FEED_DOWN: _EndReason.ValueType  # 8
+    """Every feed of its node was marked down."""
 
 class EndReason(_EndReason, metaclass=_EndReasonEnumTypeWrapper):
     """Why an allocation ended, or is about to."""
@@ -91,12 +96,44 @@ END_REASON_LEASE_EXPIRED: EndReason.ValueType  # 2
 END_REASON_EVICTED: EndReason.ValueType  # 3
 """An operator evicted it."""
 END_REASON_DRAINED: EndReason.ValueType  # 4
-"""Its node or device was drained."""
+"""Its node, device or domain was drained."""
 END_REASON_FORCED: EndReason.ValueType  # 5
 """An operator freed it without waiting for its holder or its node."""
 END_REASON_MAX_DURATION: EndReason.ValueType  # 6
 """It reached its max_duration."""
+END_REASON_OVER_BUDGET: EndReason.ValueType  # 7
+"""A domain that it was in was over its budget."""
+END_REASON_FEED_DOWN: EndReason.ValueType  # 8
+"""Every feed of its node was marked down."""
 Global___EndReason: _TypeAlias = EndReason  # noqa: Y015
+
+class _PowerBasis:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _PowerBasisEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_PowerBasis.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    POWER_BASIS_UNSPECIFIED: _PowerBasis.ValueType  # 0
+    """Its draw is unknown, and nothing is booked."""
+    POWER_BASIS_DERIVED: _PowerBasis.ValueType  # 1
+    """Its power limit, or the default for an unknown one. A shared card counts once, in full."""
+    POWER_BASIS_DECLARED: _PowerBasis.ValueType  # 2
+    """Its part of the job's declared figure."""
+    POWER_BASIS_CAPPED: _PowerBasis.ValueType  # 3
+    """A lower limit, which its node sets."""
+
+class PowerBasis(_PowerBasis, metaclass=_PowerBasisEnumTypeWrapper):
+    """Where the watts booked for a card come from."""
+
+POWER_BASIS_UNSPECIFIED: PowerBasis.ValueType  # 0
+"""Its draw is unknown, and nothing is booked."""
+POWER_BASIS_DERIVED: PowerBasis.ValueType  # 1
+"""Its power limit, or the default for an unknown one. A shared card counts once, in full."""
+POWER_BASIS_DECLARED: PowerBasis.ValueType  # 2
+"""Its part of the job's declared figure."""
+POWER_BASIS_CAPPED: PowerBasis.ValueType  # 3
+"""A lower limit, which its node sets."""
+Global___PowerBasis: _TypeAlias = PowerBasis  # noqa: Y015
 
 class _ShardState:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -142,6 +179,8 @@ class DeviceGrant(_message.Message):
     MEMORY_MIB_FIELD_NUMBER: _builtins.int
     POWER_WATTS_FIELD_NUMBER: _builtins.int
     SIMULATED_FIELD_NUMBER: _builtins.int
+    POWER_BASIS_FIELD_NUMBER: _builtins.int
+    POWER_CAP_WATTS_FIELD_NUMBER: _builtins.int
     uuid: _builtins.str
     """The device's id."""
     mig_profile: _builtins.str
@@ -159,9 +198,13 @@ class DeviceGrant(_message.Message):
     memory_mib: _builtins.int
     """Its memory that is the job's; absent if the card's memory is unknown."""
     power_watts: _builtins.int
-    """The whole card's power limit, which any of its jobs can drive it to; absent if unknown."""
+    """What is booked for the whole card; absent if unknown."""
     simulated: _builtins.bool
     """It is not real hardware."""
+    power_basis: Global___PowerBasis.ValueType
+    """Where power_watts comes from."""
+    power_cap_watts: _builtins.int
+    """The power limit that its node sets when it claims the shard, and undoes at reset; absent if none."""
     def __init__(
         self,
         *,
@@ -175,21 +218,27 @@ class DeviceGrant(_message.Message):
         memory_mib: _builtins.int | None = ...,
         power_watts: _builtins.int | None = ...,
         simulated: _builtins.bool = ...,
+        power_basis: Global___PowerBasis.ValueType = ...,
+        power_cap_watts: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "_mig_start", b"_mig_start", "_power_watts", b"_power_watts", "memory_mib", b"memory_mib", "mig_start", b"mig_start", "power_watts", b"power_watts"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "_mig_start", b"_mig_start", "_power_cap_watts", b"_power_cap_watts", "_power_watts", b"_power_watts", "memory_mib", b"memory_mib", "mig_start", b"mig_start", "power_cap_watts", b"power_cap_watts", "power_watts", b"power_watts"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "_mig_start", b"_mig_start", "_power_watts", b"_power_watts", "compute_milli", b"compute_milli", "memory_mib", b"memory_mib", "mig_profile", b"mig_profile", "mig_start", b"mig_start", "mode", b"mode", "model", b"model", "power_watts", b"power_watts", "request", b"request", "simulated", b"simulated", "uuid", b"uuid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "_mig_start", b"_mig_start", "_power_cap_watts", b"_power_cap_watts", "_power_watts", b"_power_watts", "compute_milli", b"compute_milli", "memory_mib", b"memory_mib", "mig_profile", b"mig_profile", "mig_start", b"mig_start", "mode", b"mode", "model", b"model", "power_basis", b"power_basis", "power_cap_watts", b"power_cap_watts", "power_watts", b"power_watts", "request", b"request", "simulated", b"simulated", "uuid", b"uuid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__memory_mib: _TypeAlias = _typing.Literal["memory_mib"]  # noqa: Y015
     _WhichOneofArgType__memory_mib: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib"]  # noqa: Y015
     _WhichOneofReturnType__mig_start: _TypeAlias = _typing.Literal["mig_start"]  # noqa: Y015
     _WhichOneofArgType__mig_start: _TypeAlias = _typing.Literal["_mig_start", b"_mig_start"]  # noqa: Y015
+    _WhichOneofReturnType__power_cap_watts: _TypeAlias = _typing.Literal["power_cap_watts"]  # noqa: Y015
+    _WhichOneofArgType__power_cap_watts: _TypeAlias = _typing.Literal["_power_cap_watts", b"_power_cap_watts"]  # noqa: Y015
     _WhichOneofReturnType__power_watts: _TypeAlias = _typing.Literal["power_watts"]  # noqa: Y015
     _WhichOneofArgType__power_watts: _TypeAlias = _typing.Literal["_power_watts", b"_power_watts"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_mib) -> _WhichOneofReturnType__memory_mib | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__mig_start) -> _WhichOneofReturnType__mig_start | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__power_cap_watts) -> _WhichOneofReturnType__power_cap_watts | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__power_watts) -> _WhichOneofReturnType__power_watts | None: ...
 
@@ -209,10 +258,12 @@ class Shard(_message.Message):
     STATE_FIELD_NUMBER: _builtins.int
     RESET_ERROR_FIELD_NUMBER: _builtins.int
     SIMULATED_FIELD_NUMBER: _builtins.int
+    HOST_WATTS_FIELD_NUMBER: _builtins.int
+    CAPS_PENDING_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     """The node's name."""
     power_watts: _builtins.int
-    """The sum of its cards' power limits. A domain counts a card that several shards share only once."""
+    """Its cards' watts, plus host_watts. A domain counts a card that several shards share only once."""
     cpu_milli: _builtins.int
     """Its CPU, 1000 to a core."""
     host_memory_mib: _builtins.int
@@ -223,6 +274,10 @@ class Shard(_message.Message):
     """Why its node could not reset it; the node keeps trying."""
     simulated: _builtins.bool
     """The node is not real hardware."""
+    host_watts: _builtins.int
+    """What is booked beside its cards, as for its cores."""
+    caps_pending: _builtins.bool
+    """Its caps were lowered, and its node has not confirmed them. Until it does, the earlier watts stay booked."""
     @_builtins.property
     def devices(self) -> _containers.RepeatedCompositeFieldContainer[Global___DeviceGrant]:
         """Empty for a CPU-only job."""
@@ -238,10 +293,12 @@ class Shard(_message.Message):
         state: Global___ShardState.ValueType = ...,
         reset_error: _builtins.str = ...,
         simulated: _builtins.bool = ...,
+        host_watts: _builtins.int = ...,
+        caps_pending: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_milli", b"cpu_milli", "devices", b"devices", "host_memory_mib", b"host_memory_mib", "node", b"node", "power_watts", b"power_watts", "reset_error", b"reset_error", "simulated", b"simulated", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caps_pending", b"caps_pending", "cpu_milli", b"cpu_milli", "devices", b"devices", "host_memory_mib", b"host_memory_mib", "host_watts", b"host_watts", "node", b"node", "power_watts", b"power_watts", "reset_error", b"reset_error", "simulated", b"simulated", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -259,7 +316,7 @@ class DecisionBasis(_message.Message):
     inventory_revision: _builtins.int
     """Nodes and devices."""
     facility_revision: _builtins.int
-    """Budgets."""
+    """Budgets, holds and outages."""
     attestation_revision: _builtins.int
     """Verdicts."""
     def __init__(
@@ -297,6 +354,7 @@ class Allocation(_message.Message):
     BASIS_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
     ADOPTED_FIELD_NUMBER: _builtins.int
+    EXPLANATION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Never used twice. Empty in the answer to validate_only."""
     state: Global___AllocationState.ValueType
@@ -341,6 +399,10 @@ class Allocation(_message.Message):
     def basis(self) -> Global___DecisionBasis:
         """What the grant was judged against."""
 
+    @_builtins.property
+    def explanation(self) -> _refusal_pb2.Explanation:
+        """Why other nodes would not do, as it was when the grant was made."""
+
     def __init__(
         self,
         *,
@@ -358,10 +420,11 @@ class Allocation(_message.Message):
         basis: Global___DecisionBasis | None = ...,
         revision: _builtins.int = ...,
         adopted: _builtins.bool = ...,
+        explanation: _refusal_pb2.Explanation | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "create_time", b"create_time", "end_time", b"end_time", "eviction_deadline", b"eviction_deadline", "job", b"job"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "create_time", b"create_time", "end_time", b"end_time", "eviction_deadline", b"eviction_deadline", "explanation", b"explanation", "job", b"job"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "alerts", b"alerts", "basis", b"basis", "create_time", b"create_time", "end_message", b"end_message", "end_reason", b"end_reason", "end_time", b"end_time", "eviction_deadline", b"eviction_deadline", "id", b"id", "job", b"job", "request_ids", b"request_ids", "revision", b"revision", "shards", b"shards", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "alerts", b"alerts", "basis", b"basis", "create_time", b"create_time", "end_message", b"end_message", "end_reason", b"end_reason", "end_time", b"end_time", "eviction_deadline", b"eviction_deadline", "explanation", b"explanation", "id", b"id", "job", b"job", "request_ids", b"request_ids", "revision", b"revision", "shards", b"shards", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -224,6 +224,7 @@ class ReportAssignmentRequest(_message.Message):
     NODE_FIELD_NUMBER: _builtins.int
     GENERATION_FIELD_NUMBER: _builtins.int
     RESETS_FIELD_NUMBER: _builtins.int
+    CAPPED_ALLOCATION_IDS_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     """The node's name."""
     generation: _builtins.int
@@ -232,16 +233,21 @@ class ReportAssignmentRequest(_message.Message):
     def resets(self) -> _containers.RepeatedCompositeFieldContainer[Global___ShardReset]:
         """Resets of shards that are not releasing are ignored."""
 
+    @_builtins.property
+    def capped_allocation_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The allocations with caps_pending whose caps are now set."""
+
     def __init__(
         self,
         *,
         node: _builtins.str = ...,
         generation: _builtins.int = ...,
         resets: _abc.Iterable[Global___ShardReset] | None = ...,
+        capped_allocation_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["generation", b"generation", "node", b"node", "resets", b"resets"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capped_allocation_ids", b"capped_allocation_ids", "generation", b"generation", "node", b"node", "resets", b"resets"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -72,7 +72,7 @@ class AssignmentServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ReportAssignment(self, request, context):
-        """Says which shards the node has reset, or could not.
+        """Says which shards the node has reset, or could not, and whose lowered caps it has set.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

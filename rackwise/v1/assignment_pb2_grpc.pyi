@@ -40,7 +40,7 @@ class AssignmentServiceStub:
     From then on the shard stays booked until the node reports its reset.
     """
     ReportAssignment: _grpc.UnaryUnaryMultiCallable[_assignment_pb2.ReportAssignmentRequest, _assignment_pb2.ReportAssignmentResponse]
-    """Says which shards the node has reset, or could not."""
+    """Says which shards the node has reset, or could not, and whose lowered caps it has set."""
 
 @_typing.type_check_only
 class AssignmentServiceAsyncStub(AssignmentServiceStub):
@@ -54,7 +54,7 @@ class AssignmentServiceAsyncStub(AssignmentServiceStub):
     From then on the shard stays booked until the node reports its reset.
     """
     ReportAssignment: _aio.UnaryUnaryMultiCallable[_assignment_pb2.ReportAssignmentRequest, _assignment_pb2.ReportAssignmentResponse]  # type: ignore[assignment]
-    """Says which shards the node has reset, or could not."""
+    """Says which shards the node has reset, or could not, and whose lowered caps it has set."""
 
 class AssignmentServiceServicer(metaclass=_abc_1.ABCMeta):
     """The scheduler's side of a shard's life on its node."""
@@ -83,6 +83,6 @@ class AssignmentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _assignment_pb2.ReportAssignmentRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_assignment_pb2.ReportAssignmentResponse, _abc.Awaitable[_assignment_pb2.ReportAssignmentResponse]]:
-        """Says which shards the node has reset, or could not."""
+        """Says which shards the node has reset, or could not, and whose lowered caps it has set."""
 
 def add_AssignmentServiceServicer_to_server(servicer: AssignmentServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

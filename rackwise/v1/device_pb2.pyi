@@ -368,6 +368,7 @@ class Device(_message.Message):
     REVISION_FIELD_NUMBER: _builtins.int
     FAULT_ID_FIELD_NUMBER: _builtins.int
     CLEARED_FAULT_ID_FIELD_NUMBER: _builtins.int
+    POWER_CAPPABLE_FIELD_NUMBER: _builtins.int
     uuid: _builtins.str
     """Its stable id: the vendor's UUID, or one derived from the host and the PCI address."""
     node: _builtins.str
@@ -389,7 +390,7 @@ class Device(_message.Message):
     numa_node: _builtins.int
     """The NUMA node that it is attached to."""
     power_limit_watts: _builtins.int
-    """The power limit in force."""
+    """Its power limit, leaving aside any cap that is set for a job."""
     min_power_limit_watts: _builtins.int
     """The lowest limit that can be set."""
     max_power_limit_watts: _builtins.int
@@ -414,6 +415,8 @@ class Device(_message.Message):
     """Identifies the fault that it is quarantined for; empty otherwise."""
     cleared_fault_id: _builtins.str
     """The last fault that an operator cleared, which its node then forgets. Set by inventory."""
+    power_cappable: _builtins.bool
+    """Its node can lower its power limit for a job, and is allowed to."""
     @_builtins.property
     def mig(self) -> Global___Mig:
         """Absent where the card has no MIG, or does not say."""
@@ -455,10 +458,11 @@ class Device(_message.Message):
         revision: _builtins.int = ...,
         fault_id: _builtins.str = ...,
         cleared_fault_id: _builtins.str = ...,
+        power_cappable: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_compute_units", b"_compute_units", "_grantable_memory_mib", b"_grantable_memory_mib", "_max_power_limit_watts", b"_max_power_limit_watts", "_memory_mib", b"_memory_mib", "_min_power_limit_watts", b"_min_power_limit_watts", "_numa_node", b"_numa_node", "_power_limit_watts", b"_power_limit_watts", "compute_units", b"compute_units", "foreign_use", b"foreign_use", "grantable_memory_mib", b"grantable_memory_mib", "max_power_limit_watts", b"max_power_limit_watts", "memory_mib", b"memory_mib", "mig", b"mig", "min_power_limit_watts", b"min_power_limit_watts", "numa_node", b"numa_node", "power_limit_watts", b"power_limit_watts"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_compute_units", b"_compute_units", "_grantable_memory_mib", b"_grantable_memory_mib", "_max_power_limit_watts", b"_max_power_limit_watts", "_memory_mib", b"_memory_mib", "_min_power_limit_watts", b"_min_power_limit_watts", "_numa_node", b"_numa_node", "_power_limit_watts", b"_power_limit_watts", "architecture", b"architecture", "cleared_fault_id", b"cleared_fault_id", "compute_units", b"compute_units", "cuda_version", b"cuda_version", "driver_version", b"driver_version", "fault_id", b"fault_id", "foreign_use", b"foreign_use", "grantable_memory_mib", b"grantable_memory_mib", "health", b"health", "health_reason", b"health_reason", "links", b"links", "max_power_limit_watts", b"max_power_limit_watts", "memory_mib", b"memory_mib", "mig", b"mig", "min_power_limit_watts", b"min_power_limit_watts", "model", b"model", "node", b"node", "numa_node", b"numa_node", "pci_address", b"pci_address", "power_limit_watts", b"power_limit_watts", "revision", b"revision", "simulated", b"simulated", "state", b"state", "supports_mps", b"supports_mps", "uuid", b"uuid", "vendor", b"vendor"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_compute_units", b"_compute_units", "_grantable_memory_mib", b"_grantable_memory_mib", "_max_power_limit_watts", b"_max_power_limit_watts", "_memory_mib", b"_memory_mib", "_min_power_limit_watts", b"_min_power_limit_watts", "_numa_node", b"_numa_node", "_power_limit_watts", b"_power_limit_watts", "architecture", b"architecture", "cleared_fault_id", b"cleared_fault_id", "compute_units", b"compute_units", "cuda_version", b"cuda_version", "driver_version", b"driver_version", "fault_id", b"fault_id", "foreign_use", b"foreign_use", "grantable_memory_mib", b"grantable_memory_mib", "health", b"health", "health_reason", b"health_reason", "links", b"links", "max_power_limit_watts", b"max_power_limit_watts", "memory_mib", b"memory_mib", "mig", b"mig", "min_power_limit_watts", b"min_power_limit_watts", "model", b"model", "node", b"node", "numa_node", b"numa_node", "pci_address", b"pci_address", "power_cappable", b"power_cappable", "power_limit_watts", b"power_limit_watts", "revision", b"revision", "simulated", b"simulated", "state", b"state", "supports_mps", b"supports_mps", "uuid", b"uuid", "vendor", b"vendor"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__compute_units: _TypeAlias = _typing.Literal["compute_units"]  # noqa: Y015
     _WhichOneofArgType__compute_units: _TypeAlias = _typing.Literal["_compute_units", b"_compute_units"]  # noqa: Y015

@@ -26,8 +26,12 @@ if _version_not_supported:
 
 
 class FacilityServiceStub:
-    """Keeps power budgets. A domain is "level:path", such as "rack:fra/a/1/r01" or "pdu:fra/p1"; a node's site, room,
-    row, rack and pdu labels say which domains it is in.
+    """Keeps budgets, holds, feed outages and readings. A domain is "level:path", such as "rack:fra/a/1/r01" or
+    "pdu:fra/p1"; a node's site, room, row, rack and pdu labels say which domains it is in. As input, the end of the
+    path will do where that is unambiguous.
+
+    In every response, `enforced` means that the scheduler has applied the change. If it is false, the change is
+    stored, and in force within the staleness limit.
     """
 
     def __init__(self, channel):
@@ -41,26 +45,60 @@ class FacilityServiceStub:
                 request_serializer=rackwise_dot_v1_dot_facility__pb2.ApplyBudgetsRequest.SerializeToString,
                 response_deserializer=rackwise_dot_v1_dot_facility__pb2.ApplyBudgetsResponse.FromString,
                 _registered_method=True)
+        self.HoldDomain = channel.unary_unary(
+                '/rackwise.v1.FacilityService/HoldDomain',
+                request_serializer=rackwise_dot_v1_dot_facility__pb2.HoldDomainRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_facility__pb2.HoldDomainResponse.FromString,
+                _registered_method=True)
+        self.UnholdDomain = channel.unary_unary(
+                '/rackwise.v1.FacilityService/UnholdDomain',
+                request_serializer=rackwise_dot_v1_dot_facility__pb2.UnholdDomainRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_facility__pb2.UnholdDomainResponse.FromString,
+                _registered_method=True)
+        self.MarkFeed = channel.unary_unary(
+                '/rackwise.v1.FacilityService/MarkFeed',
+                request_serializer=rackwise_dot_v1_dot_facility__pb2.MarkFeedRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_facility__pb2.MarkFeedResponse.FromString,
+                _registered_method=True)
+        self.PushReadings = channel.unary_unary(
+                '/rackwise.v1.FacilityService/PushReadings',
+                request_serializer=rackwise_dot_v1_dot_facility__pb2.PushReadingsRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_facility__pb2.PushReadingsResponse.FromString,
+                _registered_method=True)
+        self.ListMeters = channel.unary_unary(
+                '/rackwise.v1.FacilityService/ListMeters',
+                request_serializer=rackwise_dot_v1_dot_facility__pb2.ListMetersRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_facility__pb2.ListMetersResponse.FromString,
+                _registered_method=True)
+        self.ClearMeters = channel.unary_unary(
+                '/rackwise.v1.FacilityService/ClearMeters',
+                request_serializer=rackwise_dot_v1_dot_facility__pb2.ClearMetersRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_facility__pb2.ClearMetersResponse.FromString,
+                _registered_method=True)
         self.ListDomains = channel.unary_unary(
                 '/rackwise.v1.FacilityService/ListDomains',
                 request_serializer=rackwise_dot_v1_dot_facility__pb2.ListDomainsRequest.SerializeToString,
                 response_deserializer=rackwise_dot_v1_dot_facility__pb2.ListDomainsResponse.FromString,
                 _registered_method=True)
-        self.WatchBudgets = channel.unary_stream(
-                '/rackwise.v1.FacilityService/WatchBudgets',
-                request_serializer=rackwise_dot_v1_dot_facility__pb2.WatchBudgetsRequest.SerializeToString,
-                response_deserializer=rackwise_dot_v1_dot_facility__pb2.WatchBudgetsResponse.FromString,
+        self.WatchFacility = channel.unary_stream(
+                '/rackwise.v1.FacilityService/WatchFacility',
+                request_serializer=rackwise_dot_v1_dot_facility__pb2.WatchFacilityRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_facility__pb2.WatchFacilityResponse.FromString,
                 _registered_method=True)
-        self.AcknowledgeBudgets = channel.unary_unary(
-                '/rackwise.v1.FacilityService/AcknowledgeBudgets',
-                request_serializer=rackwise_dot_v1_dot_facility__pb2.AcknowledgeBudgetsRequest.SerializeToString,
-                response_deserializer=rackwise_dot_v1_dot_facility__pb2.AcknowledgeBudgetsResponse.FromString,
+        self.AcknowledgeFacility = channel.unary_unary(
+                '/rackwise.v1.FacilityService/AcknowledgeFacility',
+                request_serializer=rackwise_dot_v1_dot_facility__pb2.AcknowledgeFacilityRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_facility__pb2.AcknowledgeFacilityResponse.FromString,
                 _registered_method=True)
 
 
 class FacilityServiceServicer:
-    """Keeps power budgets. A domain is "level:path", such as "rack:fra/a/1/r01" or "pdu:fra/p1"; a node's site, room,
-    row, rack and pdu labels say which domains it is in.
+    """Keeps budgets, holds, feed outages and readings. A domain is "level:path", such as "rack:fra/a/1/r01" or
+    "pdu:fra/p1"; a node's site, room, row, rack and pdu labels say which domains it is in. As input, the end of the
+    path will do where that is unambiguous.
+
+    In every response, `enforced` means that the scheduler has applied the change. If it is false, the change is
+    stored, and in force within the staleness limit.
     """
 
     def ApplyBudgets(self, request, context):
@@ -70,21 +108,63 @@ class FacilityServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def HoldDomain(self, request, context):
+        """Keeps new work out of a domain, now or later, and can drain it. It replaces a hold with the same start.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UnholdDomain(self, request, context):
+        """Lifts a domain's holds. It does not call off evictions that have begun.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MarkFeed(self, request, context):
+        """Marks a PDU down or up. Marking it down evicts only the jobs on nodes that are left with no feed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PushReadings(self, request, context):
+        """Records readings from meters that facility does not poll, all or nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListMeters(self, request, context):
+        """Lists meters by kind and subject.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ClearMeters(self, request, context):
+        """Forgets the last readings of silent meters, which frees the power that they held.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListDomains(self, request, context):
-        """Lists the domains that have a node or a budget, by name.
+        """Lists the domains that have a node, a budget, a hold or an outage, by name.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def WatchBudgets(self, request, context):
-        """Streams a snapshot of the budgets, and then each change.
+    def WatchFacility(self, request, context):
+        """Streams a snapshot of the budgets, holds and outages, and then each change, with the readings that matter.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def AcknowledgeBudgets(self, request, context):
+    def AcknowledgeFacility(self, request, context):
         """For the scheduler: confirms the changes that it has applied.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -99,20 +179,50 @@ def add_FacilityServiceServicer_to_server(servicer, server):
                     request_deserializer=rackwise_dot_v1_dot_facility__pb2.ApplyBudgetsRequest.FromString,
                     response_serializer=rackwise_dot_v1_dot_facility__pb2.ApplyBudgetsResponse.SerializeToString,
             ),
+            'HoldDomain': grpc.unary_unary_rpc_method_handler(
+                    servicer.HoldDomain,
+                    request_deserializer=rackwise_dot_v1_dot_facility__pb2.HoldDomainRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_facility__pb2.HoldDomainResponse.SerializeToString,
+            ),
+            'UnholdDomain': grpc.unary_unary_rpc_method_handler(
+                    servicer.UnholdDomain,
+                    request_deserializer=rackwise_dot_v1_dot_facility__pb2.UnholdDomainRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_facility__pb2.UnholdDomainResponse.SerializeToString,
+            ),
+            'MarkFeed': grpc.unary_unary_rpc_method_handler(
+                    servicer.MarkFeed,
+                    request_deserializer=rackwise_dot_v1_dot_facility__pb2.MarkFeedRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_facility__pb2.MarkFeedResponse.SerializeToString,
+            ),
+            'PushReadings': grpc.unary_unary_rpc_method_handler(
+                    servicer.PushReadings,
+                    request_deserializer=rackwise_dot_v1_dot_facility__pb2.PushReadingsRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_facility__pb2.PushReadingsResponse.SerializeToString,
+            ),
+            'ListMeters': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListMeters,
+                    request_deserializer=rackwise_dot_v1_dot_facility__pb2.ListMetersRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_facility__pb2.ListMetersResponse.SerializeToString,
+            ),
+            'ClearMeters': grpc.unary_unary_rpc_method_handler(
+                    servicer.ClearMeters,
+                    request_deserializer=rackwise_dot_v1_dot_facility__pb2.ClearMetersRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_facility__pb2.ClearMetersResponse.SerializeToString,
+            ),
             'ListDomains': grpc.unary_unary_rpc_method_handler(
                     servicer.ListDomains,
                     request_deserializer=rackwise_dot_v1_dot_facility__pb2.ListDomainsRequest.FromString,
                     response_serializer=rackwise_dot_v1_dot_facility__pb2.ListDomainsResponse.SerializeToString,
             ),
-            'WatchBudgets': grpc.unary_stream_rpc_method_handler(
-                    servicer.WatchBudgets,
-                    request_deserializer=rackwise_dot_v1_dot_facility__pb2.WatchBudgetsRequest.FromString,
-                    response_serializer=rackwise_dot_v1_dot_facility__pb2.WatchBudgetsResponse.SerializeToString,
+            'WatchFacility': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchFacility,
+                    request_deserializer=rackwise_dot_v1_dot_facility__pb2.WatchFacilityRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_facility__pb2.WatchFacilityResponse.SerializeToString,
             ),
-            'AcknowledgeBudgets': grpc.unary_unary_rpc_method_handler(
-                    servicer.AcknowledgeBudgets,
-                    request_deserializer=rackwise_dot_v1_dot_facility__pb2.AcknowledgeBudgetsRequest.FromString,
-                    response_serializer=rackwise_dot_v1_dot_facility__pb2.AcknowledgeBudgetsResponse.SerializeToString,
+            'AcknowledgeFacility': grpc.unary_unary_rpc_method_handler(
+                    servicer.AcknowledgeFacility,
+                    request_deserializer=rackwise_dot_v1_dot_facility__pb2.AcknowledgeFacilityRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_facility__pb2.AcknowledgeFacilityResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -123,8 +233,12 @@ def add_FacilityServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class FacilityService:
-    """Keeps power budgets. A domain is "level:path", such as "rack:fra/a/1/r01" or "pdu:fra/p1"; a node's site, room,
-    row, rack and pdu labels say which domains it is in.
+    """Keeps budgets, holds, feed outages and readings. A domain is "level:path", such as "rack:fra/a/1/r01" or
+    "pdu:fra/p1"; a node's site, room, row, rack and pdu labels say which domains it is in. As input, the end of the
+    path will do where that is unambiguous.
+
+    In every response, `enforced` means that the scheduler has applied the change. If it is false, the change is
+    stored, and in force within the staleness limit.
     """
 
     @staticmethod
@@ -144,6 +258,168 @@ class FacilityService:
             '/rackwise.v1.FacilityService/ApplyBudgets',
             rackwise_dot_v1_dot_facility__pb2.ApplyBudgetsRequest.SerializeToString,
             rackwise_dot_v1_dot_facility__pb2.ApplyBudgetsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def HoldDomain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.FacilityService/HoldDomain',
+            rackwise_dot_v1_dot_facility__pb2.HoldDomainRequest.SerializeToString,
+            rackwise_dot_v1_dot_facility__pb2.HoldDomainResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UnholdDomain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.FacilityService/UnholdDomain',
+            rackwise_dot_v1_dot_facility__pb2.UnholdDomainRequest.SerializeToString,
+            rackwise_dot_v1_dot_facility__pb2.UnholdDomainResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def MarkFeed(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.FacilityService/MarkFeed',
+            rackwise_dot_v1_dot_facility__pb2.MarkFeedRequest.SerializeToString,
+            rackwise_dot_v1_dot_facility__pb2.MarkFeedResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PushReadings(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.FacilityService/PushReadings',
+            rackwise_dot_v1_dot_facility__pb2.PushReadingsRequest.SerializeToString,
+            rackwise_dot_v1_dot_facility__pb2.PushReadingsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListMeters(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.FacilityService/ListMeters',
+            rackwise_dot_v1_dot_facility__pb2.ListMetersRequest.SerializeToString,
+            rackwise_dot_v1_dot_facility__pb2.ListMetersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ClearMeters(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.FacilityService/ClearMeters',
+            rackwise_dot_v1_dot_facility__pb2.ClearMetersRequest.SerializeToString,
+            rackwise_dot_v1_dot_facility__pb2.ClearMetersResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -182,7 +458,7 @@ class FacilityService:
             _registered_method=True)
 
     @staticmethod
-    def WatchBudgets(request,
+    def WatchFacility(request,
             target,
             options=(),
             channel_credentials=None,
@@ -195,9 +471,9 @@ class FacilityService:
         return grpc.experimental.unary_stream(
             request,
             target,
-            '/rackwise.v1.FacilityService/WatchBudgets',
-            rackwise_dot_v1_dot_facility__pb2.WatchBudgetsRequest.SerializeToString,
-            rackwise_dot_v1_dot_facility__pb2.WatchBudgetsResponse.FromString,
+            '/rackwise.v1.FacilityService/WatchFacility',
+            rackwise_dot_v1_dot_facility__pb2.WatchFacilityRequest.SerializeToString,
+            rackwise_dot_v1_dot_facility__pb2.WatchFacilityResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -209,7 +485,7 @@ class FacilityService:
             _registered_method=True)
 
     @staticmethod
-    def AcknowledgeBudgets(request,
+    def AcknowledgeFacility(request,
             target,
             options=(),
             channel_credentials=None,
@@ -222,9 +498,9 @@ class FacilityService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/rackwise.v1.FacilityService/AcknowledgeBudgets',
-            rackwise_dot_v1_dot_facility__pb2.AcknowledgeBudgetsRequest.SerializeToString,
-            rackwise_dot_v1_dot_facility__pb2.AcknowledgeBudgetsResponse.FromString,
+            '/rackwise.v1.FacilityService/AcknowledgeFacility',
+            rackwise_dot_v1_dot_facility__pb2.AcknowledgeFacilityRequest.SerializeToString,
+            rackwise_dot_v1_dot_facility__pb2.AcknowledgeFacilityResponse.FromString,
             options,
             channel_credentials,
             insecure,

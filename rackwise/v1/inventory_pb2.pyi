@@ -495,12 +495,15 @@ class ListNodesRequest(_message.Message):
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     SELECTOR_FIELD_NUMBER: _builtins.int
     STATES_FIELD_NUMBER: _builtins.int
+    DOMAIN_FIELD_NUMBER: _builtins.int
     page_size: _builtins.int
     """At most this many; 0 means 100, and more than 1000 means 1000. A page may hold fewer."""
     page_token: _builtins.str
     """The last response's next_page_token, with the same filters; empty for the first page."""
     selector: _builtins.str
     """Only nodes whose labels match, such as "rack=r01,tier!=spot"."""
+    domain: _builtins.str
+    """Only nodes in this facility domain, such as "rack:r01"; empty means all."""
     @_builtins.property
     def states(self) -> _containers.RepeatedScalarFieldContainer[Global___NodeState.ValueType]:
         """Only nodes in these states; empty means all but retired."""
@@ -512,10 +515,11 @@ class ListNodesRequest(_message.Message):
         page_token: _builtins.str = ...,
         selector: _builtins.str = ...,
         states: _abc.Iterable[Global___NodeState.ValueType] | None = ...,
+        domain: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token", "selector", b"selector", "states", b"states"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["domain", b"domain", "page_size", b"page_size", "page_token", b"page_token", "selector", b"selector", "states", b"states"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -164,9 +164,7 @@ Global___DeviceRequest: _TypeAlias = DeviceRequest  # noqa: Y015
 
 @_typing.final
 class Job(_message.Message):
-    """What a caller asks for. A job is known by its tenant and id.
-    A field whose comment says UNIMPLEMENTED is refused when set, never ignored.
-    """
+    """What a caller asks for. A job is known by its tenant and id."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -194,6 +192,8 @@ class Job(_message.Message):
     SELECTOR_FIELD_NUMBER: _builtins.int
     UUIDS_FIELD_NUMBER: _builtins.int
     REQUESTS_FIELD_NUMBER: _builtins.int
+    MIN_GPU_WATTS_FIELD_NUMBER: _builtins.int
+    MIN_AVAILABLE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The caller's name for the job. Required. It can be used again after release."""
     tenant: _builtins.str
@@ -203,7 +203,7 @@ class Job(_message.Message):
     gpus: _builtins.int
     """GPUs on each node; 0 means a CPU-only job, or as many as uuids names."""
     nodes: _builtins.int
-    """How many nodes; 0 means 1. More than 1 answers UNIMPLEMENTED."""
+    """How many nodes; 0 means 1. The job gets all of them or none."""
     min_memory_mib: _builtins.int
     """At least this much grantable memory on each GPU; 0 means any. The smallest cards that will do are preferred."""
     cpu_milli: _builtins.int
@@ -211,23 +211,32 @@ class Job(_message.Message):
     host_memory_mib: _builtins.int
     """Host memory on each node."""
     keep_within: _builtins.str
-    """A label's key, such as "rack", whose value all the job's nodes share. Answers UNIMPLEMENTED."""
+    """A label's key, such as "rack", whose value all the job's nodes share. Nodes without it are not used."""
     spread_group: _builtins.str
-    """Jobs of one group are kept apart. Answers UNIMPLEMENTED."""
+    """A tenant's jobs of one group prefer to share no rack or PDU, and then no node. It never causes a refusal."""
     power_watts: _builtins.int
-    """The declared draw of the whole job. Answers UNIMPLEMENTED."""
+    """The declared draw of the whole job, split over its nodes. It replaces the figure derived from whole cards and
+    cores. A lower one counts only from a caller that is trusted to declare, or where it can be enforced as a cap.
+    Absent or 0 declares nothing.
+    """
     workload_class: Global___WorkloadClass.ValueType
     """How urgent it is. It is recorded, and does not affect placement."""
     external: _builtins.bool
     """It is outside work, and gets only devices with a fresh passing verdict."""
     priority: _builtins.int
-    """Higher is more important. It is recorded, and does not affect placement."""
+    """Higher is more important. Lower ones are capped and evicted first when a domain is over its budget."""
     preemptible: _builtins.bool
-    """It may be evicted for more important work. It is recorded, and does not affect placement."""
+    """It may be evicted when a domain is over its budget."""
     user: _builtins.str
     """The tenant's user that it belongs to; empty means the caller."""
     selector: _builtins.str
     """Only nodes whose labels match, such as "rack in (r01,r02),tier!=spot,!noisy"."""
+    min_gpu_watts: _builtins.int
+    """The lowest power limit that it accepts on each whole GPU. Where full power fits nowhere, it gets the highest
+    limit that does. 0 means full power only.
+    """
+    min_available: _builtins.int
+    """A drain waits rather than leave fewer active jobs than this in its spread_group."""
     @_builtins.property
     def models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Any of these models; empty means any. A name matches a card whose model has all of its words, in any case:
@@ -287,10 +296,12 @@ class Job(_message.Message):
         selector: _builtins.str = ...,
         uuids: _abc.Iterable[_builtins.str] | None = ...,
         requests: _abc.Iterable[Global___DeviceRequest] | None = ...,
+        min_gpu_watts: _builtins.int = ...,
+        min_available: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_power_watts", b"_power_watts", "grace", b"grace", "lease", b"lease", "max_duration", b"max_duration", "power_watts", b"power_watts", "sharing", b"sharing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_power_watts", b"_power_watts", "cpu_milli", b"cpu_milli", "external", b"external", "gpus", b"gpus", "grace", b"grace", "host_memory_mib", b"host_memory_mib", "id", b"id", "keep_within", b"keep_within", "lease", b"lease", "max_duration", b"max_duration", "min_memory_mib", b"min_memory_mib", "models", b"models", "nodes", b"nodes", "pool", b"pool", "power_watts", b"power_watts", "preemptible", b"preemptible", "priority", b"priority", "requests", b"requests", "selector", b"selector", "sharing", b"sharing", "spread_group", b"spread_group", "tenant", b"tenant", "user", b"user", "uuids", b"uuids", "workload_class", b"workload_class"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_power_watts", b"_power_watts", "cpu_milli", b"cpu_milli", "external", b"external", "gpus", b"gpus", "grace", b"grace", "host_memory_mib", b"host_memory_mib", "id", b"id", "keep_within", b"keep_within", "lease", b"lease", "max_duration", b"max_duration", "min_available", b"min_available", "min_gpu_watts", b"min_gpu_watts", "min_memory_mib", b"min_memory_mib", "models", b"models", "nodes", b"nodes", "pool", b"pool", "power_watts", b"power_watts", "preemptible", b"preemptible", "priority", b"priority", "requests", b"requests", "selector", b"selector", "sharing", b"sharing", "spread_group", b"spread_group", "tenant", b"tenant", "user", b"user", "uuids", b"uuids", "workload_class", b"workload_class"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__power_watts: _TypeAlias = _typing.Literal["power_watts"]  # noqa: Y015
     _WhichOneofArgType__power_watts: _TypeAlias = _typing.Literal["_power_watts", b"_power_watts"]  # noqa: Y015

@@ -32,6 +32,8 @@ class OfflineMark(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     ACTOR_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
+    DRAIN_FIELD_NUMBER: _builtins.int
+    GRACE_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     """A node's name."""
     device_uuid: _builtins.str
@@ -40,9 +42,15 @@ class OfflineMark(_message.Message):
     """The operator's reason."""
     actor: _builtins.str
     """Who set it."""
+    drain: _builtins.bool
+    """The jobs that hold it are evicted, as fast as their spread groups' min_available allows."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When it was set."""
+
+    @_builtins.property
+    def grace(self) -> _duration_pb2.Duration:
+        """How long they have to stop; absent means each job's own grace."""
 
     def __init__(
         self,
@@ -52,10 +60,12 @@ class OfflineMark(_message.Message):
         reason: _builtins.str = ...,
         actor: _builtins.str = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
+        drain: _builtins.bool = ...,
+        grace: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "device_uuid", b"device_uuid", "node", b"node", "target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "device_uuid", b"device_uuid", "grace", b"grace", "node", b"node", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "create_time", b"create_time", "device_uuid", b"device_uuid", "node", b"node", "reason", b"reason", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "create_time", b"create_time", "device_uuid", b"device_uuid", "drain", b"drain", "grace", b"grace", "node", b"node", "reason", b"reason", "target", b"target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_target: _TypeAlias = _typing.Literal["node", "device_uuid"]  # noqa: Y015
     _WhichOneofArgType_target: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
@@ -149,7 +159,7 @@ class TakeOfflineResponse(_message.Message):
 
     @_builtins.property
     def draining_allocation_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The allocations that held it, which are now being evicted or released."""
+        """The allocations that held it, which a drain evicts."""
 
     def __init__(
         self,

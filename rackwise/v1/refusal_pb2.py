@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import any_pb2 as google_dot_protobuf_dot_any__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rackwise/v1/refusal.proto\x12\x0brackwise.v1\x1a\x19google/protobuf/any.proto\"Q\n\tCallError\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12%\n\x07\x64\x65tails\x18\x03 \x03(\x0b\x32\x14.google.protobuf.Any\"\xcb\x01\n\tRejection\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x01(\x05\x12\x0f\n\x07subject\x18\x03 \x01(\t\x12\x11\n\x04need\x18\x04 \x01(\x03H\x00\x88\x01\x01\x12\x11\n\x04have\x18\x05 \x01(\x03H\x01\x88\x01\x01\x12\x0c\n\x04unit\x18\x06 \x01(\t\x12\x0f\n\x07message\x18\x07 \x01(\t\x12\x1a\n\x12waiting_could_help\x18\x08 \x01(\x08\x12\x1b\n\x13\x65victing_could_help\x18\t \x01(\x08\x42\x07\n\x05_needB\x07\n\x05_have\"H\n\x0b\x45xplanation\x12\r\n\x05nodes\x18\x01 \x01(\x05\x12*\n\nrejections\x18\x02 \x03(\x0b\x32\x16.rackwise.v1.Rejectionb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rackwise/v1/refusal.proto\x12\x0brackwise.v1\x1a\x19google/protobuf/any.proto\"Q\n\tCallError\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12%\n\x07\x64\x65tails\x18\x03 \x03(\x0b\x32\x14.google.protobuf.Any\"\xe2\x01\n\tRejection\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x01(\x05\x12\x0f\n\x07subject\x18\x03 \x01(\t\x12\x11\n\x04need\x18\x04 \x01(\x03H\x00\x88\x01\x01\x12\x11\n\x04have\x18\x05 \x01(\x03H\x01\x88\x01\x01\x12\x0c\n\x04unit\x18\x06 \x01(\t\x12\x0f\n\x07message\x18\x07 \x01(\t\x12\x1a\n\x12waiting_could_help\x18\x08 \x01(\x08\x12\x1b\n\x13\x65victing_could_help\x18\t \x01(\x08\x12\x15\n\rmore_examples\x18\n \x03(\tB\x07\n\x05_needB\x07\n\x05_have\"W\n\x0b\x45xplanation\x12\r\n\x05nodes\x18\x01 \x01(\x05\x12*\n\nrejections\x18\x02 \x03(\x0b\x32\x16.rackwise.v1.Rejection\x12\r\n\x05notes\x18\x03 \x03(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,7 +35,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CALLERROR']._serialized_start=69
   _globals['_CALLERROR']._serialized_end=150
   _globals['_REJECTION']._serialized_start=153
-  _globals['_REJECTION']._serialized_end=356
-  _globals['_EXPLANATION']._serialized_start=358
-  _globals['_EXPLANATION']._serialized_end=430
+  _globals['_REJECTION']._serialized_end=379
+  _globals['_EXPLANATION']._serialized_start=381
+  _globals['_EXPLANATION']._serialized_end=468
 # @@protoc_insertion_point(module_scope)

@@ -66,6 +66,7 @@ class Rejection(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     WAITING_COULD_HELP_FIELD_NUMBER: _builtins.int
     EVICTING_COULD_HELP_FIELD_NUMBER: _builtins.int
+    MORE_EXAMPLES_FIELD_NUMBER: _builtins.int
     reason: _builtins.str
     """The rule's reason, such as "POWER_LIMIT"."""
     nodes: _builtins.int
@@ -84,6 +85,10 @@ class Rejection(_message.Message):
     """The job might fit there later, without any change to it."""
     evicting_could_help: _builtins.bool
     """The job might fit there if other jobs left."""
+    @_builtins.property
+    def more_examples(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Up to four more examples, in words. Only Explain gives them, and only for a job that is not booked."""
+
     def __init__(
         self,
         *,
@@ -96,10 +101,11 @@ class Rejection(_message.Message):
         message: _builtins.str = ...,
         waiting_could_help: _builtins.bool = ...,
         evicting_could_help: _builtins.bool = ...,
+        more_examples: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_have", b"_have", "_need", b"_need", "have", b"have", "need", b"need"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_have", b"_have", "_need", b"_need", "evicting_could_help", b"evicting_could_help", "have", b"have", "message", b"message", "need", b"need", "nodes", b"nodes", "reason", b"reason", "subject", b"subject", "unit", b"unit", "waiting_could_help", b"waiting_could_help"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_have", b"_have", "_need", b"_need", "evicting_could_help", b"evicting_could_help", "have", b"have", "message", b"message", "more_examples", b"more_examples", "need", b"need", "nodes", b"nodes", "reason", b"reason", "subject", b"subject", "unit", b"unit", "waiting_could_help", b"waiting_could_help"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__have: _TypeAlias = _typing.Literal["have"]  # noqa: Y015
     _WhichOneofArgType__have: _TypeAlias = _typing.Literal["_have", b"_have"]  # noqa: Y015
@@ -114,27 +120,33 @@ Global___Rejection: _TypeAlias = Rejection  # noqa: Y015
 
 @_typing.final
 class Explanation(_message.Message):
-    """Why a job fits nowhere. It is among the details of the refusal."""
+    """Why nodes would not do for a job. It is among the details of a refusal, and is kept with a grant."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     NODES_FIELD_NUMBER: _builtins.int
     REJECTIONS_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
     nodes: _builtins.int
     """How many nodes were considered."""
     @_builtins.property
     def rejections(self) -> _containers.RepeatedCompositeFieldContainer[Global___Rejection]:
         """Those that came closest first. The rest are cut where the details would pass their size limit."""
 
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What else bears on the decision, such as a draw that is unknown."""
+
     def __init__(
         self,
         *,
         nodes: _builtins.int = ...,
         rejections: _abc.Iterable[Global___Rejection] | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["nodes", b"nodes", "rejections", b"rejections"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["nodes", b"nodes", "notes", b"notes", "rejections", b"rejections"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -11,6 +11,7 @@ from google.protobuf.internal import containers as _containers
 from rackwise.v1 import allocation_pb2 as _allocation_pb2
 from rackwise.v1 import event_pb2 as _event_pb2
 from rackwise.v1 import job_pb2 as _job_pb2
+from rackwise.v1 import power_pb2 as _power_pb2
 from rackwise.v1 import refusal_pb2 as _refusal_pb2
 import builtins as _builtins
 import sys
@@ -748,8 +749,88 @@ class GetStatsResponse(_message.Message):
 Global___GetStatsResponse: _TypeAlias = GetStatsResponse  # noqa: Y015
 
 @_typing.final
-class GetPowerUseRequest(_message.Message):
-    """The request of GetPowerUse."""
+class ExplainRequest(_message.Message):
+    """The request of Explain. It needs job, or else job_id or allocation_id."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    ALLOWED_NODES_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    ALLOCATION_ID_FIELD_NUMBER: _builtins.int
+    tenant: _builtins.str
+    """The tenant of a job that was granted; empty means "default"."""
+    job_id: _builtins.str
+    """That job's id."""
+    allocation_id: _builtins.str
+    """That job's allocation."""
+    @_builtins.property
+    def job(self) -> _job_pb2.Job:
+        """A job to try against the fleet as it is now. Nothing is booked."""
+
+    @_builtins.property
+    def allowed_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """With job: only these nodes; empty means any."""
+
+    def __init__(
+        self,
+        *,
+        job: _job_pb2.Job | None = ...,
+        allowed_nodes: _abc.Iterable[_builtins.str] | None = ...,
+        tenant: _builtins.str = ...,
+        job_id: _builtins.str = ...,
+        allocation_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation_id", b"allocation_id", "allowed_nodes", b"allowed_nodes", "job", b"job", "job_id", b"job_id", "tenant", b"tenant"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExplainRequest: _TypeAlias = ExplainRequest  # noqa: Y015
+
+@_typing.final
+class ExplainResponse(_message.Message):
+    """The response of Explain."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ALLOCATION_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    EXPLANATION_FIELD_NUMBER: _builtins.int
+    reason: _builtins.str
+    """The refusal's reason; empty if it fits."""
+    message: _builtins.str
+    """The refusal's message; empty if it fits."""
+    @_builtins.property
+    def allocation(self) -> _allocation_pb2.Allocation:
+        """Where it went, or would go; absent if it fits nowhere."""
+
+    @_builtins.property
+    def explanation(self) -> _refusal_pb2.Explanation:
+        """The counts and examples."""
+
+    def __init__(
+        self,
+        *,
+        allocation: _allocation_pb2.Allocation | None = ...,
+        reason: _builtins.str = ...,
+        message: _builtins.str = ...,
+        explanation: _refusal_pb2.Explanation | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["allocation", b"allocation", "explanation", b"explanation"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation", b"allocation", "explanation", b"explanation", "message", b"message", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExplainResponse: _TypeAlias = ExplainResponse  # noqa: Y015
+
+@_typing.final
+class GetDomainUseRequest(_message.Message):
+    """The request of GetDomainUse."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -769,48 +850,133 @@ class GetPowerUseRequest(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___GetPowerUseRequest: _TypeAlias = GetPowerUseRequest  # noqa: Y015
+Global___GetDomainUseRequest: _TypeAlias = GetDomainUseRequest  # noqa: Y015
 
 @_typing.final
-class GetPowerUseResponse(_message.Message):
-    """The response of GetPowerUse."""
+class GetDomainUseResponse(_message.Message):
+    """The response of GetDomainUse."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
-    class UsedWattsEntry(_message.Message):
+    class DomainsEntry(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
         KEY_FIELD_NUMBER: _builtins.int
         VALUE_FIELD_NUMBER: _builtins.int
         key: _builtins.str
-        value: _builtins.int
+        @_builtins.property
+        def value(self) -> _power_pb2.DomainUse: ...
         def __init__(
             self,
             *,
             key: _builtins.str = ...,
-            value: _builtins.int = ...,
+            value: _power_pb2.DomainUse | None = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
         _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    USED_WATTS_FIELD_NUMBER: _builtins.int
+    DOMAINS_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def used_watts(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """For each domain asked about: its hosts' idle draw, plus each held card at its power limit."""
+    def domains(self) -> _containers.MessageMap[_builtins.str, _power_pb2.DomainUse]:
+        """For each domain asked about."""
 
     def __init__(
         self,
         *,
-        used_watts: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        domains: _abc.Mapping[_builtins.str, _power_pb2.DomainUse] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["used_watts", b"used_watts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["domains", b"domains"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___GetPowerUseResponse: _TypeAlias = GetPowerUseResponse  # noqa: Y015
+Global___GetDomainUseResponse: _TypeAlias = GetDomainUseResponse  # noqa: Y015
+
+@_typing.final
+class PowerAlarmChange(_message.Message):
+    """An alarm, and the event that raised or ended it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EVENT_FIELD_NUMBER: _builtins.int
+    ALARM_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def event(self) -> _event_pb2.Event:
+        """Absent in a snapshot."""
+
+    @_builtins.property
+    def alarm(self) -> _power_pb2.PowerAlarm:
+        """The alarm."""
+
+    def __init__(
+        self,
+        *,
+        event: _event_pb2.Event | None = ...,
+        alarm: _power_pb2.PowerAlarm | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["alarm", b"alarm", "event", b"event"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alarm", b"alarm", "event", b"event"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PowerAlarmChange: _TypeAlias = PowerAlarmChange  # noqa: Y015
+
+@_typing.final
+class WatchPowerAlarmsRequest(_message.Message):
+    """The request of WatchPowerAlarms."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    START_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def start(self) -> _event_pb2.WatchStart:
+        """Where to resume; absent begins with a snapshot."""
+
+    def __init__(
+        self,
+        *,
+        start: _event_pb2.WatchStart | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["start", b"start"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["start", b"start"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchPowerAlarmsRequest: _TypeAlias = WatchPowerAlarmsRequest  # noqa: Y015
+
+@_typing.final
+class WatchPowerAlarmsResponse(_message.Message):
+    """One message of WatchPowerAlarms."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POSITION_FIELD_NUMBER: _builtins.int
+    CHANGES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def position(self) -> _event_pb2.WatchPosition:
+        """What this message holds, and where to resume."""
+
+    @_builtins.property
+    def changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___PowerAlarmChange]:
+        """Empty in a heartbeat."""
+
+    def __init__(
+        self,
+        *,
+        position: _event_pb2.WatchPosition | None = ...,
+        changes: _abc.Iterable[Global___PowerAlarmChange] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["position", b"position"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "position", b"position"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchPowerAlarmsResponse: _TypeAlias = WatchPowerAlarmsResponse  # noqa: Y015

@@ -90,10 +90,20 @@ class SchedulerServiceStub:
                 request_serializer=rackwise_dot_v1_dot_scheduler__pb2.GetStatsRequest.SerializeToString,
                 response_deserializer=rackwise_dot_v1_dot_scheduler__pb2.GetStatsResponse.FromString,
                 _registered_method=True)
-        self.GetPowerUse = channel.unary_unary(
-                '/rackwise.v1.SchedulerService/GetPowerUse',
-                request_serializer=rackwise_dot_v1_dot_scheduler__pb2.GetPowerUseRequest.SerializeToString,
-                response_deserializer=rackwise_dot_v1_dot_scheduler__pb2.GetPowerUseResponse.FromString,
+        self.Explain = channel.unary_unary(
+                '/rackwise.v1.SchedulerService/Explain',
+                request_serializer=rackwise_dot_v1_dot_scheduler__pb2.ExplainRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_scheduler__pb2.ExplainResponse.FromString,
+                _registered_method=True)
+        self.GetDomainUse = channel.unary_unary(
+                '/rackwise.v1.SchedulerService/GetDomainUse',
+                request_serializer=rackwise_dot_v1_dot_scheduler__pb2.GetDomainUseRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_scheduler__pb2.GetDomainUseResponse.FromString,
+                _registered_method=True)
+        self.WatchPowerAlarms = channel.unary_stream(
+                '/rackwise.v1.SchedulerService/WatchPowerAlarms',
+                request_serializer=rackwise_dot_v1_dot_scheduler__pb2.WatchPowerAlarmsRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_scheduler__pb2.WatchPowerAlarmsResponse.FromString,
                 _registered_method=True)
 
 
@@ -110,7 +120,8 @@ class SchedulerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def BatchAllocate(self, request, context):
-        """Allocates for up to 1000 jobs, in order, each on its own.
+        """Allocates for up to 1000 jobs, in order, each on its own. If the call itself fails, its first jobs may have
+        been granted: repeat it to learn which.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -168,7 +179,7 @@ class SchedulerServiceServicer:
 
     def ForceRelease(self, request, context):
         """Frees an allocation at once, without its node's reset. For a node that will not come back: whatever still runs
-        there shares the devices with the next job.
+        there shares the devices with the next job. FAILED_PRECONDITION if a job id alone could mean several allocations.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -181,8 +192,22 @@ class SchedulerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def GetPowerUse(self, request, context):
-        """Returns the power booked in facility domains.
+    def Explain(self, request, context):
+        """Says why a job would go where it would, why it fits nowhere, or why a booked job went where it did.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetDomainUse(self, request, context):
+        """Returns what the scheduler counts in facility domains.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WatchPowerAlarms(self, request, context):
+        """Streams a snapshot of the domains that are over their limits, and then each alarm that is raised or ends.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -246,10 +271,20 @@ def add_SchedulerServiceServicer_to_server(servicer, server):
                     request_deserializer=rackwise_dot_v1_dot_scheduler__pb2.GetStatsRequest.FromString,
                     response_serializer=rackwise_dot_v1_dot_scheduler__pb2.GetStatsResponse.SerializeToString,
             ),
-            'GetPowerUse': grpc.unary_unary_rpc_method_handler(
-                    servicer.GetPowerUse,
-                    request_deserializer=rackwise_dot_v1_dot_scheduler__pb2.GetPowerUseRequest.FromString,
-                    response_serializer=rackwise_dot_v1_dot_scheduler__pb2.GetPowerUseResponse.SerializeToString,
+            'Explain': grpc.unary_unary_rpc_method_handler(
+                    servicer.Explain,
+                    request_deserializer=rackwise_dot_v1_dot_scheduler__pb2.ExplainRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_scheduler__pb2.ExplainResponse.SerializeToString,
+            ),
+            'GetDomainUse': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetDomainUse,
+                    request_deserializer=rackwise_dot_v1_dot_scheduler__pb2.GetDomainUseRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_scheduler__pb2.GetDomainUseResponse.SerializeToString,
+            ),
+            'WatchPowerAlarms': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchPowerAlarms,
+                    request_deserializer=rackwise_dot_v1_dot_scheduler__pb2.WatchPowerAlarmsRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_scheduler__pb2.WatchPowerAlarmsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -561,7 +596,7 @@ class SchedulerService:
             _registered_method=True)
 
     @staticmethod
-    def GetPowerUse(request,
+    def Explain(request,
             target,
             options=(),
             channel_credentials=None,
@@ -574,9 +609,63 @@ class SchedulerService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/rackwise.v1.SchedulerService/GetPowerUse',
-            rackwise_dot_v1_dot_scheduler__pb2.GetPowerUseRequest.SerializeToString,
-            rackwise_dot_v1_dot_scheduler__pb2.GetPowerUseResponse.FromString,
+            '/rackwise.v1.SchedulerService/Explain',
+            rackwise_dot_v1_dot_scheduler__pb2.ExplainRequest.SerializeToString,
+            rackwise_dot_v1_dot_scheduler__pb2.ExplainResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetDomainUse(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.SchedulerService/GetDomainUse',
+            rackwise_dot_v1_dot_scheduler__pb2.GetDomainUseRequest.SerializeToString,
+            rackwise_dot_v1_dot_scheduler__pb2.GetDomainUseResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchPowerAlarms(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/rackwise.v1.SchedulerService/WatchPowerAlarms',
+            rackwise_dot_v1_dot_scheduler__pb2.WatchPowerAlarmsRequest.SerializeToString,
+            rackwise_dot_v1_dot_scheduler__pb2.WatchPowerAlarmsResponse.FromString,
             options,
             channel_credentials,
             insecure,

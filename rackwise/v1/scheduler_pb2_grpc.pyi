@@ -38,7 +38,9 @@ class SchedulerServiceStub:
     is ALREADY_EXISTS. A job that cannot be placed is RESOURCE_EXHAUSTED, and changes nothing.
     """
     BatchAllocate: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.BatchAllocateRequest, _scheduler_pb2.BatchAllocateResponse]
-    """Allocates for up to 1000 jobs, in order, each on its own."""
+    """Allocates for up to 1000 jobs, in order, each on its own. If the call itself fails, its first jobs may have
+    been granted: repeat it to learn which.
+    """
     Adopt: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.AdoptRequest, _scheduler_pb2.AdoptResponse]
     """Books GPUs to a workload that already runs on them, without touching it. Foreign use, health, offline marks and
     observe-only do not stand in the way; another job's booking does.
@@ -57,12 +59,16 @@ class SchedulerServiceStub:
     """Tells a whole job to stop, and ends it when its grace has passed."""
     ForceRelease: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ForceReleaseRequest, _scheduler_pb2.ForceReleaseResponse]
     """Frees an allocation at once, without its node's reset. For a node that will not come back: whatever still runs
-    there shares the devices with the next job.
+    there shares the devices with the next job. FAILED_PRECONDITION if a job id alone could mean several allocations.
     """
     GetStats: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.GetStatsRequest, _scheduler_pb2.GetStatsResponse]
     """Counts the fleet's devices and memory."""
-    GetPowerUse: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.GetPowerUseRequest, _scheduler_pb2.GetPowerUseResponse]
-    """Returns the power booked in facility domains."""
+    Explain: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ExplainRequest, _scheduler_pb2.ExplainResponse]
+    """Says why a job would go where it would, why it fits nowhere, or why a booked job went where it did."""
+    GetDomainUse: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.GetDomainUseRequest, _scheduler_pb2.GetDomainUseResponse]
+    """Returns what the scheduler counts in facility domains."""
+    WatchPowerAlarms: _grpc.UnaryStreamMultiCallable[_scheduler_pb2.WatchPowerAlarmsRequest, _scheduler_pb2.WatchPowerAlarmsResponse]
+    """Streams a snapshot of the domains that are over their limits, and then each alarm that is raised or ends."""
 
 @_typing.type_check_only
 class SchedulerServiceAsyncStub(SchedulerServiceStub):
@@ -74,7 +80,9 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
     is ALREADY_EXISTS. A job that cannot be placed is RESOURCE_EXHAUSTED, and changes nothing.
     """
     BatchAllocate: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.BatchAllocateRequest, _scheduler_pb2.BatchAllocateResponse]  # type: ignore[assignment]
-    """Allocates for up to 1000 jobs, in order, each on its own."""
+    """Allocates for up to 1000 jobs, in order, each on its own. If the call itself fails, its first jobs may have
+    been granted: repeat it to learn which.
+    """
     Adopt: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.AdoptRequest, _scheduler_pb2.AdoptResponse]  # type: ignore[assignment]
     """Books GPUs to a workload that already runs on them, without touching it. Foreign use, health, offline marks and
     observe-only do not stand in the way; another job's booking does.
@@ -93,12 +101,16 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
     """Tells a whole job to stop, and ends it when its grace has passed."""
     ForceRelease: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ForceReleaseRequest, _scheduler_pb2.ForceReleaseResponse]  # type: ignore[assignment]
     """Frees an allocation at once, without its node's reset. For a node that will not come back: whatever still runs
-    there shares the devices with the next job.
+    there shares the devices with the next job. FAILED_PRECONDITION if a job id alone could mean several allocations.
     """
     GetStats: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.GetStatsRequest, _scheduler_pb2.GetStatsResponse]  # type: ignore[assignment]
     """Counts the fleet's devices and memory."""
-    GetPowerUse: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.GetPowerUseRequest, _scheduler_pb2.GetPowerUseResponse]  # type: ignore[assignment]
-    """Returns the power booked in facility domains."""
+    Explain: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ExplainRequest, _scheduler_pb2.ExplainResponse]  # type: ignore[assignment]
+    """Says why a job would go where it would, why it fits nowhere, or why a booked job went where it did."""
+    GetDomainUse: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.GetDomainUseRequest, _scheduler_pb2.GetDomainUseResponse]  # type: ignore[assignment]
+    """Returns what the scheduler counts in facility domains."""
+    WatchPowerAlarms: _aio.UnaryStreamMultiCallable[_scheduler_pb2.WatchPowerAlarmsRequest, _scheduler_pb2.WatchPowerAlarmsResponse]  # type: ignore[assignment]
+    """Streams a snapshot of the domains that are over their limits, and then each alarm that is raised or ends."""
 
 class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
     """Grants and takes back devices. A change is durable before any caller or watcher learns of it."""
@@ -119,7 +131,9 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _scheduler_pb2.BatchAllocateRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_scheduler_pb2.BatchAllocateResponse, _abc.Awaitable[_scheduler_pb2.BatchAllocateResponse]]:
-        """Allocates for up to 1000 jobs, in order, each on its own."""
+        """Allocates for up to 1000 jobs, in order, each on its own. If the call itself fails, its first jobs may have
+        been granted: repeat it to learn which.
+        """
 
     @_abc_1.abstractmethod
     def Adopt(
@@ -186,7 +200,7 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_scheduler_pb2.ForceReleaseResponse, _abc.Awaitable[_scheduler_pb2.ForceReleaseResponse]]:
         """Frees an allocation at once, without its node's reset. For a node that will not come back: whatever still runs
-        there shares the devices with the next job.
+        there shares the devices with the next job. FAILED_PRECONDITION if a job id alone could mean several allocations.
         """
 
     @_abc_1.abstractmethod
@@ -198,11 +212,27 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         """Counts the fleet's devices and memory."""
 
     @_abc_1.abstractmethod
-    def GetPowerUse(
+    def Explain(
         self,
-        request: _scheduler_pb2.GetPowerUseRequest,
+        request: _scheduler_pb2.ExplainRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_scheduler_pb2.GetPowerUseResponse, _abc.Awaitable[_scheduler_pb2.GetPowerUseResponse]]:
-        """Returns the power booked in facility domains."""
+    ) -> _typing.Union[_scheduler_pb2.ExplainResponse, _abc.Awaitable[_scheduler_pb2.ExplainResponse]]:
+        """Says why a job would go where it would, why it fits nowhere, or why a booked job went where it did."""
+
+    @_abc_1.abstractmethod
+    def GetDomainUse(
+        self,
+        request: _scheduler_pb2.GetDomainUseRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scheduler_pb2.GetDomainUseResponse, _abc.Awaitable[_scheduler_pb2.GetDomainUseResponse]]:
+        """Returns what the scheduler counts in facility domains."""
+
+    @_abc_1.abstractmethod
+    def WatchPowerAlarms(
+        self,
+        request: _scheduler_pb2.WatchPowerAlarmsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_scheduler_pb2.WatchPowerAlarmsResponse], _abc.AsyncIterator[_scheduler_pb2.WatchPowerAlarmsResponse]]:
+        """Streams a snapshot of the domains that are over their limits, and then each alarm that is raised or ends."""
 
 def add_SchedulerServiceServicer_to_server(servicer: SchedulerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
+from google.protobuf.message import DecodeError
 from sqlalchemy import URL, Connection, Executable, create_engine, event
 from sqlalchemy.exc import DBAPIError
 
@@ -22,6 +23,10 @@ _HERE = Path(__file__).parent
 
 class Database:
     def __init__(self, path: Path, migrations: Path) -> None:
+        if path.exists() and not path.stat().st_size:
+            # SQLite would take it for a new database, and every allocation would be forgotten in silence.
+            raise StartupError(f"cannot open {path}: it is empty. Restore it, or delete it to start with nothing.")
+        self._path = path
         self._engine = create_engine(URL.create("sqlite", database=str(path)))
         event.listen(self._engine, "connect", _configure_connection)
         # Python's driver would begin a transaction only before a change of rows, and leave migrations outside it.
@@ -30,7 +35,7 @@ class Database:
         self._reader = ThreadPoolExecutor(1, f"{path.stem}-reader")
         try:
             self._connection = self._engine.connect()
-            self.transact(lambda connection: _migrate(connection, migrations))
+            self._transact(lambda connection: _migrate(connection, migrations))
         except DBAPIError as error:
             self._engine.dispose()
             raise StartupError(f"cannot open {path}: {error.orig}") from None
@@ -38,13 +43,20 @@ class Database:
             self.close()
             raise StartupError(f"{path} was written by a newer Rackwise, and is left untouched: {error}") from None
 
-    def transact(self, work: Callable[[Connection], T]) -> T:
-        """Blocks, so it is called directly only while a service starts."""
+    def load(self, work: Callable[[Connection], T]) -> T:
+        """A transaction for start-up. It blocks, and a failure closes the database."""
+        try:
+            return self._transact(work)
+        except (DBAPIError, DecodeError) as error:
+            self.close()
+            raise StartupError(f"cannot open {self._path}: {getattr(error, 'orig', error)}") from None
+
+    def _transact(self, work: Callable[[Connection], T]) -> T:
         with self._connection.begin():
             return work(self._connection)
 
     async def write(self, work: Callable[[Connection], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._writer, self.transact, work)
+        return await asyncio.get_running_loop().run_in_executor(self._writer, self._transact, work)
 
     async def read(self, query: Executable) -> Sequence[Any]:
         def fetch() -> Sequence[Any]:

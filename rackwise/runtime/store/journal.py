@@ -8,13 +8,13 @@ transaction. If a commit fails, it and everything decided after it are taken bac
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NoReturn, TypeVar
 
 from google.protobuf.message import Message
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, Table, select
 from sqlalchemy.exc import SQLAlchemyError
 
 from rackwise.errors import UnavailableError
@@ -24,7 +24,7 @@ from rackwise.runtime.pulse import Pulse
 from rackwise.runtime.store.collection import Collection, Record
 from rackwise.runtime.store.database import Database
 from rackwise.runtime.store.tables import EventRow, table_of
-from rackwise.runtime.store.transaction import Transaction, take_leadership
+from rackwise.runtime.store.transaction import Checkpoint, Transaction, take_leadership
 from rackwise.runtime.tracing import current_traceparent
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class Journal:
             return leadership
 
         self.database = database
-        self.store_id, self._epoch, self.revision = database.transact(start)
+        self.store_id, self._epoch, self.revision = database.load(start)
         self.next_revision = self.revision + 1
         self.rollbacks = 0
         self._service = service
@@ -95,6 +95,13 @@ class Journal:
             return decide()
         finally:
             await self.settled()
+
+    async def checkpoint(self, table: Table, values: Mapping[str, Message | None]) -> None:
+        """Stores, or with None removes, rows that change too often to have events. The epoch is checked as ever."""
+        try:
+            await self.database.write(Checkpoint(self._epoch, table, values))
+        except SQLAlchemyError as error:
+            raise _store_failed(error) from error
 
     def check_capacity(self) -> None:
         if self.next_revision - self.revision > MAX_UNCOMMITTED:
@@ -200,6 +207,8 @@ class Journal:
                 record.collection.set_latest(record.key, replaced)
             for waiter in batch.waiters:
                 if not waiter.done():
-                    waiter.set_exception(
-                        UnavailableError(f"the change could not be stored: {cause}", reason="STORE_FAILED")
-                    )
+                    waiter.set_exception(_store_failed(error))
+
+
+def _store_failed(error: Exception) -> UnavailableError:
+    return UnavailableError(f"the change could not be stored: {getattr(error, 'orig', error)}", reason="STORE_FAILED")

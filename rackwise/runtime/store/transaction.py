@@ -1,10 +1,11 @@
 """The SQL of one group commit: the epoch check, the events and the resources, in one transaction."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import chain
 from typing import Any
 
+from google.protobuf.message import Message
 from sqlalchemy import Connection, Table, bindparam, delete, update
 
 from rackwise.runtime.store.collection import Record
@@ -26,6 +27,9 @@ _ADVANCE = (
 
 class DeposedError(Exception):
     """The database is no longer as this process left it, so its memory cannot be trusted."""
+
+    def __init__(self) -> None:
+        super().__init__("another writer has taken over this service's database")
 
 
 def take_leadership(connection: Connection) -> tuple[str, int, int]:
@@ -62,16 +66,36 @@ class Transaction:
 
     def __call__(self, connection: Connection) -> None:
         if connection.execute(_ADVANCE, self._position).rowcount != 1:
-            raise DeposedError("another writer has taken over this service's database")
+            raise DeposedError
         if not self._events:
             # A probe of the disk. SQLite skips a write that changes nothing, which would pass even on a full one.
             for step in (1, -1):
                 connection.execute(update(_leader).values(revision=_leader.c.revision + step))
         _insert(connection, _events, self._events, replacing=False)
         for table, rows in self._rows.items():
-            _insert(connection, table, [row for row in rows.values() if row is not None], replacing=True)
-            if removed := [{"removed_key": key} for key, row in rows.items() if row is None]:
-                connection.execute(delete(table).where(table.c.key == bindparam("removed_key")), removed)
+            _store_rows(connection, table, rows)
+
+
+class Checkpoint:
+    """Rows without events."""
+
+    def __init__(self, epoch: int, table: Table, values: Mapping[str, Message | None]) -> None:
+        self._epoch, self._table = epoch, table
+        self._rows = {key: None if value is None else (key, value.SerializeToString()) for key, value in values.items()}
+
+    def __call__(self, connection: Connection) -> None:
+        if (
+            connection.execute(update(_leader).where(_leader.c.epoch == self._epoch).values(epoch=self._epoch)).rowcount
+            != 1
+        ):
+            raise DeposedError
+        _store_rows(connection, self._table, self._rows)
+
+
+def _store_rows(connection: Connection, table: Table, rows: Mapping[str, Values | None]) -> None:
+    _insert(connection, table, [row for row in rows.values() if row is not None], replacing=True)
+    if removed := [{"removed_key": key} for key, row in rows.items() if row is None]:
+        connection.execute(delete(table).where(table.c.key == bindparam("removed_key")), removed)
 
 
 def _insert(connection: Connection, table: Table, rows: Sequence[Values], *, replacing: bool) -> None:

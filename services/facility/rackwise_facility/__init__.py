@@ -1,1 +1,1 @@
-"""Facility alone owns domains and their budgets. Power in use is the scheduler's."""
+"""Facility alone owns domains, budgets, holds, feeds and power readings. Power in use is the scheduler's."""

@@ -1,70 +1,170 @@
 """The servicer of FacilityService."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass
 
+from rackwise.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError, invalid_field
+from rackwise.facts.domains import is_pdu
+from rackwise.facts.names import check_count, check_id, check_range, check_text, quoted
+from rackwise.limits import MAX_BATCH_SIZE, MAX_CAP_WATTS
+from rackwise.runtime.access import caller_name
+from rackwise.runtime.clock import NS_PER_SECOND, Clock, timestamp
+from rackwise.runtime.durations import grace_of, time_ns
 from rackwise.runtime.enforcement import Enforcement
 from rackwise.runtime.paging import Pager
-from rackwise.runtime.store.collection import Collection
-from rackwise.runtime.store.journal import Journal
-from rackwise.runtime.watches import watch
 from rackwise.v1 import facility_pb2 as pb
+from rackwise.v1.power_pb2 import METER_KIND_GPU, METER_KIND_HOST, METER_KIND_PDU, DomainUse, FeedOutage, Meter
 from rackwise_facility.budgets import plan_budgets
-from rackwise_facility.gpu_power import GpuPower
-from rackwise_facility.membership import Membership
+from rackwise_facility.directory import Directory, resolve_pdu
+from rackwise_facility.holds import read_hold
+from rackwise_facility.meter_store import MeterStore
+from rackwise_facility.meters import key_of, meter_key
+from rackwise_facility.stream import watch_facility
+
+_CLOCK_SKEW_NS = 60 * NS_PER_SECOND
 
 
 @dataclass(frozen=True, slots=True)
 class FacilityServicer:
-    journal: Journal
-    budgets: Collection[pb.Budget]
-    membership: Membership
-    gpu_power: GpuPower
+    directory: Directory
+    meter_store: MeterStore
     enforcement: Enforcement
+    clock: Clock
     catch_up: Callable[[], Awaitable[None]]
-    """Waits until the membership has every node that inventory has now."""
-    used_watts: Callable[[Sequence[str]], Awaitable[Mapping[str, int]]]
+    """Waits until the directory has every node that inventory has now."""
+    use_of: Callable[[Sequence[str]], Awaitable[Mapping[str, DomainUse]]]
 
     async def ApplyBudgets(self, request: pb.ApplyBudgetsRequest) -> pb.ApplyBudgetsResponse:
         await self.catch_up()
+        facts, with_nodes = self.directory.facts, self.directory.membership.nodes_in
         differences, warnings = plan_budgets(
-            request.budgets, self.budgets.latest, self.membership.nodes_in, prune=request.prune
+            request.budgets, facts.budgets, with_nodes, prune=request.prune, exact_names=request.exact_names
         )
         response = pb.ApplyBudgetsResponse(differences=differences, warnings=warnings)
         if request.validate_only:
-            await self.journal.settled()
-            return response
-        for difference in differences:
-            if difference.HasField("after"):
-                self.journal.put(self.budgets, difference.after, "budget.set")
-            else:
-                self.journal.put(self.budgets, difference.before, "budget.removed", removed=True)
+            return await facts.journal.durably(lambda: response)
+        facts.change_budgets(differences)
         response.enforced = await self.enforcement.commit()
         return response
+
+    async def HoldDomain(self, request: pb.HoldDomainRequest) -> pb.HoldDomainResponse:
+        await self.catch_up()
+        domain = self.directory.names().resolve("domain", request.domain)
+        hold = read_hold(request, domain, caller_name(), self.clock.now_ns())
+        self.directory.facts.hold(hold)
+        warnings = self.directory.warnings_for(domain)
+        return pb.HoldDomainResponse(hold=hold, warnings=warnings, enforced=await self.enforcement.commit())
+
+    async def UnholdDomain(self, request: pb.UnholdDomainRequest) -> pb.UnholdDomainResponse:
+        await self.catch_up()
+        facts, domain = self.directory.facts, self.directory.names().resolve("domain", request.domain)
+        lifted = facts.unhold(domain, self.clock.now_ns(), include_future=request.include_future)
+        future = facts.holds_on(domain)
+        return pb.UnholdDomainResponse(holds=lifted, future_holds=future, enforced=await self.enforcement.commit())
+
+    async def MarkFeed(self, request: pb.MarkFeedRequest) -> pb.MarkFeedResponse:
+        await self.catch_up()
+        facts, membership = self.directory.facts, self.directory.membership
+        pdu = resolve_pdu("domain", request.domain, self.directory.names())
+        check_text("reason", request.reason)
+        outage = FeedOutage(domain=pdu, reason=request.reason, grace=grace_of(request), actor=caller_name())
+        facts.mark_feed(outage, down=request.down)
+        unpowered = [
+            node
+            for node in sorted(membership.nodes_in.get(pdu, ()))
+            if all(feed in facts.outages for feed in filter(is_pdu, membership.domains_of[node]))
+        ]
+        response = pb.MarkFeedResponse(domain=pdu, unpowered_nodes=unpowered, warnings=self.directory.warnings_for(pdu))
+        response.enforced = await self.enforcement.commit()
+        return response
+
+    async def PushReadings(self, request: pb.PushReadingsRequest) -> pb.PushReadingsResponse:
+        check_count("readings", request.readings, MAX_BATCH_SIZE)
+        await self.catch_up()
+        names, now_ns, readings = self.directory.names(), self.clock.now_ns(), []
+        for index, given in enumerate(request.readings):
+            field = f"readings[{index}]"
+            subject = self.directory.subject(f"{field}.subject", given.kind, given.subject, names)
+            if not given.HasField("watts"):
+                raise invalid_field(f"{field}.watts", "is required; leave out a meter that has no reading")
+            check_range(f"{field}.watts", given.watts, MAX_CAP_WATTS)
+            read_ns = time_ns(f"{field}.read_time", given.read_time) if given.HasField("read_time") else now_ns
+            if read_ns > now_ns + _CLOCK_SKEW_NS:
+                raise invalid_field(f"{field}.read_time", "is in the future")
+            readings.append(
+                Meter(kind=given.kind, subject=subject, watts=given.watts, read_time=timestamp(min(read_ns, now_ns)))
+            )
+        readings.sort(key=lambda reading: reading.read_time.ToNanoseconds())
+        enforced = await self._change_meters({key_of(reading): reading for reading in readings}, "readings.pushed")
+        return pb.PushReadingsResponse(enforced=enforced)
+
+    async def ListMeters(self, request: pb.ListMetersRequest) -> pb.ListMetersResponse:
+        by_key = self.meter_store.meters.by_key
+        meters, token = Pager(request).take_from(by_key, lambda meter: meter.silent or not request.only_silent)
+        return pb.ListMetersResponse(meters=meters, next_page_token=token)
+
+    async def ClearMeters(self, request: pb.ClearMetersRequest) -> pb.ClearMetersResponse:
+        check_id("subject", request.subject)
+        found = self._meters_of(request.subject)
+        silent = [meter for meter in found if meter.silent]
+        if found and not silent:
+            raise FailedPreconditionError(
+                f"the meter on {quoted(request.subject)} is not silent, so its reading stands"
+            )
+        enforced = await self._change_meters(dict.fromkeys(map(key_of, silent)), "meters.cleared")
+        return pb.ClearMetersResponse(meters=silent, enforced=enforced)
 
     async def ListDomains(self, request: pb.ListDomainsRequest) -> pb.ListDomainsResponse:
         pager = Pager(request)
         await self.catch_up()
-        names = sorted(self.membership.nodes_in.keys() | self.budgets.committed.keys())
-        domains, token = pager.take((name, self._describe(name)) for name in names if name > pager.after)
-        used_watts = await self.used_watts([domain.name for domain in domains])
+        domains, token = await self.directory.facts.journal.durably(
+            lambda: pager.take(
+                (name, self._describe(name)) for name in sorted(self.directory.domains()) if name > pager.after
+            )
+        )
+        use_of = await self.use_of([domain.name for domain in domains])
         for domain in domains:
-            if domain.name in used_watts:
-                domain.used_watts = used_watts[domain.name]
+            if domain.name in use_of:
+                domain.use.CopyFrom(use_of[domain.name])
+                domain.used_watts = domain.use.used_watts
         return pb.ListDomainsResponse(domains=domains, next_page_token=token)
 
-    async def WatchBudgets(self, request: pb.WatchBudgetsRequest) -> AsyncGenerator[pb.WatchBudgetsResponse]:
-        async for position, changes in watch(self.journal, self.budgets, request):
-            yield pb.WatchBudgetsResponse(
-                position=position, changes=[pb.BudgetChange(event=event, budget=budget) for event, budget in changes]
-            )
+    async def WatchFacility(self, request: pb.WatchFacilityRequest) -> AsyncGenerator[pb.WatchFacilityResponse]:
+        async with aclosing(watch_facility(self.directory, self.meter_store.meters, request)) as responses:
+            async for response in responses:
+                yield response
 
-    async def AcknowledgeBudgets(self, request: pb.AcknowledgeBudgetsRequest) -> pb.AcknowledgeBudgetsResponse:
-        return pb.AcknowledgeBudgetsResponse(latest=self.enforcement.acknowledge(request.acknowledgement))
+    async def AcknowledgeFacility(self, request: pb.AcknowledgeFacilityRequest) -> pb.AcknowledgeFacilityResponse:
+        return pb.AcknowledgeFacilityResponse(latest=self.enforcement.acknowledge(request.acknowledgement))
+
+    async def _change_meters(self, changes: Mapping[str, Meter | None], action: str) -> bool:
+        if changes:
+            await self.meter_store.change_durably(changes)
+            self.directory.facts.note_meters(len(changes), action)
+        return await self.enforcement.commit()
+
+    def _meters_of(self, subject: str) -> list[Meter]:
+        """Nothing for a subject that exists and has none, so that clearing twice is fine."""
+        membership, by_key = self.directory.membership, self.meter_store.meters.by_key
+        uuids = (subject, *membership.devices_in.get(subject, ()))
+        keys = [meter_key(METER_KIND_HOST, subject), *(meter_key(METER_KIND_GPU, uuid) for uuid in uuids)]
+        found = [by_key[key] for key in (*keys, meter_key(METER_KIND_PDU, subject)) if key in by_key]
+        if found or subject in membership.devices_in or subject in membership.node_of:
+            return found
+        try:
+            pdu = self.directory.subject("subject", METER_KIND_PDU, subject, self.directory.names())
+        except InvalidArgumentError as error:
+            raise NotFoundError(
+                f"there is no node or device {quoted(subject)}, and as a PDU, {error.message}"
+            ) from None
+        return [by_key[key] for key in [meter_key(METER_KIND_PDU, pdu)] if key in by_key]
 
     def _describe(self, name: str) -> pb.Domain:
-        budget, nodes = self.budgets.committed.get(name), self.membership.nodes_in.get(name, ())
-        readings = self.gpu_power.readings_of(nodes)
+        facts, membership, by_key = self.directory.facts, self.directory.membership, self.meter_store.meters.by_key
+        budget, nodes = facts.budgets.get(name), membership.nodes_in.get(name, ())
+        meters = (by_key.get(meter_key(METER_KIND_GPU, uuid)) for node in nodes for uuid in membership.devices_in[node])
+        readings = [meter.watts for meter in meters if meter and not meter.silent]
         return pb.Domain(
             name=name,
             limit_watts=budget.limit_watts if budget else None,
@@ -72,4 +172,6 @@ class FacilityServicer:
             nodes=len(nodes),
             measured_gpu_watts=sum(readings) if readings else None,
             measured_gpus=len(readings),
+            holds=facts.holds_on(name),
+            outage=facts.outages.get(name),
         )

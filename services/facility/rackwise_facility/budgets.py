@@ -3,10 +3,11 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from rackwise.errors import invalid_field
+from rackwise.facts.domain_names import DomainNames
 from rackwise.facts.names import check_count, check_range
 from rackwise.limits import MAX_BUDGETS, MAX_CAP_WATTS
-from rackwise.v1.facility_pb2 import Budget, BudgetDifference
-from rackwise_facility.domain_names import DomainNames
+from rackwise.v1.facility_pb2 import BudgetDifference
+from rackwise.v1.power_pb2 import OVER_BUDGET_ACTION_STOP, Budget, OverBudgetAction
 
 _MAX_WARNINGS = 20
 
@@ -16,7 +17,12 @@ def limit_watts(cap_watts: int, margin_percent: int) -> int:
 
 
 def plan_budgets(
-    wanted: Sequence[Budget], stored: Mapping[str, Budget], domains_with_nodes: Collection[str], *, prune: bool
+    wanted: Sequence[Budget],
+    stored: Mapping[str, Budget],
+    domains_with_nodes: Collection[str],
+    *,
+    prune: bool,
+    exact_names: bool = False,
 ) -> tuple[list[BudgetDifference], list[str]]:
     """The differences, and warnings. Raises if any budget is wrong."""
     check_count("budgets", wanted, MAX_BUDGETS)
@@ -24,9 +30,11 @@ def plan_budgets(
     resolved: dict[str, Budget] = {}
     for index, budget in enumerate(wanted):
         field = f"budgets[{index}]"
-        domain = names.resolve(f"{field}.domain", budget.domain)
+        domain = names.resolve(f"{field}.domain", budget.domain, exact=exact_names)
         check_range(f"{field}.cap_watts", budget.cap_watts, MAX_CAP_WATTS, least=1)
         check_range(f"{field}.margin_percent", budget.margin_percent, 99)
+        if budget.when_over not in OverBudgetAction.values():
+            raise invalid_field(f"{field}.when_over", f"is {budget.when_over}, which is no action")
         if domain in resolved:
             raise invalid_field(f"{field}.domain", f"is {domain}, which already has a budget in this call")
         resolved[domain] = Budget(
@@ -34,6 +42,7 @@ def plan_budgets(
             cap_watts=budget.cap_watts,
             margin_percent=budget.margin_percent,
             limit_watts=limit_watts(budget.cap_watts, budget.margin_percent),
+            when_over=budget.when_over or OVER_BUDGET_ACTION_STOP,
         )
     differences = [
         BudgetDifference(before=stored.get(domain), after=budget)

@@ -1,4 +1,4 @@
-"""Which nodes are in each domain, kept from inventory's changes."""
+"""Which nodes are in each domain, and which devices in each node, kept from inventory's changes."""
 
 from rackwise.facts.domains import domains_of
 from rackwise.v1.inventory_pb2 import NODE_STATE_RETIRED, Node
@@ -7,13 +7,23 @@ from rackwise.v1.inventory_pb2 import NODE_STATE_RETIRED, Node
 class Membership:
     def __init__(self) -> None:
         self.nodes_in: dict[str, set[str]] = {}
+        self.domains_of: dict[str, tuple[str, ...]] = {}
+        self.devices_in: dict[str, tuple[str, ...]] = {}
+        self.node_of: dict[str, str] = {}
 
     def apply(self, before: Node | None, after: Node | None) -> None:
-        if before is not None and before.state != NODE_STATE_RETIRED:
-            for domain in domains_of(before.labels):
+        if before is not None:
+            for domain in self.domains_of.pop(before.name):
                 self.nodes_in[domain].remove(before.name)
                 if not self.nodes_in[domain]:
                     del self.nodes_in[domain]
-        if after is not None and after.state != NODE_STATE_RETIRED:
-            for domain in domains_of(after.labels):
-                self.nodes_in.setdefault(domain, set()).add(after.name)
+            for uuid in self.devices_in.pop(before.name):
+                if self.node_of.get(uuid) == before.name:
+                    del self.node_of[uuid]
+        if after is not None:
+            name = after.name
+            self.domains_of[name] = () if after.state == NODE_STATE_RETIRED else domains_of(after.labels)
+            self.devices_in[name] = tuple(device.uuid for device in after.devices)
+            self.node_of.update(dict.fromkeys(self.devices_in[name], name))
+            for domain in self.domains_of[name]:
+                self.nodes_in.setdefault(domain, set()).add(name)

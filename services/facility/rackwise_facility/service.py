@@ -4,44 +4,69 @@ from collections.abc import Mapping, Sequence
 
 import grpc
 
+from rackwise.runtime.clock import NS_PER_SECOND, every
 from rackwise.runtime.enforcement import Enforcement
 from rackwise.runtime.host import Service
 from rackwise.runtime.node_mirror import NodeMirror
-from rackwise.runtime.settings import RuntimeSettings
 from rackwise.runtime.surroundings import Surroundings
 from rackwise.runtime.tracing import trace_metadata
 from rackwise.v1 import facility_pb2
-from rackwise.v1.scheduler_pb2 import GetPowerUseRequest
+from rackwise.v1.power_pb2 import DomainUse
+from rackwise.v1.scheduler_pb2 import GetDomainUseRequest
 from rackwise.v1.scheduler_pb2_grpc import SchedulerServiceStub
 from rackwise_facility.api import FacilityServicer
-from rackwise_facility.gpu_power import GpuPower
+from rackwise_facility.directory import Directory
+from rackwise_facility.facts import Facts
 from rackwise_facility.membership import Membership
-from rackwise_facility.store import MIGRATIONS, budget_collection
+from rackwise_facility.meter_sources import RedfishReadings, follow_gpu_readings
+from rackwise_facility.meter_store import MeterStore
+from rackwise_facility.redfish.poller import RedfishPoller
+from rackwise_facility.settings import FacilitySettings
+from rackwise_facility.store import MIGRATIONS, fact_collection
 
 _SCHEDULER_TIMEOUT_SECONDS = 2.0
 
 
-def build(settings: RuntimeSettings, surroundings: Surroundings) -> Service:
-    budgets, peers = budget_collection(), surroundings.peers
-    journal = surroundings.open_journal("facility", MIGRATIONS, [budgets])
-    nodes, membership, gpu_power = NodeMirror(peers), Membership(), GpuPower()
-    nodes.observe(membership.apply)
+def build(settings: FacilitySettings, surroundings: Surroundings) -> Service:
+    collection, peers, clock = fact_collection(), surroundings.peers, surroundings.clock
+    journal = surroundings.open_journal("facility", MIGRATIONS, [collection])
+    nodes, directory = NodeMirror(peers), Directory(Membership(), Facts(journal, collection))
+    nodes.observe(directory.membership.apply)
+    store = MeterStore(journal, int(settings.meter_silence_seconds * NS_PER_SECOND))
+    redfish = RedfishReadings(store.meters, directory, clock)
+    poller = RedfishPoller(settings, redfish.record, redfish.record_failure)
     scheduler = SchedulerServiceStub(peers.channel("scheduler"))
 
-    async def used_watts(domains: Sequence[str]) -> Mapping[str, int]:
+    async def use_of(domains: Sequence[str]) -> Mapping[str, DomainUse]:
         try:
-            response = await scheduler.GetPowerUse(
-                GetPowerUseRequest(domains=domains), timeout=_SCHEDULER_TIMEOUT_SECONDS, metadata=trace_metadata()
+            response = await scheduler.GetDomainUse(
+                GetDomainUseRequest(domains=domains), timeout=_SCHEDULER_TIMEOUT_SECONDS, metadata=trace_metadata()
             )
         except grpc.aio.AioRpcError:
             return {}
-        return response.used_watts
+        return response.domains
+
+    async def poll() -> None:
+        await nodes.synced()
+        await poller.run()
+
+    def tidy() -> None:
+        store.meters.flag_silent(clock.now_ns())
+        if journal.can_commit():
+            directory.facts.remove_ended_holds(clock.now_ns())
 
     enforcement = Enforcement(journal, settings.enforce_timeout_seconds)
-    servicer = FacilityServicer(journal, budgets, membership, gpu_power, enforcement, nodes.catch_up, used_watts)
+    servicer = FacilityServicer(directory, store, enforcement, clock, nodes.catch_up, use_of)
     return Service(
         servicers=[(facility_pb2.DESCRIPTOR.services_by_name["FacilityService"], servicer)],
-        background=[journal.supervise, nodes.follow, lambda: gpu_power.follow(peers)],
+        background=[
+            journal.supervise,
+            nodes.follow,
+            lambda: follow_gpu_readings(nodes, store.meters),
+            poll,
+            store.keep_checkpointing,
+            lambda: every(settings.meter_silence_seconds / 10, tidy),
+        ],
         ready=[nodes.synced],
-        on_stop=[journal.close],
+        on_stop=[journal.close, store.save_all],  # They run last first.
     )

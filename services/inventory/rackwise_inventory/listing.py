@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
+from rackwise.errors import invalid_field
+from rackwise.facts.domain_names import DomainNames
+from rackwise.facts.domains import domains_of
 from rackwise.facts.gpu_models import model_matches
 from rackwise.facts.selector import parse_selector
 from rackwise.runtime.paging import Pager
@@ -14,7 +17,21 @@ from rackwise_inventory.registry import find_node
 def page_of_nodes(nodes: Mapping[str, pb.Node], request: pb.ListNodesRequest) -> tuple[list[pb.Node], str]:
     selector = parse_selector("selector", request.selector)
     states = set(request.states) or {pb.NODE_STATE_READY, pb.NODE_STATE_SILENT}
-    return Pager(request).take_from(nodes, lambda node: node.state in states and selector.matches(node.labels))
+    domain = _resolve_domain(nodes, request.domain) if request.domain else ""
+
+    def wanted(node: pb.Node) -> bool:
+        return (
+            node.state in states and selector.matches(node.labels) and (not domain or domain in domains_of(node.labels))
+        )
+
+    return Pager(request).take_from(nodes, wanted)
+
+
+def _resolve_domain(nodes: Mapping[str, pb.Node], typed: str) -> str:
+    names = DomainNames(domain for node in nodes.values() for domain in domains_of(node.labels))
+    if (domain := names.resolve("domain", typed)) not in names:
+        raise invalid_field("domain", f"is {domain}, which no node is in{names.nearest(domain)}")
+    return domain
 
 
 def page_of_devices(nodes: Mapping[str, pb.Node], request: pb.ListDevicesRequest) -> tuple[list[Device], str]:

@@ -55,6 +55,7 @@ def _check_device(field: str, device: Device) -> None:
     ):
         if device.HasField(name):  # type: ignore[arg-type]
             check_range(f"{field}.{name}", getattr(device, name), most, least=1)
+    check_range(f"{field}.min_power_limit_watts", device.min_power_limit_watts, limits.MAX_NODE_WATTS)
     check_range(f"{field}.foreign_use.memory_mib", device.foreign_use.memory_mib, limits.MAX_DEVICE_MEMORY_MIB)
     if device.health == HEALTH_UNSPECIFIED or device.health not in Health.values():
         raise invalid_field(f"{field}.health", "is required")

@@ -21,12 +21,15 @@ class DomainNames:
             for start in range(len(parts)):
                 self._by_ending[f"{level}:{'/'.join(parts[start:])}"].append(name)
 
-    def resolve(self, field: str, typed: str) -> str:
+    def __contains__(self, name: str) -> bool:
+        return name in self._known
+
+    def resolve(self, field: str, typed: str, *, exact: bool = False) -> str:
         """A full path that no node has yet is accepted, so that a budget can be there before the rack is."""
         level, parts = _parse(field, typed)
         name = f"{level}:{'/'.join(parts)}"
         matches = self._by_ending.get(name, [])
-        if name in self._known:
+        if exact or name in self._known:
             return name
         if len(matches) > 1:
             raise invalid_field(field, f"is {name}, which could be {' or '.join(matches[:_NAMES_SHOWN])}")

@@ -1,0 +1,14 @@
+"""Facility's facts, and the checkpoint of its meters."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    for table in ("facility_facts", "meters"):
+        op.create_table(
+            table, sa.Column("key", sa.String, primary_key=True), sa.Column("body", sa.LargeBinary, nullable=False)
+        )
