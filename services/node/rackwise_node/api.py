@@ -27,7 +27,7 @@ class NodeServicer:
     async def PrepareShard(self, request: pb.PrepareShardRequest) -> pb.PrepareShardResponse:
         check_name("allocation_id", request.allocation_id)
         agent = self._agent(request.node)
-        shard, environment = await agent.reconciler.prepare(request.allocation_id, agent.monitor.cards)
+        shard, environment = await agent.reconciler.prepare(request.allocation_id)
         return pb.PrepareShardResponse(shard=shard, environment=environment)
 
     async def AllocateDeviceMemory(self, request: pb.AllocateDeviceMemoryRequest) -> pb.AllocateDeviceMemoryResponse:

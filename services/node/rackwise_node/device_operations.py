@@ -74,6 +74,7 @@ class DeviceOperations:
         )
         await _operate(agent, card, lambda: card.backend.set_power_limit(uuid, watts))
         card.facts = replace(card.facts, power_limit_watts=watts)
+        card.limit_changes += 1
         self._on_change(agent.machine.name)
         return card.message()
 

@@ -31,6 +31,7 @@ class Machine:
     boot_id: str = "simulated"
     simulated: bool = True
     observe_only: bool = False
+    allows_capping: bool = False
     attestation: Literal["pass", "fail", "none"] = "pass"  # How a simulated machine answers challenges.
 
 
@@ -51,4 +52,5 @@ def this_machine(settings: NodeSettings) -> Machine:
         boot_id=_BOOT_ID.read_text().strip() if _BOOT_ID.exists() else str(int(psutil.boot_time())),
         simulated=False,
         observe_only=settings.observe_only,
+        allows_capping=settings.allow_power_capping,
     )

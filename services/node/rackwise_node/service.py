@@ -18,6 +18,7 @@ from rackwise_node.machine import Machine
 from rackwise_node.messages import detection_notes
 from rackwise_node.monitor.fault_file import FaultFile
 from rackwise_node.settings import NodeSettings
+from rackwise_node.steps.power import PowerCaps
 from rackwise_node.uplink.attestation import AttestationLink
 from rackwise_node.uplink.inventory import InventoryLink
 from rackwise_node.uplink.scheduler import SchedulerLink
@@ -32,10 +33,11 @@ def build(settings: NodeSettings, surroundings: Surroundings, machines: Sequence
     if settings.shared_key_file:
         read_shared_key(settings.shared_key_file)
     peers, clock, faults = (surroundings.peers, surroundings.clock, FaultFile(surroundings.state / "faults.json"))
+    caps = PowerCaps(surroundings.state / "power-limits.json")
     agents: dict[str, Agent] = {}
     scheduler, inventory = SchedulerLink(peers), InventoryLink(peers, agents)
     for machine in machines:
-        agents[machine.name] = Agent(machine, settings, faults, scheduler, clock, inventory.report_soon)
+        agents[machine.name] = Agent(machine, settings, faults, caps, scheduler, clock, inventory.report_soon)
     attestation = AttestationLink(peers, agents, inventory, settings.shared_key_path)
     operations = DeviceOperations(agents, clock, inventory.report_soon)
 
@@ -51,7 +53,7 @@ def build(settings: NodeSettings, surroundings: Surroundings, machines: Sequence
             )
             for index, agent in enumerate(agents.values()):
                 group.create_task(agent.monitor.run(delay_seconds=settings.monitor_seconds * index / len(agents)))
-                group.create_task(agent.reconciler.run(agent.monitor.cards, agent.monitor.driver))
+                group.create_task(agent.reconciler.run())
             while True:
                 await asyncio.sleep(_SWEEP_SECONDS)
                 await operations.free_forgotten()

@@ -23,6 +23,7 @@ class NodeSettings(SharedKeySettings):
     reserved_cpu_milli: int = Field(default=0, ge=0, le=MAX_CPU_MILLI)
     reserved_host_memory_mib: int = Field(default=0, ge=0, le=MAX_HOST_MEMORY_MIB)
     observe_only: bool = False
+    allow_power_capping: bool = False
     socket: Path | None = None
     challenge_poll_seconds: Seconds = 30.0
 

@@ -1,22 +1,49 @@
-"""Turns the planner's answers into the contract's: a shard, or the error of a refusal."""
+"""Turns the planner's answers into the contract's: an allocation with its explanation, or the error of a refusal."""
+
+from collections.abc import Iterator, Sequence
 
 from rackwise.errors import RackwiseError, RefusedError, UnavailableError
 from rackwise.facts.names import quoted
-from rackwise.v1.allocation_pb2 import Shard
+from rackwise.facts.watts import watts_text
+from rackwise.v1 import allocation_pb2 as pb
+from rackwise.v1.allocation_pb2 import Allocation, Shard
 from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE, SHARING_MODE_MPS
 from rackwise.v1.refusal_pb2 import Explanation
-from rackwise_scheduler.planner.decision import Placement, Refusal
+from rackwise_scheduler.planner.decision import Placement, Plan, PowerBasis, Refusal, Rejection
+from rackwise_scheduler.planner.demand import JobDemand
 from rackwise_scheduler.planner.fleet import Fleet
 from rackwise_scheduler.planner.rules.availability import BUDGETS_KNOWN
 
+_REJECTIONS_KEPT = 8
 
-def fill_shard(shard: Shard, placement: Placement, fleet: Fleet) -> None:
-    shard.node, shard.cpu_milli, shard.host_memory_mib = (
-        placement.node,
-        placement.cpu_milli,
-        placement.host_memory_mib,
-    )
+
+def fill_allocation(allocation: Allocation, plan: Plan, job: JobDemand, fleet: Fleet, *, keep_all: bool) -> None:
+    for placement in plan.placements:
+        _fill_shard(allocation.shards.add(), placement, fleet)
+    _fill_explanation(allocation.explanation, plan.nodes, plan.rejections[: None if keep_all else _REJECTIONS_KEPT])
+    allocation.explanation.notes.extend(_power_notes(plan, job))
+
+
+def refusal_error(job_id: str, refusal: Refusal) -> RackwiseError:
+    explanation = Explanation()
+    _fill_explanation(explanation, refusal.nodes, refusal.rejections)
+    closest = refusal.rejections[0]
+    example = closest.example
+    further = f"{refusal.progress}; for one more, " if refusal.progress not in ("", example.message) else ""
+    message = f"job {quoted(job_id)} cannot be placed: {further}{example.message}"
+    if refusal.nodes > 1:
+        counts = ", ".join(f"{each.nodes} {each.cause.reason}" for each in refusal.rejections)
+        message += f". Of {refusal.nodes} nodes: {counts}"
+    details = {"subject": example.subject, "need": example.need, "have": example.have, "unit": example.unit}
+    metadata = {key: str(value) for key, value in details.items() if value not in (None, "")}
+    error_class = UnavailableError if closest.cause == BUDGETS_KNOWN.cause else RefusedError
+    return error_class(message, reason=closest.cause.reason, metadata=metadata, explanation=explanation)
+
+
+def _fill_shard(shard: Shard, placement: Placement, fleet: Fleet) -> None:
+    shard.node, shard.cpu_milli, shard.host_memory_mib = placement.node, placement.cpu_milli, placement.host_memory_mib
     shard.simulated = fleet.nodes[fleet.row_of[placement.node]].simulated
+    shard.host_watts = shard.power_watts = placement.host_watts
     for share in placement.devices:
         device = fleet.device(share.uuid)
         assert device is not None
@@ -29,13 +56,15 @@ def fill_shard(shard: Shard, placement: Placement, fleet: Fleet) -> None:
             compute_milli=share.compute_milli,
             memory_mib=share.memory_mib,
             power_watts=share.power_watts,
+            power_basis=pb.PowerBasis.ValueType(share.power_basis),
+            power_cap_watts=share.cap_watts,
             simulated=device.simulated,
         )
 
 
-def refusal_error(job_id: str, refusal: Refusal) -> RackwiseError:
-    explanation = Explanation(nodes=refusal.nodes)
-    for rejection in refusal.rejections:
+def _fill_explanation(explanation: Explanation, nodes: int, rejections: Sequence[Rejection]) -> None:
+    explanation.nodes = nodes
+    for rejection in rejections:
         cause, example = rejection.cause, rejection.example
         explanation.rejections.add(
             reason=cause.reason,
@@ -47,14 +76,19 @@ def refusal_error(job_id: str, refusal: Refusal) -> RackwiseError:
             message=example.message,
             waiting_could_help=cause.waiting_could_help,
             evicting_could_help=cause.evicting_could_help,
+            more_examples=rejection.more_examples,
         )
-    closest = refusal.rejections[0]
-    example = closest.example
-    message = f"job {quoted(job_id)} cannot be placed: {example.message}"
-    if refusal.nodes > 1:
-        counts = ", ".join(f"{each.nodes} {each.cause.reason}" for each in refusal.rejections)
-        message += f". Of {refusal.nodes} nodes: {counts}"
-    details = {"subject": example.subject, "need": example.need, "have": example.have, "unit": example.unit}
-    metadata = {key: str(value) for key, value in details.items() if value not in (None, "")}
-    error_class = UnavailableError if closest.cause == BUDGETS_KNOWN.cause else RefusedError
-    return error_class(message, reason=closest.cause.reason, metadata=metadata, explanation=explanation)
+
+
+def _power_notes(plan: Plan, job: JobDemand) -> Iterator[str]:
+    shares = [share for placement in plan.placements for share in placement.devices]
+    if unknown := [share.uuid for share in shares if share.power_basis is PowerBasis.UNKNOWN]:
+        others = f" and {len(unknown) - 1} more" if len(unknown) > 1 else ""
+        yield f"the draw of {unknown[0]}{others} is unknown, so no budget counts it"
+    if caps := [share.cap_watts for share in shares if share.cap_watts]:
+        yield f"{len(caps)} of its GPUs are capped, the lowest at {watts_text(min(caps))}, from when they are claimed"
+    elif job.power.declared_watts is not None and any(share.power_basis is PowerBasis.DERIVED for share in shares):
+        if any(share.shared for share in shares):
+            yield "its declared power does not replace that of a shared card, which counts in full"
+        else:
+            yield "its declared power is below its cards' limits, and is neither trusted nor enforceable there"

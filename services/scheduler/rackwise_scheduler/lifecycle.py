@@ -1,5 +1,7 @@
 """An allocation's life, as pure steps. Each returns a changed copy, or None if there is nothing to change."""
 
+from collections.abc import Mapping
+
 from rackwise.runtime.messages import copy_of
 from rackwise.v1 import allocation_pb2 as pb
 
@@ -68,6 +70,29 @@ def after_reset(before: pb.Allocation, index: int, error: str, now_ns: int) -> p
     if not error:
         allocation.shards[index].state = pb.SHARD_STATE_FREED
     return _settled(allocation, now_ns)
+
+
+def with_lower_caps(before: pb.Allocation, caps_watts: Mapping[str, int]) -> pb.Allocation:
+    allocation = copy_of(before)
+    for shard in allocation.shards:
+        for device in shard.devices:
+            if device.uuid in caps_watts:
+                device.power_cap_watts, shard.caps_pending = caps_watts[device.uuid], True
+    return allocation
+
+
+def after_capping(before: pb.Allocation, index: int) -> pb.Allocation | None:
+    """Only now that the node has set the caps do they lower what is booked."""
+    if not before.shards[index].caps_pending:
+        return None
+    allocation = copy_of(before)
+    shard = allocation.shards[index]
+    for device in shard.devices:
+        if device.HasField("power_cap_watts") and device.power_cap_watts < device.power_watts:
+            shard.power_watts -= device.power_watts - device.power_cap_watts
+            device.power_watts, device.power_basis = device.power_cap_watts, pb.POWER_BASIS_CAPPED
+    shard.caps_pending = False
+    return allocation
 
 
 def _settled(allocation: pb.Allocation, now_ns: int) -> pb.Allocation:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from rackwise_scheduler.planner.decision import Placement
-from rackwise_scheduler.planner.demand import ShardDemand
+from rackwise_scheduler.planner.demand import JobDemand, ShardDemand
 from rackwise_scheduler.planner.facts import NodeFacts
 from rackwise_scheduler.planner.fleet import Fleet
 from rackwise_scheduler.planner.planner import Planner
@@ -16,7 +16,8 @@ def replay_trace(nodes: Iterable[NodeFacts], jobs: Iterable[ShardDemand]) -> lis
         fleet.set_node(node)
     planner, placements = Planner(fleet), []
     for job in jobs:
-        placements.append(placement := planner.place(job))
+        placement = (planner.place(JobDemand(job)) or (None,))[0]
+        placements.append(placement)
         if placement:
             fleet.book(placement)
     return placements

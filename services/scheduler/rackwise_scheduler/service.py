@@ -10,16 +10,19 @@ from rackwise_scheduler.api.maintenance import MaintenanceServicer
 from rackwise_scheduler.api.scheduler import SchedulerServicer
 from rackwise_scheduler.controllers.alerts import Alerts
 from rackwise_scheduler.controllers.deadlines import Deadlines
+from rackwise_scheduler.controllers.drains import Drains
 from rackwise_scheduler.controllers.leases import Leases
+from rackwise_scheduler.controllers.overload import Overload
 from rackwise_scheduler.planner.fleet import Fleet
 from rackwise_scheduler.planner.planner import Planner
+from rackwise_scheduler.planner.power.draw import PowerRates
 from rackwise_scheduler.settings import SchedulerSettings
 from rackwise_scheduler.state.assignments import Assignments
 from rackwise_scheduler.state.bookings import Bookings
 from rackwise_scheduler.state.ended_requests import MAX_ENDED_REQUESTS, EndedRequests
 from rackwise_scheduler.state.views import Views
 from rackwise_scheduler.store.archive import Archive
-from rackwise_scheduler.store.tables import MIGRATIONS, allocation_collection, mark_collection
+from rackwise_scheduler.store.tables import MIGRATIONS, alarm_collection, allocation_collection, mark_collection
 from rackwise_scheduler.writer import Writer
 
 _TICK_SECONDS = 0.1
@@ -27,9 +30,13 @@ _TICK_SECONDS = 0.1
 
 class Scheduler:
     def __init__(self, settings: SchedulerSettings, surroundings: Surroundings) -> None:
-        allocations, marks, clock = allocation_collection(), mark_collection(), surroundings.clock
-        journal = surroundings.open_journal("scheduler", MIGRATIONS, [allocations, marks])
-        archive, fleet, ended_requests = (Archive(journal.database), Fleet(settings.default_gpu_watts), EndedRequests())
+        allocations, marks, alarms = allocation_collection(), mark_collection(), alarm_collection()
+        clock = surroundings.clock
+        rates = PowerRates(
+            settings.default_gpu_watts, int(settings.core_watts * 1000), int(settings.ramp_seconds * NS_PER_SECOND)
+        )
+        journal = surroundings.open_journal("scheduler", MIGRATIONS, [allocations, marks, alarms])
+        archive, fleet, ended_requests = (Archive(journal.database), Fleet(rates), EndedRequests())
         allocations.observe(ended_requests.apply)
         for allocation in archive.last_ended(MAX_ENDED_REQUESTS):
             ended_requests.remember(allocation)
@@ -38,6 +45,7 @@ class Scheduler:
             journal,
             allocations,
             marks,
+            alarms,
             Planner(fleet),
             Bookings(fleet, allocations, marks),
             ended_requests,
@@ -45,11 +53,11 @@ class Scheduler:
             clock,
             default_grace_ns=int(settings.default_grace_seconds * NS_PER_SECOND),
         )
-        leases, lookup = Leases(writer), Lookup(writer, archive)
-        self._controllers: tuple[Leases | Deadlines | Alerts, ...] = (leases, Deadlines(writer), Alerts(writer))
+        leases, drains, lookup = Leases(writer), Drains(writer), Lookup(writer, archive)
+        self._ticks = [leases.tick, Deadlines(writer).tick, drains.tick, Overload(writer).tick, Alerts(writer).tick]
         self.servicers = [
             (scheduler_pb2.DESCRIPTOR.services_by_name["SchedulerService"], SchedulerServicer(writer, lookup, leases)),
-            (maintenance_pb2.DESCRIPTOR.services_by_name["MaintenanceService"], MaintenanceServicer(writer)),
+            (maintenance_pb2.DESCRIPTOR.services_by_name["MaintenanceService"], MaintenanceServicer(writer, drains)),
             (
                 assignment_pb2.DESCRIPTOR.services_by_name["AssignmentService"],
                 AssignmentServicer(writer, lookup, Assignments(journal, allocations)),
@@ -57,8 +65,8 @@ class Scheduler:
         ]
 
     def tick(self) -> None:
-        for controller in self._controllers:
-            controller.tick()
+        for tick in self._ticks:
+            tick()
 
 
 def build(settings: SchedulerSettings, surroundings: Surroundings) -> Service:

@@ -6,6 +6,7 @@ the result waits for the journal first.
 
 import secrets
 from collections.abc import Collection as Names
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from rackwise.errors import AlreadyExistsError, FailedPreconditionError
@@ -18,10 +19,11 @@ from rackwise.runtime.store.journal import Journal
 from rackwise.v1 import allocation_pb2 as pb
 from rackwise.v1.job_pb2 import Job
 from rackwise.v1.maintenance_pb2 import OfflineMark
+from rackwise.v1.power_pb2 import PowerAlarm
 from rackwise_scheduler import lifecycle
-from rackwise_scheduler.decisions import fill_shard, refusal_error
+from rackwise_scheduler.decisions import fill_allocation, refusal_error
 from rackwise_scheduler.planner.decision import Refusal
-from rackwise_scheduler.planner.demand import ShardDemand
+from rackwise_scheduler.planner.demand import JobDemand
 from rackwise_scheduler.planner.planner import Planner
 from rackwise_scheduler.state.bookings import Bookings
 from rackwise_scheduler.state.ended_requests import EndedRequests
@@ -34,7 +36,7 @@ _HOLDERS_SHOWN = 3
 @dataclass(frozen=True, slots=True)
 class Ask:
     job: Job
-    shard: ShardDemand
+    demand: JobDemand
     request_id: str = ""
     allowed_nodes: Names[str] = ()
     validate_only: bool = False
@@ -52,6 +54,7 @@ class Writer:
     journal: Journal
     allocations: Collection[pb.Allocation]
     marks: Collection[OfflineMark]
+    alarms: Collection[PowerAlarm]
     planner: Planner
     bookings: Bookings
     ended_requests: EndedRequests
@@ -64,22 +67,28 @@ class Writer:
             return AlreadyEnded(ended_id)
         if existing := self.bookings.of_job(ask.job.tenant, ask.job.id):
             return self._asked_again(existing, ask)
-        now_ns = self.clock.now_ns()
-        decision = self.planner.plan(self._on_fresh_views(ask.shard, now_ns), ask.allowed_nodes)
-        if isinstance(decision, Refusal):
-            raise refusal_error(ask.job.id, decision)
-        allocation = pb.Allocation(job=ask.job, basis=self.views.basis(), adopted=ask.shard.adopting)
-        shard = allocation.shards.add()
-        fill_shard(shard, decision, self.planner.fleet)
+        allocation = self.plan(ask)
         if ask.validate_only:
             return allocation
         # Ids sort in the order of their grants. The random part keeps them unique after a commit is taken back.
         allocation.id = f"a{self.journal.next_revision:09x}-{secrets.token_hex(4)}"
-        allocation.state, shard.state = pb.ALLOCATION_STATE_ACTIVE, pb.SHARD_STATE_BOOKED
-        allocation.create_time.FromNanoseconds(now_ns)
+        allocation.state = pb.ALLOCATION_STATE_ACTIVE
+        for shard in allocation.shards:
+            shard.state = pb.SHARD_STATE_BOOKED
         if ask.request_id:
             allocation.request_ids.append(ask.request_id)
         return self._put(allocation, "allocation.adopted" if allocation.adopted else "allocation.granted")
+
+    def plan(self, ask: Ask, examples: int = 1) -> pb.Allocation:
+        """Books nothing. Raises the refusal, if the job fits nowhere."""
+        now_ns = self.clock.now_ns()
+        decision = self.planner.plan(self._on_fresh_views(ask.demand, now_ns), ask.allowed_nodes, examples)
+        if isinstance(decision, Refusal):
+            raise refusal_error(ask.job.id, decision)
+        allocation = pb.Allocation(job=ask.job, basis=self.views.basis(), adopted=ask.demand.shard.adopting)
+        allocation.create_time.FromNanoseconds(now_ns)
+        fill_allocation(allocation, decision, ask.demand, self.planner.fleet, keep_all=examples > 1)
+        return allocation
 
     def end(self, allocation: pb.Allocation, reason: "pb.EndReason.ValueType", message: str = "") -> pb.Allocation:
         after = lifecycle.ended(allocation, reason, message, self.clock.now_ns())
@@ -118,28 +127,41 @@ class Writer:
         if after := lifecycle.after_reset(allocation, index, error, self.clock.now_ns()):
             self._put(after, "allocation.reset_failed" if error else "allocation.reset")
 
+    def lower_caps(self, allocation: pb.Allocation, caps_watts: Mapping[str, int]) -> None:
+        self._put(lifecycle.with_lower_caps(allocation, caps_watts), "allocation.capping")
+
+    def record_capping(self, allocation: pb.Allocation, index: int) -> None:
+        if after := lifecycle.after_capping(allocation, index):
+            self._put(after, "allocation.capped")
+
+    def raise_alarm(self, alarm: PowerAlarm) -> None:
+        self.journal.put(self.alarms, alarm, "domain.over_budget")
+
+    def end_alarm(self, domain: str) -> None:
+        self.journal.put(self.alarms, self.alarms.latest[domain], "domain.within_budget", removed=True)
+
     def set_alerts(self, allocation: pb.Allocation, alerts: list[str]) -> None:
         if alerts != list(allocation.alerts):
             after = copy_of(allocation)
             after.alerts[:] = alerts
             self._put(after, "allocation.alerted" if alerts else "allocation.recovered")
 
-    def take_offline(
-        self, mark: OfflineMark, holders: list[pb.Allocation], *, drain: bool, grace_ns: int | None
-    ) -> OfflineMark:
-        target = f"node {mark.node}" if mark.node else f"device {mark.device_uuid}"
-        stored = self.marks.latest.get(mark_key(mark))
-        if holders and not drain and stored is None:
+    def take_offline(self, mark: OfflineMark) -> OfflineMark:
+        """A drain that has begun goes on, and keeps its reason unless a new one is given."""
+        stored, holders = self.marks.latest.get(mark_key(mark)), self.bookings.under_mark(mark)
+        if stored is None and holders and not mark.drain:
+            target = f"node {mark.node}" if mark.node else f"device {mark.device_uuid}"
             jobs = ", ".join(f"{each.job.tenant}/{each.job.id}" for each in holders[:_HOLDERS_SHOWN])
             more = f" and {len(holders) - _HOLDERS_SHOWN} more" if len(holders) > _HOLDERS_SHOWN else ""
             raise FailedPreconditionError(f"{target} is held by {jobs}{more}; drain it to evict them", reason="HELD")
-        if stored is None or mark.reason not in ("", stored.reason):
+        if stored is not None:
+            asked, mark = mark, copy_of(stored)
+            mark.reason, mark.drain = asked.reason or stored.reason, asked.drain or stored.drain
+            if asked.HasField("grace"):
+                mark.grace.CopyFrom(asked.grace)
+        if mark != stored:
             self.journal.put(self.marks, mark, "mark.set")
-            stored = mark
-        message = f"{target} is being drained" + (f": {stored.reason}" if stored.reason else "")
-        for holder in holders if drain else ():
-            self.evict(holder, pb.END_REASON_DRAINED, message, grace_ns)
-        return stored
+        return mark
 
     def bring_online(self, target: OfflineMark) -> OfflineMark | None:
         if mark := self.marks.latest.get(mark_key(target)):
@@ -148,7 +170,7 @@ class Writer:
 
     def _asked_again(self, existing: pb.Allocation, ask: Ask) -> pb.Allocation:
         name = f"job {quoted(ask.job.id)} of tenant {ask.job.tenant}"
-        if existing.job != ask.job or existing.adopted != ask.shard.adopting:
+        if existing.job != ask.job or existing.adopted != ask.demand.shard.adopting:
             fields = [
                 each.name
                 for each in Job.DESCRIPTOR.fields
@@ -165,12 +187,15 @@ class Writer:
         after.request_ids[:] = [*existing.request_ids, ask.request_id][-MAX_REQUEST_IDS:]
         return self._put(after, "allocation.asked_again")
 
-    def _on_fresh_views(self, shard: ShardDemand, now_ns: int) -> ShardDemand:
+    def _on_fresh_views(self, demand: JobDemand, now_ns: int) -> JobDemand:
         require_fresh(self.views.inventory)
-        if shard.external:
+        self.views.building.advance(now_ns)
+        if demand.shard.external:
             require_fresh(self.views.attestation)
             self.views.trust.expire(now_ns)
-        return replace(shard, budgets_unknown=True) if self.views.facility.is_stale() else shard
+        if self.views.facility.is_stale():
+            return replace(demand, shard=replace(demand.shard, budgets_unknown=True))
+        return demand
 
     def _require_attested(self, shard: pb.Shard) -> None:
         require_fresh(self.views.inventory)

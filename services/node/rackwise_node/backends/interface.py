@@ -42,6 +42,7 @@ class Probe:
 
 class Backend(ABC):
     vendor: str
+    sets_power_limits = False
     may_block = True  # False spares the threads, for a backend that touches no hardware.
 
     @abstractmethod

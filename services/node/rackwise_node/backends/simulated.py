@@ -26,6 +26,7 @@ class SimulatedCards:
     memory_mib: int | None = None
     reserved_memory_mib: int | None = None
     power_limit_watts: int | None = None
+    min_power_limit_watts: int | None = None  # With it, the limit can be set.
     sample: Sample | None = None  # What each card reads, every time; None for no readings.
 
 
@@ -43,6 +44,7 @@ class SimulatedBackend(Backend):
             memory_mib=cards.memory_mib or memory_mib,
             reserved_memory_mib=cards.reserved_memory_mib,
             power_limit_watts=cards.power_limit_watts or watts,
+            min_power_limit_watts=cards.min_power_limit_watts,
             supports_mps=True,
             mig=Mig(enabled=False) if cards.model in KNOWN_CARDS else None,
             simulated=True,
@@ -51,12 +53,22 @@ class SimulatedBackend(Backend):
         outcome = Outcome.FOUND if devices else Outcome.NO_DEVICES
         self._probe = Probe(self.vendor, outcome, devices, source="the fleet file")
         self._sample = cards.sample
+        self._limits_watts: dict[str, int] = {}
+        self.sets_power_limits = cards.min_power_limit_watts is not None
 
     def probe(self) -> Probe:
         return self._probe
 
     def sample(self, uuid: str) -> Sample:
-        return self._sample or super().sample(uuid)
+        sample = self._sample or super().sample(uuid)
+        if sample.power_watts and uuid in self._limits_watts:
+            return replace(sample, power_watts=min(sample.power_watts, self._limits_watts[uuid]))
+        return sample
+
+    def set_power_limit(self, uuid: str, watts: int) -> None:
+        if not self.sets_power_limits:
+            super().set_power_limit(uuid, watts)
+        self._limits_watts[uuid] = watts
 
     def processes(self, uuid: str) -> tuple[GpuProcess, ...]:
         return ()

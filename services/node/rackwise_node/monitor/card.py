@@ -19,6 +19,8 @@ class Card:
         self.facts = facts
         self.health = health
         self.takes_readings = True
+        self.limit_changes = 0
+        """How often this service has set its power limit. A call that overlaps a change may give the old one."""
         self.sample: Sample | None = None
         self.sampled_at = 0.0
         self.foreign: ForeignUse | None = None

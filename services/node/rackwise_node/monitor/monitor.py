@@ -74,13 +74,14 @@ class Monitor:
 
     async def detect(self) -> None:
         backends = self._machine.backends
+        limit_changes = {uuid: card.limit_changes for uuid, card in self.cards.items()}
         probes = await asyncio.gather(*map(self._probe, backends))
         if probes == self.probes and not any(backend.may_block for backend in backends):
             return
         notes_before, cards_before = detection_notes(self.probes), set(self.cards)
         self.probes = probes
         for backend, probe in zip(backends, probes, strict=True):
-            self._apply_probe(backend, probe)
+            self._apply_probe(backend, probe, limit_changes)
         if detection_notes(probes) != notes_before or set(self.cards) != cards_before:
             self._on_change()
 
@@ -91,7 +92,7 @@ class Monitor:
             unseen_xids.extend(sample.xids)
             return sample, allocations_of(sample.processes or ())
 
-        uuid = card.facts.uuid
+        uuid, limit_changes = card.facts.uuid, card.limit_changes
         unseen_xids = self._unseen_xids.setdefault(uuid, [])
         try:
             sample, allocation_of = await self.driver.run(card.backend, "sample", uuid, take_sample)
@@ -99,6 +100,8 @@ class Monitor:
             with self._changing(card):
                 self._fail(card, error)
         else:
+            if card.limit_changes != limit_changes:
+                sample = replace(sample, power_limit_watts=None)
             if unseen_xids:
                 sample = replace(sample, xids=tuple(unseen_xids))
                 unseen_xids.clear()
@@ -138,7 +141,7 @@ class Monitor:
             return Probe(backend.vendor, Outcome.FAILED, detail=str(error))
         return probe
 
-    def _apply_probe(self, backend: Backend, probe: Probe) -> None:
+    def _apply_probe(self, backend: Backend, probe: Probe, limit_changes: dict[str, int]) -> None:
         known = {uuid: card for uuid, card in self.cards.items() if card.backend is backend}
         if probe.outcome is Outcome.FAILED and known:
             # A failed probe does not show that the cards have gone. Those that can still be read speak for themselves.
@@ -155,6 +158,8 @@ class Monitor:
             else:
                 health = DeviceHealth(self._policy, self._faults.get(facts.uuid))
                 card = self.cards[facts.uuid] = Card(backend, facts, health)
+            if card.limit_changes != limit_changes.get(facts.uuid, 0):
+                facts = replace(facts, power_limit_watts=card.facts.power_limit_watts)
             with self._changing(card):
                 card.facts, card.takes_readings = facts, True
         for uuid in known:

@@ -38,10 +38,13 @@ class SchedulerLink:
             raise from_rpc_error(error, self._address) from None
         return response.shard
 
-    async def report(self, assignment: pb.Assignment, resets: Sequence[pb.ShardReset]) -> None:
-        """A report that is lost is made again, since the assignment still asks for the resets."""
+    async def report(self, assignment: pb.Assignment, resets: Sequence[pb.ShardReset], capped: Sequence[str]) -> None:
+        """A report that is lost is made again, since the assignment still asks for the same."""
         request = pb.ReportAssignmentRequest(
-            node=assignment.node, generation=assignment.generation, resets=resets[:MAX_BATCH_SIZE]
+            node=assignment.node,
+            generation=assignment.generation,
+            resets=resets[:MAX_BATCH_SIZE],
+            capped_allocation_ids=capped,
         )
         try:
             await self._stub.ReportAssignment(request, timeout=CALL_TIMEOUT_SECONDS)

@@ -54,15 +54,23 @@ class AssignmentServicer:
         check_count("resets", request.resets, MAX_BATCH_SIZE)
         for reset in request.resets:
             check_text("resets.error", reset.error)
+        check_count("capped_allocation_ids", request.capped_allocation_ids, MAX_BATCH_SIZE)
         for reset in request.resets:
-            allocation = self.writer.allocations.latest.get(reset.allocation_id)
-            # A report on an older generation may predate the release. The node reports again on the new one.
-            if allocation is None or request.generation < allocation.revision:
-                continue
-            if (index := _shard_on(allocation, request.node)) is not None:
-                self.writer.record_reset(allocation, index, reset.error)
+            if found := self._reported(request, reset.allocation_id):
+                self.writer.record_reset(*found, reset.error)
+        for allocation_id in request.capped_allocation_ids:
+            if found := self._reported(request, allocation_id):
+                self.writer.record_capping(*found)
         await self.writer.journal.settled()
         return pb.ReportAssignmentResponse()
+
+    def _reported(self, request: pb.ReportAssignmentRequest, allocation_id: str) -> tuple[Allocation, int] | None:
+        """A report on an older generation may predate what is asked now. The node reports again on the new one."""
+        allocation = self.writer.allocations.latest.get(allocation_id)
+        if allocation is None or request.generation < allocation.revision:
+            return None
+        index = _shard_on(allocation, request.node)
+        return None if index is None else (allocation, index)
 
 
 def _shard_on(allocation: Allocation, node: str) -> int | None:

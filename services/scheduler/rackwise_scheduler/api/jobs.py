@@ -1,16 +1,18 @@
 """Checks a job, fills in its defaults, and expands its shorthand into the planner's demand."""
 
-from google.protobuf.duration_pb2 import Duration
+import re
 
 from rackwise import limits
 from rackwise.errors import NotFoundError, UnimplementedError, invalid_field
 from rackwise.facts.gpu_models import model_words
-from rackwise.facts.names import check_count, check_id, check_name, check_range, check_text, quoted
+from rackwise.facts.names import LABEL_KEY_PATTERN, check_count, check_id, check_name, check_range, check_text, quoted
 from rackwise.facts.selector import parse_selector
 from rackwise.runtime.clock import NS_PER_SECOND
+from rackwise.runtime.durations import duration_ns
 from rackwise.runtime.messages import copy_of
 from rackwise.v1 import job_pb2 as pb
-from rackwise_scheduler.planner.demand import WHOLE_MILLI, DeviceDemand, ShardDemand
+from rackwise_scheduler.planner.demand import WHOLE_MILLI, DeviceDemand, JobDemand, PowerTerms, ShardDemand
+from rackwise_scheduler.state.bookings import group_of
 
 DEFAULT_TENANT = DEFAULT_POOL = "default"
 _SHORTHAND_NAME = "gpu"
@@ -20,19 +22,12 @@ def not_supported(field: str, what: str) -> UnimplementedError:
     return UnimplementedError(f"{field}: this version of Rackwise does not support {what}", metadata={"field": field})
 
 
-def duration_ns(field: str, duration: Duration) -> int:
-    nanoseconds = duration.seconds * NS_PER_SECOND + duration.nanos
-    if not 0 <= nanoseconds <= limits.MAX_DURATION_SECONDS * NS_PER_SECOND or duration.nanos < 0:
-        raise invalid_field(field, f"must be from 0 to {limits.MAX_DURATION_SECONDS} seconds")
-    return nanoseconds
-
-
-def read_job(given: pb.Job, caller: str) -> tuple[pb.Job, ShardDemand]:
+def read_job(given: pb.Job, caller: str, *, trusted_to_declare: bool) -> tuple[pb.Job, JobDemand]:
     """Two jobs that mean the same are equal afterwards."""
     job = copy_of(given)
     job.DiscardUnknownFields()
     _fill_identity(job, caller)
-    _check_supported(job)
+    _check_layout(job)
     _check_durations(job)
     check_range("job.cpu_milli", job.cpu_milli, limits.MAX_AMOUNT_ASKED)
     check_range("job.host_memory_mib", job.host_memory_mib, limits.MAX_AMOUNT_ASKED)
@@ -42,7 +37,15 @@ def read_job(given: pb.Job, caller: str) -> tuple[pb.Job, ShardDemand]:
     if job.external and not requests:
         raise invalid_field("job.external", "needs a GPU, since only GPUs are attested")
     selector = parse_selector("job.selector", job.selector)
-    return job, ShardDemand(requests, job.cpu_milli, job.host_memory_mib, selector, job.external)
+    shard = ShardDemand(
+        requests, job.cpu_milli, job.host_memory_mib, selector, job.external, keep_within=job.keep_within
+    )
+    power = PowerTerms(_declared_shard_watts(job), trusted_to_declare)
+    if job.min_gpu_watts and all(request.shared for request in requests):
+        raise invalid_field("job.min_gpu_watts", "needs a whole GPU, since only those are capped")
+    if job.nodes > 1 and any(request.uuids for request in requests):
+        raise invalid_field("job.uuids", "names the GPUs of one node, so nodes must be 1")
+    return job, JobDemand(shard, job.nodes, power, job.min_gpu_watts, group_of(job))
 
 
 def _fill_identity(job: pb.Job, caller: str) -> None:
@@ -58,18 +61,26 @@ def _fill_identity(job: pb.Job, caller: str) -> None:
         job.workload_class = pb.WORKLOAD_CLASS_INTERACTIVE
 
 
-def _check_supported(job: pb.Job) -> None:
-    check_range("job.nodes", job.nodes, limits.MAX_NODES)
+def _check_layout(job: pb.Job) -> None:
+    check_range("job.nodes", job.nodes, limits.MAX_NODES_PER_JOB)
     job.nodes = job.nodes or 1
-    if job.nodes > 1:
-        raise not_supported("job.nodes", "jobs on several nodes")
-    if job.keep_within:
-        raise not_supported("job.keep_within", "jobs on several nodes")
+    key = job.keep_within
+    if key and (len(key) > limits.MAX_NAME_CHARS or not re.fullmatch(LABEL_KEY_PATTERN, key)):
+        raise invalid_field("job.keep_within", f"is {quoted(key)}, but must be a label's key, such as rack")
     if job.spread_group:
-        raise not_supported("job.spread_group", "spreading")
-    if job.HasField("power_watts"):
-        check_range("job.power_watts", job.power_watts, limits.MAX_CAP_WATTS)
-        raise not_supported("job.power_watts", "declared power")
+        check_id("job.spread_group", job.spread_group)
+    check_range("job.min_available", job.min_available, limits.MAX_NODES)
+    if job.min_available and not job.spread_group:
+        raise invalid_field("job.min_available", "needs a spread_group")
+
+
+def _declared_shard_watts(job: pb.Job) -> int | None:
+    check_range("job.min_gpu_watts", job.min_gpu_watts, limits.MAX_NODE_WATTS)
+    if not job.power_watts:
+        job.ClearField("power_watts")  # No job draws nothing, and some clients cannot leave a number out.
+        return None
+    check_range("job.power_watts", job.power_watts, limits.MAX_NODE_WATTS * job.nodes)
+    return -(-job.power_watts // job.nodes)
 
 
 def _check_durations(job: pb.Job) -> None:

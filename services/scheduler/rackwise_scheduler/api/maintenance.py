@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from rackwise.errors import NotFoundError, invalid_field
 from rackwise.facts.names import check_name, check_text, nearest
 from rackwise.runtime.access import caller_name
+from rackwise.runtime.durations import grace_of
 from rackwise.runtime.paging import Pager
 from rackwise.runtime.watches import watch
 from rackwise.v1 import maintenance_pb2 as pb
-from rackwise.v1.allocation_pb2 import Allocation
-from rackwise_scheduler.api.jobs import duration_ns
+from rackwise_scheduler.controllers.drains import Drains
 from rackwise_scheduler.state.views import require_fresh
 from rackwise_scheduler.writer import Writer
 
@@ -18,17 +18,20 @@ from rackwise_scheduler.writer import Writer
 @dataclass(frozen=True, slots=True)
 class MaintenanceServicer:
     writer: Writer
+    drains: Drains
 
     async def TakeOffline(self, request: pb.TakeOfflineRequest) -> pb.TakeOfflineResponse:
         mark = _target(request)
         check_text("reason", request.reason)
-        grace_ns = duration_ns("grace", request.grace) if request.HasField("grace") else None
-        mark.reason, mark.actor = request.reason, caller_name()
+        mark.MergeFrom(
+            pb.OfflineMark(reason=request.reason, actor=caller_name(), drain=request.drain, grace=grace_of(request))
+        )
         mark.create_time.FromNanoseconds(self.writer.clock.now_ns())
 
         def take_offline() -> pb.TakeOfflineResponse:
-            holders = self._holders(mark)
-            stored = self.writer.take_offline(mark, holders, drain=request.drain, grace_ns=grace_ns)
+            self._require_known(mark)
+            holders, stored = self.writer.bookings.under_mark(mark), self.writer.take_offline(mark)
+            self.drains.drain_mark(stored)
             return pb.TakeOfflineResponse(mark=stored, draining_allocation_ids=[each.id for each in holders])
 
         return await self.writer.journal.durably(take_offline)
@@ -37,7 +40,7 @@ class MaintenanceServicer:
         def bring_online() -> pb.OfflineMark | None:
             mark = self.writer.bring_online(target)
             if mark is None:
-                self._holders(target)  # A misspelt name must not pass for one that was online already.
+                self._require_known(target)  # A misspelt name must not pass for one that was online already.
             return mark
 
         target = _target(request)
@@ -55,13 +58,10 @@ class MaintenanceServicer:
                 position=position, changes=[pb.OfflineMarkChange(event=event, mark=mark) for event, mark in changes]
             )
 
-    def _holders(self, target: pb.OfflineMark) -> list[Allocation]:
-        fleet, bookings = self.writer.planner.fleet, self.writer.bookings
-        if target.node in fleet.row_of:
-            return bookings.on_node(target.node)
-        if target.device_uuid in fleet.slot_of:
-            node = fleet.nodes[fleet.slot_of[target.device_uuid][0]]
-            return bookings.on_device(node.name, target.device_uuid)
+    def _require_known(self, target: pb.OfflineMark) -> None:
+        fleet = self.writer.planner.fleet
+        if target.node in fleet.row_of or target.device_uuid in fleet.slot_of:
+            return
         require_fresh(self.writer.views.inventory)
         if target.node:
             raise NotFoundError(f"there is no node {target.node}{nearest(target.node, fleet.row_of)}")

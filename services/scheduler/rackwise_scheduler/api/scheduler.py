@@ -1,5 +1,8 @@
 """The servicer of SchedulerService."""
 
+import asyncio
+import time
+from collections import deque
 from collections.abc import AsyncGenerator
 from dataclasses import asdict, dataclass, replace
 
@@ -7,18 +10,23 @@ from rackwise.errors import FailedPreconditionError, RackwiseError, invalid_fiel
 from rackwise.facts.names import check_count, check_text
 from rackwise.facts.selector import parse_selector
 from rackwise.limits import MAX_BATCH_SIZE, MAX_ID_BYTES, MAX_NODES
-from rackwise.runtime.access import caller_name
+from rackwise.runtime.access import Permission, caller_may, caller_name
+from rackwise.runtime.durations import duration_ns
 from rackwise.runtime.watches import watch
 from rackwise.status import to_call_error
 from rackwise.v1 import scheduler_pb2 as pb
 from rackwise.v1.allocation_pb2 import END_REASON_EVICTED, END_REASON_RELEASED, Allocation, AllocationChange
-from rackwise_scheduler.api.jobs import duration_ns, not_supported, read_job
+from rackwise_scheduler.api.domain_use import domain_use
+from rackwise_scheduler.api.jobs import not_supported, read_job
 from rackwise_scheduler.api.lookup import Lookup
 from rackwise_scheduler.controllers.leases import Leases
 from rackwise_scheduler.lifecycle import is_holding, state_name
 from rackwise_scheduler.planner.stats import count_fleet
 from rackwise_scheduler.state.views import require_fresh
 from rackwise_scheduler.writer import AlreadyEnded, Ask, Writer
+
+_EXAMPLES = 5
+_TURN_SECONDS = 0.05
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,10 +45,20 @@ class SchedulerServicer:
             except RackwiseError as error:
                 return error
 
+        def decide_some() -> list[Allocation | AlreadyEnded | RackwiseError]:
+            """A long batch goes in turns, so that it holds up nobody else."""
+            decided, until = [], time.monotonic() + _TURN_SECONDS
+            while waiting and time.monotonic() < until:
+                decided.append(decide(waiting.popleft()))
+            return decided
+
         check_count("requests", request.requests, MAX_BATCH_SIZE)
         self.writer.journal.check_capacity()
-        response = pb.BatchAllocateResponse()
-        for outcome in await self.writer.journal.durably(lambda: [decide(each) for each in request.requests]):
+        response, outcomes, waiting = pb.BatchAllocateResponse(), [], deque(request.requests)
+        while waiting:
+            outcomes += await self.writer.journal.durably(decide_some)
+            await asyncio.sleep(0)
+        for outcome in outcomes:
             if isinstance(outcome, RackwiseError):
                 response.results.add(error=to_call_error(outcome))
             else:
@@ -49,9 +67,13 @@ class SchedulerServicer:
 
     async def Adopt(self, request: pb.AdoptRequest) -> pb.AdoptResponse:
         ask = _read_request(pb.AllocateRequest(job=request.job, request_id=request.request_id))
-        if not ask.shard.requests or not all(each.uuids for each in ask.shard.requests):
+        requests, job = ask.demand.shard.requests, ask.job
+        if not requests or not all(each.uuids for each in requests):
             raise invalid_field("job.uuids", "must name the GPUs that the workload runs on")
-        return pb.AdoptResponse(allocation=await self._allocate(replace(ask, shard=replace(ask.shard, adopting=True))))
+        if job.power_watts or job.min_gpu_watts:
+            raise invalid_field("job.power_watts", "and min_gpu_watts do not apply to work that already runs")
+        adopting = replace(ask.demand, shard=replace(ask.demand.shard, adopting=True))
+        return pb.AdoptResponse(allocation=await self._allocate(replace(ask, demand=adopting)))
 
     async def Release(self, request: pb.ReleaseRequest) -> pb.ReleaseResponse:
         allocation = await self.lookup.change_if_found(
@@ -75,6 +97,7 @@ class SchedulerServicer:
         return pb.GetAllocationResponse(allocation=await self.lookup.change(request, lambda found: found))
 
     async def ListAllocations(self, request: pb.ListAllocationsRequest) -> pb.ListAllocationsResponse:
+        await self.writer.journal.settled()
         allocations, token = await self.lookup.archive.page(request)
         return pb.ListAllocationsResponse(allocations=allocations, next_page_token=token)
 
@@ -105,7 +128,19 @@ class SchedulerServicer:
     async def ForceRelease(self, request: pb.ForceReleaseRequest) -> pb.ForceReleaseResponse:
         check_text("reason", request.reason)
         message = request.reason or f"released by force by {caller_name()}"
-        allocation = await self.lookup.change(request, lambda found: self.writer.force_release(found, message))
+
+        def force(found: Allocation) -> Allocation:
+            named = (found.job.tenant, found.job.id)
+            others = () if request.allocation_id else self.writer.allocations.latest.values()
+            live = [each for each in others if (each.job.tenant, each.job.id) == named]
+            if len(live) > 1:
+                choices = ", ".join(f"{each.id} ({state_name(each)})" for each in live)
+                raise FailedPreconditionError(
+                    f"that job has several allocations, so name one: {choices}", reason="AMBIGUOUS"
+                )
+            return self.writer.force_release(live[0] if live else found, message)
+
+        allocation = await self.lookup.change(request, force)
         return pb.ForceReleaseResponse(allocation=allocation)
 
     async def GetStats(self, request: pb.GetStatsRequest) -> pb.GetStatsResponse:
@@ -118,12 +153,39 @@ class SchedulerServicer:
         )
         return await self.writer.journal.durably(lambda: response)
 
-    async def GetPowerUse(self, request: pb.GetPowerUseRequest) -> pb.GetPowerUseResponse:
+    async def Explain(self, request: pb.ExplainRequest) -> pb.ExplainResponse:
+        def try_job() -> pb.ExplainResponse:
+            try:
+                allocation = self.writer.plan(ask, examples=_EXAMPLES)
+            except RackwiseError as error:
+                if error.explanation is None:
+                    raise
+                return pb.ExplainResponse(reason=error.reason, message=error.message, explanation=error.explanation)
+            return pb.ExplainResponse(allocation=allocation, explanation=allocation.explanation)
+
+        if not request.HasField("job"):
+            granted = await self.lookup.change(request, lambda found: found)
+            return pb.ExplainResponse(allocation=granted, explanation=granted.explanation)
+        if request.job_id or request.allocation_id:
+            raise invalid_field("job", "cannot be combined with job_id or allocation_id")
+        ask = _read_request(pb.AllocateRequest(job=request.job, allowed_nodes=request.allowed_nodes))
+        return await self.writer.journal.durably(try_job)
+
+    async def GetDomainUse(self, request: pb.GetDomainUseRequest) -> pb.GetDomainUseResponse:
         check_count("domains", request.domains, MAX_BATCH_SIZE)
         require_fresh(self.writer.views.inventory)
-        power = self.writer.planner.fleet.power
-        used = await self.writer.journal.durably(lambda: {name: power.used_watts(name) for name in request.domains})
-        return pb.GetPowerUseResponse(used_watts=used)
+        use = await self.writer.journal.durably(
+            lambda: {name: domain_use(self.writer, name) for name in set(request.domains)}
+        )
+        return pb.GetDomainUseResponse(domains=use)
+
+    async def WatchPowerAlarms(
+        self, request: pb.WatchPowerAlarmsRequest
+    ) -> AsyncGenerator[pb.WatchPowerAlarmsResponse]:
+        async for position, changes in watch(self.writer.journal, self.writer.alarms, request):
+            yield pb.WatchPowerAlarmsResponse(
+                position=position, changes=[pb.PowerAlarmChange(event=event, alarm=alarm) for event, alarm in changes]
+            )
 
     async def _allocate(self, ask: Ask) -> Allocation:
         self.writer.journal.check_capacity()
@@ -138,9 +200,9 @@ class SchedulerServicer:
 
 
 def _read_request(request: pb.AllocateRequest) -> Ask:
-    job, shard = read_job(request.job, caller_name())
+    job, demand = read_job(request.job, caller_name(), trusted_to_declare=caller_may(Permission.DECLARE_POWER))
     check_text("request_id", request.request_id, MAX_ID_BYTES)
     check_count("allowed_nodes", request.allowed_nodes, MAX_NODES)
     if request.queue:
         raise not_supported("queue", "waiting in a queue")
-    return Ask(job, shard, request.request_id, request.allowed_nodes, request.validate_only)
+    return Ask(job, demand, request.request_id, request.allowed_nodes, request.validate_only)

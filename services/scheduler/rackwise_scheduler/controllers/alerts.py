@@ -1,11 +1,14 @@
 """Tells the holders of a node or a device when it is in trouble, and when it no longer is. It ends nothing."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from rackwise.v1.allocation_pb2 import Allocation
 from rackwise.v1.inventory_pb2 import Node
 from rackwise_scheduler.lifecycle import booked_shards
 from rackwise_scheduler.writer import Writer
+
+_MOST_ALERTS = 16
 
 
 class Alerts:
@@ -24,9 +27,9 @@ class Alerts:
             # After a start or a failed commit, any stored alert may be out of date.
             self._rollbacks_seen = writer.journal.rollbacks
             self._changed_nodes.update(self._fleet.usage.hosts)
-        while self._changed_nodes:
-            for allocation in writer.bookings.on_node(self._changed_nodes.pop()):
-                writer.set_alerts(allocation, list(self._troubles(allocation)))
+        for allocation in writer.bookings.on_nodes(self._changed_nodes):
+            writer.set_alerts(allocation, list(islice(self._troubles(allocation), _MOST_ALERTS)))
+        self._changed_nodes.clear()
 
     def _troubles(self, allocation: Allocation) -> Iterator[str]:
         for shard in booked_shards(allocation):

@@ -3,10 +3,12 @@
 It is pure: no gRPC, protobuf, SQL or clock. A decision goes through these steps.
 
     fleet.py       the facts and bookings, as numpy columns with one row for each node
-    rules/         which nodes and devices may serve a demand
-    scores/        a cost for each node that may
-    ranking.py     those costs, kept for each shape of demand, and redone only for rows that changed
-    selection.py   the devices within the cheapest node
-    power.py       whether every domain of that node has the watts
-    explain.py     if no node is left: how many each rule turned away
+rules/         which nodes and devices may serve a shard
+scores/        a cost for each node that may
+ranking.py     those costs, kept for each shape of shard, and redone only for rows that changed
+search.py      the cheapest node that has the power, which power/ counts
+selection.py   the devices within that node
+gang.py        the same for each further shard, within one domain if the job asks
+planner.py     the same at lower power limits, if the job accepts them and nothing else fits
+explain.py     how many nodes each rule turned away
 """

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 Numbers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
-Rows = slice | NDArray[np.intp]
+Indexes = NDArray[np.intp]
+Rows = slice | Indexes
 
 
 class NodeFlag(IntEnum):
@@ -18,6 +19,8 @@ class NodeFlag(IntEnum):
     OFFLINE = 1 << 2
     OBSERVE_ONLY = 1 << 3
     IN_DOMAIN = 1 << 4
+    ON_HOLD = 1 << 5
+    UNPOWERED = 1 << 6
 
 
 class DeviceFlag(IntEnum):
@@ -58,6 +61,7 @@ class Columns:
         self.free_memory_mib = wide()  # Unbooked, less foreign use.
         self.free_compute_milli = wide()
         self.added_watts = wide()  # What a grant adds: 0 for a card that already counts.
+        self.least_watts = wide()  # The same, under the lowest cap that can be set.
 
     def grown(self, rows: int, slots: int) -> "Columns":
         """Itself if it is large enough, or else a larger copy."""

@@ -1,6 +1,18 @@
-"""The planner's two answers: a placement, or a refusal."""
+"""The planner's two answers: a plan, or a refusal."""
 
 from dataclasses import dataclass
+from enum import IntEnum
+
+NOT_YET_GRANTED = 1 << 63  # Later than any reading.
+
+
+class PowerBasis(IntEnum):
+    """Where a card's booked watts come from. The numbers are the contract's."""
+
+    UNKNOWN = 0
+    DERIVED = 1
+    DECLARED = 2
+    CAPPED = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -10,7 +22,10 @@ class DeviceShare:
     shared: bool
     compute_milli: int
     memory_mib: int | None
-    power_watts: int | None  # The whole card's limit.
+    power_watts: int | None  # Booked for the whole card.
+    power_basis: PowerBasis = PowerBasis.DERIVED
+    cap_watts: int | None = None
+    granted_at_ns: int = NOT_YET_GRANTED
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +34,9 @@ class Placement:
     devices: tuple[DeviceShare, ...]
     cpu_milli: int
     host_memory_mib: int
+    host_watts: int = 0
+    spread_group: str = ""
+    granted_at_ns: int = NOT_YET_GRANTED
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,9 +62,18 @@ class Rejection:
     cause: Cause
     nodes: int
     example: Shortfall
+    more_examples: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    placements: tuple[Placement, ...]
+    nodes: int  # How many were considered.
+    rejections: tuple[Rejection, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Refusal:
     nodes: int
     rejections: tuple[Rejection, ...]  # Those that came closest first. Never empty.
+    progress: str = ""  # How far a job of several nodes got.

@@ -32,3 +32,20 @@ class ShardDemand:
     external: bool = False
     adopting: bool = False
     budgets_unknown: bool = False  # The view of facility is stale.
+    keep_within: str = ""  # A label's key.
+
+
+@dataclass(frozen=True, slots=True)
+class PowerTerms:
+    declared_watts: int | None = None  # For one shard.
+    trusted: bool = False  # A declared figure below the derived one is believed.
+    cap_watts: int | None = None  # Cap each whole card as near to this as it allows.
+
+
+@dataclass(frozen=True, slots=True)
+class JobDemand:
+    shard: ShardDemand
+    nodes: int = 1
+    power: PowerTerms = PowerTerms()
+    min_gpu_watts: int = 0
+    spread_group: str = ""  # Unique across tenants.

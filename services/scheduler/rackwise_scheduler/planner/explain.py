@@ -1,110 +1,121 @@
-"""Why a shard fits nowhere: the same rules, run one at a time, counting the nodes that each turns away."""
+"""Why a job fits nowhere, or why it did not go elsewhere: the nodes that each rule turned away, with examples."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 
 import numpy as np
 
-from rackwise_scheduler.planner.columns import Mask, NodeFlag
-from rackwise_scheduler.planner.decision import Cause, Refusal, Rejection, Shortfall
-from rackwise_scheduler.planner.demand import DeviceDemand
-from rackwise_scheduler.planner.fleet import Fleet
-from rackwise_scheduler.planner.rules import RULES
-from rackwise_scheduler.planner.rules.kinds import DeviceRule, NodeRule
-from rackwise_scheduler.planner.rules.power import POWER_LIMIT, describe_power, spare_watts
+from rackwise_scheduler.planner.columns import Indexes, Mask
+from rackwise_scheduler.planner.decision import Cause, Placement, Plan, Refusal, Rejection, Shortfall
+from rackwise_scheduler.planner.funnel import Funnel, describe_row
+from rackwise_scheduler.planner.gang import Gang, Scope
+from rackwise_scheduler.planner.preference import INFEASIBLE
+from rackwise_scheduler.planner.rules.power import POWER_LIMIT, describe_power, least_added_watts, short_of_power
+from rackwise_scheduler.planner.search import Search
 from rackwise_scheduler.planner.selection import Selection
-from rackwise_scheduler.planner.sieve import Sieve
 
-_NO_NODES = Cause("NO_NODES", waiting_could_help=True)
 _NOT_ALLOWED = Cause("NODE_NOT_ALLOWED")
-_OVERLAP = Cause("REQUESTS_OVERLAP", waiting_could_help=True, evicting_could_help=True)
+_TOO_FEW_NODES = Cause("TOO_FEW_NODES")
+_OUTSIDE_SCOPE = Cause("NO_DOMAIN_HAS_ROOM", waiting_could_help=True, evicting_could_help=True)
+
+NO_NODES = Refusal(0, (Rejection(Cause("NO_NODES", True), 0, Shortfall("", "no node has joined the fleet")),))
 
 
-def explain(fleet: Fleet, sieve: Sieve, allowed: Mask | None) -> Refusal:
-    funnel = _Funnel(fleet, sieve)
-    nodes = int(funnel.left.sum())
-    if not nodes:
-        return Refusal(0, (Rejection(_NO_NODES, 0, Shortfall("", "no node has joined the fleet")),))
-    return Refusal(nodes, tuple(funnel.rejections(allowed))[::-1])
+def plan(search: Search, placements: tuple[Placement, ...], allowed: Mask | None, examples: int) -> Plan:
+    fleet, ranking = search.fleet, search.ranking
+    if allowed is None and examples == 1:
+        rejections = ranking.rejections(fleet)
+        left = np.flatnonzero(ranking.costs != INFEASIBLE) if fleet.power.limits else np.zeros(0, np.intp)
+    else:
+        funnel = Funnel(fleet, ranking.sieve, slice(len(fleet.nodes)))
+        rejections = (*_not_allowed(search, funnel, allowed), *_by_rules(search, funnel, examples))[::-1]
+        left = funnel.left
+    short = short_of_power(fleet, left, ranking.sieve, search.terms)
+    if ranking.sieve.shard.adopting:
+        short = short[:0]
+    return Plan(placements, fleet.nodes_in_service, (*_by_power(search, short, examples), *rejections))
 
 
-class _Funnel:
-    def __init__(self, fleet: Fleet, sieve: Sieve) -> None:
-        self._fleet, self._sieve, self._shard = fleet, sieve, sieve.shard
-        self._rows = slice(len(fleet.nodes))
-        self.left: Mask = fleet.columns.node_flags[self._rows] & NodeFlag.ABSENT.value == 0
-        self._devices = [np.ones_like(fleet.columns.device_flags[self._rows], np.bool_) for _ in sieve.shard.requests]
+def refusal(search: Search, nodes: int, allowed: Mask | None, examples: int) -> Refusal:
+    """A job of several nodes is explained by its best attempt: where most shards fit, why did the next one not?"""
+    fleet = search.fleet
+    if not fleet.nodes_in_service:
+        return NO_NODES
+    gang = Gang(search, nodes, allowed)
+    scope = next(iter(gang.scopes()), None) if nodes > 1 else None
+    if scope is None or not scope.candidates:
+        return Refusal(fleet.nodes_in_service, tuple(_all_rejections(search, allowed, examples))[::-1])
+    with gang.filled(scope, frugal=True) if len(scope.candidates) >= nodes else nullcontext() as placements:
+        taken = scope.candidates if placements is None else [fleet.row_of[each.node] for each in placements]
+        within = f" within {scope.name}" if scope.name else ""
+        progress = f"it needs {nodes} nodes, and only {len(taken)} can take a shard{within}"
+        shortfall = Shortfall(scope.name, progress, nodes, len(taken), "nodes")
+        rejections = tuple(_all_rejections(search, allowed, examples, taken, scope, shortfall))
+    return Refusal(fleet.nodes_in_service, rejections[::-1], progress)
 
-    def rejections(self, allowed: Mask | None) -> Iterator[Rejection]:
-        if allowed is not None and len(refused := self._refuse(allowed)):
-            name = self._fleet.nodes[refused[0]].name
-            yield Rejection(_NOT_ALLOWED, len(refused), Shortfall(name, f"node {name} is not in allowed_nodes"))
-        for rule in RULES:
-            if isinstance(rule, NodeRule):
-                if rule.applies(self._shard):
-                    yield from self._by_node_rule(rule)
-            else:
-                for request, devices in zip(self._shard.requests, self._devices, strict=True):
-                    if rule.applies(self._shard, request):
-                        yield from self._by_device_rule(rule, request, devices)
-            if not self.left.any():
-                return
-        yield from self._by_overlap()
-        yield from self._by_power()
 
-    def _refuse(self, admitted: Mask) -> "np.typing.NDArray[np.intp]":
-        refused = np.flatnonzero(self.left & ~admitted)
-        self.left &= admitted
-        return refused
-
-    def _by_node_rule(self, rule: NodeRule) -> Iterator[Rejection]:
-        refused = self._refuse(rule.admits(self._fleet, self._rows, self._shard))
-        if len(refused):
-            row = int(refused[np.argmax(rule.closeness(self._fleet, refused, self._shard))])
-            yield Rejection(rule.cause, len(refused), rule.describe(self._fleet, row, self._shard))
-
-    def _by_device_rule(self, rule: DeviceRule, request: DeviceDemand, devices: Mask) -> Iterator[Rejection]:
-        dropped = devices & ~rule.admits(self._fleet, self._rows, request)
-        devices ^= dropped
-        counts = devices.sum(axis=1)
-        refused = self._refuse(counts >= request.count)
-        if not len(refused):
-            return
-        have = int(counts[refused].max())
-        closest = refused[counts[refused] == have]
-        closeness = np.where(dropped[closest], rule.closeness(self._fleet, closest, request), np.iinfo(np.int64).min)
-        index, slot = divmod(int(closeness.argmax()), closeness.shape[1])
-        row = int(closest[index])
-        example = rule.describe(self._fleet, row, slot if dropped[row, slot] else None, request)
-        wanted = f"request {request.name}" if len(self._devices) > 1 else "the job"
-        counted = (
-            f"{wanted} needs {_gpus(request.count)} on one node, and node {self._fleet.nodes[row].name} has {have}"
+def _all_rejections(
+    search: Search,
+    allowed: Mask | None,
+    examples: int,
+    taken: Sequence[int] = (),
+    scope: Scope | None = None,
+    too_few: Shortfall | None = None,
+) -> Iterator[Rejection]:
+    fleet = search.fleet
+    funnel = Funnel(fleet, search.ranking.sieve, slice(len(fleet.nodes)))
+    yield from _not_allowed(search, funnel, allowed)
+    funnel.refuse(~_mask(len(fleet.nodes), taken))
+    by_rules = list(_by_rules(search, funnel, examples))
+    # Nodes that could never take a shard say less about the refusal than the count of those that can.
+    yield from (each for each in by_rules if too_few and not each.cause.waiting_could_help)
+    if too_few and taken:
+        yield Rejection(_TOO_FEW_NODES, len(taken), too_few)
+    yield from (each for each in by_rules if not too_few or each.cause.waiting_could_help)
+    if scope and too_few and len(outside := funnel.refuse(_mask(len(fleet.nodes), scope.rows))):
+        message = f"node {fleet.nodes[outside[0]].name} has room, but is outside {scope.name}"
+        yield Rejection(
+            _OUTSIDE_SCOPE, len(outside), Shortfall(scope.name, message, too_few.need, too_few.have, "nodes")
         )
-        message = f"{counted} that will do: {example.message}" if example.message else counted
-        if example.need is None:
-            example = replace(example, need=request.count, have=have, unit="GPUs")
-        yield Rejection(rule.cause, len(refused), replace(example, message=message))
-
-    def _by_overlap(self) -> Iterator[Rejection]:
-        if len(self._devices) < 2:
-            return
-        matchable = self.left.copy()
-        for row in np.flatnonzero(self.left):
-            matchable[row] = Selection(self._fleet, int(row), self._sieve).least_power() is not None
-        if len(refused := self._refuse(matchable)):
-            name = self._fleet.nodes[refused[0]].name
-            message = f"node {name} has GPUs for each of the job's requests, but not for all of them at once"
-            yield Rejection(_OVERLAP, len(refused), Shortfall(name, message))
-
-    def _by_power(self) -> Iterator[Rejection]:
-        """Whatever is left passed every other rule."""
-        rows = np.flatnonzero(self.left)
-        if len(rows):
-            row = int(rows[spare_watts(self._fleet, rows, self._sieve).argmax()])
-            selection = Selection(self._fleet, row, self._sieve)
-            need_watts = selection.added_watts(selection.least_power() or {})
-            yield Rejection(POWER_LIMIT, len(rows), describe_power(self._fleet, row, need_watts))
+    yield from _by_power(search, funnel.left, examples)
 
 
-def _gpus(count: int) -> str:
-    return "1 GPU" if count == 1 else f"{count} GPUs"
+def _mask(size: int, rows: Sequence[int]) -> Mask:
+    mask = np.zeros(size, np.bool_)
+    mask[list(rows)] = True
+    return mask
+
+
+def _not_allowed(search: Search, funnel: Funnel, allowed: Mask | None) -> Iterator[Rejection]:
+    if allowed is not None and len(refused := funnel.refuse(allowed)):
+        name = search.fleet.nodes[refused[0]].name
+        message = (
+            f"node {name} is not in allowed_nodes" if len(funnel.left) else "allowed_nodes names no node of the fleet"
+        )
+        yield Rejection(_NOT_ALLOWED, len(refused), Shortfall(name, message))
+
+
+def _by_rules(search: Search, funnel: Funnel, examples: int) -> Iterator[Rejection]:
+    for step in funnel.steps():
+        closest = step.closest()
+        others = step.rows[: examples if examples > 1 else 0]
+        messages = [describe_row(search.fleet, search.ranking.sieve, int(row))[1].message for row in others]
+        more = tuple(message for message in messages if message != closest.message)[: examples - 1]
+        yield Rejection(step.cause, len(step.rows), closest, more)
+
+
+def _by_power(search: Search, rows: Indexes, examples: int) -> Iterator[Rejection]:
+    """The examples are the closest nodes of different domains."""
+    if not len(rows):
+        return
+    fleet, sieve = search.fleet, search.ranking.sieve
+    lacking = least_added_watts(fleet, rows, sieve, search.terms) - fleet.power.headrooms_watts(rows)
+    by_domain: dict[str, Shortfall] = {}
+    for row in rows[lacking.argsort(kind="stable")].tolist():
+        if (domain := fleet.power.tightest_domain(row)) not in by_domain:
+            selection = Selection(fleet, row, sieve, search.terms)
+            by_domain[domain] = describe_power(fleet, row, selection.added_watts(selection.least_power() or {}))
+            if len(by_domain) == examples:
+                break
+    closest, *more = by_domain.values()
+    yield Rejection(POWER_LIMIT, len(rows), closest, tuple(each.message for each in more))

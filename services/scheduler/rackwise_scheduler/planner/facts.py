@@ -10,6 +10,7 @@ class DeviceFacts:
     model: str
     memory_mib: int | None = None  # Grantable.
     power_limit_watts: int | None = None
+    least_power_watts: int | None = None  # The lowest cap that may be set; None if it cannot be capped.
     supports_mps: bool = True
     mig_enabled: bool = False
     missing: bool = False

@@ -1,6 +1,8 @@
 """The planner's index: facts, bookings and marks, and the columns that are derived from them."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,17 +14,22 @@ from rackwise_scheduler.planner.decision import Placement
 from rackwise_scheduler.planner.demand import WHOLE_MILLI
 from rackwise_scheduler.planner.facts import DeviceFacts, NodeFacts
 from rackwise_scheduler.planner.labels import LabelIndex
-from rackwise_scheduler.planner.power import PowerLedger
+from rackwise_scheduler.planner.power.draw import Draw, PowerRates, Reading
+from rackwise_scheduler.planner.power.ledger import PowerLedger
 from rackwise_scheduler.planner.usage import HostUse, Usage
 
+T = TypeVar("T")
 _NO_USE = HostUse()
 
 
 class Fleet:
     """Health, bookings, offline marks and verdicts each have their own setter, and none changes another."""
 
-    def __init__(self, default_gpu_watts: int | None = None) -> None:
-        self.default_gpu_watts = default_gpu_watts
+    def __init__(self, rates: PowerRates | None = None) -> None:
+        self.rates = rates or PowerRates()
+        self.nodes_in_service = 0
+        self.most_card_watts = 0
+        self.holds: dict[str, str] = {}
         self.nodes: list[NodeFacts] = []
         self.row_of: dict[str, int] = {}
         self.slot_of: dict[str, tuple[int, int]] = {}
@@ -32,20 +39,22 @@ class Fleet:
         self.offline_devices: dict[str, str] = {}
         self.columns = Columns(rows=64, slots=1)
         self.labels = LabelIndex()
-        self.power = PowerLedger()
         self.usage = Usage()
+        self._gpu_readings: dict[str, Reading] = {}
+        self._host_readings: dict[str, Reading] = {}
+        self.draw = Draw(self.usage, self.rates, self._gpu_readings, self._host_readings)
+        self.power = PowerLedger(lambda row, reading: self.draw.unramped(self.nodes[row], reading))
         self.changes = ChangeLog()
         self.attested: set[str] = set()
-        self._card_watts: list[list[int]] = []
         self._name_ranks = np.zeros(0, np.int64)
 
     def set_node(self, node: NodeFacts) -> None:
         row = self.row_of.setdefault(node.name, len(self.nodes))
         if row == len(self.nodes):
-            self.nodes.append(NodeFacts(node.name, 0, 0))
-            self._card_watts.append([])
+            self.nodes.append(NodeFacts(node.name, 0, 0, retired=True))
             self.changes.add_everything()
         before, self.nodes[row] = self.nodes[row], node
+        self.nodes_in_service += before.retired - node.retired
         for device in before.devices:
             if self.slot_of.get(device.uuid, (None,))[0] == row:
                 del self.slot_of[device.uuid]
@@ -53,7 +62,6 @@ class Fleet:
         columns.device_flags[row] = DeviceFlag.ABSENT
         columns.free_compute_milli[row] = 0
         columns.cpu_milli[row], columns.host_memory_mib[row] = node.cpu_milli, node.host_memory_mib
-        self._card_watts[row] = [0] * len(node.devices)
         for slot, device in enumerate(node.devices):
             self._add_device(row, slot, device)
         self.labels.replace(row, before.labels, node.labels)
@@ -82,6 +90,23 @@ class Fleet:
         _mark(self.offline_devices, uuid, reason)
         self._refresh_uuid(uuid)
 
+    def set_hold(self, domain: str, reason: str | None) -> None:
+        _mark(self.holds, domain, reason)
+        self._refresh_domain(domain)
+
+    def set_feed(self, pdu: str, down_reason: str | None) -> None:
+        self.power.set_feed(pdu, down_reason)
+        self._refresh_domain(pdu)
+
+    def set_readings(self, of_gpus: Mapping[str, Reading | None], of_hosts: Mapping[str, Reading | None]) -> None:
+        """Readings change no cost, so they leave every ranking as it is."""
+        for readings, changes in ((self._gpu_readings, of_gpus), (self._host_readings, of_hosts)):
+            for subject, reading in changes.items():
+                _mark(readings, subject, reading)
+        rows = {self.slot_of[uuid][0] for uuid in of_gpus if uuid in self.slot_of}
+        for row in rows.union(self.row_of[name] for name in of_hosts if name in self.row_of):
+            self.power.set_draw(row, self.draw.of_node(self.nodes[row]))
+
     def set_attested(self, uuid: str, *, attested: bool) -> None:
         if attested != (uuid in self.attested):
             self.attested ^= {uuid}
@@ -93,8 +118,18 @@ class Fleet:
         row, slot = self.slot_of[uuid]
         return self.nodes[row].devices[slot]
 
-    def watts_of(self, device: DeviceFacts) -> int | None:
-        return device.power_limit_watts or self.default_gpu_watts
+    def meters_in(self, domain: str) -> Iterator[tuple[str, Reading]]:
+        """Every reading that bears on the domain, by its subject."""
+        pdus = {domain}
+        for row in sorted(self.power.rows_in.get(domain, ())):
+            node = self.nodes[row]
+            pdus.update(self.power.feeds.live(self.power.group_of(row)))
+            if not node.retired:
+                uuids = (device.uuid for device in node.devices if device.uuid in self._gpu_readings)
+                yield from ((uuid, self._gpu_readings[uuid]) for uuid in uuids)
+                if node.name in self._host_readings:
+                    yield node.name, self._host_readings[node.name]
+        yield from ((pdu, self.power.pdu_readings[pdu]) for pdu in sorted(pdus & self.power.pdu_readings.keys()))
 
     def name_ranks(self) -> Numbers:
         """Each row's place in the order of names."""
@@ -108,6 +143,7 @@ class Fleet:
             self.memory_sizes_mib = np.sort(np.append(self.memory_sizes_mib, memory_mib))
             self.changes.add_everything()
         self.slot_of[device.uuid] = row, slot
+        self.most_card_watts = max(self.most_card_watts, self.rates.limit_watts(device) or 0)
         self.columns.model_code[row, slot] = self.model_codes.setdefault(device.model, len(self.model_codes))
         self.columns.memory_mib[row, slot] = memory_mib
         self._refresh_device(row, slot)
@@ -122,6 +158,11 @@ class Fleet:
         for row in rows:
             self._refresh_totals(row)
 
+    def _refresh_domain(self, domain: str) -> None:
+        for row in self.power.rows_in.get(domain, ()):
+            self._refresh_node_flags(row)
+            self.changes.add(row)
+
     def _refresh_uuid(self, uuid: str) -> None:
         if uuid in self.slot_of:
             row, slot = self.slot_of[uuid]
@@ -133,13 +174,12 @@ class Fleet:
         shares = self.usage.shares.get(device.uuid, ())
         memory_mib = device.memory_mib or 0
         unbooked_mib, free_milli = memory_mib, 0 if device.retired else WHOLE_MILLI
-        limit_watts = counted_watts = self.watts_of(device) or 0
+        limit_watts = self.rates.limit_watts(device) or 0
         held_whole = False
         for share in shares:
             # A share granted while the card's memory was unknown takes its part once that is known.
             unbooked_mib -= share.memory_mib or memory_mib * share.compute_milli // WHOLE_MILLI
             free_milli -= share.compute_milli
-            counted_watts = max(counted_watts, share.power_watts or 0)
             held_whole |= not share.shared
         foreign_mib = 0
         if device.foreign_processes:
@@ -162,16 +202,18 @@ class Fleet:
         columns.free_memory_mib[row, slot] = max(unbooked_mib - foreign_mib, 0)
         columns.free_compute_milli[row, slot] = max(free_milli, 0)
         columns.added_watts[row, slot] = 0 if drawing else limit_watts
-        self._card_watts[row][slot] = counted_watts if drawing else 0
+        columns.least_watts[row, slot] = 0 if drawing else min(device.least_power_watts or limit_watts, limit_watts)
 
     def _refresh_node_flags(self, row: int) -> None:
-        node = self.nodes[row]
+        node, domains, feeds = self.nodes[row], self.power.domains_of[row], self.power.group_of(row)
         self.columns.node_flags[row] = (
             NodeFlag.ABSENT * node.retired
             | NodeFlag.SILENT * node.silent
             | NodeFlag.OFFLINE * (node.name in self.offline_nodes)
             | NodeFlag.OBSERVE_ONLY * node.observe_only
-            | NodeFlag.IN_DOMAIN * bool(domains_of(node.labels))
+            | NodeFlag.IN_DOMAIN * bool(domains)
+            | NodeFlag.ON_HOLD * any(domain in self.holds for domain in domains)
+            | NodeFlag.UNPOWERED * bool(feeds and not self.power.feeds.live(feeds))
         )
 
     def _refresh_totals(self, row: int) -> None:
@@ -180,12 +222,12 @@ class Fleet:
         columns.free_cpu_milli[row] = max(node.cpu_milli - host.cpu_milli, 0)
         columns.free_host_memory_mib[row] = max(node.host_memory_mib - host.host_memory_mib, 0)
         columns.free_gpu_milli[row] = sum(columns.free_compute_milli[row].tolist())
-        self.power.set_draw(row, sum(self._card_watts[row]) + (0 if node.retired else node.idle_watts))
+        self.power.set_draw(row, self.draw.of_node(node))
         self.changes.add(row)
 
 
-def _mark(marks: dict[str, str], key: str, reason: str | None) -> None:
-    if reason is None:
+def _mark(marks: dict[str, T], key: str, value: T | None) -> None:
+    if value is None:
         marks.pop(key, None)
     else:
-        marks[key] = reason
+        marks[key] = value

@@ -27,6 +27,9 @@ class LabelIndex:
         for pair in _pairs(after):
             self._rows_with.setdefault(pair, set()).add(row)
 
+    def rows_by_value(self, key: str) -> dict[str, set[int]]:
+        return {value: rows for (each, value), rows in self._rows_with.items() if each == key and value != _ANY_VALUE}
+
     def matching(self, selector: Selector, rows: int) -> Mask:
         mask = self._masks.get(selector)
         if mask is None or len(mask) != rows:

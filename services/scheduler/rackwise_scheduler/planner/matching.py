@@ -2,6 +2,23 @@
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
+from rackwise_scheduler.planner.columns import Mask
+
+
+def can_match(admitted: Sequence[Mask], counts: Sequence[int]) -> Mask:
+    """For many rows at once, whether `match` would succeed.
+
+    It does exactly when every subset of the requests has as many devices as it needs between them (Hall's theorem).
+    """
+    serves = sum(mask.astype(np.uint8) << index for index, mask in enumerate(admitted))  # A bit for each request.
+    matchable = np.ones(len(admitted[0]), np.bool_)
+    for subset in range(1, 1 << len(counts)):
+        need = sum(count for index, count in enumerate(counts) if subset >> index & 1)
+        matchable &= np.count_nonzero(serves & subset, axis=1) >= need
+    return matchable
+
 
 def match(slots: Iterable[int], admitted: Sequence[Sequence[bool]], counts: Sequence[int]) -> dict[int, int] | None:
     """Maps slots to requests, or gives None if the requests cannot all be met.

@@ -1,19 +1,19 @@
-"""The one planner, which serves Allocate, `validate_only` and trace replay."""
+"""The one planner, which serves Allocate, `validate_only`, Explain and trace replay."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
+from rackwise_scheduler.planner import explain
 from rackwise_scheduler.planner.columns import Mask
-from rackwise_scheduler.planner.decision import Placement, Refusal
-from rackwise_scheduler.planner.demand import ShardDemand
-from rackwise_scheduler.planner.explain import explain
+from rackwise_scheduler.planner.decision import Placement, Plan, Refusal
+from rackwise_scheduler.planner.demand import JobDemand
 from rackwise_scheduler.planner.fleet import Fleet
-from rackwise_scheduler.planner.preference import INFEASIBLE
+from rackwise_scheduler.planner.gang import Gang
 from rackwise_scheduler.planner.ranking import Rankings
-from rackwise_scheduler.planner.rules.power import spare_watts
-from rackwise_scheduler.planner.selection import Selection
-from rackwise_scheduler.planner.sieve import Sieve
+from rackwise_scheduler.planner.scores.spread import spread_costs
+from rackwise_scheduler.planner.search import Search
 
 
 class Planner:
@@ -21,36 +21,41 @@ class Planner:
         self.fleet = fleet
         self.rankings = Rankings(fleet)
 
-    def plan(self, shard: ShardDemand, allowed_nodes: Collection[str] = ()) -> Placement | Refusal:
-        return self.place(shard, allowed_nodes) or explain(self.fleet, Sieve(shard), self._allowed(allowed_nodes))
-
-    def place(self, shard: ShardDemand, allowed_nodes: Collection[str] = ()) -> Placement | None:
+    def plan(self, job: JobDemand, allowed_nodes: Collection[str] = (), examples: int = 1) -> Plan | Refusal:
+        """Leaves the fleet as it found it."""
         if not self.fleet.nodes:
-            return None
-        ranking = self.rankings.of(shard)
-        costs, sieve = ranking.costs, ranking.sieve
-        if (allowed := self._allowed(allowed_nodes)) is not None:
-            costs = np.where(allowed, costs, INFEASIBLE)
-        best = int(costs.argmin())
-        if costs[best] == INFEASIBLE:
-            return None
-        if placement := self._place_on(best, sieve):
-            return placement
-        # Power is not in the costs, since one grant changes the headroom of a whole rack or site.
-        rows = np.flatnonzero(costs != INFEASIBLE)
-        rows = rows[spare_watts(self.fleet, rows, sieve) >= 0]
-        for row in rows[costs[rows].argsort()]:
-            if placement := self._place_on(int(row), sieve):
-                return placement
-        return None
+            return explain.NO_NODES
+        allowed = self._allowed(allowed_nodes)
+        search, placements = self._place(job, allowed)
+        if placements is None:
+            return explain.refusal(search, job.nodes, allowed, examples)
+        return explain.plan(search, placements, allowed, examples)
 
-    def _place_on(self, row: int, sieve: Sieve) -> Placement | None:
-        headroom_watts = self.fleet.power.headroom_watts(row)
-        if sieve.shard.adopting:
-            headroom_watts = max(headroom_watts, 0)  # Cards in foreign use already count, even past the limit.
-        selection = Selection(self.fleet, row, sieve)
-        choice = selection.within(headroom_watts)
-        return None if choice is None else selection.placement(choice)
+    def place(self, job: JobDemand) -> tuple[Placement, ...] | None:
+        """The same decision, without its explanation."""
+        return self._place(job, None)[1] if self.fleet.nodes else None
+
+    def _place(self, job: JobDemand, allowed: Mask | None) -> tuple[Search, tuple[Placement, ...] | None]:
+        """Also gives the search that settled it."""
+        spread = spread_costs(self.fleet, job.spread_group) if job.spread_group else None
+        search = Search(self.fleet, self.rankings.of(job.shard), job.power, spread)
+        placements = Gang(search, job.nodes, allowed).place()
+        if placements or not job.min_gpu_watts:
+            return search, placements
+
+        def capped_at(watts: int) -> tuple[Search, tuple[Placement, ...] | None]:
+            capped = replace(search, terms=replace(job.power, cap_watts=watts))
+            return capped, Gang(capped, job.nodes, allowed).place()
+
+        fits, too_high = job.min_gpu_watts, self.fleet.most_card_watts
+        best = capped_at(fits)
+        while best[1] and too_high - fits > 1:
+            middle = (fits + too_high) // 2
+            if (attempt := capped_at(middle))[1]:
+                fits, best = middle, attempt
+            else:
+                too_high = middle
+        return best
 
     def _allowed(self, names: Collection[str]) -> Mask | None:
         if not names:

@@ -9,6 +9,7 @@ import numpy as np
 from rackwise_scheduler.planner.columns import Mask, Numbers, Rows
 from rackwise_scheduler.planner.demand import DeviceDemand
 from rackwise_scheduler.planner.fleet import Fleet
+from rackwise_scheduler.planner.matching import can_match
 from rackwise_scheduler.planner.scores import best_fit
 from rackwise_scheduler.planner.sieve import Sieve
 
@@ -31,7 +32,10 @@ def node_costs(fleet: Fleet, rows: Rows, sieve: Sieve) -> Numbers:
     feasible = sieve.nodes(fleet, rows)
     costs = best_fit.node_costs(fleet, rows)
     worst_device: Numbers | None = None
-    for request, admitted in zip(sieve.shard.requests, sieve.devices(fleet, rows), strict=True):
+    devices = sieve.devices(fleet, rows)
+    if len(devices) > 1:
+        feasible &= can_match(devices, [request.count for request in sieve.shard.requests])
+    for request, admitted in zip(sieve.shard.requests, devices, strict=True):
         feasible &= admitted.sum(axis=1) >= request.count
         if (of_devices := device_costs(fleet, rows, request)) is not None:
             last_chosen = cheapest(of_devices, admitted, request.count)[:, -1]

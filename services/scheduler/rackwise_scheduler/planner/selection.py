@@ -1,10 +1,11 @@
 """Chooses the devices within one node."""
 
-from rackwise_scheduler.planner.decision import DeviceShare, Placement
-from rackwise_scheduler.planner.demand import WHOLE_MILLI
+from rackwise_scheduler.planner.decision import DeviceShare, Placement, PowerBasis
+from rackwise_scheduler.planner.demand import WHOLE_MILLI, PowerTerms
 from rackwise_scheduler.planner.fleet import Fleet
 from rackwise_scheduler.planner.links import best_connected_first
 from rackwise_scheduler.planner.matching import match
+from rackwise_scheduler.planner.power.pricing import Price, card_watts, price
 from rackwise_scheduler.planner.preference import device_costs
 from rackwise_scheduler.planner.sharing import mps
 from rackwise_scheduler.planner.sieve import Sieve
@@ -14,14 +15,15 @@ Choice = dict[int, int]
 
 
 class Selection:
-    def __init__(self, fleet: Fleet, row: int, sieve: Sieve) -> None:
+    def __init__(self, fleet: Fleet, row: int, sieve: Sieve, terms: PowerTerms) -> None:
+        self._terms = terms
         self._fleet, self._row, self._shard = fleet, row, sieve.shard
         self._rows = slice(row, row + 1)
         self._node = fleet.nodes[row]
         self._admitted: list[list[bool]] = [mask[0].tolist() for mask in sieve.devices(fleet, self._rows)]
         self._counts = [request.count for request in sieve.shard.requests]
         self._slots = [slot for slot, admits in enumerate(zip(*self._admitted, strict=True)) if any(admits)]
-        self._watts: list[int] = fleet.columns.added_watts[row].tolist()
+        self._priced: tuple[Choice, Price] | None = None
 
     def within(self, headroom_watts: int) -> Choice | None:
         """The preferred devices, or failing that those that add the least power."""
@@ -33,22 +35,37 @@ class Selection:
             return choice
         if self.added_watts(preferred) <= headroom_watts:
             return preferred
-        frugal = self.least_power()
-        return frugal if frugal is not None and self.added_watts(frugal) <= headroom_watts else None
+        return self.least_power_within(headroom_watts)
+
+    def least_power_within(self, headroom_watts: int) -> Choice | None:
+        choice = self.least_power()
+        return choice if choice is not None and self.added_watts(choice) <= headroom_watts else None
 
     def least_power(self) -> Choice | None:
-        return match(sorted(self._slots, key=self._watts.__getitem__), self._admitted, self._counts)
+        """A declared figure can make a card that has room for a cap cheaper than one with a lower limit."""
+        orders = [card_watts(self._fleet, self._rows, self._terms)[0].tolist()]
+        if self._terms.declared_watts is not None:
+            orders.append(self._fleet.columns.least_watts[self._row].tolist())
+        choices = [match(sorted(self._slots, key=watts.__getitem__), self._admitted, self._counts) for watts in orders]
+        return min((choice for choice in choices if choice is not None), key=self.added_watts, default=None)
 
     def added_watts(self, choice: Choice) -> int:
-        return sum(self._watts[slot] for slot in choice)
+        return self._price(choice).added_watts
 
     def placement(self, choice: Choice) -> Placement:
-        in_order = sorted(choice, key=lambda slot: (choice[slot], slot))
-        shares = tuple(self._share(slot, choice[slot]) for slot in in_order)
-        return Placement(self._node.name, shares, self._shard.cpu_milli, self._shard.host_memory_mib)
+        in_order, priced = sorted(choice, key=lambda slot: (choice[slot], slot)), self._price(choice)
+        shares = tuple(self._share(slot, choice[slot], priced) for slot in in_order)
+        return Placement(self._node.name, shares, self._shard.cpu_milli, self._shard.host_memory_mib, priced.host_watts)
+
+    def _price(self, choice: Choice) -> Price:
+        if self._priced is None or self._priced[0] is not choice:
+            shared = [slot for slot, request in choice.items() if self._shard.requests[request].shared]
+            whole = [slot for slot in choice if slot not in shared]
+            self._priced = choice, price(self._fleet, self._row, whole, shared, self._shard, self._terms)
+        return self._priced[1]
 
     def _costs(self) -> list[int]:
-        costs = [0] * len(self._watts)
+        costs = [0] * len(self._admitted[0]) if self._admitted else []
         for request, admitted in zip(self._shard.requests, self._admitted, strict=True):
             if (of_request := device_costs(self._fleet, self._rows, request)) is not None:
                 costs = [
@@ -68,12 +85,19 @@ class Selection:
                 return choice
         return None
 
-    def _share(self, slot: int, request_index: int) -> DeviceShare:
+    def _share(self, slot: int, request_index: int, priced: Price) -> DeviceShare:
         device, request = self._node.devices[slot], self._shard.requests[request_index]
         compute_milli, memory_mib = WHOLE_MILLI, device.memory_mib
         if request.shared:
             card_mib = self._fleet.columns.memory_mib[self._row, slot : slot + 1]
             compute_milli = int(mps.compute_needed_milli(request, card_mib)[0])
             memory_mib = int(mps.memory_needed_mib(request, card_mib)[0]) or None
-        watts = self._fleet.watts_of(device)
-        return DeviceShare(device.uuid, request.name, request.shared, compute_milli, memory_mib, watts)
+        limit_watts = self._fleet.rates.limit_watts(device)
+        watts, basis = priced.fixed.get(slot) or (
+            limit_watts,
+            PowerBasis.DERIVED if limit_watts else PowerBasis.UNKNOWN,
+        )
+        cap_watts = watts if basis is PowerBasis.CAPPED else None
+        return DeviceShare(
+            device.uuid, request.name, request.shared, compute_milli, memory_mib, watts, basis, cap_watts
+        )

@@ -36,6 +36,7 @@ def _device_facts(device: pb.Device) -> DeviceFacts:
         model=device.model,
         memory_mib=device.grantable_memory_mib or device.memory_mib or None,
         power_limit_watts=device.power_limit_watts or None,
+        least_power_watts=device.min_power_limit_watts or None if device.power_cappable else None,
         supports_mps=device.supports_mps,
         mig_enabled=device.mig.enabled,
         missing=device.state == pb.DEVICE_STATE_MISSING,

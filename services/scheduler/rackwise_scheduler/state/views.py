@@ -8,10 +8,10 @@ from rackwise.runtime.peers import CALL_TIMEOUT_SECONDS, Peers
 from rackwise.v1.allocation_pb2 import DecisionBasis
 from rackwise.v1.attestation_pb2 import AcknowledgeVerdictsRequest, DeviceVerdict, WatchVerdictsRequest
 from rackwise.v1.attestation_pb2_grpc import AttestationServiceStub
-from rackwise.v1.facility_pb2 import AcknowledgeBudgetsRequest, Budget, WatchBudgetsRequest
-from rackwise.v1.facility_pb2_grpc import FacilityServiceStub
+from rackwise.v1.facility_pb2 import AcknowledgeFacilityRequest
 from rackwise.v1.inventory_pb2 import AcknowledgeNodesRequest, Node
 from rackwise_scheduler.planner.fleet import Fleet
+from rackwise_scheduler.state.building import Building
 from rackwise_scheduler.state.freshness import Freshness
 from rackwise_scheduler.state.node_facts import node_facts
 from rackwise_scheduler.state.trust import Trust
@@ -19,16 +19,10 @@ from rackwise_scheduler.state.trust import Trust
 
 class Views:
     def __init__(self, fleet: Fleet, peers: Peers, clock: Clock, stale_seconds: float) -> None:
-        facility = FacilityServiceStub(peers.channel("facility"))
         attestation = AttestationServiceStub(peers.channel("attestation"))
         self._fleet = fleet
         self.nodes = NodeMirror(peers)
-        self.budgets: Mirror[Budget] = Mirror(
-            "facility",
-            lambda start: facility.WatchBudgets(WatchBudgetsRequest(start=start)),
-            lambda change: change.budget,
-            lambda budget: budget.domain,
-        )
+        self.building = Building(peers.channel("facility"), fleet, clock)
         self.verdicts: Mirror[DeviceVerdict] = Mirror(
             "attestation",
             lambda start: attestation.WatchVerdicts(WatchVerdictsRequest(start=start)),
@@ -46,20 +40,19 @@ class Views:
             )
             for mirror, call, request in (
                 (self.nodes, self.nodes.inventory.AcknowledgeNodes, AcknowledgeNodesRequest),
-                (self.budgets, facility.AcknowledgeBudgets, AcknowledgeBudgetsRequest),
+                (self.building, self.building.facility.AcknowledgeFacility, AcknowledgeFacilityRequest),
                 (self.verdicts, attestation.AcknowledgeVerdicts, AcknowledgeVerdictsRequest),
             )
         ]
         self.trust = Trust(fleet, self.verdicts.items)
         self.nodes.observe(self._apply_node)
         self.nodes.observe(self.trust.apply_node)
-        self.budgets.observe(self._apply_budget)
         self.verdicts.observe(self.trust.apply_verdict)
 
     def basis(self) -> DecisionBasis:
         return DecisionBasis(
             inventory_revision=self.nodes.revision,
-            facility_revision=self.budgets.revision,
+            facility_revision=self.building.revision,
             attestation_revision=self.verdicts.revision,
         )
 
@@ -68,10 +61,6 @@ class Views:
             self._fleet.set_node(node_facts(after))
         elif before is not None:
             self._fleet.remove_node(before.name)
-
-    def _apply_budget(self, before: Budget | None, after: Budget | None) -> None:
-        if budget := after or before:
-            self._fleet.power.set_limit(budget.domain, after.limit_watts if after else None)
 
 
 def require_fresh(view: Freshness) -> None:

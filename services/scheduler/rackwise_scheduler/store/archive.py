@@ -52,7 +52,7 @@ class Archive:
             query = select(_columns.body).where(ended).order_by(_columns.revision.desc()).limit(most)
             return list(connection.scalars(query))
 
-        return map(Allocation.FromString, reversed(self._database.transact(fetch)))
+        return map(Allocation.FromString, reversed(self._database.load(fetch)))
 
     async def _newest(self, condition: ColumnElement[bool]) -> Allocation | None:
         rows = await self._database.read(select(_columns.body).where(condition).order_by(_columns.key.desc()).limit(1))

@@ -9,6 +9,7 @@ from rackwise.runtime.store.collection import Collection
 from rackwise.runtime.store.tables import ResourceRow, table_of
 from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_RELEASED, Allocation
 from rackwise.v1.maintenance_pb2 import OfflineMark
+from rackwise.v1.power_pb2 import PowerAlarm
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 
@@ -31,6 +32,10 @@ class AllocationRow(ResourceRow, table=True):
 
 class OfflineMarkRow(ResourceRow, table=True):
     __tablename__ = "offline_marks"
+
+
+class PowerAlarmRow(ResourceRow, table=True):
+    __tablename__ = "power_alarms"
 
 
 def allocation_collection() -> Collection[Allocation]:
@@ -57,3 +62,7 @@ def mark_key(mark: OfflineMark) -> str:
 
 def mark_collection() -> Collection[OfflineMark]:
     return Collection(OfflineMark, OfflineMarkRow, mark_key)
+
+
+def alarm_collection() -> Collection[PowerAlarm]:
+    return Collection(PowerAlarm, PowerAlarmRow, lambda alarm: alarm.domain)

@@ -11,6 +11,7 @@ from rackwise_node.backends.source_chain import SourceChain
 
 class NvidiaBackend(SourceChain):
     vendor = "nvidia"
+    sets_power_limits = True
 
     def __init__(
         self, *, proc_driver: Path = PROC_DRIVER, device_timeout_seconds: float = DEVICE_TIMEOUT_SECONDS

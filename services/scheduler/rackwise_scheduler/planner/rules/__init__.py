@@ -2,12 +2,13 @@
 never change to what is nearly right. Power comes after them all, since it depends on the devices that are chosen.
 """
 
-from rackwise_scheduler.planner.rules import availability, capacity, hardware, trust
+from rackwise_scheduler.planner.rules import availability, capacity, hardware, location, trust
 from rackwise_scheduler.planner.rules.kinds import DeviceRule, NodeRule
 
 RULES: tuple[NodeRule | DeviceRule, ...] = (
     hardware.PINNED,
     hardware.SELECTOR,
+    location.HAS_LABEL,
     hardware.EXISTS,
     hardware.MODEL,
     hardware.CARD_SIZE,
@@ -16,6 +17,8 @@ RULES: tuple[NodeRule | DeviceRule, ...] = (
     hardware.HOST_MEMORY_SIZE,
     availability.NODE_ALIVE,
     availability.NODE_TAKES_WORK,
+    location.POWERED,
+    location.NOT_ON_HOLD,
     availability.NODE_ONLINE,
     availability.DEVICE_ONLINE,
     availability.DEVICE_HEALTHY,

@@ -1,27 +1,63 @@
 """No grant takes a domain past its limit."""
 
-from rackwise_scheduler.planner.columns import Numbers, Rows
+import numpy as np
+
+from rackwise.facts.domains import is_pdu
+from rackwise.facts.watts import watts_text
+from rackwise_scheduler.planner.columns import Indexes, Numbers
 from rackwise_scheduler.planner.decision import Cause, Shortfall
+from rackwise_scheduler.planner.demand import PowerTerms
 from rackwise_scheduler.planner.fleet import Fleet
+from rackwise_scheduler.planner.power.pricing import card_watts, declared_applies
 from rackwise_scheduler.planner.preference import cheapest
 from rackwise_scheduler.planner.sieve import Sieve
 
 POWER_LIMIT = Cause("POWER_LIMIT", waiting_could_help=True, evicting_could_help=True)
 
 
-def spare_watts(fleet: Fleet, rows: Rows, sieve: Sieve) -> Numbers:
-    """For nodes that pass the other rules: the most headroom that could be left after the grant."""
-    spare = fleet.power.headrooms_watts(rows)
-    for request, admitted in zip(sieve.shard.requests, sieve.devices(fleet, rows), strict=True):
-        spare -= cheapest(fleet.columns.added_watts[rows], admitted, request.count).sum(axis=1)
-    return spare
+def least_added_watts(fleet: Fleet, rows: Indexes, sieve: Sieve, terms: PowerTerms) -> Numbers:
+    """For nodes that pass the other rules: no choice of their devices adds less than this."""
+    shard, columns = sieve.shard, fleet.columns
+    own = np.full(len(rows), fleet.rates.core_watts(shard.cpu_milli), np.int64)
+    shared = np.zeros(len(rows), np.int64)
+    declared = terms.declared_watts if declared_applies(shard, terms) and terms.cap_watts is None else None
+    for request, admitted in zip(shard.requests, sieve.devices(fleet, rows), strict=True):
+        if request.shared:
+            shared += cheapest(columns.added_watts[rows], admitted, request.count).sum(axis=1)
+        else:
+            watts = card_watts(fleet, rows, terms) if declared is None else columns.least_watts[rows]
+            own += cheapest(watts, admitted, request.count).sum(axis=1)
+    if declared is None:
+        return own + shared
+    if terms.trusted:
+        return declared + shared
+    # An enforced figure is rounded down to whole watts on each card.
+    return np.maximum(own, declared - sum(request.count for request in shard.requests)) + shared
+
+
+def short_of_power(fleet: Fleet, rows: Indexes, sieve: Sieve, terms: PowerTerms) -> Indexes:
+    """Those of the rows that surely lack the watts."""
+    if not fleet.power.limits:
+        return rows[:0]
+    shard, headrooms = sieve.shard, fleet.power.headrooms_watts(rows)
+    cards = sum(request.count for request in shard.requests)
+    most_watts = cards * fleet.most_card_watts + fleet.rates.core_watts(shard.cpu_milli) + (terms.declared_watts or 0)
+    tight = headrooms < most_watts
+    rows, headrooms = rows[tight], headrooms[tight]
+    return rows[least_added_watts(fleet, rows, sieve, terms) > headrooms] if len(rows) else rows
 
 
 def describe_power(fleet: Fleet, row: int, need_watts: int) -> Shortfall:
-    domain = fleet.power.tightest_domain(row)
-    used, limit = fleet.power.used_watts(domain), fleet.power.limit_watts(domain)
+    power = fleet.power
+    domain = power.tightest_domain(row)
+    limit, used = power.limits[domain], watts_text(power.used_watts(domain))
+    lost = power.feeds.worst(domain)[1] if is_pdu(domain) else ""
+    in_use = f"would carry {used} if {lost} failed," if lost else f"has {used} in use"
+    margin = f" (a {watts_text(limit.cap_watts)} cap less {limit.margin_percent}%)" if limit.margin_percent else ""
     message = (
-        f"{domain} has {used} W in use against a limit of {limit} W, "
-        f"and the job needs {need_watts} W on node {fleet.nodes[row].name}"
+        f"{domain} {in_use} against a limit of {watts_text(limit.watts)}{margin}, "
+        f"and the shard needs {watts_text(need_watts)} on node {fleet.nodes[row].name}"
     )
-    return Shortfall(domain, message, need_watts, max(limit - used, 0), "W")
+    if silent := [name for name, reading in fleet.meters_in(domain) if reading.silent]:
+        message += f"; that counts the last reading of the silent meter on {silent[0]}"
+    return Shortfall(domain, message, need_watts, max(power.headroom_watts(row), 0), "W")

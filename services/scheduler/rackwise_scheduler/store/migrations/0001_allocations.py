@@ -1,4 +1,4 @@
-"""Allocations and offline marks."""
+"""Allocations, offline marks and power alarms."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -22,8 +22,7 @@ def upgrade() -> None:
     op.create_index("allocations_by_job", "allocations", ["tenant", "job_id", "key"])
     op.create_index("allocations_by_life", "allocations", ["live", "key"])
     op.create_index("allocations_by_revision", "allocations", ["revision"])
-    op.create_table(
-        "offline_marks",
-        sa.Column("key", sa.String, primary_key=True),
-        sa.Column("body", sa.LargeBinary, nullable=False),
-    )
+    for table in ("offline_marks", "power_alarms"):
+        op.create_table(
+            table, sa.Column("key", sa.String, primary_key=True), sa.Column("body", sa.LargeBinary, nullable=False)
+        )

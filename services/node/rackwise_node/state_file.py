@@ -1,0 +1,32 @@
+"""A small record on the host that outlasts a crash: a JSON map that is replaced whole."""
+
+import os
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from rackwise.runtime.startup import StartupError
+
+V = TypeVar("V")
+
+
+class StateFile(Generic[V]):
+    def __init__(self, path: Path, adapter: TypeAdapter[dict[str, V]], if_deleted: str) -> None:
+        self.path = path
+        self._adapter = adapter
+        try:
+            self.records = adapter.validate_json(path.read_bytes())
+        except FileNotFoundError:
+            self.records = {}
+        except (OSError, ValidationError) as error:
+            cause = error.strerror if isinstance(error, OSError) else "it is damaged"
+            raise StartupError(f"cannot read {path}: {cause}. Delete it to {if_deleted}.") from None
+
+    def save(self) -> None:
+        partial = self.path.with_suffix(".partial")
+        with partial.open("wb") as file:
+            file.write(self._adapter.dump_json(self.records, indent=2))
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(self.path)

@@ -1,0 +1,1 @@
+"""Changes to hardware. Each can be applied again, and undone."""

@@ -1,0 +1,88 @@
+"""What one node counts for: the greater of booked and measured for each card, and then for the host."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from rackwise_scheduler.planner.decision import DeviceShare, PowerBasis
+from rackwise_scheduler.planner.facts import DeviceFacts, NodeFacts
+from rackwise_scheduler.planner.usage import Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    watts: int
+    taken_at_ns: int
+    silent: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class PowerRates:
+    default_gpu_watts: int | None = None
+    core_milliwatts: int = 0
+    ramp_ns: int = 60 * 10**9
+
+    def limit_watts(self, device: DeviceFacts) -> int | None:
+        return device.power_limit_watts or self.default_gpu_watts
+
+    def core_watts(self, cpu_milli: int) -> int:
+        return -(-cpu_milli * self.core_milliwatts // 1_000_000)
+
+
+@dataclass(frozen=True, slots=True)
+class Draw:
+    usage: Usage
+    rates: PowerRates
+    gpu_readings: Mapping[str, Reading]
+    host_readings: Mapping[str, Reading]
+    ramping: bool = True
+    """Count a new grant on top of readings that may not show it yet. That is right for admitting more work, but it
+    counts a job twice while it ramps up, so it is no ground for an alarm."""
+
+    def of_node(self, node: NodeFacts) -> int:
+        shares, host = self.usage.shares, self.usage.hosts.get(node.name)
+        watts = (host.host_watts if host else 0) + (0 if node.retired else node.idle_watts)
+        for device in node.devices:
+            if device.uuid in shares or (
+                not node.retired and (device.foreign_processes or device.uuid in self.gpu_readings)
+            ):
+                watts += self.of_card(device)
+        if (reading := self.host_readings.get(node.name)) and not node.retired:
+            return max(watts, reading.watts + self.unramped(node, reading))
+        return watts
+
+    def of_card(self, device: DeviceFacts) -> int:
+        shares = self.usage.shares.get(device.uuid, ())
+        booked = self._booked(device, shares)
+        if (reading := self.gpu_readings.get(device.uuid)) is None:
+            return booked
+        measured = reading.watts
+        if self._is_new(shares, reading):
+            # On top of the reading, but a card cannot be driven past its limit.
+            measured = max(measured, min(measured + booked, device.power_limit_watts or measured + booked))
+        return max(booked, measured)
+
+    def unramped(self, node: NodeFacts, reading: Reading) -> int:
+        """What was booked on the node too lately for this reading to show it."""
+        host = self.usage.hosts.get(node.name)
+        if host is None or not self.ramping:
+            return 0
+        since_ns = reading.taken_at_ns - self.rates.ramp_ns
+        watts = sum(placement.host_watts for placement in host.placements if placement.granted_at_ns > since_ns)
+        for device in node.devices:
+            if self._is_new(shares := self.usage.shares.get(device.uuid, ()), reading):
+                watts += self._booked(device, shares)
+        return watts
+
+    def _booked(self, device: DeviceFacts, shares: Sequence[DeviceShare]) -> int:
+        limit_watts = self.rates.limit_watts(device) or 0
+        # A stranger can drive a card to its limit too.
+        watts = limit_watts if device.foreign_processes else 0
+        for share in shares:
+            follows_limit = share.power_basis not in (PowerBasis.DECLARED, PowerBasis.CAPPED)
+            watts = max(watts, share.power_watts or 0, limit_watts if follows_limit else 0)
+        return watts
+
+    def _is_new(self, shares: Sequence[DeviceShare], reading: Reading) -> bool:
+        """A shared card's watts are booked by its first job."""
+        since_ns = reading.taken_at_ns - self.rates.ramp_ns
+        return self.ramping and bool(shares) and all(share.granted_at_ns > since_ns for share in shares)

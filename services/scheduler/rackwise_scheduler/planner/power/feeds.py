@@ -1,0 +1,99 @@
+"""What each PDU would carry after the loss of any one other.
+
+A node's draw splits evenly over its live feeds. Nodes with the same feeds are counted together, as a group. Loads are
+kept in units of 1/SCALE watt, which makes every split exact.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from math import lcm
+
+from rackwise.limits import MAX_LABEL_VALUES
+
+SCALE = lcm(*range(1, MAX_LABEL_VALUES + 1))
+UNLIMITED = 1 << 60
+
+Group = tuple[str, ...]
+"""A node's PDUs, whether up or down."""
+
+
+class Feeds:
+    def __init__(self) -> None:
+        self.down: dict[str, str] = {}
+        self.limits: dict[str, int] = {}
+        self._draw: Counter[Group] = Counter()
+        self._members: Counter[Group] = Counter()
+        self._groups_of: dict[str, set[Group]] = {}
+        self._excess: dict[str, int] = {}
+        self._headrooms: dict[Group, tuple[int, str]] = {}
+
+    def join(self, group: Group, members: int) -> None:
+        """A negative count leaves it."""
+        self._members[group] += members
+        for pdu in group:
+            groups = self._groups_of.setdefault(pdu, set())
+            (groups.add if self._members[group] else groups.discard)(group)
+        self.forget_headrooms()
+
+    def add_draw(self, group: Group, watts: int) -> None:
+        self._draw[group] += watts
+        for pdu in group:
+            self._forget_headrooms_on(pdu)
+
+    def set_excess(self, pdu: str, scaled: int) -> None:
+        """What its meter shows beyond the nodes' own figures."""
+        if scaled != self._excess.get(pdu, 0):
+            self._excess[pdu] = scaled
+            for other in (pdu, *self.partners(pdu)):
+                self._forget_headrooms_on(other)
+
+    def forget_headrooms(self) -> None:
+        self._headrooms.clear()
+
+    def live(self, group: Group) -> Group:
+        return tuple(pdu for pdu in group if pdu not in self.down) if self.down else group
+
+    def partners(self, pdu: str) -> list[str]:
+        """The live PDUs that share a node with it."""
+        return sorted({other for group in self._groups_of.get(pdu, ()) for other in self.live(group)} - {pdu})
+
+    def is_degraded(self, pdu: str) -> bool:
+        return any(self.live(group) != group for group in self._groups_of.get(pdu, ()))
+
+    def share(self, group: Group, pdu: str, lost: str = "") -> int:
+        """How much of each of the group's watts the PDU carries."""
+        live = self.live(group)
+        return SCALE // (len(live) - (lost in live)) if pdu in live else 0
+
+    def nodes_load(self, pdu: str, lost: str = "") -> int:
+        return sum(self._draw[group] * self.share(group, pdu, lost) for group in self._groups_of.get(pdu, ()))
+
+    def load(self, pdu: str, lost: str = "") -> int:
+        # Which nodes the lost feed's excess came from is unknown, so it moves as the worst of them would.
+        groups = self._groups_of.get(pdu, ())
+        moving = max((self.share(group, pdu, lost) for group in groups if lost in group), default=0)
+        return self.nodes_load(pdu, lost) + self._excess.get(pdu, 0) - (-self._excess.get(lost, 0) * moving // SCALE)
+
+    def worst(self, pdu: str) -> tuple[int, str]:
+        """Its greatest load in watts, and the feed whose loss causes it; empty if it has no partner."""
+        scaled, lost = max((self.load(pdu, lost), lost) for lost in self._scenarios(pdu))
+        return -(-scaled // SCALE), lost
+
+    def headroom(self, group: Group) -> tuple[int, str]:
+        """The watts that a node of the group may add, and the PDU that allows no more."""
+        if group not in self._headrooms:
+            self._headrooms[group] = min(self._allowances(group), default=(UNLIMITED, ""))
+        return self._headrooms[group]
+
+    def _allowances(self, group: Group) -> Iterator[tuple[int, str]]:
+        for pdu in self.live(group):
+            if pdu in self.limits:
+                for lost in self._scenarios(pdu):
+                    yield (self.limits[pdu] * SCALE - self.load(pdu, lost)) // self.share(group, pdu, lost), pdu
+
+    def _scenarios(self, pdu: str) -> list[str]:
+        return (self.partners(pdu) if pdu not in self.down else []) or [""]
+
+    def _forget_headrooms_on(self, pdu: str) -> None:
+        for group in self._groups_of.get(pdu, ()):
+            self._headrooms.pop(group, None)

@@ -1,0 +1,57 @@
+"""What a shard would add to its node's draw."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rackwise_scheduler.planner.columns import Numbers, Rows
+from rackwise_scheduler.planner.decision import PowerBasis
+from rackwise_scheduler.planner.demand import PowerTerms, ShardDemand
+from rackwise_scheduler.planner.fleet import Fleet
+
+
+@dataclass(frozen=True, slots=True)
+class Price:
+    added_watts: int
+    host_watts: int
+    fixed: dict[int, tuple[int, PowerBasis]]
+    """By slot, the cards that are not booked at their limit."""
+
+
+def card_watts(fleet: Fleet, rows: Rows, terms: PowerTerms) -> Numbers:
+    """What taking each card whole would add, short of a declared figure."""
+    added = fleet.columns.added_watts[rows]
+    if terms.cap_watts is None:
+        return added
+    capped: Numbers = np.minimum(added, np.maximum(fleet.columns.least_watts[rows], terms.cap_watts))
+    return capped
+
+
+def declared_applies(shard: ShardDemand, terms: PowerTerms) -> bool:
+    """Any job on a shared card can drive it to its limit, so a job of shares alone has nothing to declare."""
+    return terms.declared_watts is not None and not (shard.requests and all(each.shared for each in shard.requests))
+
+
+def price(
+    fleet: Fleet, row: int, whole: Sequence[int], shared: Sequence[int], shard: ShardDemand, terms: PowerTerms
+) -> Price:
+    limits: list[int] = fleet.columns.added_watts[row].tolist()
+    host_watts = fleet.rates.core_watts(shard.cpu_milli)
+    derived = host_watts + sum(limits[slot] for slot in whole)
+    declared = terms.declared_watts if declared_applies(shard, terms) else None
+    fixed: dict[int, tuple[int, PowerBasis]] = {}
+    if terms.cap_watts is not None:
+        caps = card_watts(fleet, slice(row, row + 1), terms)[0].tolist()
+        fixed = {slot: (caps[slot], PowerBasis.CAPPED) for slot in whole if caps[slot] < limits[slot]}
+        host_watts += max((declared or 0) - derived, 0)  # A cap cannot take away what the cards never drew.
+    elif declared is not None and (declared >= derived or terms.trusted):
+        each, extra = divmod(declared, len(whole) or 1)
+        fixed = {slot: (each + (index < extra), PowerBasis.DECLARED) for index, slot in enumerate(whole)}
+        host_watts = 0 if whole else declared
+    elif declared is not None and whole:
+        cap, least = (declared - host_watts) // len(whole), fleet.columns.least_watts[row].tolist()
+        if all(least[slot] <= cap for slot in whole):
+            fixed = {slot: (cap, PowerBasis.CAPPED) for slot in whole if cap < limits[slot]}
+    cards = sum(fixed[slot][0] if slot in fixed else limits[slot] for slot in (*whole, *shared))
+    return Price(host_watts + cards, host_watts, fixed)

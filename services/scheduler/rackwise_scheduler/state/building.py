@@ -1,0 +1,108 @@
+"""The scheduler's mirror of facility, and how its budgets, holds, outages and readings reach the fleet."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+import grpc
+
+from rackwise.runtime.clock import Clock
+from rackwise.runtime.facility_facts import fact_key, has_begun, has_ended
+from rackwise.runtime.mirror import Mirror
+from rackwise.runtime.timers import Timers
+from rackwise.v1 import power_pb2 as pb
+from rackwise.v1.facility_pb2 import FacilityFact, WatchFacilityRequest, WatchFacilityResponse
+from rackwise.v1.facility_pb2_grpc import FacilityServiceStub
+from rackwise_scheduler.planner.fleet import Fleet
+from rackwise_scheduler.planner.power.draw import Reading
+from rackwise_scheduler.planner.power.ledger import Limit
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class Building(Mirror[FacilityFact]):
+    def __init__(self, channel: grpc.aio.Channel, fleet: Fleet, clock: Clock) -> None:
+        self.facility = facility = FacilityServiceStub(channel)
+        super().__init__(
+            "facility",
+            lambda start: facility.WatchFacility(WatchFacilityRequest(start=start)),
+            lambda change: change.fact,
+            fact_key,
+        )
+        self.budgets: dict[str, pb.Budget] = {}
+        self.outages: dict[str, pb.FeedOutage] = {}
+        self.drains: dict[str, pb.Hold] = {}
+        """The domains that are being drained now."""
+        self.on_change: Callable[[], None] = lambda: None
+        """Runs before a change is acknowledged, so that a drain has begun when its call returns."""
+        self._fleet, self._clock = fleet, clock
+        self._holds: dict[str, dict[str, pb.Hold]] = {}
+        self._turns = Timers()  # For each domain, when one of its holds next begins or ends.
+        self._readings: dict[tuple[int, str], Reading] = {}
+        self.observe(self._apply)
+
+    def receive(self, response: WatchFacilityResponse) -> None:
+        self._apply_meters(response)
+        super().receive(response)
+        if response.changes:
+            self.on_change()
+
+    def advance(self, now_ns: int) -> bool:
+        """Begins and ends the holds that are due, and says whether any were. Runs before each plan."""
+        due = self._turns.pop_due(now_ns)
+        for domain in due:
+            self._judge_holds(domain, now_ns)
+        return bool(due)
+
+    def _apply(self, before: FacilityFact | None, after: FacilityFact | None) -> None:
+        fact = after or before
+        assert fact is not None
+        if domain := fact.budget.domain:
+            budget = _keep(self.budgets, domain, after.budget if after else None)
+            self._fleet.power.set_limit(
+                domain, budget and Limit(budget.limit_watts, budget.cap_watts, budget.margin_percent)
+            )
+        elif domain := fact.outage.domain:
+            outage = _keep(self.outages, domain, after.outage if after else None)
+            self._fleet.set_feed(domain, outage.reason if outage else None)
+        elif domain := fact.hold.domain:
+            _keep(self._holds.setdefault(domain, {}), fact_key(fact), after.hold if after else None)
+            self._judge_holds(domain, self._clock.now_ns())
+
+    def _judge_holds(self, domain: str, now_ns: int) -> None:
+        holds = list(self._holds.get(domain, {}).values())
+        in_force = [hold for hold in holds if has_begun(hold, now_ns) and not has_ended(hold, now_ns)]
+        self._fleet.set_hold(domain, in_force[-1].reason if in_force else None)
+        _keep(self.drains, domain, next((hold for hold in in_force if hold.drain), None))
+        times_ns = (time.ToNanoseconds() for hold in holds for time in (hold.start_time, hold.end_time))
+        if coming := [time_ns for time_ns in times_ns if time_ns > now_ns]:
+            self._turns.set(domain, min(coming))
+        if not holds:
+            self._holds.pop(domain, None)
+
+    def _apply_meters(self, response: WatchFacilityResponse) -> None:
+        changes: dict[tuple[int, str], Reading | None] = dict.fromkeys(self._readings) if response.all_meters else {}
+        for meter in response.meters:
+            key, reading = (
+                (meter.kind, meter.subject),
+                Reading(meter.watts, meter.read_time.ToNanoseconds(), meter.silent),
+            )
+            known = self._readings.get(key)
+            # After a crash, facility may have gone back to its last checkpoint.
+            stale = known is not None and known.taken_at_ns > reading.taken_at_ns
+            changes[key] = replace(known, silent=meter.silent) if known and stale else reading
+        by_kind: dict[int, dict[str, Reading | None]] = {kind: {} for kind in pb.MeterKind.values()}
+        for (kind, subject), changed in changes.items():
+            by_kind[kind][subject] = _keep(self._readings, (kind, subject), changed)
+        self._fleet.set_readings(by_kind[pb.METER_KIND_GPU], by_kind[pb.METER_KIND_HOST])
+        for pdu, of_pdu in by_kind[pb.METER_KIND_PDU].items():
+            self._fleet.power.set_pdu_reading(pdu, of_pdu)
+
+
+def _keep(values: dict[K, V], key: K, value: V | None) -> V | None:
+    if value is None:
+        values.pop(key, None)
+    else:
+        values[key] = value
+    return value
