@@ -23,9 +23,9 @@ from rackwise.sdk.client import Client, Grant
 from rackwise.sdk.jobs import job
 from rackwise.v1.allocation_pb2 import Allocation
 from rackwise.v1.device_pb2 import Device
-from rackwise.v1.facility_pb2 import Budget
 from rackwise.v1.inventory_pb2 import Node
 from rackwise.v1.job_pb2 import Job
+from rackwise.v1.power_pb2 import Budget, Meter
 
 __all__ = [
     "Allocation",
@@ -41,6 +41,7 @@ __all__ = [
     "InternalError",
     "InvalidArgumentError",
     "Job",
+    "Meter",
     "Node",
     "NotFoundError",
     "PermissionDeniedError",

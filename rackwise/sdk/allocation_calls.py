@@ -3,12 +3,12 @@
 import secrets
 from collections.abc import Iterable
 
-from rackwise.errors import RackwiseError
+from rackwise.errors import FailedPreconditionError, RackwiseError
 from rackwise.limits import MAX_PAGE_SIZE
-from rackwise.sdk.shapes import Call, Listing, Seconds, Watch, as_list, duration
+from rackwise.sdk.shapes import Call, Listing, Seconds, Watch, as_list, duration, whole_response
 from rackwise.status import from_call_error
 from rackwise.v1 import scheduler_pb2 as pb
-from rackwise.v1.allocation_pb2 import Allocation, AllocationState
+from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_ACTIVE, ALLOCATION_STATE_EVICTING, Allocation, AllocationState
 from rackwise.v1.job_pb2 import Job
 
 
@@ -20,18 +20,35 @@ def _allocation(response: pb.AllocateResponse) -> Allocation:
     return response.allocation
 
 
+def _still_held(response: pb.AllocateResponse) -> Allocation:
+    """A repeated request gets its first allocation back even if that has ended, and its GPUs may be another job's."""
+    allocation = response.allocation
+    if allocation.state not in (ALLOCATION_STATE_ACTIVE, ALLOCATION_STATE_EVICTING):
+        raise FailedPreconditionError(
+            f"this request was granted as {allocation.id}, which has since ended", reason="ALLOCATION_ENDED"
+        )
+    return allocation
+
+
 def _new_request_id() -> str:
     return secrets.token_hex(12)
 
 
 def allocate(job: Job, *, allowed_nodes: Iterable[str] = (), request_id: str = "") -> Call[Allocation]:
     request_id = request_id or _new_request_id()
-    return Call(pb.AllocateRequest(job=job, allowed_nodes=as_list(allowed_nodes), request_id=request_id), _allocation)
+    return Call(pb.AllocateRequest(job=job, allowed_nodes=as_list(allowed_nodes), request_id=request_id), _still_held)
 
 
 def validate(job: Job, *, allowed_nodes: Iterable[str] = ()) -> Call[Allocation]:
     """Says where the job would go, or raises its refusal. Books nothing."""
     return Call(pb.AllocateRequest(job=job, allowed_nodes=as_list(allowed_nodes), validate_only=True), _allocation)
+
+
+def explain(subject: Job | Allocation | str, *, allowed_nodes: Iterable[str] = ()) -> Call[pb.ExplainResponse]:
+    """For a job: where it would go, or why it fits nowhere. For an allocation or its id: why it went where it did."""
+    if isinstance(subject, Job):
+        return Call(pb.ExplainRequest(job=subject, allowed_nodes=as_list(allowed_nodes)), whole_response)
+    return Call(pb.ExplainRequest(allocation_id=_id_of(subject)), whole_response)
 
 
 def batch_allocate(jobs: Iterable[Job]) -> Call[list[Allocation | RackwiseError]]:
@@ -97,4 +114,4 @@ def watch_allocations(
 
 def stats(*, selector: str = "") -> Call[pb.GetStatsResponse]:
     """Counts of devices and memory."""
-    return Call(pb.GetStatsRequest(selector=selector), lambda response: response)
+    return Call(pb.GetStatsRequest(selector=selector), whole_response)

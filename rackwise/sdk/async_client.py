@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 
 from rackwise.addresses import CHANNEL_OPTIONS
 from rackwise.errors import RackwiseError
-from rackwise.sdk import allocation_calls, fleet_calls
+from rackwise.sdk import allocation_calls, facility_calls, fleet_calls
 from rackwise.sdk.connection import Connection
 from rackwise.sdk.grant import ENDED_ERRORS, GrantView
 from rackwise.sdk.retries import Retries
@@ -65,6 +65,7 @@ class AsyncClient(Connection):
         return _Allocating(self, allocation_calls.allocate(job, allowed_nodes=allowed_nodes, request_id=request_id))
 
     validate = _calling(allocation_calls.validate)
+    explain = _calling(allocation_calls.explain)
     batch_allocate = _calling(allocation_calls.batch_allocate)
     adopt = _calling(allocation_calls.adopt)
     release = _calling(allocation_calls.release)
@@ -93,10 +94,17 @@ class AsyncClient(Connection):
     take_offline = _calling(fleet_calls.take_offline)
     bring_online = _calling(fleet_calls.bring_online)
     list_offline_marks = _listing(fleet_calls.list_offline_marks)
-    apply_budgets = _calling(fleet_calls.apply_budgets)
-    list_domains = _listing(fleet_calls.list_domains)
     list_verdicts = _listing(fleet_calls.list_verdicts)
     prepare = _calling(fleet_calls.prepare)
+    apply_budgets = _calling(facility_calls.apply_budgets)
+    list_domains = _listing(facility_calls.list_domains)
+    hold_domain = _calling(facility_calls.hold_domain)
+    unhold_domain = _calling(facility_calls.unhold_domain)
+    mark_feed = _calling(facility_calls.mark_feed)
+    push_readings = _calling(facility_calls.push_readings)
+    list_meters = _listing(facility_calls.list_meters)
+    clear_meters = _calling(facility_calls.clear_meters)
+    watch_power_alarms = _watching(facility_calls.watch_power_alarms)
 
     async def call(self, request: Message) -> Any:
         """Sends any unary request of `rackwise.v1`, and returns its response."""

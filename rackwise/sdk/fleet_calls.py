@@ -1,13 +1,11 @@
-"""The operations on nodes, devices, budgets and verdicts."""
+"""The operations on nodes, devices and verdicts."""
 
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
 
 from rackwise.errors import InvalidArgumentError
 from rackwise.limits import MAX_PAGE_SIZE
-from rackwise.sdk.shapes import Call, Listing, Seconds, Watch, as_list, duration
+from rackwise.sdk.shapes import Call, Listing, Seconds, Watch, as_list, duration, whole_response
 from rackwise.v1 import attestation_pb2 as attestation
-from rackwise.v1 import facility_pb2 as facility
 from rackwise.v1 import inventory_pb2 as inventory
 from rackwise.v1 import maintenance_pb2 as maintenance
 from rackwise.v1 import node_pb2
@@ -15,21 +13,17 @@ from rackwise.v1.allocation_pb2 import Allocation
 from rackwise.v1.device_pb2 import Device
 from rackwise.v1.inventory_pb2 import Node
 
-T = TypeVar("T")
-
-
-def _whole(response: T) -> T:
-    return response
-
 
 def get_node(name: str) -> Call[Node]:
     """One node, retired or not."""
     return Call(inventory.GetNodeRequest(name=name), lambda response: response.node)
 
 
-def list_nodes(*, selector: str = "", states: Iterable["inventory.NodeState.ValueType"] = ()) -> Listing[Node]:
+def list_nodes(
+    *, selector: str = "", domain: str = "", states: Iterable["inventory.NodeState.ValueType"] = ()
+) -> Listing[Node]:
     """By name. Without `states`, all that are not retired."""
-    request = inventory.ListNodesRequest(page_size=MAX_PAGE_SIZE, selector=selector, states=states)
+    request = inventory.ListNodesRequest(page_size=MAX_PAGE_SIZE, selector=selector, domain=domain, states=states)
     return Listing(request, lambda response: response.nodes)
 
 
@@ -74,12 +68,12 @@ def label_node(
     name: str, labels: Mapping[str, str] | None = None, *, remove: Iterable[str] = ()
 ) -> Call[inventory.LabelNodeResponse]:
     """Sets labels that win over the node's own. `remove` forgets such labels."""
-    return Call(inventory.LabelNodeRequest(name=name, labels=labels, remove_keys=as_list(remove)), _whole)
+    return Call(inventory.LabelNodeRequest(name=name, labels=labels, remove_keys=as_list(remove)), whole_response)
 
 
 def retire_node(name: str) -> Call[inventory.RetireNodeResponse]:
     """Takes a node out of the fleet, keeping its history."""
-    return Call(inventory.RetireNodeRequest(name=name), _whole)
+    return Call(inventory.RetireNodeRequest(name=name), whole_response)
 
 
 def restore_node(name: str) -> Call[Node]:
@@ -89,7 +83,7 @@ def restore_node(name: str) -> Call[Node]:
 
 def retire_device(uuid: str) -> Call[inventory.RetireDeviceResponse]:
     """Takes a device out of the fleet, keeping its history."""
-    return Call(inventory.RetireDeviceRequest(uuid=uuid), _whole)
+    return Call(inventory.RetireDeviceRequest(uuid=uuid), whole_response)
 
 
 def restore_device(uuid: str) -> Call[Device]:
@@ -114,31 +108,19 @@ def take_offline(
     """Stops new grants on a node or a device. Refused while a job holds it, unless `drain` evicts that job."""
     request = maintenance.TakeOfflineRequest(reason=reason, drain=drain, grace=duration(grace))
     _set_target(request, node, device)
-    return Call(request, _whole)
+    return Call(request, whole_response)
 
 
 def bring_online(*, node: str | None = None, device: str | None = None) -> Call[maintenance.BringOnlineResponse]:
     """Removes an offline mark. It never heals or frees a device."""
     request = maintenance.BringOnlineRequest()
     _set_target(request, node, device)
-    return Call(request, _whole)
+    return Call(request, whole_response)
 
 
 def list_offline_marks() -> Listing[maintenance.OfflineMark]:
     """Devices first, and then nodes."""
     return Listing(maintenance.ListOfflineMarksRequest(page_size=MAX_PAGE_SIZE), lambda response: response.marks)
-
-
-def apply_budgets(
-    budgets: Iterable[facility.Budget], *, prune: bool = False, validate_only: bool = False
-) -> Call[facility.ApplyBudgetsResponse]:
-    """Sets budgets, all or nothing. `prune` removes the others."""
-    return Call(facility.ApplyBudgetsRequest(budgets=budgets, prune=prune, validate_only=validate_only), _whole)
-
-
-def list_domains() -> Listing[facility.Domain]:
-    """The sites, rooms, rows, racks and PDUs, with their limits and booked power."""
-    return Listing(facility.ListDomainsRequest(page_size=MAX_PAGE_SIZE), lambda response: response.domains)
 
 
 def list_verdicts(*, node: str = "") -> Listing[attestation.DeviceVerdict]:
@@ -148,9 +130,13 @@ def list_verdicts(*, node: str = "") -> Listing[attestation.DeviceVerdict]:
     )
 
 
-def prepare(allocation: Allocation) -> Call[node_pb2.PrepareShardResponse]:
-    """On the granted host: claims the shard, and gives the variables to start its processes with."""
-    return Call(node_pb2.PrepareShardRequest(node=allocation.shards[0].node, allocation_id=allocation.id), _whole)
+def prepare(allocation: Allocation, *, node: str = "") -> Call[node_pb2.PrepareShardResponse]:
+    """On a granted host: claims its shard, and gives the variables to start its processes with.
+
+    `node` is needed only for a job on several simulated nodes, which one service runs.
+    """
+    only = allocation.shards[0].node if len(allocation.shards) == 1 else ""
+    return Call(node_pb2.PrepareShardRequest(node=node or only, allocation_id=allocation.id), whole_response)
 
 
 def _set_target(

@@ -21,7 +21,12 @@ class GrantView:
 
     @property
     def node(self) -> str:
-        return self.allocation.shards[0].node
+        """The first, for a job on several."""
+        return self.nodes[0]
+
+    @property
+    def nodes(self) -> list[str]:
+        return [shard.node for shard in self.allocation.shards]
 
     @property
     def uuids(self) -> list[str]:

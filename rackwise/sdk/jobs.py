@@ -11,6 +11,7 @@ def job(
     id: str,
     *,
     gpus: int | None = None,
+    nodes: int = 1,
     models: str | Iterable[str] = (),
     min_memory_mib: int = 0,
     memory_mib: int | None = None,
@@ -19,6 +20,13 @@ def job(
     cpu_milli: int = 0,
     host_memory_mib: int = 0,
     selector: str = "",
+    keep_within: str = "",
+    spread_group: str = "",
+    min_available: int = 0,
+    power_watts: int | None = None,
+    min_gpu_watts: int = 0,
+    priority: int = 0,
+    preemptible: bool = False,
     tenant: str = "",
     user: str = "",
     external: bool = False,
@@ -26,7 +34,7 @@ def job(
     grace: Seconds | None = None,
     max_duration: Seconds | None = None,
 ) -> pb.Job:
-    """`gpus` is 1 unless `uuids` names them; 0 makes a CPU-only job.
+    """`gpus`, on each node, is 1 unless `uuids` names them; 0 makes a CPU-only job.
 
     `memory_mib` or `compute_milli` asks for that share of each card, through MPS, instead of all of it.
     """
@@ -36,6 +44,7 @@ def job(
         return pb.Job(
             id=id,
             gpus=len(uuids) or 1 if gpus is None else gpus,
+            nodes=nodes,
             models=as_list(models),
             min_memory_mib=min_memory_mib,
             sharing=None if memory_mib is None and compute_milli is None else sharing,
@@ -43,6 +52,13 @@ def job(
             cpu_milli=cpu_milli,
             host_memory_mib=host_memory_mib,
             selector=selector,
+            keep_within=keep_within,
+            spread_group=spread_group,
+            min_available=min_available,
+            power_watts=power_watts,
+            min_gpu_watts=min_gpu_watts,
+            priority=priority,
+            preemptible=preemptible,
             tenant=tenant,
             user=user,
             external=external,

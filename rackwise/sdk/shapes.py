@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Generic, TypeVar
 
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
+from google.protobuf.timestamp_pb2 import Timestamp
 
 from rackwise.v1 import event_pb2
 
@@ -62,3 +63,15 @@ def duration(seconds: Seconds | None) -> Duration | None:
     message = Duration()
     message.FromTimedelta(seconds if isinstance(seconds, timedelta) else timedelta(seconds=seconds))
     return message
+
+
+def timestamp(time: datetime | None) -> Timestamp | None:
+    if time is None:
+        return None
+    message = Timestamp()
+    message.FromDatetime(time.astimezone())
+    return message
+
+
+def whole_response(response: T) -> T:
+    return response

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
+from operator import attrgetter
 
 
 class Timeline:
@@ -15,7 +16,7 @@ class Timeline:
         self._versions = defaultdict(list)
         self._applied = 0
         for change in changes:
-            value = getattr(change, field)
+            value = attrgetter(field)(change)
             self._keys.append(getattr(value, key))
             self._versions[self._keys[-1]].append((change.event.revision, None if change.event.removed else value))
 
@@ -37,7 +38,7 @@ class Timeline:
 class Facts:
     def __init__(self, history):
         self._nodes = Timeline(history.nodes, "node", "name")
-        self._budgets = Timeline(history.budgets, "budget", "domain")
+        self._budgets = Timeline(history.budgets, "fact.budget", "domain")
         self._verdicts = Timeline(history.verdicts, "verdict", "device_uuid")
         self.nodes, self.budgets, self.verdicts = self._nodes.now, self._budgets.now, self._verdicts.now
         self.marks = set()

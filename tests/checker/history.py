@@ -23,7 +23,7 @@ class History:
     """Each list is in the order of its revisions. Allocations and marks share the scheduler's."""
 
     nodes: list[inventory_pb2.NodeChange] = field(default_factory=list)
-    budgets: list[facility_pb2.BudgetChange] = field(default_factory=list)
+    budgets: list[facility_pb2.FacilityChange] = field(default_factory=list)
     verdicts: list[attestation_pb2.VerdictChange] = field(default_factory=list)
     allocations: list[AllocationChange] = field(default_factory=list)
     marks: list[maintenance_pb2.OfflineMarkChange] = field(default_factory=list)
@@ -45,7 +45,7 @@ def fetch_history(server, *, inventory=None, facility=None, attestation=None):
             most=newest - len(history.allocations),
         )
     history.nodes = _all(inventory or server, InventoryServiceStub, "WatchNodes", inventory_pb2.WatchNodesRequest)
-    history.budgets = _all(facility or server, FacilityServiceStub, "WatchBudgets", facility_pb2.WatchBudgetsRequest)
+    history.budgets = _all(facility or server, FacilityServiceStub, "WatchFacility", facility_pb2.WatchFacilityRequest)
     history.verdicts = _all(
         attestation or server, AttestationServiceStub, "WatchVerdicts", attestation_pb2.WatchVerdictsRequest
     )

@@ -8,9 +8,10 @@ import pytest
 from rackwise.v1 import allocation_pb2 as pb
 from rackwise.v1 import attestation_pb2, device_pb2, inventory_pb2
 from rackwise.v1.device_pb2 import Device
-from rackwise.v1.facility_pb2 import Budget, BudgetChange
+from rackwise.v1.facility_pb2 import FacilityChange, FacilityFact
 from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE, SHARING_MODE_MPS, Job
 from rackwise.v1.maintenance_pb2 import OfflineMarkChange
+from rackwise.v1.power_pb2 import Budget
 from tests.checker import History, check
 from tests.checker.power import domains_of
 from tests.checker.request import selects
@@ -43,7 +44,9 @@ class Story:
 
     def budget(self, domain, cap_watts, margin_percent=0, removed=False):
         budget = Budget(domain=domain, cap_watts=cap_watts, margin_percent=margin_percent)
-        self.history.budgets.append(BudgetChange(event=_next(self.history.budgets, removed), budget=budget))
+        self.history.budgets.append(
+            FacilityChange(event=_next(self.history.budgets, removed), fact=FacilityFact(budget=budget))
+        )
 
     def verdict(self, verdict, expires):
         fields = {"device_uuid": "a", "verdict": verdict, "expire_time": {"seconds": expires}}

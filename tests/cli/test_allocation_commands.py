@@ -10,7 +10,7 @@ def test_a_job_goes_through_its_life_in_words(cli):
     assert cli("allocate", "life", "--dry-run").rows()[0] == "default/life would fit"
     head, *rest = cli("allocate", "life", "--gpus", 2, "--model", "a100", "--lease", "5m").rows()
     allocation_id = head.removeprefix("default/life is active as ")
-    assert rest == ["node a: 2 x A100-40GB, up to 800 W", "SIM-a-0", "SIM-a-1", "note: simulated"]
+    assert rest == ["node a: 2 x A100-40GB, 800 W booked", "SIM-a-0", "SIM-a-1", "note: simulated"]
     assert cli("allocations").rows()[1:] == [f"{allocation_id} default life active a 2 x A100-40GB simulated"]
     assert cli("renew", "life").rows()[0] == cli("allocations", allocation_id).rows()[0] == head
     assert {"GPUs 14 (14 simulated)", "allocated 2 (shares add up to 2)"} <= set(cli("stats").rows())

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("suite")
 @pytest.mark.parametrize(
     ("command", "field", "count", "row"),
     [
-        ("nodes", "nodes", 4, "a ready 4 x A100-40GB 128 1024.0 GiB rack=r2 site=fra simulated"),
+        ("nodes", "nodes", 4, "a ready 4 x A100-40GB 128 1024.0 GiB fra/r2 - simulated"),
         ("nodes -l rack=r1", "nodes", 2, "h1 ready"),
         ("nodes edge", "nodes", 1, "edge ready 2 x L4"),
         ("devices", "devices", 14, "SIM-a-0 a A100-40GB 40.0 GiB 400 W healthy - simulated"),

@@ -80,7 +80,7 @@ def test_a_trace_follows_a_call_from_facility_to_the_scheduler(client, receiver)
     with traced() as trace_id:
         assert list(client.list_domains())
     eventually(lambda: hops(receiver, trace_id) >= {("caller", "facility"), ("facility", "scheduler")})
-    assert any(span.name.endswith("GetPowerUse") for span in receiver.trace(trace_id))
+    assert any(span.name.endswith("GetDomainUse") for span in receiver.trace(trace_id))
 
 
 def test_a_trace_follows_an_event_from_inventory_to_all_its_watchers(client, receiver):

@@ -13,6 +13,7 @@ from rackwise_node.backends.interface import Backend, Outcome, Probe
 from rackwise_node.machine import Machine
 from rackwise_node.monitor.fault_file import FaultFile
 from rackwise_node.settings import NodeSettings
+from rackwise_node.steps.power import PowerCaps
 from tests.clock import ManualClock
 
 GOOD = Sample(temperature_celsius=40, power_watts=70, uncorrected_ecc_errors=0, processes=())
@@ -95,7 +96,7 @@ class FakeScheduler:
             raise answer
         return answer
 
-    async def report(self, assignment, resets):
+    async def report(self, assignment, resets, capped):
         self.reports.put_nowait((assignment.generation, {reset.allocation_id: reset.error for reset in resets}))
 
 
@@ -106,7 +107,15 @@ class FakeNode:
         machine = Machine("n1", [self.backend], 8000, 64_000, {}, observe_only=observe_only)
         settings = NodeSettings(state=state, driver_timeout_seconds=0.01)
         faults = FaultFile(state / "faults.json")
-        self.agent = Agent(machine, settings, faults, self.scheduler, self.clock, self.changes.append)
+        self.agent = Agent(
+            machine,
+            settings,
+            faults,
+            PowerCaps(state / "power-limits.json"),
+            self.scheduler,
+            self.clock,
+            self.changes.append,
+        )
         self.monitor = self.agent.monitor
 
     async def start(self):

@@ -25,12 +25,12 @@ def releasing(allocation_id, *uuids, **share):
 
 
 async def prepare(node, allocation_id):
-    return (await node.agent.reconciler.prepare(allocation_id, node.monitor.cards))[1]
+    return (await node.agent.reconciler.prepare(allocation_id))[1]
 
 
 async def report_on(node, *shards):
     node.assign(*shards, generation=7)
-    running = asyncio.create_task(node.agent.reconciler.run(node.monitor.cards, node.monitor.driver))
+    running = asyncio.create_task(node.agent.reconciler.run())
     generation, errors = await node.scheduler.reports.get()
     running.cancel()
     assert generation == 7

@@ -17,8 +17,8 @@ class SlowDisk:
         self.transactions = 0
         self.let_go = threading.Event()
         self._entered = threading.Event()
-        self._transact = notebook.journal.database.transact
-        notebook.journal.database.transact = self._held
+        self._transact = notebook.journal.database._transact
+        notebook.journal.database._transact = self._held
 
     async def writing(self):
         await asyncio.to_thread(self._entered.wait)
@@ -157,6 +157,6 @@ async def test_a_restart_has_the_resources_and_their_events(open_notebook):
 
 async def test_commits_are_synced_to_a_write_ahead_log(notebook):
     def pragma(name):
-        return notebook.journal.database.transact(lambda it: it.exec_driver_sql(f"PRAGMA {name}").scalar())
+        return notebook.journal.database._transact(lambda it: it.exec_driver_sql(f"PRAGMA {name}").scalar())
 
     assert (pragma("journal_mode"), pragma("synchronous")) == ("wal", 2)

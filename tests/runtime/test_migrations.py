@@ -33,7 +33,7 @@ def test_migrations_make_exactly_the_tables_of_the_models(tmp_path, service):
         return compare_metadata(MigrationContext.configure(connection, opts=options), models)
 
     with closing(Database(tmp_path / "test.db", store.MIGRATIONS)) as database:
-        assert database.transact(differences) == []
+        assert database._transact(differences) == []
 
 
 def test_a_newer_releases_database_is_refused_and_left_alone(tmp_path):

@@ -7,7 +7,7 @@ from sqlalchemy.exc import OperationalError
 from rackwise.runtime.peers import Peers
 from rackwise.runtime.snapshots import snapshot_of
 from rackwise.runtime.surroundings import Surroundings
-from rackwise.v1 import attestation_pb2, device_pb2, event_pb2, facility_pb2, inventory_pb2
+from rackwise.v1 import attestation_pb2, device_pb2, event_pb2, facility_pb2, inventory_pb2, power_pb2
 from rackwise.v1 import scheduler_pb2 as pb
 from rackwise_scheduler.service import Scheduler
 from rackwise_scheduler.settings import SchedulerSettings
@@ -42,10 +42,10 @@ class Rig:
         self._published = []
         self._start()
 
-    def publish(self, *facts):
+    def publish(self, *facts, removed=False):
         for fact in facts:
-            self._published.append(fact)
-            self._deliver(fact)
+            self._published.append((fact, removed))
+            self._deliver(fact, removed)
         self.hear_from_peers()
 
     def attest(self, host, seconds=3600, verdict=attestation_pb2.VERDICT_PASSED):
@@ -99,8 +99,8 @@ class Rig:
         await self.journal.close()
         self._start()
         if with_views:
-            for fact in self._published:
-                self._deliver(fact)
+            for fact, removed in self._published:
+                self._deliver(fact, removed)
             self.hear_from_peers()
 
     async def close(self):
@@ -112,13 +112,23 @@ class Rig:
         self.journal = self.scheduler.writer.journal
         self.server = ServicerDouble(self.scheduler.servicers)
 
-    def _deliver(self, fact):
+    def _deliver(self, fact, removed):
         views = self.scheduler.views
+        if isinstance(fact, power_pb2.Meter):
+            position = event_pb2.WatchPosition(phase=event_pb2.WATCH_PHASE_HEARTBEAT, revision=views.building.revision)
+            views.building.receive(
+                facility_pb2.WatchFacilityResponse(
+                    position=position, meters=[] if removed else [fact], all_meters=removed
+                )
+            )
+            return
+        if kind := {power_pb2.Budget: "budget", power_pb2.Hold: "hold", power_pb2.FeedOutage: "outage"}.get(type(fact)):
+            fact = facility_pb2.FacilityFact(**{kind: fact})
         mirror, response, field = {
             inventory_pb2.Node: (views.nodes, inventory_pb2.WatchNodesResponse(), "node"),
-            facility_pb2.Budget: (views.budgets, facility_pb2.WatchBudgetsResponse(), "budget"),
+            facility_pb2.FacilityFact: (views.building, facility_pb2.WatchFacilityResponse(), "fact"),
             attestation_pb2.DeviceVerdict: (views.verdicts, attestation_pb2.WatchVerdictsResponse(), "verdict"),
         }[type(fact)]
         response.position.phase, response.position.revision = event_pb2.WATCH_PHASE_CHANGES, mirror.revision + 1
-        response.changes.add(**{field: fact})
+        response.changes.add(event=event_pb2.Event(removed=removed), **{field: fact})
         mirror.receive(response)

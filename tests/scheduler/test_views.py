@@ -2,25 +2,13 @@
 
 import pytest
 
-from rackwise import Budget, FailedPreconditionError, RefusedError, UnavailableError, job
+from rackwise import FailedPreconditionError, RefusedError, UnavailableError, job
 from rackwise.v1 import allocation_pb2 as states
 from rackwise.v1 import scheduler_pb2 as pb
 from rackwise.v1.assignment_pb2 import ClaimShardRequest
 from rackwise.v1.attestation_pb2 import VERDICT_FAILED
 from rackwise.v1.event_pb2 import WatchPosition
 from tests.scheduler.rig import node
-
-
-async def test_a_racks_cap_refuses_a_job_and_names_the_rack(rig):
-    rig.publish(node("n", labels={"rack": "r1"}, idle_watts=100), Budget(domain="rack:r1", limit_watts=1000))
-    await rig.allocate(job("a"))
-    with pytest.raises(RefusedError, match="rack:r1 has 800 W in use against a limit of 1000 W") as refused:
-        await rig.allocate(job("b"))
-    assert refused.value.reason == "POWER_LIMIT"
-    assert (await rig.call(pb.GetPowerUseRequest(domains=["rack:r1", "rack:x"]))).used_watts == {
-        "rack:r1": 800,
-        "rack:x": 0,
-    }
 
 
 async def test_only_a_fresh_pass_on_todays_facts_admits_external_work(rig):

@@ -60,7 +60,11 @@ BAD_CALLS = {
     "live id": (lambda client: client.allocate(job("held", gpus=2)), rackwise.AlreadyExistsError, "held"),
     "unknown node": (lambda client: client.get_node("h3"), rackwise.NotFoundError, "h3"),
     "held node": (lambda client: client.take_offline(node="h1"), rackwise.FailedPreconditionError, "held"),
-    "not built": (lambda client: client.allocate(Job(id="j", keep_within="rack")), rackwise.UnimplementedError, "keep"),
+    "not built": (
+        lambda client: client.allocate(Job(id="j", gpus=1, sharing={"mode": "SHARING_MODE_MIG"})),
+        rackwise.UnimplementedError,
+        "MIG",
+    ),
 }
 
 

@@ -4,8 +4,7 @@ import threading
 
 import pytest
 
-from rackwise import DeadlineExceededError, RefusedError, job
-from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_RELEASED
+from rackwise import DeadlineExceededError, FailedPreconditionError, RefusedError, job
 from tests.deployments import release_everything
 
 
@@ -16,11 +15,11 @@ def test_a_grant_whose_reply_died_with_the_server_is_booked_once(connect, relay,
         suite.start()
 
     relay.lose_reply["Allocate"] = release_and_restart
-    grant = connect(relay.address, timeout_seconds=120).allocate(job("once"))
+    with pytest.raises(FailedPreconditionError, match="has since ended"):
+        connect(relay.address, timeout_seconds=120).allocate(job("once"))
     first, again = relay.requests["Allocate"]
     assert first == again
-    assert grant.allocation.state == ALLOCATION_STATE_RELEASED, "the retry must not revive the job"
-    assert operator.stats().allocations == 0
+    assert operator.stats().allocations == 0, "the retry must not revive the job"
 
 
 def test_a_repeated_batch_books_each_job_once(connect, relay, operator):

@@ -15,7 +15,7 @@ def row(allocation: Allocation) -> tuple[str, ...]:
         allocation.job.id,
         enum_word(allocation, "state"),
         ",".join(shard.node for shard in allocation.shards),
-        "; ".join(map(gpus, allocation.shards)),
+        "; ".join(dict.fromkeys(map(gpus, allocation.shards))) + " each" * (len(allocation.shards) > 1),
         "; ".join(notes(allocation)),
     )
 
@@ -45,7 +45,10 @@ def describe(allocation: Allocation) -> str:
     job = f"{allocation.job.tenant}/{allocation.job.id}"
     lines = [f"{job} is {enum_word(allocation, 'state')} as {allocation.id}" if allocation.id else f"{job} would fit"]
     for shard in allocation.shards:
-        watts = f", up to {shard.power_watts} W" if shard.power_watts else ""
+        watts = f", {shard.power_watts} W booked" if shard.power_watts else ""
         lines.append(f"  node {shard.node}: {gpus(shard)}{watts}")
-        lines += [f"    {device.uuid}" for device in shard.devices]
-    return "\n".join(lines + [f"  note: {note}" for note in notes(allocation)])
+        for device in shard.devices:
+            lines.append(
+                f"    {device.uuid}" + f", capped at {device.power_cap_watts} W" * bool(device.power_cap_watts)
+            )
+    return "\n".join(lines + [f"  note: {note}" for note in (*notes(allocation), *allocation.explanation.notes)])

@@ -1,7 +1,8 @@
 """Prints what a call that sets budgets has changed, or would."""
 
 from rackwise.v1 import facility_pb2 as pb
-from rackwise_cli.output import Format, show, warn, warn_unless_enforced
+from rackwise.v1.power_pb2 import OVER_BUDGET_ACTION_STOP, Budget
+from rackwise_cli.output import Format, enum_word, show, warn, warn_unless_enforced
 
 
 def print_applied(response: pb.ApplyBudgetsResponse, output: Format, *, dry_run: bool) -> None:
@@ -21,5 +22,7 @@ def _describe_difference(difference: pb.BudgetDifference) -> str:
     return f"~ {after.domain}: {_terms(before)} -> {_terms(after)}"
 
 
-def _terms(budget: pb.Budget) -> str:
-    return f"{budget.cap_watts} W" + (f" less {budget.margin_percent}%" if budget.margin_percent else "")
+def _terms(budget: Budget) -> str:
+    margin = f" less {budget.margin_percent}%" if budget.margin_percent else ""
+    action = f", {enum_word(budget, 'when_over')} when over" if budget.when_over > OVER_BUDGET_ACTION_STOP else ""
+    return f"{budget.cap_watts} W{margin}{action}"

@@ -11,11 +11,22 @@ import typer
 
 from rackwise import InvalidArgumentError, RackwiseError
 from rackwise.runtime.startup import StartupError
-from rackwise_cli.commands import allocations, facility, hardware, host, maintenance, replay, running, top, watch
+from rackwise_cli.commands import (
+    allocations,
+    explain,
+    facility,
+    hardware,
+    host,
+    maintenance,
+    replay,
+    running,
+    top,
+    watch,
+)
 from rackwise_cli.output import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for topic in (running, allocations, hardware, top, watch, maintenance, facility, host, replay):
+for topic in (running, allocations, explain, hardware, top, watch, maintenance, facility, host, replay):
     app.add_typer(topic.app)
 
 

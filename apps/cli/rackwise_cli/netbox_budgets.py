@@ -10,7 +10,8 @@ from itertools import islice
 
 from rackwise.facts.names import quoted
 from rackwise.limits import MAX_NAME_CHARS
-from rackwise.v1.facility_pb2 import Budget, Domain
+from rackwise.v1.facility_pb2 import Domain
+from rackwise.v1.power_pb2 import Budget
 
 MAX_WARNINGS_OF_A_KIND = 20
 _NAMES_SHOWN = 5

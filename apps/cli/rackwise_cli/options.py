@@ -1,6 +1,7 @@
 """The options that many commands share, and the client that they add up to."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -49,6 +50,20 @@ def seconds(flag: str, text: str | None) -> float | None:
     if amount and amount * 1000 < 1:
         raise InvalidArgumentError(f"{flag} is {text}, which is less than 1 ms")
     return None if amount is None else float(amount)
+
+
+def moment(flag: str, text: str | None, after: datetime | None = None) -> datetime | None:
+    """A time, local unless it has a zone; or a duration, counted from `after` or else from now."""
+    if text is None:
+        return None
+    if text.strip()[-1:].isalpha() and not any(mark in text for mark in ":-"):
+        return (after or datetime.now(UTC)) + timedelta(seconds=seconds(flag, text) or 0)
+    try:
+        return datetime.fromisoformat(text.strip()).astimezone()
+    except (ValueError, OverflowError):
+        raise InvalidArgumentError(
+            f"{flag} is {quoted(text)}; write a time such as '2027-01-05 18:00', or 2h"
+        ) from None
 
 
 def pairs(flag: str, texts: Sequence[str] | None) -> dict[str, str]:

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rackwise.facts.names import check_labels
-from rackwise.v1.facility_pb2 import Budget, Domain
+from rackwise.v1.facility_pb2 import Domain
+from rackwise.v1.power_pb2 import Budget
 from rackwise_cli.files.netbox import read_feed_file
 from rackwise_cli.netbox_budgets import Feed, FeedError, label_value, plan_import, rack_watts
 from tests.public_data import public_data

@@ -1,7 +1,9 @@
 """Short ways to write fleets and demands."""
 
-from rackwise_scheduler.planner.decision import Placement
-from rackwise_scheduler.planner.demand import DeviceDemand, ShardDemand
+from dataclasses import replace
+
+from rackwise_scheduler.planner.decision import Plan, Refusal
+from rackwise_scheduler.planner.demand import DeviceDemand, JobDemand, ShardDemand
 from rackwise_scheduler.planner.facts import DeviceFacts, NodeFacts
 from rackwise_scheduler.planner.fleet import Fleet
 from rackwise_scheduler.planner.planner import Planner
@@ -21,17 +23,40 @@ def want(count=1, *, cpu_milli=0, host_memory_mib=0, shard=None, **of_request):
     return ShardDemand(requests, cpu_milli, host_memory_mib, **(shard or {}))
 
 
-def planner_of(*nodes):
-    fleet = Fleet()
+def planner_of(*nodes, rates=None):
+    fleet = Fleet(rates)
     for each in nodes:
         fleet.set_node(each)
     return Planner(fleet)
 
 
-def grant(planner, demand):
-    placement = planner.plan(demand)
-    assert isinstance(placement, Placement), placement
-    planner.fleet.book(placement)
+def plan(planner, demand, allowed_nodes=(), **of_job):
+    return planner.plan(JobDemand(demand, **of_job), allowed_nodes)
+
+
+def fits(planner, demand, **of_job):
+    return isinstance(plan(planner, demand, **of_job), Plan)
+
+
+def grant_all(planner, demand, *, at_ns=0, **of_job):
+    decision = plan(planner, demand, **of_job)
+    assert isinstance(decision, Plan), decision
+    placements = [
+        replace(
+            placement,
+            devices=tuple(replace(share, granted_at_ns=at_ns) for share in placement.devices),
+            spread_group=of_job.get("spread_group", ""),
+            granted_at_ns=at_ns,
+        )
+        for placement in decision.placements
+    ]
+    for placement in placements:
+        planner.fleet.book(placement)
+    return placements
+
+
+def grant(planner, demand, **options):
+    (placement,) = grant_all(planner, demand, **options)
     return placement
 
 
@@ -39,6 +64,8 @@ def uuids(placement):
     return [share.uuid for share in placement.devices]
 
 
-def refusal(planner, demand, allowed_nodes=()):
+def refusal(planner, demand, allowed_nodes=(), **of_job):
     """The rejection that the refusal blames."""
-    return planner.plan(demand, allowed_nodes).rejections[0]
+    decision = plan(planner, demand, allowed_nodes, **of_job)
+    assert isinstance(decision, Refusal), decision
+    return decision.rejections[0]

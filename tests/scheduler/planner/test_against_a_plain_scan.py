@@ -7,8 +7,9 @@ from itertools import permutations
 import pytest
 
 from rackwise.facts.selector import parse_selector
-from rackwise_scheduler.planner.decision import Placement
-from rackwise_scheduler.planner.demand import DeviceDemand, ShardDemand
+from rackwise_scheduler.planner.decision import Plan
+from rackwise_scheduler.planner.demand import DeviceDemand, JobDemand, ShardDemand
+from rackwise_scheduler.planner.power.ledger import Limit
 from tests.scheduler.planner.builders import card, node, planner_of
 
 KINDS = [("T4", 16_000, 70), ("A100", 40_000, 400), ("H100", 80_000, 700)]
@@ -97,6 +98,10 @@ class Scan:
         )
 
 
+def counts(decision):
+    return [(rejection.cause.reason, rejection.nodes) for rejection in decision.rejections]
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_the_planner_places_exactly_what_a_plain_scan_finds_room_for(seed):
     rng, planner, scan = random.Random(seed), planner_of(), Scan()
@@ -111,7 +116,7 @@ def test_the_planner_places_exactly_what_a_plain_scan_finds_room_for(seed):
         elif action < 0.15:
             rack = rng.choice(RACKS)
             scan.limits[rack] = rng.randrange(3000)
-            fleet.power.set_limit(f"rack:{rack}", scan.limits[rack])
+            fleet.power.set_limit(f"rack:{rack}", Limit(scan.limits[rack]))
         elif action < 0.2:
             uuid = f"n{rng.randrange(8)}-{rng.randrange(4)}"
             scan.offline ^= {uuid}
@@ -120,15 +125,19 @@ def test_the_planner_places_exactly_what_a_plain_scan_finds_room_for(seed):
             fleet.unbook(scan.placements.pop(rng.randrange(len(scan.placements))))
         else:
             demand = rng.choice(shapes)
-            decision = planner.plan(demand)
+            decision = planner.plan(JobDemand(demand))
             outcomes.add(type(decision))
-            assert isinstance(decision, Placement) == scan.fits(demand)
-            if isinstance(decision, Placement):
+            assert isinstance(decision, Plan) == scan.fits(demand)
+            if isinstance(decision, Plan):
+                (placement,) = decision.placements
                 assert scan.allows(
-                    scan.nodes[decision.node], demand, [fleet.device(each.uuid) for each in decision.devices]
+                    scan.nodes[placement.node], demand, [fleet.device(each.uuid) for each in placement.devices]
                 )
-                scan.placements.append(decision)
-                fleet.book(decision)
+                # The counts that are kept up from grant to grant are those of a fresh pass over the fleet.
+                afresh = planner.plan(JobDemand(demand), examples=2)
+                assert counts(decision) == counts(afresh)
+                scan.placements.append(placement)
+                fleet.book(placement)
             else:
                 assert sum(rejection.nodes for rejection in decision.rejections) == len(scan.nodes)
     assert len(outcomes) == 2

@@ -5,7 +5,7 @@ import pytest
 from rackwise.limits import MAX_MPS_CLIENTS
 from rackwise_scheduler.planner.demand import DeviceDemand, ShardDemand
 from rackwise_scheduler.planner.ranking import MAX_SHAPES
-from tests.scheduler.planner.builders import card, grant, node, planner_of, refusal, uuids, want
+from tests.scheduler.planner.builders import card, fits, grant, node, plan, planner_of, refusal, uuids, want
 
 
 def test_the_fullest_node_that_fits_is_filled_first_and_names_break_ties():
@@ -47,7 +47,7 @@ def test_shares_that_add_up_to_a_card_fill_it_exactly():
     planner = planner_of(node("n", 1, memory_mib=81_559))
     for milli in (333, 333, 334):
         grant(planner, want(compute_milli=milli))
-    assert planner.place(want(compute_milli=1)) is None
+    assert not fits(planner, want(compute_milli=1))
 
 
 def test_the_drivers_share_is_not_granted():
@@ -127,10 +127,10 @@ def test_renumbering_and_lost_cards_change_no_owner():
     planner = planner_of(original)
     held = grant(planner, want(4))
     planner.fleet.set_node(replace(original, devices=original.devices[::-1][:6], labels={"rack": "r2"}))
-    assert planner.place(want(5)) is None
+    assert not fits(planner, want(5))
     assert set(uuids(grant(planner, want(4)))).isdisjoint(uuids(held))
     planner.fleet.set_node(original)
-    assert planner.place(want()) is None
+    assert not fits(planner, want())
 
 
 def test_a_strangers_memory_is_not_offered_and_the_refusal_names_it():
@@ -152,7 +152,7 @@ def test_a_refusal_counts_every_node_once_and_blames_the_closest():
     )
 
     planner.fleet.set_node_offline("marked", "new fan")
-    result = planner.plan(want(2, models=("H100",)))
+    result = plan(planner, want(2, models=("H100",)))
     assert result.nodes == 4
     assert [(each.cause.reason, each.nodes, each.cause.waiting_could_help) for each in result.rejections] == [
         ("NODE_OFFLINE", 1, True),
@@ -171,5 +171,5 @@ def test_an_empty_fleet_and_unknown_allowed_nodes_are_explained():
 def test_requests_that_all_differ_do_not_grow_the_cache_for_ever():
     planner = planner_of(node("n"))
     for cpu_milli in range(1, MAX_SHAPES + 50):
-        assert planner.place(want(cpu_milli=cpu_milli))
+        assert fits(planner, want(cpu_milli=cpu_milli))
     assert len(planner.rankings) == MAX_SHAPES

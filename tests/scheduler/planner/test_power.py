@@ -1,15 +1,15 @@
 from dataclasses import replace
 
-from rackwise_scheduler.planner.fleet import Fleet
-from rackwise_scheduler.planner.planner import Planner
-from tests.scheduler.planner.builders import card, grant, node, planner_of, refusal, uuids, want
+from rackwise_scheduler.planner.power.draw import PowerRates
+from rackwise_scheduler.planner.power.ledger import Limit
+from tests.scheduler.planner.builders import card, fits, grant, node, planner_of, refusal, uuids, want
 
 R1 = {"site": "fra", "rack": "r1"}
 
 
 def capped(limit_watts, *nodes, domain="rack:fra/r1"):
     planner = planner_of(*nodes)
-    planner.fleet.power.set_limit(domain, limit_watts)
+    planner.fleet.power.set_limit(domain, Limit(limit_watts))
     return planner
 
 
@@ -19,8 +19,8 @@ def test_a_rack_is_filled_to_its_limit_and_not_a_watt_past():
     example = refusal(planner, want()).example
     assert (example.subject, example.need, example.have) == ("rack:fra/r1", 700, 0)
     planner.fleet.unbook(held)
-    planner.fleet.power.set_limit("rack:fra/r1", 3099)
-    assert planner.place(want(3)) is None
+    planner.fleet.power.set_limit("rack:fra/r1", Limit(3099))
+    assert not fits(planner, want(3))
 
 
 def test_a_job_moves_on_to_a_looser_node_in_a_rack_with_headroom():
@@ -71,7 +71,7 @@ def test_a_held_card_whose_limit_rises_counts_at_the_new_limit():
 
 def test_a_card_of_unknown_draw_counts_at_the_default_if_there_is_one():
     for default_watts, used_watts in ((None, 0), (250, 250)):
-        planner = Planner(Fleet(default_watts))
+        planner = planner_of(rates=PowerRates(default_watts))
         planner.fleet.set_node(node("a", labels=R1, power_limit_watts=None))
         assert grant(planner, want()).devices[0].power_watts == default_watts
         assert planner.fleet.power.used_watts("rack:fra/r1") == used_watts

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-import rackwise
 from rackwise import Allocation, Client, NotFoundError
 from rackwise.v1 import scheduler_pb2 as pb
 from rackwise.v1.allocation_pb2 import AllocationState
 from rackwise_cli import allocation_text, units
+from rackwise_cli.job_options import JobOptions, takes_job_options
 from rackwise_cli.options import (
     Grace,
     JobOrAllocation,
@@ -22,7 +22,6 @@ from rackwise_cli.options import (
     Tenant,
     connect,
     seconds,
-    whole,
 )
 from rackwise_cli.output import Format, print_json, print_table, show
 
@@ -44,52 +43,21 @@ def _show(output: Format, allocation: Allocation) -> None:
 
 
 @app.command()
+@takes_job_options
 def allocate(
     job_id: Annotated[str, typer.Argument(metavar="JOB", help="Your id for the job.")],
-    gpus: Annotated[int | None, typer.Option(help="GPUs on one node; 0 for a CPU-only job. [default: 1]")] = None,
-    model: Annotated[list[str] | None, typer.Option(help="Any of these models; repeat it.")] = None,
-    min_memory: Annotated[str | None, typer.Option(help="Only cards with this much, such as 40GiB.")] = None,
-    memory: Annotated[str | None, typer.Option(help="Share each card through MPS, taking this much memory.")] = None,
-    compute: Annotated[str | None, typer.Option(help="Share each card, taking this part: 0.25 or 25%.")] = None,
-    uuid: Annotated[list[str] | None, typer.Option(help="Exactly these GPUs; repeat it.")] = None,
-    cpu: Annotated[str | None, typer.Option(help="Cores, such as 8 or 500m.")] = None,
-    host_memory: Annotated[str | None, typer.Option(help="Host memory, such as 64GiB.")] = None,
-    selector: Selector = "",
-    node: Annotated[list[str] | None, typer.Option(help="Only these nodes; repeat it.")] = None,
-    tenant: Tenant = "",
-    user: Annotated[str, typer.Option(help="The tenant's user that it belongs to.")] = "",
-    external: Annotated[bool, typer.Option("--external", help="Outside work: only attested GPUs.")] = False,
-    lease: Annotated[str | None, typer.Option(help="Release it unless renewed this often, such as 60s.")] = None,
-    grace: Grace = None,
-    max_duration: Annotated[str | None, typer.Option(help="Evict it after this long, such as 2h.")] = None,
+    options: JobOptions,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say where it would go, and book nothing.")] = False,
     server: Server = None,
     output: Output = Format.TABLE,
 ) -> None:
     """Book GPUs for a job. Example: rackwise allocate train --gpus 2 --model H100"""
-    job = rackwise.job(
-        job_id,
-        gpus=gpus,
-        models=model or (),
-        min_memory_mib=whole("--min-memory", min_memory, units.MIB) or 0,
-        memory_mib=whole("--memory", memory, units.MIB),
-        compute_milli=whole("--compute", compute, units.MILLI_GPUS),
-        uuids=uuid or (),
-        cpu_milli=whole("--cpu", cpu, units.MILLI_CORES) or 0,
-        host_memory_mib=whole("--host-memory", host_memory, units.MIB) or 0,
-        selector=selector,
-        tenant=tenant,
-        user=user,
-        external=external,
-        lease=seconds("--lease", lease),
-        grace=seconds("--grace", grace),
-        max_duration=seconds("--max-duration", max_duration),
-    )
+    job, allowed_nodes = options.job(job_id), options.node or ()
     with connect(server) as client:
         if dry_run:
-            _show(output, client.validate(job, allowed_nodes=node or ()))
+            _show(output, client.validate(job, allowed_nodes=allowed_nodes))
         else:
-            _show(output, client.allocate(job, allowed_nodes=node or ()).allocation)
+            _show(output, client.allocate(job, allowed_nodes=allowed_nodes).allocation)
 
 
 @app.command()
@@ -104,7 +72,13 @@ def release(
     """Give a job's GPUs back. Example: rackwise release train"""
     with connect(server) as client:
         found = find(client, name, tenant)
-        _show(output, client.force_release(found, reason=reason) if force else client.release(found) or found)
+        if not force:
+            _show(output, client.release(found) or found)
+        elif found.id == name:
+            _show(output, client.force_release(found, reason=reason))
+        else:
+            # By its job, so that the scheduler can refuse a name that several allocations have.
+            _show(output, client.call(pb.ForceReleaseRequest(tenant=tenant, job_id=name, reason=reason)).allocation)
 
 
 @app.command()
@@ -133,13 +107,14 @@ def evict(
 def prepare(
     name: JobOrAllocation,
     tenant: Tenant = "",
+    node: Annotated[str, typer.Option(help="Which shard, for a job on several simulated nodes.")] = "",
     socket: Socket = None,
     server: Server = None,
     output: Output = Format.TABLE,
 ) -> None:
     """On the granted host, claim a job's GPUs and print its variables. Example: eval "$(rackwise prepare train)" """
     with connect(server, socket) as client:
-        response = client.prepare(find(client, name, tenant))
+        response = client.prepare(find(client, name, tenant), node=node)
     exports = [f"export {key}={shlex.quote(value)}" for key, value in sorted(response.environment.items())]
     show(output, response, lambda _: "\n".join(exports))
 

@@ -1,23 +1,61 @@
-"""Commands for the building: its budgets, and what is booked against them."""
+"""Commands for the building: budgets, holds, feeds and meters."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rackwise import Budget, InvalidArgumentError
-from rackwise.facts.domains import LEVELS
+from rackwise import InvalidArgumentError
+from rackwise.facts.names import check_range
+from rackwise.limits import MAX_CAP_WATTS
 from rackwise.v1 import facility_pb2 as pb
-from rackwise_cli.options import Output, Server, connect
-from rackwise_cli.output import Format, optional, print_json, print_table, show, warn, warn_unless_enforced
-from rackwise_cli.units import format_watts
+from rackwise.v1 import power_pb2
+from rackwise_cli import units
+from rackwise_cli.budget_text import print_applied
+from rackwise_cli.commands.maintenance import label
+from rackwise_cli.commands.netbox import import_feeds
+from rackwise_cli.domain_text import describe_hold, print_domains
+from rackwise_cli.options import Grace, Output, Reason, Server, connect, moment, seconds, whole
+from rackwise_cli.output import (
+    Format,
+    enum_word,
+    local_time,
+    optional,
+    print_json,
+    print_table,
+    show,
+    warn,
+    warn_unless_enforced,
+)
 
 app = typer.Typer()
+group = typer.Typer()
+app.add_typer(group, name="facility")
+group.command("import")(import_feeds)
+group.command("label")(label)
+
+DomainName = Annotated[str, typer.Argument(metavar="DOMAIN", help="Such as rack:r01.")]
 
 
-@app.command()
-def facility(server: Server = None, output: Output = Format.TABLE) -> None:
-    """Show the power booked in each site, room, row, rack and PDU. Example: rackwise facility"""
+class FeedState(StrEnum):
+    DOWN = "down"
+    UP = "up"
+
+
+class MeterKind(StrEnum):
+    GPU = "gpu"
+    HOST = "host"
+    PDU = "pdu"
+
+
+@group.callback(invoke_without_command=True)
+def facility(context: typer.Context, server: Server = None, output: Output = Format.TABLE) -> None:
+    """Show each site, room, row, rack and PDU against its limit, or change one. Example: rackwise facility"""
+    if context.invoked_subcommand:
+        # Options given before the subcommand hold for it too.
+        context.default_map = {context.invoked_subcommand: {"server": server, "output": output}}
+        return
     with connect(server) as client:
         domains = list(client.list_domains())
     if output is Format.JSON:
@@ -26,24 +64,126 @@ def facility(server: Server = None, output: Output = Format.TABLE) -> None:
         print_domains(domains)
 
 
-def print_domains(domains: list[pb.Domain]) -> None:
-    def place(domain: pb.Domain) -> tuple[bool, list[str], int]:
-        level, _, path = domain.name.partition(":")
-        return level == "pdu", path.split("/"), LEVELS.index(level)
+@group.command()
+def hold(
+    domain: DomainName,
+    reason: Reason = "",
+    drain: Annotated[bool, typer.Option("--drain", help="Evict the jobs that are there.")] = False,
+    grace: Grace = None,
+    start: Annotated[str | None, typer.Option(help="When it begins: '2027-01-05 18:00', or 2h from now.")] = None,
+    end: Annotated[str | None, typer.Option(help="When it ends: a time, or how long after its start.")] = None,
+    server: Server = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Keep new work out of a domain. Example: rackwise facility hold rack:r01 --drain --reason 'new PDU'"""
+    start_time = moment("--start", start)
+    end_time, grace_seconds = moment("--end", end, after=start_time), seconds("--grace", grace)
+    with connect(server) as client:
+        response = client.hold_domain(
+            domain, reason=reason, drain=drain, grace=grace_seconds, start=start_time, end=end_time
+        )
+    progress = "; `rackwise facility` shows the progress" * drain
+    show(output, response, lambda _: f"{response.hold.domain} is {describe_hold(response.hold)}{progress}")
+    _warn_of(response)
 
-    def row(domain: pb.Domain) -> tuple[object, ...]:
-        known = domain.HasField("limit_watts") and domain.HasField("used_watts")
+
+@group.command()
+def unhold(
+    domain: DomainName,
+    everything: Annotated[bool, typer.Option("--all", help="Also lift the holds that have not begun.")] = False,
+    server: Server = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Lift a domain's holds. Example: rackwise facility unhold rack:r01"""
+    with connect(server) as client:
+        response = client.unhold_domain(domain, include_future=everything)
+    lines = [f"{each.domain} is no longer {describe_hold(each)}" for each in response.holds] or [
+        f"{domain} is not on hold"
+    ]
+    lines += [
+        f"{each.domain} will still be {describe_hold(each)}; --all lifts that too" for each in response.future_holds
+    ]
+    show(output, response, lambda _: "\n".join(lines))
+    warn_unless_enforced(enforced=response.enforced)
+
+
+@group.command()
+def feed(
+    pdu: Annotated[str, typer.Argument(help="Such as p1 or pdu:fra/p1.")],
+    state: Annotated[FeedState, typer.Argument()],
+    reason: Reason = "",
+    grace: Grace = None,
+    server: Server = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Mark a PDU down, which evicts only what loses power, or up. Example: rackwise facility feed p1 down"""
+    grace_seconds = seconds("--grace", grace)
+    with connect(server) as client:
+        response = client.mark_feed(pdu, down=state is FeedState.DOWN, reason=reason, grace=grace_seconds)
+    nodes = ", ".join(response.unpowered_nodes)
+    effect = f"; these nodes have no feed left, and their jobs are evicted: {nodes}" if nodes else ""
+    show(output, response, lambda _: f"{response.domain} is {state}{effect}")
+    _warn_of(response)
+
+
+@group.command()
+def meters(
+    silent: Annotated[bool, typer.Option("--silent", help="Only those that have stopped reporting.")] = False,
+    server: Server = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """List each meter's newest reading. Example: rackwise facility meters --silent"""
+    with connect(server) as client:
+        found = list(client.list_meters(only_silent=silent))
+    if output is Format.JSON:
+        print_json(pb.ListMetersResponse(meters=found), always=["meters"])
+        return
+
+    def row(meter: power_pb2.Meter) -> tuple[str, ...]:
+        notes = "; ".join(filter(None, ["silent" * meter.silent, meter.error]))
         return (
-            domain.name,
-            domain.nodes,
-            optional(domain, "used_watts", format_watts),
-            optional(domain, "limit_watts", format_watts),
-            format_watts(domain.limit_watts - domain.used_watts) if known else "",
-            optional(domain, "measured_gpu_watts", format_watts),
+            enum_word(meter, "kind"),
+            meter.subject,
+            optional(meter, "watts", units.format_watts),
+            local_time(meter.read_time),
+            notes,
         )
 
-    columns = ("domain", "nodes", "booked", "limit", "headroom", "gpus draw")
-    print_table(columns, map(row, sorted(domains, key=place)), "No node has a site, room, row, rack or pdu label.")
+    print_table(("kind", "subject", "reading", "taken", "notes"), map(row, found), "No meters.")
+
+
+@group.command()
+def push(
+    kind: Annotated[MeterKind, typer.Argument()],
+    subject: Annotated[str, typer.Argument(help="The device's id, the node's name or the PDU.")],
+    watts: Annotated[str, typer.Argument(help="Such as 6.2kW.")],
+    server: Server = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Record one reading. Example: rackwise facility push pdu p1 6.2kW"""
+    meter_kind = power_pb2.MeterKind.Value(f"METER_KIND_{kind.name}")
+    amount = whole("WATTS", watts, units.WATTS) or 0
+    check_range("WATTS", amount, MAX_CAP_WATTS)
+    with connect(server) as client:
+        response = client.push_readings([power_pb2.Meter(kind=meter_kind, subject=subject, watts=amount)])
+    show(output, response, lambda _: f"{subject} reads {units.format_watts(amount)}")
+    warn_unless_enforced(enforced=response.enforced)
+
+
+@group.command("clear-meter")
+def clear_meter(
+    subject: Annotated[str, typer.Argument(help="A device's id, a PDU, or a node, which covers its GPUs too.")],
+    server: Server = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Forget a silent meter's last reading, which frees its power. Example: rackwise facility clear-meter p1"""
+    with connect(server) as client:
+        response = client.clear_meters(subject)
+    cleared = ", ".join(meter.subject for meter in response.meters)
+    show(
+        output, response, lambda _: f"Cleared the last reading of {cleared}" if cleared else f"{subject} has no reading"
+    )
+    warn_unless_enforced(enforced=response.enforced)
 
 
 @app.command()
@@ -63,20 +203,10 @@ def apply(
             response = client.apply_budgets(fleet.budgets, prune=prune, validate_only=dry_run)
         except InvalidArgumentError as error:
             raise fleet.locate(error) from None
-    lines = [*map(_describe_difference, response.differences)] or ["The budgets are already as in the file."]
-    show(output, response, lambda _: "\n".join(lines + ["Dry run: nothing was changed."] * dry_run))
+    print_applied(response, output, dry_run=dry_run)
+
+
+def _warn_of(response: pb.HoldDomainResponse | pb.MarkFeedResponse) -> None:
     for warning in response.warnings:
         warn(warning)
-    warn_unless_enforced(enforced=response.enforced or dry_run)
-
-
-def _describe_difference(difference: pb.BudgetDifference) -> str:
-    def terms(budget: Budget) -> str:
-        return f"{budget.cap_watts} W" + (f" less {budget.margin_percent}%" if budget.margin_percent else "")
-
-    before, after = difference.before, difference.after
-    if not difference.HasField("before"):
-        return f"+ {after.domain}: {terms(after)}"
-    if not difference.HasField("after"):
-        return f"- {before.domain}: {terms(before)}"
-    return f"~ {after.domain}: {terms(before)} -> {terms(after)}"
+    warn_unless_enforced(enforced=response.enforced)

@@ -2,12 +2,13 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Annotated
 
 import typer
 
 from rackwise import Client, Device, Node
+from rackwise.facts.domains import LEVELS, LOCATION_LEVELS
 from rackwise.v1 import attestation_pb2, inventory_pb2
 from rackwise.v1.allocation_pb2 import SHARD_STATE_FREED
 from rackwise.v1.device_pb2 import DEVICE_STATE_PRESENT
@@ -56,14 +57,20 @@ def _gpus(node: Node) -> str:
     return ", ".join(f"{count} x {model}" for model, count in models.items()) or "none"
 
 
-def _labels(node: Node) -> str:
-    return " ".join(f"{key}={value}" for key, value in sorted(node.labels.items()))
+def _location(node: Node) -> str:
+    path = "/".join(node.labels[level] for level in LOCATION_LEVELS if level in node.labels)
+    return f"{path} on {node.labels['pdu']}".strip() if "pdu" in node.labels else path
+
+
+def _labels(node: Node, hiding: Container[str] = ()) -> str:
+    return " ".join(f"{key}={value}" for key, value in sorted(node.labels.items()) if key not in hiding)
 
 
 @app.command()
 def nodes(
     name: Annotated[str | None, typer.Argument(help="Show just this node.")] = None,
     selector: Selector = "",
+    domain: Annotated[str, typer.Option(help="Only those in this domain, such as rack:r01.")] = "",
     retired: Retired = False,
     server: Server = None,
     output: Output = Format.TABLE,
@@ -71,7 +78,11 @@ def nodes(
     """List the nodes. Example: rackwise nodes -l rack=r01"""
     with connect(server) as client:
         states = inventory_pb2.NodeState.values()[1:] if retired else ()
-        found = [client.get_node(name)] if name else list(client.list_nodes(selector=selector, states=states))
+        found = (
+            [client.get_node(name)]
+            if name
+            else list(client.list_nodes(selector=selector, domain=domain, states=states))
+        )
         if output is Format.JSON:
             print_json(inventory_pb2.ListNodesResponse(nodes=found), always=["nodes"])
             return
@@ -80,9 +91,19 @@ def nodes(
     def row(node: Node) -> tuple[str, ...]:
         notes = ["simulated" * node.simulated, "observe-only" * node.observe_only, offline.get((node.name, ""))]
         size = (f"{node.cpu_milli / 1000:g}", format_mib(node.host_memory_mib))
-        return node.name, enum_word(node, "state"), _gpus(node), *size, _labels(node), _joined(notes)
+        return (
+            node.name,
+            enum_word(node, "state"),
+            _gpus(node),
+            *size,
+            _location(node),
+            _labels(node, hiding=LEVELS),
+            _joined(notes),
+        )
 
-    print_table(("name", "state", "gpus", "cores", "memory", "labels", "notes"), map(row, found), "No nodes.")
+    print_table(
+        ("name", "state", "gpus", "cores", "memory", "location", "labels", "notes"), map(row, found), "No nodes."
+    )
     for node in found:
         if name or (not node.devices and not node.simulated):
             for note in node.detection_notes:

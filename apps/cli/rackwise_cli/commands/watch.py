@@ -18,6 +18,7 @@ class Kind(StrEnum):
     ALLOCATIONS = "allocations"
     NODES = "nodes"
     DEVICES = "devices"
+    POWER_ALARMS = "power-alarms"
 
 
 @app.command()
@@ -31,7 +32,7 @@ def watch(
 ) -> None:
     """Print what exists, and then each change, until Ctrl-C. Example: rackwise watch nodes"""
     with connect(server) as client:
-        updates: Iterator[Any] = getattr(client, f"watch_{kind}")(after_revision=after_revision)
+        updates: Iterator[Any] = getattr(client, f"watch_{kind.name.lower()}")(after_revision=after_revision)
         for update in updates:
             if output is Format.JSON:
                 print_json(update, one_line=True)
@@ -45,6 +46,8 @@ def watch(
 def _summary(kind: Kind, change: Any) -> tuple[str, ...]:
     if kind is Kind.ALLOCATIONS:
         return allocation_text.row(change.allocation)
+    if kind is Kind.POWER_ALARMS:
+        return change.alarm.domain, f"{change.alarm.used_watts} W against a limit of {change.alarm.limit_watts} W"
     if kind is Kind.NODES:
         return change.node.name, enum_word(change.node, "state"), "simulated" * change.node.simulated
     device = change.device

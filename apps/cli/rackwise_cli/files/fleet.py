@@ -10,7 +10,7 @@ from rackwise import limits
 from rackwise.errors import InvalidArgumentError
 from rackwise.facts.domains import check_location
 from rackwise.facts.names import check_labels, check_name, check_text
-from rackwise.v1.facility_pb2 import Budget
+from rackwise.v1.power_pb2 import Budget, OverBudgetAction
 from rackwise_cli import units
 from rackwise_cli.files.yaml_document import YamlDocument
 
@@ -56,6 +56,7 @@ class NodeGroup(_Section):
     memory_mib: Annotated[int | None, _amount(units.MIB, limits.MAX_DEVICE_MEMORY_MIB, 1)] = None
     reserved_memory_mib: Annotated[int | None, _amount(units.MIB, limits.MAX_DEVICE_MEMORY_MIB)] = None
     power_limit_watts: Annotated[int | None, _amount(units.WATTS, limits.MAX_NODE_WATTS, 1)] = None
+    min_power_limit_watts: Annotated[int | None, _amount(units.WATTS, limits.MAX_NODE_WATTS, 1)] = None
     idle_watts: Annotated[int, _amount(units.WATTS, limits.MAX_NODE_WATTS)] = 0
     cpu_cores: Annotated[int, _amount(units.COUNT, limits.MAX_CPU_MILLI // 1000)] = 128
     host_memory_mib: Annotated[int, _amount(units.MIB, limits.MAX_HOST_MEMORY_MIB)] = 1 << 20
@@ -84,6 +85,13 @@ class BudgetEntry(_Section):
     domain: str
     cap_watts: Annotated[int, _amount(units.WATTS, limits.MAX_CAP_WATTS, 1)]
     margin_percent: Annotated[int, _amount(units.PERCENT, 99)] = 0
+    when_over: Literal["stop", "cap", "evict"] = "stop"
+
+    def budget(self) -> Budget:
+        action = OverBudgetAction.Value(f"OVER_BUDGET_ACTION_{self.when_over.upper()}")
+        return Budget(
+            domain=self.domain, cap_watts=self.cap_watts, margin_percent=self.margin_percent, when_over=action
+        )
 
 
 class _Content(_Section):
@@ -118,7 +126,7 @@ def read_fleet_file(path: Path) -> FleetFile:
         names.update(group.names())
         if len(names) > limits.MAX_NODES:
             raise document.error(("nodes", index), f"the fleet passes the limit of {limits.MAX_NODES} nodes")
-    return FleetFile(document, content.nodes, [Budget(**entry.model_dump()) for entry in content.budgets])
+    return FleetFile(document, content.nodes, [entry.budget() for entry in content.budgets])
 
 
 def _known_fields() -> list[str]:

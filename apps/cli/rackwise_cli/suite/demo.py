@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rackwise import Allocation, AsyncClient, job
 from rackwise_cli import allocation_text
-from rackwise_cli.commands.facility import print_domains
+from rackwise_cli.domain_text import print_domains
 from rackwise_cli.output import print_table
 
 FLEET_FILE = Path(__file__).with_name("demo-fleet.yaml")

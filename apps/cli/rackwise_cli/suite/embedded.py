@@ -7,7 +7,7 @@ from pathlib import Path
 from rackwise import AsyncClient
 from rackwise.addresses import DEFAULT_SERVER
 from rackwise.v1.attestation_pb2 import AcknowledgeVerdictsRequest
-from rackwise.v1.facility_pb2 import AcknowledgeBudgetsRequest
+from rackwise.v1.facility_pb2 import AcknowledgeFacilityRequest
 from rackwise.v1.inventory_pb2 import AcknowledgeNodesRequest
 from rackwise_cli.output import warn
 from rackwise_cli.suite.process import CONTROL_PLANE, Process
@@ -34,14 +34,14 @@ async def start_embedded(process: Process, simulation: Simulation | None) -> Non
 
 async def _apply_budgets(client: AsyncClient, simulation: Simulation, record: Path) -> None:
     """Only if the file's budgets or facility's store are new, so that a restart does not undo `rackwise apply`."""
-    store_id = (await client.call(AcknowledgeBudgetsRequest())).latest.store_id
+    store_id = (await client.call(AcknowledgeFacilityRequest())).latest.store_id
     parts = [store_id.encode(), *(budget.SerializeToString() for budget in simulation.budgets)]
     digest = hashlib.sha256(b"\n".join(parts)).hexdigest()
     if record.exists() and record.read_text() == digest:
         return
     for warning in simulation.warnings:
         warn(warning)
-    await client.apply_budgets(simulation.budgets)
+    await client.apply_budgets(simulation.budgets, exact_names=True)
     record.write_text(digest)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from rackwise.addresses import DEFAULT_ADDRESSES
 from rackwise.errors import InternalError
 from rackwise.runtime.logs import configure_logs
+from rackwise.runtime.metrics import configure_metrics
 from rackwise.runtime.startup import raise_open_file_limit
 from rackwise.runtime.tracing import configure_tracing
 from rackwise_cli.suite.process import Process
@@ -28,11 +29,12 @@ def run_until_stopped(name: str, settings: SuiteSettings, start: Start) -> None:
     configure_logs(settings.log_level, settings.log_format)
     raise_open_file_limit()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    tracing = configure_tracing(name)
+    tracing, metrics = configure_tracing(name), configure_metrics(name)
     try:
         asyncio.run(_run(settings, start))
     finally:
         tracing.shutdown()
+        metrics.shutdown()
 
 
 async def start_one(process: Process, service: str, machines: Sequence[Machine]) -> None:

@@ -12,12 +12,13 @@ from pydantic_settings import EnvSettingsSource, SettingsError
 from rackwise.errors import InvalidArgumentError
 from rackwise_attestation.settings import AttestationSettings
 from rackwise_cli.files.yaml_document import YamlDocument, problems_of
+from rackwise_facility.settings import FacilitySettings
 from rackwise_inventory.settings import InventorySettings
 from rackwise_node.settings import NodeSettings
 from rackwise_scheduler.settings import SchedulerSettings
 
 
-class SuiteSettings(InventorySettings, SchedulerSettings, AttestationSettings, NodeSettings):
+class SuiteSettings(InventorySettings, SchedulerSettings, AttestationSettings, FacilitySettings, NodeSettings):
     """All the services' settings, so that one file can serve them all."""
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from rackwise.errors import InvalidArgumentError
 from rackwise.facts.domains import domains_of
-from rackwise.v1.facility_pb2 import Budget
+from rackwise.v1.power_pb2 import Budget
 from rackwise_cli.files.fleet import FleetFile, NodeGroup
 from rackwise_facility.budgets import plan_budgets
 from rackwise_node.backends.facts import Sample
@@ -30,6 +30,12 @@ def simulated_machines(fleet: FleetFile) -> list[Machine]:
                 ("nodes", index, "reserved_memory_mib"),
                 f"nodes[{index}].reserved_memory_mib must be less than memory_mib",
             )
+        limit_watts = group.power_limit_watts or KNOWN_CARDS.get(group.model, ("", 0, 0))[2]
+        if (group.min_power_limit_watts or 0) > limit_watts:
+            field = "min_power_limit_watts"
+            raise fleet.document.error(
+                ("nodes", index, field), f"nodes[{index}].{field} needs a power_limit_watts above it"
+            )
         machines += [_machine(name, group) for name in group.names()]
     return machines
 
@@ -48,7 +54,13 @@ def plan_simulation(fleet: FleetFile) -> Simulation:
 def _machine(name: str, group: NodeGroup) -> Machine:
     sample = Sample(**group.readings.model_dump()) if group.readings else None
     cards = SimulatedCards(
-        group.gpus, group.model, group.memory_mib, group.reserved_memory_mib, group.power_limit_watts, sample
+        group.gpus,
+        group.model,
+        group.memory_mib,
+        group.reserved_memory_mib,
+        group.power_limit_watts,
+        group.min_power_limit_watts,
+        sample,
     )
     return Machine(
         name=name,
@@ -57,5 +69,6 @@ def _machine(name: str, group: NodeGroup) -> Machine:
         host_memory_mib=group.host_memory_mib,
         labels=group.labels,
         idle_watts=group.idle_watts,
+        allows_capping=group.min_power_limit_watts is not None,
         attestation=group.attestation,
     )

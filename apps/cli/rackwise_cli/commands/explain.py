@@ -1,0 +1,55 @@
+"""The command that says why."""
+
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from rackwise import InvalidArgumentError
+from rackwise.v1.scheduler_pb2 import ExplainResponse
+from rackwise_cli import allocation_text
+from rackwise_cli.commands.allocations import find
+from rackwise_cli.job_options import JobOptions, takes_job_options
+from rackwise_cli.options import Output, Server, connect
+from rackwise_cli.output import Format, printable, show
+
+app = typer.Typer()
+_TRIAL_ID = "trial"
+
+
+@app.command()
+@takes_job_options
+def explain(
+    options: JobOptions,
+    name: Annotated[
+        str | None, typer.Argument(metavar="[JOB]", help="A job that was granted, or its allocation.")
+    ] = None,
+    server: Server = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Say why a job went where it did, or where one would go and why. Example: rackwise explain --gpus 8"""
+    if name is not None and replace(options, tenant="") != JobOptions():
+        raise InvalidArgumentError("give either a job that was granted, or the options of a job to try")
+    with connect(server) as client:
+        if name is None:
+            response = client.explain(options.job(_TRIAL_ID), allowed_nodes=options.node or ())
+        else:
+            response = client.explain(find(client, name, options.tenant))
+    show(output, response, _describe)
+    if response.reason:
+        raise typer.Exit(1)
+
+
+def _describe(response: ExplainResponse) -> str:
+    explanation = response.explanation
+    lines = [response.message] if response.reason else allocation_text.describe(response.allocation).splitlines()
+    when = " when it was granted" if response.allocation.id else ""
+    refused = sum(rejection.nodes for rejection in explanation.rejections)
+    lines += ["", f"Of {explanation.nodes} nodes{when}, {refused} would not do{':' if refused else '.'}"]
+    for rejection in explanation.rejections:
+        helps = ["waiting"] * rejection.waiting_could_help + ["evicting"] * rejection.evicting_could_help
+        lines.append(
+            f"{rejection.nodes:>6}  {rejection.reason}" + (f" ({' or '.join(helps)} could help)" if helps else "")
+        )
+        lines += [f"          {example}" for example in (rejection.message, *rejection.more_examples)]
+    return "\n".join(map(printable, lines))

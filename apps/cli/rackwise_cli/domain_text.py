@@ -1,0 +1,71 @@
+"""The facility's tree, as a table."""
+
+from collections.abc import Iterator, Sequence
+
+from rackwise.facts.domains import LEVELS, is_pdu
+from rackwise.v1.facility_pb2 import Domain
+from rackwise.v1.power_pb2 import Hold
+from rackwise_cli.output import local_time, optional, print_table
+from rackwise_cli.units import format_watts
+
+
+def print_domains(domains: Sequence[Domain]) -> None:
+    """Each domain is indented under those that hold it. A site's PDUs come after its rooms."""
+    paths = {_path(domain.name) for domain in domains if not is_pdu(domain.name)}
+
+    def place(domain: Domain) -> tuple[tuple[tuple[bool, str], ...], int]:
+        *above, last = _path(domain.name)
+        return (*((False, part) for part in above), (is_pdu(domain.name), last)), LEVELS.index(
+            domain.name.partition(":")[0]
+        )
+
+    def row(domain: Domain) -> tuple[object, ...]:
+        path = _path(domain.name)
+        known = domain.HasField("limit_watts") and domain.HasField("used_watts")
+        return (
+            "  " * sum(path[:length] in paths for length in range(1, len(path))) + domain.name,
+            domain.nodes,
+            optional(domain, "used_watts", format_watts),
+            optional(domain, "limit_watts", format_watts),
+            format_watts(domain.limit_watts - domain.used_watts) if known else "",
+            optional(domain, "measured_gpu_watts", format_watts),
+            "; ".join(_notes(domain)),
+        )
+
+    columns = ("domain", "nodes", "used", "limit", "headroom", "gpus draw", "notes")
+    print_table(columns, map(row, sorted(domains, key=place)), "No node has a site, room, row, rack or pdu label.")
+
+
+def describe_hold(hold: Hold) -> str:
+    times = [
+        f"{word} {local_time(time)}"
+        for word, time in (("from", hold.start_time), ("until", hold.end_time))
+        if time.seconds
+    ]
+    return " ".join(["drained" if hold.drain else "on hold", *times]) + (f" ({hold.reason})" if hold.reason else "")
+
+
+def _path(name: str) -> tuple[str, ...]:
+    return tuple(name.partition(":")[2].split("/"))
+
+
+def _notes(domain: Domain) -> Iterator[str]:
+    use = domain.use
+    if use.HasField("alarm"):
+        yield f"OVER BUDGET since {local_time(use.alarm.create_time)}"
+    if domain.HasField("outage"):
+        yield "down" + (f" ({domain.outage.reason})" if domain.outage.reason else "")
+    yield from map(describe_hold, domain.holds)
+    if use.HasField("drain"):
+        left = {
+            "waiting for min_available": use.drain.waiting,
+            "evicting": use.drain.evicting,
+            "releasing": use.drain.releasing,
+        }
+        yield ", ".join(f"{count} {state}" for state, count in left.items() if count) or "no jobs are left"
+    if use.silent_meters:
+        yield f"silent meter on {use.silent_meters[0]}" + " and others" * (len(use.silent_meters) > 1)
+    if use.unknown_gpus:
+        yield f"{use.unknown_gpus} held GPUs of unknown draw"
+    if domain.HasField("budget") and not domain.nodes:
+        yield "no node is in it"

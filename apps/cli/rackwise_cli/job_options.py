@@ -1,0 +1,88 @@
+"""The options that describe a job, declared once for the commands that take one."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import Annotated, Any
+
+import typer
+
+import rackwise
+from rackwise_cli import units
+from rackwise_cli.options import Grace, Selector, Tenant, seconds, whole
+
+
+@dataclass(frozen=True, slots=True)
+class JobOptions:
+    gpus: Annotated[int | None, typer.Option(help="GPUs on each node; 0 for a CPU-only job. [default: 1]")] = None
+    nodes: Annotated[int | None, typer.Option(min=1, help="How many nodes, all or none. [default: 1]")] = None
+    model: Annotated[list[str] | None, typer.Option(help="Any of these models; repeat it.")] = None
+    min_memory: Annotated[str | None, typer.Option(help="Only cards with this much, such as 40GiB.")] = None
+    memory: Annotated[str | None, typer.Option(help="Share each card through MPS, taking this much memory.")] = None
+    compute: Annotated[str | None, typer.Option(help="Share each card, taking this part: 0.25 or 25%.")] = None
+    uuid: Annotated[list[str] | None, typer.Option(help="Exactly these GPUs; repeat it.")] = None
+    cpu: Annotated[str | None, typer.Option(help="Cores on each node, such as 8 or 500m.")] = None
+    host_memory: Annotated[str | None, typer.Option(help="Host memory on each node, such as 64GiB.")] = None
+    selector: Selector = ""
+    node: Annotated[list[str] | None, typer.Option(help="Only these nodes; repeat it.")] = None
+    keep_within: Annotated[str, typer.Option(help="All its nodes share this label's value, such as rack.")] = ""
+    spread_group: Annotated[str, typer.Option(help="Keep it apart from the other jobs of this group.")] = ""
+    min_available: Annotated[int, typer.Option(help="A drain leaves this many of the group active.")] = 0
+    power: Annotated[str | None, typer.Option(help="The whole job's draw, such as 4kW.")] = None
+    min_gpu_power: Annotated[str | None, typer.Option(help="Accept a power cap down to this on each GPU.")] = None
+    priority: Annotated[int, typer.Option(help="Lower ones give way first in a domain over its budget.")] = 0
+    preemptible: Annotated[bool, typer.Option("--preemptible", help="It may be evicted to save power.")] = False
+    tenant: Tenant = ""
+    user: Annotated[str, typer.Option(help="The tenant's user that it belongs to.")] = ""
+    external: Annotated[bool, typer.Option("--external", help="Outside work: only attested GPUs.")] = False
+    lease: Annotated[str | None, typer.Option(help="Release it unless renewed this often, such as 60s.")] = None
+    grace: Grace = None
+    max_duration: Annotated[str | None, typer.Option(help="Evict it after this long, such as 2h.")] = None
+
+    def job(self, job_id: str) -> rackwise.Job:
+        return rackwise.job(
+            job_id,
+            gpus=self.gpus,
+            nodes=self.nodes or 1,
+            models=self.model or (),
+            min_memory_mib=whole("--min-memory", self.min_memory, units.MIB) or 0,
+            memory_mib=whole("--memory", self.memory, units.MIB),
+            compute_milli=whole("--compute", self.compute, units.MILLI_GPUS),
+            uuids=self.uuid or (),
+            cpu_milli=whole("--cpu", self.cpu, units.MILLI_CORES) or 0,
+            host_memory_mib=whole("--host-memory", self.host_memory, units.MIB) or 0,
+            selector=self.selector,
+            keep_within=self.keep_within,
+            spread_group=self.spread_group,
+            min_available=self.min_available,
+            power_watts=whole("--power", self.power, units.WATTS),
+            min_gpu_watts=whole("--min-gpu-power", self.min_gpu_power, units.WATTS) or 0,
+            priority=self.priority,
+            preemptible=self.preemptible,
+            tenant=self.tenant,
+            user=self.user,
+            external=self.external,
+            lease=seconds("--lease", self.lease),
+            grace=seconds("--grace", self.grace),
+            max_duration=seconds("--max-duration", self.max_duration),
+        )
+
+
+def takes_job_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows typer each field of JobOptions in place of the command's `options` parameter."""
+    fields = inspect.signature(JobOptions).parameters
+    parameters = [
+        each.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for own in inspect.signature(command).parameters.values()
+        for each in (fields.values() if own.name == "options" else [own])
+    ]
+
+    @wraps(command)
+    def run(**values: Any) -> None:
+        options = JobOptions(**{name: values.pop(name) for name in fields})
+        command(options=options, **values)
+
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run

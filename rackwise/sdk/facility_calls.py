@@ -1,0 +1,80 @@
+"""The operations on budgets, holds, feeds and meters. A domain is named as `rack:r01`, or by its full path."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from rackwise.limits import MAX_PAGE_SIZE
+from rackwise.sdk.shapes import Call, Listing, Seconds, Watch, duration, timestamp, whole_response
+from rackwise.v1 import facility_pb2 as pb
+from rackwise.v1.power_pb2 import Budget, Meter
+from rackwise.v1.scheduler_pb2 import WatchPowerAlarmsRequest, WatchPowerAlarmsResponse
+
+
+def apply_budgets(
+    budgets: Iterable[Budget], *, prune: bool = False, validate_only: bool = False, exact_names: bool = False
+) -> Call[pb.ApplyBudgetsResponse]:
+    """Sets budgets, all or nothing. `prune` removes the others. `exact_names` takes each name as a full path."""
+    request = pb.ApplyBudgetsRequest(budgets=budgets, prune=prune, validate_only=validate_only, exact_names=exact_names)
+    return Call(request, whole_response)
+
+
+def list_domains() -> Listing[pb.Domain]:
+    """The sites, rooms, rows, racks and PDUs, with their limits, use and holds."""
+    return Listing(pb.ListDomainsRequest(page_size=MAX_PAGE_SIZE), lambda response: response.domains)
+
+
+def hold_domain(
+    domain: str,
+    *,
+    reason: str = "",
+    drain: bool = False,
+    grace: Seconds | None = None,
+    start: datetime | None = None,
+    end: datetime | None = None,
+) -> Call[pb.HoldDomainResponse]:
+    """Keeps new work out of a domain, and with `drain` evicts what is there. A time without a zone is local."""
+    request = pb.HoldDomainRequest(
+        domain=domain,
+        reason=reason,
+        drain=drain,
+        grace=duration(grace),
+        start_time=timestamp(start),
+        end_time=timestamp(end),
+    )
+    return Call(request, whole_response)
+
+
+def unhold_domain(domain: str, *, include_future: bool = False) -> Call[pb.UnholdDomainResponse]:
+    """Lifts the holds that are in force there."""
+    return Call(pb.UnholdDomainRequest(domain=domain, include_future=include_future), whole_response)
+
+
+def mark_feed(pdu: str, *, down: bool, reason: str = "", grace: Seconds | None = None) -> Call[pb.MarkFeedResponse]:
+    """Marks a PDU down, which evicts only the jobs on nodes that are left with no feed, or up."""
+    return Call(pb.MarkFeedRequest(domain=pdu, down=down, reason=reason, grace=duration(grace)), whole_response)
+
+
+def push_readings(readings: Iterable[Meter]) -> Call[pb.PushReadingsResponse]:
+    """Records up to 1000 readings. Those without a time get the present one, so that a retry is no newer."""
+    request = pb.PushReadingsRequest(readings=readings)
+    for reading in request.readings:
+        if not reading.HasField("read_time"):
+            reading.read_time.GetCurrentTime()
+    return Call(request, whole_response)
+
+
+def list_meters(*, only_silent: bool = False) -> Listing[Meter]:
+    """Each meter's newest reading."""
+    return Listing(
+        pb.ListMetersRequest(page_size=MAX_PAGE_SIZE, only_silent=only_silent), lambda response: response.meters
+    )
+
+
+def clear_meters(subject: str) -> Call[pb.ClearMetersResponse]:
+    """Forgets the last readings of the silent meters on a device, a PDU, or a node and its GPUs."""
+    return Call(pb.ClearMetersRequest(subject=subject), whole_response)
+
+
+def watch_power_alarms(*, after_revision: int | None = None) -> Watch[WatchPowerAlarmsResponse]:
+    """The domains that are over their limits, and then each alarm that is raised or ends."""
+    return Watch(WatchPowerAlarmsRequest(), after_revision)
