@@ -10,14 +10,13 @@ class Timeline:
 
     def __init__(self, changes, field, key):
         self.now = {}
-        self.newest_revision = changes[-1].event.revision if changes else 0
         self._revisions = [change.event.revision for change in changes]
         self._keys = []
         self._versions = defaultdict(list)
         self._applied = 0
         for change in changes:
             value = attrgetter(field)(change)
-            self._keys.append(getattr(value, key))
+            self._keys.append(key(value))
             self._versions[self._keys[-1]].append((change.event.revision, None if change.event.removed else value))
 
     def wind_to(self, revision):
@@ -35,29 +34,38 @@ class Timeline:
         return changed
 
 
+def _facility_timeline(history, kind, key):
+    return Timeline([change for change in history.facility if change.fact.HasField(kind)], f"fact.{kind}", key)
+
+
+def _newest_revision(changes):
+    return changes[-1].event.revision if changes else 0
+
+
 class Facts:
     def __init__(self, history):
-        self._nodes = Timeline(history.nodes, "node", "name")
-        self._budgets = Timeline(history.budgets, "fact.budget", "domain")
-        self._verdicts = Timeline(history.verdicts, "verdict", "device_uuid")
+        self._nodes = Timeline(history.nodes, "node", attrgetter("name"))
+        self._budgets = _facility_timeline(history, "budget", attrgetter("domain"))
+        self._outages = _facility_timeline(history, "outage", attrgetter("domain"))
+        self._holds = _facility_timeline(history, "hold", lambda hold: (hold.domain, hold.start_time.ToNanoseconds()))
+        self._newest = [_newest_revision(each) for each in (history.nodes, history.facility, history.verdicts)]
+        self._verdicts = Timeline(history.verdicts, "verdict", attrgetter("device_uuid"))
         self.nodes, self.budgets, self.verdicts = self._nodes.now, self._budgets.now, self._verdicts.now
+        self.outages, self.holds = self._outages.now, self._holds.now
         self.marks = set()
         """The ("node", name) and ("device_uuid", uuid) pairs that are offline."""
 
     def wind_to(self, basis):
         """Returns the names of the nodes that may have changed."""
-        self._budgets.wind_to(basis.facility_revision)
+        for timeline in (self._budgets, self._outages, self._holds):
+            timeline.wind_to(basis.facility_revision)
         self._verdicts.wind_to(basis.attestation_revision)
         return self._nodes.wind_to(basis.inventory_revision)
 
     def unrecorded(self, basis):
-        for service, revision, timeline in (
-            ("inventory", basis.inventory_revision, self._nodes),
-            ("facility", basis.facility_revision, self._budgets),
-            ("attestation", basis.attestation_revision, self._verdicts),
-        ):
-            if revision > timeline.newest_revision:
-                yield f"rests on {service} revision {revision}, but the newest is {timeline.newest_revision}"
+        for service, newest in zip(("inventory", "facility", "attestation"), self._newest, strict=True):
+            if (revision := getattr(basis, f"{service}_revision")) > newest:
+                yield f"rests on {service} revision {revision}, but the newest is {newest}"
 
     def apply_mark(self, change):
         kind = change.mark.WhichOneof("target")

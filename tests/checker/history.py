@@ -20,13 +20,14 @@ _OPTIONS = (("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 
 
 @dataclass
 class History:
-    """Each list is in the order of its revisions. Allocations and marks share the scheduler's."""
+    """Each list is in the order of its revisions. Allocations, marks and alarms share the scheduler's."""
 
     nodes: list[inventory_pb2.NodeChange] = field(default_factory=list)
-    budgets: list[facility_pb2.FacilityChange] = field(default_factory=list)
+    facility: list[facility_pb2.FacilityChange] = field(default_factory=list)
     verdicts: list[attestation_pb2.VerdictChange] = field(default_factory=list)
     allocations: list[AllocationChange] = field(default_factory=list)
     marks: list[maintenance_pb2.OfflineMarkChange] = field(default_factory=list)
+    alarms: list[scheduler_pb2.PowerAlarmChange] = field(default_factory=list)
 
 
 def fetch_history(server, *, inventory=None, facility=None, attestation=None):
@@ -37,15 +38,21 @@ def fetch_history(server, *, inventory=None, facility=None, attestation=None):
         watch, request = SchedulerServiceStub(channel).WatchAllocations, scheduler_pb2.WatchAllocationsRequest
         newest = _newest_revision(watch, request)
         history.allocations = _changes(watch, request, newest)
-        # Counting the marks saves waiting for a heartbeat to say that there are no more.
+        # Counting the marks and alarms saves waiting for a heartbeat to say that there are no more.
         history.marks = _changes(
             MaintenanceServiceStub(channel).WatchOfflineMarks,
             maintenance_pb2.WatchOfflineMarksRequest,
             newest,
             most=newest - len(history.allocations),
         )
+        history.alarms = _changes(
+            SchedulerServiceStub(channel).WatchPowerAlarms,
+            scheduler_pb2.WatchPowerAlarmsRequest,
+            newest,
+            most=newest - len(history.allocations) - len(history.marks),
+        )
     history.nodes = _all(inventory or server, InventoryServiceStub, "WatchNodes", inventory_pb2.WatchNodesRequest)
-    history.budgets = _all(facility or server, FacilityServiceStub, "WatchFacility", facility_pb2.WatchFacilityRequest)
+    history.facility = _all(facility or server, FacilityServiceStub, "WatchFacility", facility_pb2.WatchFacilityRequest)
     history.verdicts = _all(
         attestation or server, AttestationServiceStub, "WatchVerdicts", attestation_pb2.WatchVerdictsRequest
     )
@@ -68,6 +75,8 @@ def _newest_revision(watch, request):
 
 def _changes(watch, request, newest, most=inf):
     changes = []
+    if not most:
+        return changes
     stream = watch(request(start=WatchStart(after_revision=0)), timeout=_TIMEOUT_SECONDS)
     try:
         for response in stream:

@@ -1,6 +1,9 @@
 """An allocation only moves forward through its life, keeps what it was given, and frees a claimed shard by a reset."""
 
+from math import inf
+
 from rackwise.v1 import allocation_pb2 as pb
+from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE
 
 LIVE = (pb.ALLOCATION_STATE_PENDING, pb.ALLOCATION_STATE_ACTIVE, pb.ALLOCATION_STATE_EVICTING)
 _HOLDING = (pb.ALLOCATION_STATE_ACTIVE, pb.ALLOCATION_STATE_EVICTING)
@@ -26,6 +29,7 @@ def illegal_step(before, after):
         yield "changes what it holds"
         return
     for old, new in zip(before.shards, after.shards, strict=True):
+        yield from _illegal_power_step(after.job, old, new)
         step = (old.state, new.state)
         if new.state < old.state:
             yield f"takes its shard on {new.node} back to an earlier state"
@@ -38,13 +42,35 @@ def illegal_step(before, after):
 
 
 def _holding(shard):
-    return shard.node, shard.cpu_milli, shard.host_memory_mib, list(shard.devices)
+    fields = ("uuid", "request", "mode", "compute_milli", "memory_mib", "mig_profile", "mig_start")
+    devices = [[getattr(grant, field) for field in fields] for grant in shard.devices]
+    return shard.node, shard.cpu_milli, shard.host_memory_mib, shard.host_watts, devices
+
+
+def _illegal_power_step(job, old, new):
+    """A cap is lowered first, and the booking follows once the node has confirmed it."""
+    for was, now in zip(old.devices, new.devices, strict=True):
+        if now.power_cap_watts != was.power_cap_watts:
+            if now.mode != SHARING_MODE_EXCLUSIVE or new.state != pb.SHARD_STATE_CLAIMED:
+                yield f"changes the cap of {now.uuid}, which is not a claimed whole card"
+            if not now.power_cap_watts or now.power_cap_watts > (was.power_cap_watts or inf):
+                yield f"raises the cap of {now.uuid}"
+            elif now.power_cap_watts < job.min_gpu_watts:
+                yield f"has the cap of {now.uuid} lowered past its least of {job.min_gpu_watts} W"
+        if (now.power_watts, now.power_basis) != (was.power_watts, was.power_basis):
+            is_confirmed = old.caps_pending and not new.caps_pending
+            if not is_confirmed or now.power_watts != was.power_cap_watts:
+                yield f"changes the watts booked for {now.uuid} to other than a cap that its node has confirmed"
 
 
 def _inconsistent(allocation):
     states = {shard.state for shard in allocation.shards}
     if allocation.state in _HOLDING:
-        if len({shard.node for shard in allocation.shards}) != (allocation.job.nodes or 1):
+        if (
+            not len(allocation.shards)
+            == len({shard.node for shard in allocation.shards})
+            == (allocation.job.nodes or 1)
+        ):
             yield f"has {len(allocation.shards)} shards, not one on each of {allocation.job.nodes or 1} nodes"
         if not states <= {pb.SHARD_STATE_BOOKED, pb.SHARD_STATE_CLAIMED}:
             yield f"is {_word(allocation.state)} with a shard that is not booked"

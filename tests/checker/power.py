@@ -1,23 +1,15 @@
-"""No grant takes a domain past its power limit.
+"""No grant is made on a node that then has a domain past its power limit.
 
-A domain draws its nodes' idle watts, plus each card that is held or in foreign use, once, at its power limit.
+Readings have no events, so this judges the bookings alone. A reading can only add to them.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
+from fractions import Fraction
+from math import ceil
 
+from rackwise.v1.allocation_pb2 import POWER_BASIS_CAPPED, POWER_BASIS_DECLARED
 from rackwise.v1.inventory_pb2 import NODE_STATE_RETIRED
-
-_LEVELS = ("site", "room", "row", "rack")
-
-
-def domains_of(labels):
-    domains, path = [], []
-    for level in _LEVELS:
-        if labels.get(level):
-            path.append(labels[level])
-            domains.append(f"{level}:{'/'.join(path)}")
-    site = f"{labels['site']}/" if labels.get("site") else ""
-    return domains + sorted({f"pdu:{site}{name}" for name in labels.get("pdu", "").split(",") if name})
+from tests.checker.location import domains_of, feeds_of
 
 
 def limit_watts(budget):
@@ -28,38 +20,53 @@ class PowerDraw:
     """Each domain's draw. `recount` must be told of every node whose facts or holdings change."""
 
     def __init__(self, facts, holdings):
-        self.watts = Counter()
         self._facts = facts
         self._holdings = holdings
+        self._total_watts = Counter()
+        self._members = defaultdict(set)
         self._counted = {}
 
     def recount(self, names):
-        """Returns the domains whose draw has risen."""
-        change = Counter()
         for name in names:
-            change.subtract(self._counted.pop(name, {}))
+            domains, watts = self._counted.pop(name, ((), 0))
+            for domain in domains:
+                self._total_watts[domain] -= watts
+                self._members[domain].remove(name)
             if (node := self._facts.nodes.get(name)) is not None:
-                self._counted[name] = dict.fromkeys(domains_of(node.labels), self._node_watts(node))
-                change.update(self._counted[name])
-        self.watts.update(change)
-        return sorted(domain for domain, watts in change.items() if watts > 0)
+                domains, watts = self._counted[name] = domains_of(node.labels), self._node_watts(node)
+                for domain in domains:
+                    self._total_watts[domain] += watts
+                    self._members[domain].add(name)
 
-    def over_limit(self, allocation, risen):
-        """A domain that is already over, as after a lower budget, is judged only if the grant adds to it."""
-        budgets = self._facts.budgets
-        if allocation.adopted:  # It was drawing that power before it was booked.
-            return
-        for domain in risen:
-            if domain in budgets and self.watts[domain] > (limit := limit_watts(budgets[domain])):
-                yield f"takes {domain} to {self.watts[domain]} W, past its limit of {limit} W"
+    def over_limit(self, allocation):
+        domains = set()
         for shard in allocation.shards:
-            capped = [domain for domain in self._counted[shard.node] if domain in budgets]
-            for grant in shard.devices if capped else ():
-                if not self._facts.device(shard.node, grant.uuid).HasField("power_limit_watts"):
-                    yield f"has {grant.uuid}, whose power limit is unknown, under the budget of {capped[0]}"
+            cards = [self._facts.device(shard.node, grant.uuid) for grant in shard.devices]
+            was_drawing = allocation.adopted and all(card.HasField("foreign_use") for card in cards)
+            if not was_drawing:
+                domains.update(self._counted[shard.node][0])
+        for domain in sorted(domains & self._facts.budgets.keys()):
+            watts = self._worst_load(domain) if domain.startswith("pdu:") else self._total_watts[domain]
+            if watts > (limit := limit_watts(self._facts.budgets[domain])):
+                yield f"takes {domain} to {ceil(watts)} W, past its limit of {limit} W"
+
+    def _worst_load(self, pdu):
+        if pdu in self._facts.outages:
+            return 0
+        draws = [
+            (self._counted[name][1], feeds_of(self._facts.nodes[name].labels) - self._facts.outages.keys())
+            for name in self._members[pdu]
+        ]
+        others = {feed for _, feeds in draws for feed in feeds} - {pdu}
+        return max(sum(Fraction(watts, len(feeds - {lost})) for watts, feeds in draws) for lost in (None, *others))
 
     def _node_watts(self, node):
-        retired = node.state == NODE_STATE_RETIRED
-        held = {grant.uuid for shard in self._holdings.on_node[node.name].values() for grant in shard.devices}
-        cards = [each for each in node.devices if each.uuid in held or (each.HasField("foreign_use") and not retired)]
-        return (0 if retired else node.idle_watts) + sum(card.power_limit_watts for card in cards)
+        retired, shards = node.state == NODE_STATE_RETIRED, self._holdings.on_node[node.name].values()
+        limits = {card.uuid: card.power_limit_watts for card in node.devices}
+        cards = Counter(
+            {card.uuid: card.power_limit_watts for card in node.devices if card.HasField("foreign_use") and not retired}
+        )
+        for grant in (grant for shard in shards for grant in shard.devices):
+            is_fixed = grant.power_basis in (POWER_BASIS_DECLARED, POWER_BASIS_CAPPED)
+            cards[grant.uuid] = max(cards[grant.uuid], grant.power_watts, 0 if is_fixed else limits.get(grant.uuid, 0))
+        return (0 if retired else node.idle_watts) + sum(shard.host_watts for shard in shards) + cards.total()

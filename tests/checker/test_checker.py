@@ -7,95 +7,11 @@ import pytest
 
 from rackwise.v1 import allocation_pb2 as pb
 from rackwise.v1 import attestation_pb2, device_pb2, inventory_pb2
-from rackwise.v1.device_pb2 import Device
-from rackwise.v1.facility_pb2 import FacilityChange, FacilityFact
-from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE, SHARING_MODE_MPS, Job
-from rackwise.v1.maintenance_pb2 import OfflineMarkChange
-from rackwise.v1.power_pb2 import Budget
-from tests.checker import History, check
-from tests.checker.power import domains_of
+from rackwise.v1.job_pb2 import SHARING_MODE_MPS
+from tests.checker.location import domains_of
 from tests.checker.request import selects
+from tests.checker.story import RACK, Story
 from tests.public_data import ROOT
-
-NOW = {"seconds": 1000}
-RACK = {"site": "fra", "rack": "r1", "pdu": "p1,p2"}
-
-
-class Story:
-    """Writes a history. It begins with the node n, whose cards a and b have 1000 MiB and draw 300 W."""
-
-    def __init__(self):
-        self.history = History()
-        self.report()
-
-    def report(self, card=None, **node):
-        sound = {
-            "model": "NVIDIA A100-40GB",
-            "grantable_memory_mib": 1000,
-            "power_limit_watts": 300,
-            "supports_mps": True,
-            "health": device_pb2.HEALTH_HEALTHY,
-            "state": device_pb2.DEVICE_STATE_PRESENT,
-        }
-        host = {"name": "n", "cpu_milli": 4000, "host_memory_mib": 64, "idle_watts": 100, "labels": RACK}
-        host |= {"state": inventory_pb2.NODE_STATE_READY}
-        host |= {"devices": [Device(uuid="a", **sound | (card or {})), Device(uuid="b", **sound)]}
-        self.history.nodes.append(inventory_pb2.NodeChange(event=_next(self.history.nodes), node=host | node))
-
-    def budget(self, domain, cap_watts, margin_percent=0, removed=False):
-        budget = Budget(domain=domain, cap_watts=cap_watts, margin_percent=margin_percent)
-        self.history.budgets.append(
-            FacilityChange(event=_next(self.history.budgets, removed), fact=FacilityFact(budget=budget))
-        )
-
-    def verdict(self, verdict, expires):
-        fields = {"device_uuid": "a", "verdict": verdict, "expire_time": {"seconds": expires}}
-        self.history.verdicts.append(attestation_pb2.VerdictChange(event=_next(self.history.verdicts), verdict=fields))
-
-    def mark(self, removed=False, **target):
-        event = _next(self.history.allocations + self.history.marks, removed)
-        self.history.marks.append(OfflineMarkChange(event=event, mark=target))
-
-    def grant(self, name, uuids="a", *, share=None, adopted=False, **asked):
-        """Returns the recorded allocation, which can still be doctored."""
-        compute, memory = share or (1000, 1000)
-        mode = SHARING_MODE_MPS if share else SHARING_MODE_EXCLUSIVE
-        sharing = {"mode": mode, "compute_milli": compute, "memory_mib": memory}
-        job = Job(**{"id": name, "tenant": "t", "gpus": len(uuids), "sharing": sharing if share else None} | asked)
-        shard = pb.Shard(node="n", cpu_milli=job.cpu_milli, host_memory_mib=job.host_memory_mib)
-        shard.state = pb.SHARD_STATE_BOOKED
-        shard.devices.extend(pb.DeviceGrant(uuid=uuid, request="gpu", **sharing) for uuid in uuids)
-        basis = pb.DecisionBasis(
-            inventory_revision=len(self.history.nodes),
-            facility_revision=len(self.history.budgets),
-            attestation_revision=len(self.history.verdicts),
-        )
-        allocation = pb.Allocation(job=job, shards=[shard], basis=basis, adopted=adopted, create_time=NOW)
-        allocation.id, allocation.state = f"id{len(self.history.allocations)}", pb.ALLOCATION_STATE_ACTIVE
-        return self._record(allocation)
-
-    def move(self, allocation, state, shard_state, reason=pb.END_REASON_RELEASED):
-        moved = self._record(allocation)
-        moved.state = pb.AllocationState.Value(f"ALLOCATION_STATE_{state}")
-        moved.shards[0].state = pb.ShardState.Value(f"SHARD_STATE_{shard_state}")
-        moved.end_reason = pb.END_REASON_UNSPECIFIED if state == "ACTIVE" else reason
-        return moved
-
-    def is_sound(self):
-        return check(self.history) == []
-
-    def violation(self):
-        (only,) = check(self.history)
-        return only
-
-    def _record(self, allocation):
-        event = _next(self.history.allocations + self.history.marks)
-        self.history.allocations.append(pb.AllocationChange(event=event, allocation=allocation))
-        return self.history.allocations[-1].allocation
-
-
-def _next(changes, removed=False):
-    return {"revision": len(changes) + 1, "removed": removed}
 
 
 @pytest.fixture
@@ -235,20 +151,20 @@ def test_foreign_use_and_idle_neighbours_count_towards_power(story):
     assert "800 W" in story.violation()
 
 
-def test_a_lowered_or_removed_budget_blames_no_grant_that_adds_nothing(story):
+def test_a_lowered_budget_blames_only_the_grants_made_under_it_even_one_that_adds_nothing(story):
     story.grant("x", share=(1, 1))
     story.budget("site:fra", 1)
     story.grant("y", share=(1, 1))
     story.budget("site:fra", 1, removed=True)
     story.grant("z", "b")
-    assert story.is_sound()
+    assert "t/y (id1) takes site:fra to 400 W" in story.violation()
 
 
-def test_a_card_of_unknown_draw_under_a_budget_is_found(story):
+def test_a_card_of_unknown_draw_counts_nothing(story):
     story.report(card={"power_limit_watts": None})
-    story.budget("site:fra", 9000)
-    story.grant("x")
-    assert "power limit is unknown" in story.violation()
+    story.budget("site:fra", 100)
+    story.grant("x", power={})
+    assert story.is_sound()
 
 
 def test_a_claimed_card_given_away_before_its_reset_is_found(story):

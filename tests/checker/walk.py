@@ -1,10 +1,13 @@
 """Walks the scheduler's history in order, and puts each event to the rules."""
 
+from tests.checker.alarms import wrong_alarms
+from tests.checker.booked_watts import wrongly_booked
 from tests.checker.capacity import over_capacity
 from tests.checker.eligibility import ineligible
 from tests.checker.facts import Facts
 from tests.checker.holdings import Holdings
 from tests.checker.life import LIVE, illegal_step
+from tests.checker.location import misplaced
 from tests.checker.power import PowerDraw
 from tests.checker.request import not_as_asked
 
@@ -12,10 +15,12 @@ from tests.checker.request import not_as_asked
 def check(history):
     """Returns the violations, each as a sentence. None means that the history keeps every guarantee."""
     violations = []
-    scheduler = sorted([*history.allocations, *history.marks], key=lambda change: change.event.revision)
+    scheduler = sorted(
+        [*history.allocations, *history.marks, *history.alarms], key=lambda change: change.event.revision
+    )
     for service, changes in (
         ("inventory", history.nodes),
-        ("facility", history.budgets),
+        ("facility", history.facility),
         ("attestation", history.verdicts),
         ("scheduler", scheduler),
     ):
@@ -27,11 +32,12 @@ def check(history):
     for change in scheduler:
         if hasattr(change, "mark"):
             walk.facts.apply_mark(change)
+        if not hasattr(change, "allocation"):
             continue
         job = change.allocation.job
         subject = f"revision {change.event.revision}: {job.tenant}/{job.id} ({change.allocation.id})"
         violations += [f"{subject} {problem}" for problem in walk.step(change.allocation)]
-    return violations
+    return [*violations, *wrong_alarms(history)]
 
 
 class _Walk:
@@ -51,9 +57,9 @@ class _Walk:
         if is_grant:
             self._power.recount(self.facts.wind_to(allocation.basis))
         self._holdings.replace(before, allocation)
-        risen = self._power.recount({shard.node for shard in allocation.shards})
+        self._power.recount({shard.node for shard in allocation.shards})
         if is_grant:
-            yield from self._judge_grant(allocation, risen)
+            yield from self._judge_grant(allocation)
 
     def _second_live_allocation(self, allocation):
         live = self._live_ids.setdefault((allocation.job.tenant, allocation.job.id), set())
@@ -64,7 +70,7 @@ class _Walk:
                 yield f"is a second live allocation of its job, beside {min(live)}"
             live.add(allocation.id)
 
-    def _judge_grant(self, allocation, risen):
+    def _judge_grant(self, allocation):
         yield from self.facts.unrecorded(allocation.basis)
         if unknown := list(self._unknown_hardware(allocation)):
             yield from unknown
@@ -73,7 +79,9 @@ class _Walk:
             yield from not_as_asked(allocation.job, shard, self.facts)
             yield from ineligible(allocation, shard, self.facts)
             yield from over_capacity(shard, self.facts, self._holdings)
-        yield from self._power.over_limit(allocation, risen)
+        yield from misplaced(allocation, self.facts)
+        yield from wrongly_booked(allocation, self.facts)
+        yield from self._power.over_limit(allocation)
 
     def _unknown_hardware(self, allocation):
         for shard in allocation.shards:

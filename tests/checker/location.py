@@ -1,0 +1,43 @@
+"""A grant stays out of held domains and off nodes without power, and within the label that its job names."""
+
+_LEVELS = ("site", "room", "row", "rack")
+
+
+def domains_of(labels):
+    domains, path = [], []
+    for level in _LEVELS:
+        if labels.get(level):
+            path.append(labels[level])
+            domains.append(f"{level}:{'/'.join(path)}")
+    return domains + sorted(feeds_of(labels))
+
+
+def feeds_of(labels):
+    site = f"{labels['site']}/" if labels.get("site") else ""
+    return {f"pdu:{site}{name}" for name in labels.get("pdu", "").split(",") if name}
+
+
+def misplaced(allocation, facts):
+    if allocation.adopted:  # It was there already.
+        return
+    nodes = [facts.nodes[shard.node] for shard in allocation.shards]
+    held = {hold.domain for hold in facts.holds.values() if _in_force(hold, allocation.create_time.ToNanoseconds())}
+    for node in nodes:
+        for domain in sorted(held.intersection(domains_of(node.labels))):
+            yield f"is on {node.name}, in {domain}, which is on hold"
+        if (feeds := feeds_of(node.labels)) and feeds <= facts.outages.keys():
+            yield f"is on {node.name}, whose feeds are all down"
+    if (key := allocation.job.keep_within) and not set.intersection(*(_places(key, node.labels) for node in nodes)):
+        yield f"is not within one {key}"
+
+
+def _in_force(hold, time_ns):
+    has_ended = hold.HasField("end_time") and hold.end_time.ToNanoseconds() <= time_ns
+    return hold.start_time.ToNanoseconds() <= time_ns and not has_ended
+
+
+def _places(key, labels):
+    """Two rooms can each have a rack r1, so a level is compared by its whole path."""
+    if key in (*_LEVELS, "pdu"):
+        return {domain for domain in domains_of(labels) if domain.startswith(f"{key}:")}
+    return set(labels[key].split(",")) if key in labels else set()
