@@ -21,13 +21,15 @@ lint: .venv/.dev
 generate: .venv/.dev
 	$(BIN)/python scripts/generate.py
 
-bench: .venv/.dev
+bench: .venv/.runtime
+	$(INSTALL) --editable '.[bench,dev]'
+	$(BIN)/python -m benchmarks.power --plot docs/power.png
 	$(BIN)/python -m benchmarks.allocate
 	$(BIN)/python -m benchmarks.heartbeats
 
 # Needs uv. Moves every pin to the newest release that pyproject.toml allows.
 pin:
-	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --upgrade \
+	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 --upgrade \
 		--no-annotate --no-header --quiet --output-file constraints.txt
 
 $(BIN)/python:

@@ -17,6 +17,7 @@ from rackwise.status import from_call_error
 from rackwise.v1 import allocation_pb2 as states
 from rackwise.v1 import scheduler_pb2 as pb
 from rackwise.v1.event_pb2 import WatchStart
+from rackwise_scheduler.api import scheduler as api
 from tests.scheduler.rig import node
 
 MPS = "SHARING_MODE_MPS"
@@ -87,6 +88,11 @@ async def test_an_oversized_batch_books_none_of_its_jobs(rig):
         ({"gpus": 0}, "job.gpus"),
         ({"gpus": 0, "cpuMilli": 1, "models": ["T4"]}, "job.gpus"),
         ({"nodes": -1}, "job.nodes"),
+        ({"nodes": 2, "uuids": ["n-0"]}, "job.uuids"),
+        ({"keepWithin": "rack:r1"}, "job.keep_within"),
+        ({"minAvailable": 1}, "job.min_available"),
+        ({"powerWatts": -1}, "job.power_watts"),
+        ({"minGpuWatts": 100, "sharing": {"mode": MPS, "computeMilli": 1}}, "job.min_gpu_watts"),
         ({"cpuMilli": -1}, "job.cpu_milli"),
         ({"hostMemoryMib": 2**62}, "job.host_memory_mib"),
         ({"minMemoryMib": -5}, "job.min_memory_mib"),
@@ -222,3 +228,15 @@ async def test_a_watch_shows_a_tenants_live_jobs_or_its_whole_history(rig):
         (2, "allocation.released", "admin"),
         (4, "allocation.granted", "admin"),
     ]
+
+
+async def test_a_long_batch_lets_other_callers_in(rig, monkeypatch):
+    monkeypatch.setattr(api, "_TURN_SECONDS", 0)
+    rig.publish(node("z", 8))
+    servicer = rig.scheduler.servicers[0][1]
+    requests = [pb.AllocateRequest(job=job(f"j{index}", user="u")) for index in range(4)]
+    batch, single = await asyncio.gather(
+        servicer.BatchAllocate(pb.BatchAllocateRequest(requests=requests)),
+        servicer.Allocate(pb.AllocateRequest(job=job("single", user="u"))),
+    )
+    assert batch.results[0].allocation.revision < single.allocation.revision < batch.results[-1].allocation.revision

@@ -148,3 +148,14 @@ async def test_a_job_is_evicted_at_its_max_duration(rig):
         seen.append((await rig.get(held)).state)
     assert seen == [ACTIVE, EVICTING, RELEASED]
     assert (await rig.get(held)).end_reason == states.END_REASON_MAX_DURATION
+
+
+async def test_a_forced_release_by_job_id_never_takes_the_live_successor_of_a_stuck_one(rig):
+    stuck = await rig.allocate(job("a"))
+    await claim(rig, stuck)
+    await rig.release(stuck)
+    successor = await rig.allocate(job("a"))
+    with pytest.raises(FailedPreconditionError, match=rf"{stuck.id} \(releasing\)"):
+        await rig.call(pb.ForceReleaseRequest(job_id="a"))
+    await rig.release(successor)
+    assert (await rig.call(pb.ForceReleaseRequest(job_id="a"))).allocation.id == stuck.id

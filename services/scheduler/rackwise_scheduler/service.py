@@ -13,6 +13,7 @@ from rackwise_scheduler.controllers.deadlines import Deadlines
 from rackwise_scheduler.controllers.drains import Drains
 from rackwise_scheduler.controllers.leases import Leases
 from rackwise_scheduler.controllers.overload import Overload
+from rackwise_scheduler.controllers.shedder import Shedder
 from rackwise_scheduler.planner.fleet import Fleet
 from rackwise_scheduler.planner.planner import Planner
 from rackwise_scheduler.planner.power.draw import PowerRates
@@ -54,7 +55,8 @@ class Scheduler:
             default_grace_ns=int(settings.default_grace_seconds * NS_PER_SECOND),
         )
         leases, drains, lookup = Leases(writer), Drains(writer), Lookup(writer, archive)
-        self._ticks = [leases.tick, Deadlines(writer).tick, drains.tick, Overload(writer).tick, Alerts(writer).tick]
+        overload = Overload(writer, Shedder(writer, int(settings.max_power_grace_seconds * NS_PER_SECOND)))
+        self._ticks = [leases.tick, Deadlines(writer).tick, drains.tick, overload.tick, Alerts(writer).tick]
         self.servicers = [
             (scheduler_pb2.DESCRIPTOR.services_by_name["SchedulerService"], SchedulerServicer(writer, lookup, leases)),
             (maintenance_pb2.DESCRIPTOR.services_by_name["MaintenanceService"], MaintenanceServicer(writer, drains)),

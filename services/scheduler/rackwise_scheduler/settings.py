@@ -11,6 +11,7 @@ from rackwise.runtime.settings import RuntimeSettings, Seconds
 class SchedulerSettings(RuntimeSettings):
     stale_seconds: Seconds = 15.0
     default_grace_seconds: float = Field(default=30.0, ge=0, le=MAX_DURATION_SECONDS)
+    max_power_grace_seconds: float = Field(default=30.0, ge=0, le=MAX_DURATION_SECONDS)
     default_gpu_watts: int | None = Field(default=None, ge=1, le=MAX_NODE_WATTS)
     core_watts: Decimal = Field(default=Decimal(0), ge=0, le=1000, decimal_places=3)
     ramp_seconds: float = Field(default=60.0, ge=0, le=86_400)

@@ -98,13 +98,16 @@ class Writer:
         self, allocation: pb.Allocation, reason: "pb.EndReason.ValueType", message: str, grace_ns: int | None = None
     ) -> pb.Allocation:
         if grace_ns is None:
-            job = allocation.job
-            grace_ns = job.grace.ToNanoseconds() if job.HasField("grace") else self.default_grace_ns
+            grace_ns = self.grace_ns(allocation)
         after = lifecycle.evicting(allocation, reason, message, self.clock.now_ns() + grace_ns)
         if after is None:
             return allocation
         self._put(after, "allocation.evicting")
         return after if grace_ns else self.end(after, reason)
+
+    def grace_ns(self, allocation: pb.Allocation) -> int:
+        job = allocation.job
+        return job.grace.ToNanoseconds() if job.HasField("grace") else self.default_grace_ns
 
     def force_release(self, allocation: pb.Allocation, message: str) -> pb.Allocation:
         if allocation.state == pb.ALLOCATION_STATE_RELEASED:

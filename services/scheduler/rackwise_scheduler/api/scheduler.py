@@ -47,8 +47,9 @@ class SchedulerServicer:
 
         def decide_some() -> list[Allocation | AlreadyEnded | RackwiseError]:
             """A long batch goes in turns, so that it holds up nobody else."""
-            decided, until = [], time.monotonic() + _TURN_SECONDS
-            while waiting and time.monotonic() < until:
+            decided: list[Allocation | AlreadyEnded | RackwiseError] = []
+            until = time.monotonic() + _TURN_SECONDS
+            while waiting and (not decided or time.monotonic() < until):
                 decided.append(decide(waiting.popleft()))
             return decided
 

@@ -1,6 +1,6 @@
 """How far a domain is over its limit, and what to cap or evict for it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from rackwise.facts.domains import is_pdu
@@ -27,9 +27,9 @@ def settled_watts(fleet: Fleet, domain: str) -> int:
     return _ledger(fleet, domain, replace(fleet.draw, ramping=False), fleet.power.pdu_readings).used_watts(domain)
 
 
-def metered_excess_watts(fleet: Fleet, domain: str) -> int:
-    """Silent meters are left out: they can never show that shedding has worked."""
-    live = {subject: reading for subject, reading in fleet.meters_in(domain) if not reading.silent}
+def metered_excess_watts(fleet: Fleet, domain: str, counts: Callable[[str, Reading], bool]) -> int:
+    """By the bookings, and those readings that count."""
+    live = {subject: reading for subject, reading in fleet.meters_in(domain) if counts(subject, reading)}
     of_gpus, of_hosts = (
         {key: each[key] for key in live if key in each} for each in (fleet.draw.gpu_readings, fleet.draw.host_readings)
     )
