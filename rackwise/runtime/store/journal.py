@@ -65,6 +65,7 @@ class Journal:
         self._open = _Batch()
         self._writing: _Batch | None = None
         self._writing_since = 0.0
+        self._next_turn: list[asyncio.Future[None]] = []
         self._failing = False
         self._committer: asyncio.Task[None] | None = None
         self._fatal: Exception | None = None
@@ -95,6 +96,15 @@ class Journal:
             return decide()
         finally:
             await self.settled()
+
+    async def turn(self) -> None:
+        """Waits out the commit in progress, which a new change could not join anyway.
+
+        Under load, decisions then run back to back while their code is in the processor's caches.
+        """
+        if self._writing is not None:
+            self._next_turn.append(asyncio.get_running_loop().create_future())
+            await self._next_turn[-1]
 
     async def checkpoint(self, table: Table, values: Mapping[str, Message | None]) -> None:
         """Stores, or with None removes, rows that change too often to have events. The epoch is checked as ever."""
@@ -178,6 +188,10 @@ class Journal:
             self._publish(batch)
         finally:
             self._writing = None
+            for waiter in self._next_turn:
+                if not waiter.done():
+                    waiter.set_result(None)
+            self._next_turn.clear()
         self._pulse.fire()
 
     def _publish(self, batch: _Batch) -> None:

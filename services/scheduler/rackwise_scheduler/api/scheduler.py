@@ -36,6 +36,7 @@ class SchedulerServicer:
     leases: Leases
 
     async def Allocate(self, request: pb.AllocateRequest) -> pb.AllocateResponse:
+        await self.writer.journal.turn()
         return pb.AllocateResponse(allocation=await self._allocate(_read_request(request)))
 
     async def BatchAllocate(self, request: pb.BatchAllocateRequest) -> pb.BatchAllocateResponse:

@@ -6,13 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from rackwise_scheduler.planner.columns import Indexes, Mask, NodeFlag, Rows
+from rackwise_scheduler.planner.columns import DeviceFlag, Indexes, Mask, NodeFlag, Rows
 from rackwise_scheduler.planner.decision import Cause, Shortfall
 from rackwise_scheduler.planner.demand import DeviceDemand
 from rackwise_scheduler.planner.fleet import Fleet
 from rackwise_scheduler.planner.matching import can_match
-from rackwise_scheduler.planner.rules import RULES
-from rackwise_scheduler.planner.rules.kinds import DeviceRule, NodeRule
+from rackwise_scheduler.planner.rules.kinds import DeviceFlagRule, DeviceRule, NodeFlagRule, NodeRule
 from rackwise_scheduler.planner.sieve import Sieve
 
 _OVERLAP = Cause("REQUESTS_OVERLAP", waiting_could_help=True, evicting_could_help=True)
@@ -31,6 +30,7 @@ class Step:
 class Funnel:
     def __init__(self, fleet: Fleet, sieve: Sieve, rows: Rows) -> None:
         self._fleet, self._shard, self._rows = fleet, sieve.shard, rows
+        self._checks = sieve.checks
         self._row_numbers = np.arange(len(fleet.nodes))[rows] if isinstance(rows, slice) else rows
         self._left: Mask = fleet.columns.node_flags[rows] & NodeFlag.ABSENT.value == 0
 
@@ -45,32 +45,38 @@ class Funnel:
         return refused
 
     def steps(self) -> Iterator[Step]:
-        fleet, shard, number = self._fleet, self._shard, 0
-        devices = [np.ones(fleet.columns.device_flags[self._rows].shape, np.bool_) for _ in shard.requests]
-        for rule in RULES:
+        fleet, shard, columns = self._fleet, self._shard, self._fleet.columns
+        device_flags = columns.device_flags[self._rows]
+        devices = [np.ones(device_flags.shape, np.bool_) for _ in shard.requests]
+        # Most flags are on none of the rows, and then their rules need not run.
+        on_nodes = int(np.bitwise_or.reduce(columns.node_flags[self._rows]))
+        on_devices = int(np.bitwise_or.reduce(device_flags, axis=None)) | DeviceFlag.ABSENT
+        for number, rule, index in self._checks:
             if isinstance(rule, NodeRule):
-                number += 1
-                if rule.applies(shard) and len(refused := self.refuse(rule.admits(fleet, self._rows, shard))):
-                    yield Step(number, rule.cause, refused, partial(self._closest_node, rule, refused))
-                continue
-            for request, admitted in zip(shard.requests, devices, strict=True):
-                number += 1
-                if rule.applies(shard, request) and self._left.any():
-                    dropped = admitted & ~rule.admits(fleet, self._rows, request)
-                    admitted ^= dropped
-                    counts = admitted.sum(axis=1)
-                    failing = self._left & (counts < request.count)
-                    if len(refused := self.refuse(~failing)):
-                        closest = partial(
-                            self._closest_device, rule, request, refused, counts[failing], dropped[failing]
-                        )
-                        yield Step(number, rule.cause, refused, closest)
-        if len(devices) > 1 and self._left.any():
+                if isinstance(rule, NodeFlagRule) and not rule.flag & on_nodes:
+                    continue
+                refused = self.refuse(rule.admits(fleet, self._rows, shard))
+                closest = partial(self._closest_node, rule, refused)
+            else:
+                if isinstance(rule, DeviceFlagRule) and not rule.flag & on_devices:
+                    continue
+                request = shard.requests[index]
+                dropped = devices[index] & ~rule.admits(fleet, self._rows, request)
+                devices[index] ^= dropped
+                counts = devices[index].sum(axis=1)
+                failing = self._left & (counts < request.count)
+                refused = self.refuse(~failing)
+                closest = partial(self._closest_device, rule, request, refused, counts[failing], dropped[failing])
+            if len(refused):
+                yield Step(number, rule.cause, refused, closest)
+                if not self._left.any():
+                    return
+        if len(devices) > 1:
             refused = self.refuse(can_match(devices, [request.count for request in shard.requests]))
             if len(refused):
                 name = fleet.nodes[refused[0]].name
                 message = f"node {name} has GPUs for each of the job's requests, but not for all of them at once"
-                yield Step(number + 1, _OVERLAP, refused, lambda: Shortfall(name, message))
+                yield Step(len(self._checks) + 1, _OVERLAP, refused, lambda: Shortfall(name, message))
 
     def _closest_node(self, rule: NodeRule, refused: Indexes) -> Shortfall:
         row = int(refused[np.argmax(rule.closeness(self._fleet, refused, self._shard))])

@@ -29,6 +29,8 @@ class Ranking:
         self._rejections: tuple[Rejection, ...] = ()
 
     def refresh(self, fleet: Fleet) -> None:
+        if self._costs_position == fleet.changes.position:
+            return
         changed = fleet.changes.since(self._costs_position)
         self._costs_position = fleet.changes.position
         if changed is None or 2 * len(changed) > len(fleet.nodes):
@@ -75,8 +77,10 @@ class Rankings:
         return len(self._by_shape)
 
     def of(self, shard: ShardDemand) -> Ranking:
-        ranking = self._by_shape.pop(shard, None) or Ranking(shard)
+        if ranking := self._by_shape.get(shard):
+            self._by_shape.move_to_end(shard)
+            return ranking
         while len(self) >= min(MAX_SHAPES, _MAX_COSTS // (len(self._fleet.nodes) + 1)):
             self._by_shape.popitem(last=False)
-        self._by_shape[shard] = ranking
+        ranking = self._by_shape[shard] = Ranking(shard)
         return ranking

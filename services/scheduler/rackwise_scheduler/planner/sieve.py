@@ -1,5 +1,7 @@
 """The rules that apply to one shape of demand, arranged to be tested in as few steps as possible."""
 
+from functools import cached_property
+
 from rackwise_scheduler.planner.columns import Mask, NodeFlag, Rows
 from rackwise_scheduler.planner.demand import DeviceDemand, ShardDemand
 from rackwise_scheduler.planner.fleet import Fleet
@@ -14,6 +16,19 @@ class Sieve:
         self._node_flags = NodeFlag.ABSENT | sum({rule.flag for rule in rules if isinstance(rule, NodeFlagRule)})
         self._node_rules = [rule for rule in rules if not isinstance(rule, NodeFlagRule)]
         self._requests = [_RequestSieve(shard, request) for request in shard.requests]
+
+    @cached_property
+    def checks(self) -> list[tuple[int, NodeRule | DeviceRule, int]]:
+        """The same rules one by one, in order: a number from 1, the rule, and the request that it judges."""
+        checks: list[tuple[NodeRule | DeviceRule, int]] = []
+        for rule in RULES:
+            if isinstance(rule, DeviceRule):
+                checks += [
+                    (rule, index) for index, each in enumerate(self.shard.requests) if rule.applies(self.shard, each)
+                ]
+            elif rule.applies(self.shard):
+                checks.append((rule, 0))
+        return [(number, *check) for number, check in enumerate(checks, 1)]
 
     def nodes(self, fleet: Fleet, rows: Rows) -> Mask:
         admitted: Mask = fleet.columns.node_flags[rows] & self._node_flags == 0
