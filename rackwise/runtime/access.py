@@ -64,7 +64,9 @@ RULES = {
     **_rules(
         "rackwise.v1.MaintenanceService", READ="ListOfflineMarks WatchOfflineMarks", OPERATE="TakeOffline BringOnline"
     ),
-    **_rules("rackwise.v1.AssignmentService", SPEAK_AS_NODE="WatchAssignments ClaimShard ReportAssignment"),
+    **_rules("rackwise.v1.AssignmentService", SPEAK_AS_NODE="WatchAssignments ClaimShard ReportAssignment FailShard"),
+    **_rules("rackwise.v1.PoolService", READ="ListPools WatchPools", OPERATE="ApplyPools"),
+    **_rules("rackwise.v1.MigService", READ="ListMigCards WatchMigLayouts", OPERATE="PartitionDevice ResetPartition"),
     **_rules(
         "rackwise.v1.FacilityService",
         READ="ListDomains ListMeters WatchFacility",

@@ -1,0 +1,78 @@
+"""Commands for MIG: each card's slots, drawn, and fixed layouts."""
+
+from typing import Annotated
+
+import typer
+
+from rackwise.v1 import mig_pb2 as pb
+from rackwise_cli.options import Output, Server, connect
+from rackwise_cli.output import Format, print_json, print_table, show
+
+app = typer.Typer()
+group = typer.Typer()
+app.add_typer(group, name="mig")
+
+Uuid = Annotated[str, typer.Argument(metavar="UUID")]
+_DRAWING_WIDTH = 48
+_LEGEND = "[3g###] held   [3g   ] idle   [3g!!!] in foreign use   .... free"
+
+
+@group.callback(invoke_without_command=True)
+def mig(
+    context: typer.Context,
+    node: Annotated[str, typer.Option(help="Only this node's.")] = "",
+    server: Server = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Draw each card's MIG slots, or fix a card's layout. Example: rackwise mig --node r01-n1"""
+    if context.invoked_subcommand:
+        context.default_map = {context.invoked_subcommand: {"server": server, "output": output}}
+        return
+    with connect(server) as client:
+        cards = list(client.list_mig_cards(node=node))
+    if output is Format.JSON:
+        print_json(pb.ListMigCardsResponse(cards=cards), always=["cards"])
+        return
+
+    def row(card: pb.MigCard) -> tuple[str, ...]:
+        held = ", ".join(f"{slot.profile}@{slot.start} {slot.job}" for slot in card.slots if slot.job)
+        notes = ["simulated" * card.simulated, f"fixed at {card.fixed_profile}" * bool(card.fixed_profile), card.obstacle]
+        return card.device_uuid, card.node, card.model, draw(card), held, "; ".join(filter(None, notes))
+
+    print_table(("uuid", "node", "model", "slots", "held", "notes"), map(row, cards), "No card has MIG.")
+    if cards:
+        print(f"\n{_LEGEND}")
+
+
+def draw(card: pb.MigCard) -> str:
+    """An idle instance that is in the way of a booked one is about to go, so it is left out."""
+    cell = max(_DRAWING_WIDTH // card.positions, 4)
+    line, drawn = ["."] * (cell * card.positions), set[int]()
+    for slot in sorted(card.slots, key=lambda each: (not (each.job or each.foreign), each.profile != card.fixed_profile)):
+        if drawn.isdisjoint(positions := range(slot.start, slot.start + slot.size)):
+            drawn.update(positions)
+            fill = "!" if slot.foreign else "#" if slot.job else " "
+            text = slot.profile.partition(".")[0].ljust(cell * slot.size - 2, fill)
+            line[cell * slot.start : cell * positions.stop] = f"[{text}]"
+    return "".join(line)
+
+
+@group.command()
+def partition(
+    uuid: Uuid,
+    profile: Annotated[str, typer.Argument(help="Such as 2g.20gb, or small, medium, large or full.")],
+    server: Server = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Fix an idle card at as many instances of one profile as fit. Example: rackwise mig partition GPU-5f2a... small"""
+    with connect(server) as client:
+        layout = client.partition_device(uuid, profile)
+    show(output, pb.PartitionDeviceResponse(layout=layout), lambda _: f"{uuid} is fixed at {len(layout.starts)} x {layout.profile}")
+
+
+@group.command()
+def reset(uuid: Uuid, server: Server = None, output: Output = Format.TABLE) -> None:
+    """Remove a card's fixed layout. Example: rackwise mig reset GPU-5f2a..."""
+    with connect(server) as client:
+        response = client.reset_partition(uuid)
+    show(output, response, lambda _: f"{uuid} {'is laid out on demand again' if response.HasField('layout') else 'had no fixed layout'}")

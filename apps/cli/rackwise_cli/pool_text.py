@@ -1,0 +1,39 @@
+"""Pools, in words."""
+
+from rackwise.v1.job_pb2 import OPTIMIZATION_PERFORMANCE, SharingMode
+from rackwise.v1.pool_pb2 import Pool, PoolDifference
+from rackwise_cli.output import enum_word
+
+_NAMES_SHOWN = 3
+
+
+def members(pool: Pool) -> str:
+    names = [*pool.nodes, *pool.device_uuids]
+    shown = names[:_NAMES_SHOWN] + [f"{len(names) - _NAMES_SHOWN} more"] * (len(names) > _NAMES_SHOWN)
+    listed = ", ".join(filter(None, [pool.selector, *shown])) or ("the rest" if pool.name == "default" else "nothing")
+    return listed + f" in site {pool.site}" * bool(pool.site)
+
+
+def terms(pool: Pool) -> str:
+    modes = "/".join(SharingMode.Name(mode).removeprefix("SHARING_MODE_").lower() for mode in pool.modes)
+    virtual = pool.sharing_ratio > 1 or pool.optimization != OPTIMIZATION_PERFORMANCE
+    parts = (
+        f"private to {pool.tenant}" if pool.tenant else "shared",
+        f"users {', '.join(pool.users)}" * bool(pool.users),
+        f"ratio {pool.sharing_ratio}, {enum_word(pool, 'optimization')}" * virtual,
+        f"quantum {pool.time_quantum_ms} ms",
+        f"only {modes}" * bool(modes),
+        "fixed MIG only" * pool.fixed_mig_only,
+        "tenants share MPS" * pool.tenants_share_mps,
+    )
+    return "; ".join(filter(None, parts))
+
+
+def describe_difference(difference: PoolDifference) -> str:
+    before, after = difference.before, difference.after
+    if not difference.HasField("before"):
+        return f"+ pool {after.name}: {members(after)}; {terms(after)}"
+    if not difference.HasField("after"):
+        return f"- pool {before.name}: {members(before)}; {terms(before)}"
+    parts = [f"{text(before)} -> {text(after)}" for text in (members, terms) if text(before) != text(after)]
+    return f"~ pool {after.name}: {' | '.join(parts) or 'other members'}"

@@ -1,0 +1,36 @@
+"""The operations on pools and fixed MIG layouts."""
+
+import secrets
+from collections.abc import Iterable
+
+from rackwise.limits import MAX_PAGE_SIZE
+from rackwise.sdk.shapes import Call, Listing, whole_response
+from rackwise.v1 import mig_pb2, pool_pb2
+
+
+def apply_pools(
+    pools: Iterable[pool_pb2.Pool], *, prune: bool = False, validate_only: bool = False
+) -> Call[pool_pb2.ApplyPoolsResponse]:
+    """Sets pools, all or nothing. `prune` removes the others."""
+    return Call(pool_pb2.ApplyPoolsRequest(pools=pools, prune=prune, validate_only=validate_only), whole_response)
+
+
+def list_pools() -> Listing[pool_pb2.PoolStatus]:
+    """By name, with their counts."""
+    return Listing(pool_pb2.ListPoolsRequest(page_size=MAX_PAGE_SIZE), lambda response: response.pools)
+
+
+def partition_device(uuid: str, profile: str) -> Call[mig_pb2.MigLayout]:
+    """Fixes an idle card's layout at as many instances of one profile, or tier, as fit."""
+    request = mig_pb2.PartitionDeviceRequest(device_uuid=uuid, profile=profile, request_id=secrets.token_hex(12))
+    return Call(request, lambda response: response.layout)
+
+
+def reset_partition(uuid: str) -> Call[mig_pb2.ResetPartitionResponse]:
+    """Returns a card to being laid out on demand."""
+    return Call(mig_pb2.ResetPartitionRequest(device_uuid=uuid), whole_response)
+
+
+def list_mig_cards(*, node: str = "") -> Listing[mig_pb2.MigCard]:
+    """The cards that have MIG, with their slots."""
+    return Listing(mig_pb2.ListMigCardsRequest(page_size=MAX_PAGE_SIZE, node=node), lambda response: response.cards)

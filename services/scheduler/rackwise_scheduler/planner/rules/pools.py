@@ -1,0 +1,66 @@
+"""Is the device in the job's pool, and may the job share it with those who are there?"""
+
+from dataclasses import dataclass
+
+from rackwise_scheduler.planner.columns import DeviceFlag, Mask, Rows
+from rackwise_scheduler.planner.decision import Cause, Shortfall
+from rackwise_scheduler.planner.demand import DeviceDemand, ShardDemand
+from rackwise_scheduler.planner.fleet import Fleet
+from rackwise_scheduler.planner.rules.kinds import DeviceFlagRule, DeviceRule, NodeRule
+from rackwise_scheduler.planner.sharing.card_use import NO_TENANT, tenant_code
+
+_NOT_IN_POOL = Cause("NOT_IN_POOL")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _DeviceInPool(DeviceRule):
+    def admits(self, fleet: Fleet, rows: Rows, request: DeviceDemand) -> Mask:
+        admitted: Mask = fleet.columns.pool_code[rows] == fleet.pools.codes[request.pool]
+        return admitted
+
+    def describe(self, fleet: Fleet, row: int, slot: int | None, request: DeviceDemand) -> Shortfall:
+        assert slot is not None
+        uuid = fleet.nodes[row].devices[slot].uuid
+        return Shortfall(uuid, f"{uuid} is not in pool {request.pool}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _NodeInPool(NodeRule):
+    """A job without GPUs goes where its pool has one, so that it cannot starve another pool's of CPU."""
+
+    def admits(self, fleet: Fleet, rows: Rows, shard: ShardDemand) -> Mask:
+        columns, code = fleet.columns, fleet.pools.codes[shard.pool]
+        exists = columns.device_flags[rows] & DeviceFlag.ABSENT.value == 0
+        has_device = (exists & (columns.pool_code[rows] == code)).any(axis=1)
+        admitted: Mask = has_device | (~exists.any(axis=1) & (columns.node_pool_code[rows] == code))
+        return admitted
+
+    def describe(self, fleet: Fleet, row: int, shard: ShardDemand) -> Shortfall:
+        name = fleet.nodes[row].name
+        return Shortfall(name, f"node {name} is not in pool {shard.pool}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OneTenant(DeviceRule):
+    def admits(self, fleet: Fleet, rows: Rows, request: DeviceDemand) -> Mask:
+        codes = fleet.columns.tenant_code[rows]
+        admitted: Mask = (codes == NO_TENANT) | (codes == tenant_code(request.sole_tenant))
+        return admitted
+
+    def describe(self, fleet: Fleet, row: int, slot: int | None, request: DeviceDemand) -> Shortfall:
+        assert slot is not None
+        uuid = fleet.nodes[row].devices[slot].uuid
+        return Shortfall(uuid, f"{uuid} is shared through MPS by another tenant, and its pool keeps tenants apart")
+
+
+DEVICE_IN_POOL = _DeviceInPool(cause=_NOT_IN_POOL, applies=lambda _, request: request.pool)
+NODE_IN_POOL = _NodeInPool(cause=_NOT_IN_POOL, applies=lambda shard: shard.pool and not shard.requests)
+NOT_STILL_OTHER_POOLS = DeviceFlagRule(
+    cause=Cause("GPUS_IN_USE", waiting_could_help=True, evicting_could_help=True),
+    flag=DeviceFlag.HELD_FOR_OTHER_POOL,
+    text=lambda *_: "still has jobs of the pool that it was in before",
+)
+ONE_TENANT = _OneTenant(
+    cause=Cause("OTHER_TENANT_ON_GPU", waiting_could_help=True, evicting_could_help=True),
+    applies=lambda _, request: request.sole_tenant,
+)

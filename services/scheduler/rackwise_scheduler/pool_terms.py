@@ -1,0 +1,84 @@
+"""Pure rules: what a pool may be, who may use it, and what its settings make of a job."""
+
+from dataclasses import replace
+
+from rackwise import limits
+from rackwise.errors import FailedPreconditionError, PermissionDeniedError, invalid_field
+from rackwise.facts.names import check_id, check_labels, check_name, check_range, quoted
+from rackwise.facts.selector import parse_selector
+from rackwise.runtime.messages import copy_of
+from rackwise.v1 import job_pb2
+from rackwise.v1.pool_pb2 import Pool
+from rackwise_scheduler.planner.demand import WHOLE_MILLI, DeviceDemand, JobDemand, Mode
+from rackwise_scheduler.planner.pools import DEFAULT_POOL, DEFAULT_QUANTUM_MS, PoolFacts
+
+
+def read_pool(field: str, given: Pool) -> Pool:
+    """With its defaults filled in, and its lists in order."""
+    if (size := given.ByteSize()) > limits.MAX_POOL_BYTES:
+        raise invalid_field(field, f"has {size} bytes; the limit is {limits.MAX_POOL_BYTES}")
+    pool = copy_of(given)
+    pool.DiscardUnknownFields()
+    check_name(f"{field}.name", pool.name)
+    if pool.name == DEFAULT_POOL and (pool.selector or pool.nodes or pool.device_uuids or pool.site):
+        raise invalid_field(f"{field}.name", "is default, which has whatever is in no other pool, and can name no members")
+    if pool.selector and not parse_selector(f"{field}.selector", pool.selector).requirements:
+        raise invalid_field(f"{field}.selector", "is blank")
+    for name, check in (("nodes", check_name), ("device_uuids", check_name), ("users", check_id)):
+        for value in getattr(pool, name):
+            check(f"{field}.{name}", value)
+        getattr(pool, name)[:] = sorted(set(getattr(pool, name)))
+    if pool.site:
+        check_labels(field, {"site": pool.site})
+    if pool.tenant:
+        check_name(f"{field}.tenant", pool.tenant)
+    check_range(f"{field}.sharing_ratio", pool.sharing_ratio or 1, limits.MAX_SHARING_RATIO, least=1)
+    check_range(f"{field}.time_quantum_ms", pool.time_quantum_ms, limits.MAX_TIME_QUANTUM_MS)
+    if pool.optimization not in job_pb2.Optimization.values():
+        raise invalid_field(f"{field}.optimization", f"is {pool.optimization}, which is no optimisation")
+    if not set(pool.modes) <= set(job_pb2.SharingMode.values()[1:]):
+        raise invalid_field(f"{field}.modes", "holds a value that is no mode")
+    pool.modes[:] = sorted(set(pool.modes))
+    pool.sharing_ratio, pool.time_quantum_ms = pool.sharing_ratio or 1, pool.time_quantum_ms or DEFAULT_QUANTUM_MS
+    pool.optimization = pool.optimization or job_pb2.OPTIMIZATION_PERFORMANCE
+    return pool
+
+
+def pool_facts(pool: Pool) -> PoolFacts:
+    selector = parse_selector("selector", pool.selector) if pool.selector else None
+    return PoolFacts(pool.name, selector, frozenset(pool.nodes), frozenset(pool.device_uuids), pool.site, pool.time_quantum_ms)
+
+
+def in_pool(pool: Pool, job: job_pb2.Job, demand: JobDemand, *, other_pools_exist: bool) -> JobDemand:
+    """Raises unless the job may use the pool."""
+    if pool.tenant not in ("", job.tenant):
+        raise PermissionDeniedError(f"pool {pool.name} is private to another tenant than {job.tenant}", reason="POOL_PRIVATE")
+    if pool.users and job.user not in pool.users:
+        raise PermissionDeniedError(f"user {quoted(job.user)} may not use pool {pool.name}", reason="USER_NOT_IN_POOL")
+    shard, name = demand.shard, pool.name if other_pools_exist else ""
+    if not name and not pool.modes and not any(request.shared or request.virtual for request in shard.requests):
+        return demand
+    requests = tuple(replace(_on_terms(pool, job, request, adopting=shard.adopting), pool=name) for request in shard.requests)
+    return replace(demand, shard=replace(shard, requests=requests, pool=name))
+
+
+def _on_terms(pool: Pool, job: job_pb2.Job, request: DeviceDemand, *, adopting: bool) -> DeviceDemand:
+    if request.virtual:
+        request = virtual_gpu(pool, request)
+    elif pool.modes and request.mode not in pool.modes and not adopting:
+        allowed = ", ".join(map(job_pb2.SharingMode.Name, pool.modes))
+        raise FailedPreconditionError(f"pool {pool.name} allows only {allowed}, and virtual GPUs", reason="MODE_NOT_ALLOWED")
+    if request.mode is Mode.TIME_SLICE:
+        return replace(request, compute_milli=max(request.time_slice_ms * WHOLE_MILLI // pool.time_quantum_ms, 1))
+    if request.mode is Mode.MIG:
+        return replace(request, fixed_mig_only=pool.fixed_mig_only)
+    if request.mode is Mode.MPS and not (pool.tenants_share_mps or adopting):
+        return replace(request, sole_tenant=job.tenant)
+    return request
+
+
+def virtual_gpu(pool: Pool, request: DeviceDemand) -> DeviceDemand:
+    if pool.sharing_ratio == 1:
+        return replace(request, virtual=False, memory_mib=0, min_memory_mib=max(request.min_memory_mib, request.memory_mib))
+    takes_turns = pool.optimization != job_pb2.OPTIMIZATION_PERFORMANCE
+    return replace(request, compute_milli=WHOLE_MILLI // pool.sharing_ratio, takes_turns=takes_turns)
