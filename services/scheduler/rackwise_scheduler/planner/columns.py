@@ -62,6 +62,7 @@ class Columns:
         self.free_compute_milli = wide()
         self.added_watts = wide()  # What a grant adds: 0 for a card that already counts.
         self.least_watts = wide()  # The same, under the lowest cap that can be set.
+        self.measured_watts = wide()  # The card's reading; 0 without one.
 
     def grown(self, rows: int, slots: int) -> "Columns":
         """Itself if it is large enough, or else a larger copy."""

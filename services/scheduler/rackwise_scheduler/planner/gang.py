@@ -72,7 +72,16 @@ class Gang:
                 self._fleet.book(placement)
                 placements.append(placement)
                 open_rows[self._fleet.row_of[placement.node]] = False
+                if self._overloads(placements[:-1]):
+                    self._fleet.unbook(placements.pop())
             yield placements
         finally:
             for placement in placements:
                 self._fleet.unbook(placement)
+
+    def _overloads(self, earlier: list[Placement]) -> bool:
+        """A shard can add to a PDU's excess, which counts in every rack that the PDU feeds, and not only its own."""
+        if not earlier or not self._fleet.power.pdu_readings:
+            return False
+        rows = np.array([self._fleet.row_of[placement.node] for placement in earlier], np.intp)
+        return bool(self._fleet.power.headrooms_watts(rows).min() < 0)

@@ -5,7 +5,7 @@ from rackwise_scheduler.planner.demand import WHOLE_MILLI, PowerTerms
 from rackwise_scheduler.planner.fleet import Fleet
 from rackwise_scheduler.planner.links import best_connected_first
 from rackwise_scheduler.planner.matching import match
-from rackwise_scheduler.planner.power.pricing import Price, card_watts, price
+from rackwise_scheduler.planner.power.pricing import Price, card_watts, price, rise_watts
 from rackwise_scheduler.planner.preference import device_costs
 from rackwise_scheduler.planner.sharing import mps
 from rackwise_scheduler.planner.sieve import Sieve
@@ -23,6 +23,9 @@ class Selection:
         self._admitted: list[list[bool]] = [mask[0].tolist() for mask in sieve.devices(fleet, self._rows)]
         self._counts = [request.count for request in sieve.shard.requests]
         self._slots = [slot for slot, admits in enumerate(zip(*self._admitted, strict=True)) if any(admits)]
+        self._is_metered = self._node.name in fleet.draw.host_readings or any(
+            pdu in fleet.power.pdu_readings for pdu in fleet.power.group_of(row)
+        )
         self._priced: tuple[Choice, Price] | None = None
 
     def within(self, headroom_watts: int) -> Choice | None:
@@ -33,29 +36,57 @@ class Selection:
             return None
         if choice := self._better_connected(preferred, costs, headroom_watts):
             return choice
-        if self.added_watts(preferred) <= headroom_watts:
+        if self._fits(preferred, headroom_watts):
             return preferred
         return self.least_power_within(headroom_watts)
 
     def least_power_within(self, headroom_watts: int) -> Choice | None:
-        choice = self.least_power()
-        return choice if choice is not None and self.added_watts(choice) <= headroom_watts else None
+        return next((choice for choice in self._frugal_choices() if self._fits(choice, headroom_watts)), None)
 
     def least_power(self) -> Choice | None:
-        """A declared figure can make a card that has room for a cap cheaper than one with a lower limit."""
-        orders = [card_watts(self._fleet, self._rows, self._terms)[0].tolist()]
-        if self._terms.declared_watts is not None:
-            orders.append(self._fleet.columns.least_watts[self._row].tolist())
-        choices = [match(sorted(self._slots, key=watts.__getitem__), self._admitted, self._counts) for watts in orders]
-        return min((choice for choice in choices if choice is not None), key=self.added_watts, default=None)
+        return next(iter(self._frugal_choices()), None)
 
     def added_watts(self, choice: Choice) -> int:
-        return self._price(choice).added_watts
+        """Under a host's or a PDU's meter, all that is booked may count on top of its reading."""
+        priced = self._price(choice)
+        return priced.booked_watts if self._is_metered else priced.added_watts
 
     def placement(self, choice: Choice) -> Placement:
         in_order, priced = sorted(choice, key=lambda slot: (choice[slot], slot)), self._price(choice)
         shares = tuple(self._share(slot, choice[slot], priced) for slot in in_order)
         return Placement(self._node.name, shares, self._shard.cpu_milli, self._shard.host_memory_mib, priced.host_watts)
+
+    def _fits(self, choice: Choice, headroom_watts: int) -> bool:
+        priced = self._price(choice)
+        if priced.added_watts > headroom_watts:
+            return False
+        if not self._is_metered or not priced.booked_watts:
+            return True
+        # What counts on top of such a meter depends on all else under it, so only a trial booking tells.
+        placement = self.placement(choice)
+        self._fleet.book(placement)
+        try:
+            return self._fleet.power.headroom_watts(self._row) >= 0
+        finally:
+            self._fleet.unbook(placement)
+
+    def _frugal_choices(self) -> list[Choice]:
+        """The least power first. Which cards are cheapest depends on their limits, floors and readings."""
+        fleet, row, declared = self._fleet, self._row, self._terms.declared_watts
+        booked = [card_watts(fleet, self._rows, self._terms)[0].tolist()]
+        orders = [*booked]
+        if declared is not None:
+            orders.append(fleet.columns.least_watts[row].tolist())
+            booked.append([declared // (sum(self._counts) or 1)] * len(booked[0]))
+        if fleet.columns.measured_watts[row].any():
+            slots = range(len(self._node.devices))
+            orders += [[rise_watts(fleet, row, slot, watts[slot]) for slot in slots] for watts in booked]
+        choices: list[Choice] = []
+        for watts in orders:
+            choice = match(sorted(self._slots, key=watts.__getitem__), self._admitted, self._counts)
+            if choice is not None and choice not in choices:
+                choices.append(choice)
+        return sorted(choices, key=self.added_watts)
 
     def _price(self, choice: Choice) -> Price:
         if self._priced is None or self._priced[0] is not choice:
@@ -81,7 +112,7 @@ class Selection:
         as_good = [slot for slot in self._slots if costs[slot] <= worst]
         for slots in best_connected_first(self._node.devices, as_good, len(preferred)):
             choice = match(slots, self._admitted, self._counts)
-            if choice and self.added_watts(choice) <= headroom_watts:
+            if choice and self._fits(choice, headroom_watts):
                 return choice
         return None
 

@@ -13,7 +13,9 @@ from rackwise_scheduler.planner.fleet import Fleet
 
 @dataclass(frozen=True, slots=True)
 class Price:
+    booked_watts: int
     added_watts: int
+    """Less than is booked where its cards' readings already count."""
     host_watts: int
     fixed: dict[int, tuple[int, PowerBasis]]
     """By slot, the cards that are not booked at their limit."""
@@ -26,6 +28,22 @@ def card_watts(fleet: Fleet, rows: Rows, terms: PowerTerms) -> Numbers:
         return added
     capped: Numbers = np.minimum(added, np.maximum(fleet.columns.least_watts[rows], terms.cap_watts))
     return capped
+
+
+def beyond_readings(fleet: Fleet, rows: Rows, booked_watts: Numbers) -> Numbers:
+    """No more than booking these watts would add to each card, whose reading already counts."""
+    columns = fleet.columns
+    room_watts = np.maximum(columns.added_watts[rows] - columns.measured_watts[rows], 0)
+    least: Numbers = np.minimum(booked_watts, room_watts)
+    return least
+
+
+def rise_watts(fleet: Fleet, row: int, slot: int, booked_watts: int) -> int:
+    """What booking these watts adds to one card: on top of its reading, but not past its limit."""
+    measured_watts = int(fleet.columns.measured_watts[row, slot])
+    if not measured_watts or not (limit_watts := fleet.nodes[row].devices[slot].power_limit_watts):
+        return booked_watts
+    return max(booked_watts - measured_watts, min(booked_watts, limit_watts - measured_watts), 0)
 
 
 def declared_applies(shard: ShardDemand, terms: PowerTerms) -> bool:
@@ -53,5 +71,6 @@ def price(
         cap, least = (declared - host_watts) // len(whole), fleet.columns.least_watts[row].tolist()
         if all(least[slot] <= cap for slot in whole):
             fixed = {slot: (cap, PowerBasis.CAPPED) for slot in whole if cap < limits[slot]}
-    cards = sum(fixed[slot][0] if slot in fixed else limits[slot] for slot in (*whole, *shared))
-    return Price(host_watts + cards, host_watts, fixed)
+    cards = {slot: fixed[slot][0] if slot in fixed else limits[slot] for slot in (*whole, *shared)}
+    added = sum(rise_watts(fleet, row, slot, watts) for slot, watts in cards.items())
+    return Price(host_watts + sum(cards.values()), host_watts + added, host_watts, fixed)

@@ -4,11 +4,11 @@ import numpy as np
 
 from rackwise.facts.domains import is_pdu
 from rackwise.facts.watts import watts_text
-from rackwise_scheduler.planner.columns import Indexes, Numbers
+from rackwise_scheduler.planner.columns import DeviceFlag, Indexes, Numbers
 from rackwise_scheduler.planner.decision import Cause, Shortfall
 from rackwise_scheduler.planner.demand import PowerTerms
 from rackwise_scheduler.planner.fleet import Fleet
-from rackwise_scheduler.planner.power.pricing import card_watts, declared_applies
+from rackwise_scheduler.planner.power.pricing import beyond_readings, card_watts, declared_applies
 from rackwise_scheduler.planner.preference import cheapest
 from rackwise_scheduler.planner.sieve import Sieve
 
@@ -23,16 +23,18 @@ def least_added_watts(fleet: Fleet, rows: Indexes, sieve: Sieve, terms: PowerTer
     declared = terms.declared_watts if declared_applies(shard, terms) and terms.cap_watts is None else None
     for request, admitted in zip(shard.requests, sieve.devices(fleet, rows), strict=True):
         if request.shared:
-            shared += cheapest(columns.added_watts[rows], admitted, request.count).sum(axis=1)
+            total, watts = shared, columns.added_watts[rows]
         else:
-            watts = card_watts(fleet, rows, terms) if declared is None else columns.least_watts[rows]
-            own += cheapest(watts, admitted, request.count).sum(axis=1)
+            total, watts = own, card_watts(fleet, rows, terms) if declared is None else columns.least_watts[rows]
+        total += cheapest(beyond_readings(fleet, rows, watts), admitted, request.count).sum(axis=1)
     if declared is None:
         return own + shared
+    is_free = columns.device_flags[rows] & (DeviceFlag.HELD | DeviceFlag.ABSENT) == 0
+    unmeasured: Numbers = np.maximum(declared - (columns.measured_watts[rows] * is_free).sum(axis=1), 0)
     if terms.trusted:
-        return declared + shared
+        return unmeasured + shared
     # An enforced figure is rounded down to whole watts on each card.
-    return np.maximum(own, declared - sum(request.count for request in shard.requests)) + shared
+    return np.maximum(own, unmeasured - sum(request.count for request in shard.requests)) + shared
 
 
 def short_of_power(fleet: Fleet, rows: Indexes, sieve: Sieve, terms: PowerTerms) -> Indexes:
