@@ -39,11 +39,14 @@ def _set(settings):
 class Embedded:
     """`rackwise up`, which keeps its address and its state when started again."""
 
-    def __init__(self, folder, fleet=SMALL_FLEET, **settings):
+    def __init__(self, folder, fleet=SMALL_FLEET, config=None, **settings):
         self.address, self.state = free_address(), folder / "state"
         self._log_path = folder / "up.log"
         self._arguments = ["up", "--insecure", "--state", self.state, "--listen", self.address, *_set(settings)]
         self._arguments += ["--simulate", write_fleet(folder, fleet)]
+        if config:
+            (folder / "config.yaml").write_text(yaml.safe_dump(config))
+            self._arguments += ["--config", folder / "config.yaml"]
         self.server = None
 
     def start(self):

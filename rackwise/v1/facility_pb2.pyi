@@ -768,7 +768,7 @@ class WatchFacilityResponse(_message.Message):
     @_builtins.property
     def meters(self) -> _containers.RepeatedCompositeFieldContainer[_power_pb2.Meter]:
         """The meters that have changed since the last message, in any phase. A GPU's or a host's is sent only while a
-        budget covers its node. One without watts no longer counts.
+        budget exists anywhere. One without watts no longer counts.
         """
 
     def __init__(

@@ -5,6 +5,7 @@ from contextlib import aclosing
 from dataclasses import dataclass
 
 from rackwise.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError, invalid_field
+from rackwise.facts.domain_names import DomainNames
 from rackwise.facts.domains import is_pdu
 from rackwise.facts.names import check_count, check_id, check_range, check_text, quoted
 from rackwise.limits import MAX_BATCH_SIZE, MAX_CAP_WATTS
@@ -152,8 +153,11 @@ class FacilityServicer:
         found = [by_key[key] for key in (*keys, meter_key(METER_KIND_PDU, subject)) if key in by_key]
         if found or subject in membership.devices_in or subject in membership.node_of:
             return found
+        # A PDU's meter outlives its last node.
+        metered = (meter.subject for meter in by_key.values() if meter.kind == METER_KIND_PDU)
+        names = DomainNames(self.directory.domains().union(metered))
         try:
-            pdu = self.directory.subject("subject", METER_KIND_PDU, subject, self.directory.names())
+            pdu = self.directory.subject("subject", METER_KIND_PDU, subject, names)
         except InvalidArgumentError as error:
             raise NotFoundError(
                 f"there is no node or device {quoted(subject)}, and as a PDU, {error.message}"

@@ -27,11 +27,6 @@ class Directory:
             return []
         return [f"no node is in {domain}{DomainNames(self.membership.nodes_in).nearest(domain)}"]
 
-    def is_budgeted(self, node: str) -> bool:
-        """A node that inventory has not told us of may be."""
-        domains = self.membership.domains_of.get(node)
-        return domains is None or any(domain in self.facts.budgets for domain in domains)
-
     def subject(self, field: str, kind: "pb.MeterKind.ValueType", typed: str, names: DomainNames) -> str:
         """Only what exists can have a meter, so a misspelt name is not taken for a reading."""
         if kind == pb.METER_KIND_PDU:
