@@ -66,6 +66,6 @@ def _notes(domain: Domain) -> Iterator[str]:
     if use.silent_meters:
         yield f"silent meter on {use.silent_meters[0]}" + " and others" * (len(use.silent_meters) > 1)
     if use.unknown_gpus:
-        yield f"{use.unknown_gpus} held GPUs of unknown draw"
-    if domain.HasField("budget") and not domain.nodes:
+        yield f"{use.unknown_gpus} held GPU{'s' * (use.unknown_gpus > 1)} of unknown draw"
+    if not domain.nodes:
         yield "no node is in it"

@@ -56,9 +56,9 @@ def moment(flag: str, text: str | None, after: datetime | None = None) -> dateti
     """A time, local unless it has a zone; or a duration, counted from `after` or else from now."""
     if text is None:
         return None
-    if text.strip()[-1:].isalpha() and not any(mark in text for mark in ":-"):
-        return (after or datetime.now(UTC)) + timedelta(seconds=seconds(flag, text) or 0)
     try:
+        if text.strip()[-1:].isalpha() and not any(mark in text for mark in ":-"):
+            return (after or datetime.now(UTC)) + timedelta(seconds=seconds(flag, text) or 0)
         return datetime.fromisoformat(text.strip()).astimezone()
     except (ValueError, OverflowError):
         raise InvalidArgumentError(

@@ -1,11 +1,7 @@
-import json
+from functools import partial
 
 import pytest
-import typer
-from typer.testing import CliRunner
 
-from rackwise import InvalidArgumentError
-from rackwise_cli.commands.netbox import import_feeds
 from tests.deployments import Embedded
 
 LABELS = {"site": "fra", "room": "a", "rack": "r01", "pdu": ["a1", "b1"]}
@@ -24,13 +20,12 @@ A11,East,R011,Active,Primary,AC,230,16,Single phase
 """
 
 
-def run(*arguments):
-    app = typer.Typer()
-    app.command()(import_feeds)
-    return CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False)
+@pytest.fixture
+def run(cli):
+    return partial(cli, "facility", "import")
 
 
-def test_an_export_sets_the_budgets_of_a_running_fleet(tmp_path):
+def test_an_export_sets_the_budgets_of_a_running_fleet(run, tmp_path):
     feeds, broken = tmp_path / "feeds.csv", tmp_path / "broken.csv"
     feeds.write_text(EXPORT)
     broken.write_text(EXPORT + "a1,east,R01,Active,Primary,AC,230,32,Single phase\n")
@@ -42,23 +37,22 @@ def test_an_export_sets_the_budgets_of_a_running_fleet(tmp_path):
 
         before = limits()
         dry = run(feeds, *options, "--dry-run")
-        assert "East A1 active primary 5888 W pdu:fra/a1 rack:fra/a/r01" in " ".join(dry.stdout.split())
-        assert "~ pdu:fra/a1: 9 W less 10% -> 5888 W\n" in dry.stdout
-        assert "default of 80% is assumed" in dry.stderr
-        assert "no node is in pdu:fra/A11; did you mean pdu:fra/" in dry.stderr
-        assert "'FRA/R011', so it gets no budget; did you mean rack:fra/a/r01?" in dry.stderr
-        with pytest.raises(InvalidArgumentError, match=r"broken\.csv, line 5: this feed and the one on line 2"):
-            run(broken, *options)
+        assert "East A1 active primary 5888 W pdu:fra/a1 rack:fra/a/r01" in " ".join(dry.out.split())
+        assert "~ pdu:fra/a1: 9 W less 10% -> 5888 W\n" in dry.out
+        assert "default of 80% is assumed" in dry.err
+        assert "no node is in pdu:fra/A11; did you mean pdu:fra/" in dry.err
+        assert "'FRA/R011', so it gets no budget; did you mean rack:fra/a/r01?" in dry.err
+        assert "broken.csv, line 5: this feed and the one on line 2" in run(broken, *options).err
         assert limits() == before
 
         applied = run(feeds, *options, "--max-utilization", "50%", "-o", "json")
-        assert len(json.loads(applied.stdout)["differences"]) == 4
+        assert len(applied.json()["differences"]) == 4
         pair = dict.fromkeys(("pdu:fra/a1", "pdu:fra/b1", "rack:fra/a/r01"), 3680)
         assert limits() == pair | {"site:fra": 90_000, "pdu:fra/A11": 1840}
-        assert "already as in the file" in run(feeds, *options, "--max-utilization", "50").stdout
+        assert "already as in the file" in run(feeds, *options, "--max-utilization", "50").out
 
 
 @pytest.mark.parametrize("percent", ["0", "101", "0.8", "most"])
-def test_a_wrong_utilization_is_refused_before_the_file_is_read(tmp_path, percent):
-    with pytest.raises(InvalidArgumentError, match="--max-utilization is"):
-        run(tmp_path / "absent.csv", "--max-utilization", percent)
+def test_a_wrong_utilization_is_refused_before_the_file_is_read(run, tmp_path, percent):
+    done = run(tmp_path / "absent.csv", "--max-utilization", percent)
+    assert (done.status, "--max-utilization is" in done.err) == (2, True)
