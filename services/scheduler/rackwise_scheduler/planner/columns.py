@@ -53,6 +53,7 @@ class Columns:
         self.host_memory_mib = narrow()
         self.free_host_memory_mib = narrow()
         self.free_gpu_milli = narrow()
+        self.host_meter_leads = narrow()  # 1 where the node's draw is its host's reading.
 
         self.device_flags = wide(DeviceFlag.ABSENT)
         self.model_code = wide()

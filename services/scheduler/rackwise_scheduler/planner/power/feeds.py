@@ -60,6 +60,9 @@ class Feeds:
     def is_degraded(self, pdu: str) -> bool:
         return any(self.live(group) != group for group in self._groups_of.get(pdu, ()))
 
+    def has_excess_on_all(self, group: Group) -> bool:
+        return bool(group) and all(self._excess.get(pdu) for pdu in self.live(group))
+
     def share(self, group: Group, pdu: str, lost: str = "") -> int:
         """How much of each of the group's watts the PDU carries."""
         live = self.live(group)

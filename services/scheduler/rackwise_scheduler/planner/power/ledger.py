@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rackwise.facts.domains import LOCATION_LEVELS, is_pdu
-from rackwise_scheduler.planner.columns import Numbers, Rows
+from rackwise_scheduler.planner.columns import Mask, Numbers, Rows
 from rackwise_scheduler.planner.power.draw import Reading
 from rackwise_scheduler.planner.power.feeds import SCALE, UNLIMITED, Feeds, Group
 
@@ -114,6 +114,11 @@ class PowerLedger:
         for level in range(len(LOCATION_LEVELS)):
             np.minimum(headrooms, spare[codes[:, level]], out=headrooms)
         return headrooms
+
+    def pdu_meters_lead(self, rows: Rows) -> Mask:
+        """Whether every feed of the node reads more than its nodes count for."""
+        leads: Mask = np.array([self.feeds.has_excess_on_all(group) for group in self._group_code_of])
+        return leads[self._codes[rows, -1]]
 
     def tightest_domain(self, row: int) -> str:
         """The innermost, where several are as tight."""

@@ -30,12 +30,14 @@ def card_watts(fleet: Fleet, rows: Rows, terms: PowerTerms) -> Numbers:
     return capped
 
 
-def beyond_readings(fleet: Fleet, rows: Rows, booked_watts: Numbers) -> Numbers:
-    """No more than booking these watts would add to each card, whose reading already counts."""
+def credited_watts(fleet: Fleet, rows: Rows) -> Numbers:
+    """The most that each card's reading takes off a grant. On top of a greater meter, a grant counts in full."""
     columns = fleet.columns
-    room_watts = np.maximum(columns.added_watts[rows] - columns.measured_watts[rows], 0)
-    least: Numbers = np.minimum(booked_watts, room_watts)
-    return least
+    counts_in_full = columns.host_meter_leads[rows] != 0
+    if fleet.power.pdu_readings:
+        counts_in_full |= fleet.power.pdu_meters_lead(rows)
+    credited: Numbers = columns.measured_watts[rows] * ~counts_in_full[:, np.newaxis]
+    return credited
 
 
 def rise_watts(fleet: Fleet, row: int, slot: int, booked_watts: int) -> int:

@@ -8,7 +8,7 @@ from rackwise_scheduler.planner.columns import DeviceFlag, Indexes, Numbers
 from rackwise_scheduler.planner.decision import Cause, Shortfall
 from rackwise_scheduler.planner.demand import PowerTerms
 from rackwise_scheduler.planner.fleet import Fleet
-from rackwise_scheduler.planner.power.pricing import beyond_readings, card_watts, declared_applies
+from rackwise_scheduler.planner.power.pricing import card_watts, credited_watts, declared_applies
 from rackwise_scheduler.planner.preference import cheapest
 from rackwise_scheduler.planner.sieve import Sieve
 
@@ -21,16 +21,18 @@ def least_added_watts(fleet: Fleet, rows: Indexes, sieve: Sieve, terms: PowerTer
     own = np.full(len(rows), fleet.rates.core_watts(shard.cpu_milli), np.int64)
     shared = np.zeros(len(rows), np.int64)
     declared = terms.declared_watts if declared_applies(shard, terms) and terms.cap_watts is None else None
+    credited = credited_watts(fleet, rows)
+    room = np.maximum(columns.added_watts[rows] - credited, 0)
     for request, admitted in zip(shard.requests, sieve.devices(fleet, rows), strict=True):
         if request.shared:
             total, watts = shared, columns.added_watts[rows]
         else:
             total, watts = own, card_watts(fleet, rows, terms) if declared is None else columns.least_watts[rows]
-        total += cheapest(beyond_readings(fleet, rows, watts), admitted, request.count).sum(axis=1)
+        total += cheapest(np.minimum(watts, room), admitted, request.count).sum(axis=1)
     if declared is None:
         return own + shared
     is_free = columns.device_flags[rows] & (DeviceFlag.HELD | DeviceFlag.ABSENT) == 0
-    unmeasured: Numbers = np.maximum(declared - (columns.measured_watts[rows] * is_free).sum(axis=1), 0)
+    unmeasured: Numbers = np.maximum(declared - (credited * is_free).sum(axis=1), 0)
     if terms.trusted:
         return unmeasured + shared
     # An enforced figure is rounded down to whole watts on each card.
