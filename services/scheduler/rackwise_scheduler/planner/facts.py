@@ -1,7 +1,7 @@
 """What the planner knows of a node and its devices, apart from bookings."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,8 +18,20 @@ class DeviceFacts:
     unhealthy: str = ""  # Why it takes no work; empty if it is healthy.
     foreign_processes: int = 0
     foreign_memory_mib: int | None = None
+    unmarked_mib: Mapping[str, int | None] = field(default_factory=dict)  # By allocation; None for the whole card.
     link_scores: Mapping[str, int] = field(default_factory=dict)  # By peer; higher is better.
     simulated: bool = False
+
+    def with_leftovers(self, booked: Container[str]) -> "DeviceFacts":
+        """Unmarked work is foreign once its allocation is not booked, which its node learns only later."""
+        sizes_mib = [size for allocation_id, size in self.unmarked_mib.items() if allocation_id not in booked]
+        if not sizes_mib:
+            return self
+        processes = self.foreign_processes + len(sizes_mib)
+        if self.foreign_processes:
+            sizes_mib.append(self.foreign_memory_mib)
+        memory_mib = None if None in sizes_mib else sum(size or 0 for size in sizes_mib)
+        return replace(self, foreign_processes=processes, foreign_memory_mib=memory_mib)
 
 
 @dataclass(frozen=True, slots=True)

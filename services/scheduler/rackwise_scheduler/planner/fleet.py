@@ -1,6 +1,6 @@
 """The planner's index: facts, bookings and marks, and the columns that are derived from them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
@@ -47,8 +47,14 @@ class Fleet:
         self.changes = ChangeLog()
         self.attested: set[str] = set()
         self._name_ranks = np.zeros(0, np.int64)
+        self._booked_ids: dict[str, Container[str]] = {}
+        self._with_unmarked_use: dict[str, NodeFacts] = {}  # As reported.
 
     def set_node(self, node: NodeFacts) -> None:
+        self._with_unmarked_use.pop(node.name, None)
+        if any(device.unmarked_mib for device in node.devices):
+            self._with_unmarked_use[node.name], booked = node, self._booked_ids.get(node.name, ())
+            node = replace(node, devices=tuple(device.with_leftovers(booked) for device in node.devices))
         row = self.row_of.setdefault(node.name, len(self.nodes))
         if row == len(self.nodes):
             self.nodes.append(NodeFacts(node.name, 0, 0, retired=True))
@@ -79,6 +85,11 @@ class Fleet:
     def unbook(self, placement: Placement) -> None:
         self.usage.remove(placement)
         self._refresh_placement(placement)
+
+    def set_booked_ids(self, name: str, allocation_ids: Container[str]) -> None:
+        self._booked_ids[name] = allocation_ids
+        if name in self._with_unmarked_use:
+            self.set_node(self._with_unmarked_use[name])
 
     def set_node_offline(self, name: str, reason: str | None) -> None:
         _mark(self.offline_nodes, name, reason)
