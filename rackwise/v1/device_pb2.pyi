@@ -317,7 +317,7 @@ class ForeignUse(_message.Message):
     PROCESSES_FIELD_NUMBER: _builtins.int
     MEMORY_MIB_FIELD_NUMBER: _builtins.int
     processes: _builtins.int
-    """How many such processes there are."""
+    """How many such processes there are. Memory in use that no listed process accounts for counts as one."""
     memory_mib: _builtins.int
     """Their memory, rounded up; absent if the driver does not say."""
     def __init__(
@@ -335,6 +335,36 @@ class ForeignUse(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_mib) -> _WhichOneofReturnType__memory_mib | None: ...
 
 Global___ForeignUse: _TypeAlias = ForeignUse  # noqa: Y015
+
+@_typing.final
+class UnmarkedUse(_message.Message):
+    """Work on a device that its node takes to be an allocation's, though it does not carry that allocation's mark.
+    No reset stops it, so it counts as foreign use from the moment that the allocation is no longer booked.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ALLOCATION_ID_FIELD_NUMBER: _builtins.int
+    MEMORY_MIB_FIELD_NUMBER: _builtins.int
+    allocation_id: _builtins.str
+    """The allocation."""
+    memory_mib: _builtins.int
+    """The most memory that is put down to it, which is its share's; absent if it holds the whole device."""
+    def __init__(
+        self,
+        *,
+        allocation_id: _builtins.str = ...,
+        memory_mib: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "memory_mib", b"memory_mib"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "allocation_id", b"allocation_id", "memory_mib", b"memory_mib"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__memory_mib: _TypeAlias = _typing.Literal["memory_mib"]  # noqa: Y015
+    _WhichOneofArgType__memory_mib: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_mib) -> _WhichOneofReturnType__memory_mib | None: ...
+
+Global___UnmarkedUse: _TypeAlias = UnmarkedUse  # noqa: Y015
 
 @_typing.final
 class Device(_message.Message):
@@ -369,6 +399,7 @@ class Device(_message.Message):
     FAULT_ID_FIELD_NUMBER: _builtins.int
     CLEARED_FAULT_ID_FIELD_NUMBER: _builtins.int
     POWER_CAPPABLE_FIELD_NUMBER: _builtins.int
+    UNMARKED_USE_FIELD_NUMBER: _builtins.int
     uuid: _builtins.str
     """Its stable id: the vendor's UUID, or one derived from the host and the PCI address."""
     node: _builtins.str
@@ -429,6 +460,10 @@ class Device(_message.Message):
     def foreign_use(self) -> Global___ForeignUse:
         """Absent when there is none."""
 
+    @_builtins.property
+    def unmarked_use(self) -> _containers.RepeatedCompositeFieldContainer[Global___UnmarkedUse]:
+        """One for each allocation that has such work on it."""
+
     def __init__(
         self,
         *,
@@ -459,10 +494,11 @@ class Device(_message.Message):
         fault_id: _builtins.str = ...,
         cleared_fault_id: _builtins.str = ...,
         power_cappable: _builtins.bool = ...,
+        unmarked_use: _abc.Iterable[Global___UnmarkedUse] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_compute_units", b"_compute_units", "_grantable_memory_mib", b"_grantable_memory_mib", "_max_power_limit_watts", b"_max_power_limit_watts", "_memory_mib", b"_memory_mib", "_min_power_limit_watts", b"_min_power_limit_watts", "_numa_node", b"_numa_node", "_power_limit_watts", b"_power_limit_watts", "compute_units", b"compute_units", "foreign_use", b"foreign_use", "grantable_memory_mib", b"grantable_memory_mib", "max_power_limit_watts", b"max_power_limit_watts", "memory_mib", b"memory_mib", "mig", b"mig", "min_power_limit_watts", b"min_power_limit_watts", "numa_node", b"numa_node", "power_limit_watts", b"power_limit_watts"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_compute_units", b"_compute_units", "_grantable_memory_mib", b"_grantable_memory_mib", "_max_power_limit_watts", b"_max_power_limit_watts", "_memory_mib", b"_memory_mib", "_min_power_limit_watts", b"_min_power_limit_watts", "_numa_node", b"_numa_node", "_power_limit_watts", b"_power_limit_watts", "architecture", b"architecture", "cleared_fault_id", b"cleared_fault_id", "compute_units", b"compute_units", "cuda_version", b"cuda_version", "driver_version", b"driver_version", "fault_id", b"fault_id", "foreign_use", b"foreign_use", "grantable_memory_mib", b"grantable_memory_mib", "health", b"health", "health_reason", b"health_reason", "links", b"links", "max_power_limit_watts", b"max_power_limit_watts", "memory_mib", b"memory_mib", "mig", b"mig", "min_power_limit_watts", b"min_power_limit_watts", "model", b"model", "node", b"node", "numa_node", b"numa_node", "pci_address", b"pci_address", "power_cappable", b"power_cappable", "power_limit_watts", b"power_limit_watts", "revision", b"revision", "simulated", b"simulated", "state", b"state", "supports_mps", b"supports_mps", "uuid", b"uuid", "vendor", b"vendor"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_compute_units", b"_compute_units", "_grantable_memory_mib", b"_grantable_memory_mib", "_max_power_limit_watts", b"_max_power_limit_watts", "_memory_mib", b"_memory_mib", "_min_power_limit_watts", b"_min_power_limit_watts", "_numa_node", b"_numa_node", "_power_limit_watts", b"_power_limit_watts", "architecture", b"architecture", "cleared_fault_id", b"cleared_fault_id", "compute_units", b"compute_units", "cuda_version", b"cuda_version", "driver_version", b"driver_version", "fault_id", b"fault_id", "foreign_use", b"foreign_use", "grantable_memory_mib", b"grantable_memory_mib", "health", b"health", "health_reason", b"health_reason", "links", b"links", "max_power_limit_watts", b"max_power_limit_watts", "memory_mib", b"memory_mib", "mig", b"mig", "min_power_limit_watts", b"min_power_limit_watts", "model", b"model", "node", b"node", "numa_node", b"numa_node", "pci_address", b"pci_address", "power_cappable", b"power_cappable", "power_limit_watts", b"power_limit_watts", "revision", b"revision", "simulated", b"simulated", "state", b"state", "supports_mps", b"supports_mps", "unmarked_use", b"unmarked_use", "uuid", b"uuid", "vendor", b"vendor"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__compute_units: _TypeAlias = _typing.Literal["compute_units"]  # noqa: Y015
     _WhichOneofArgType__compute_units: _TypeAlias = _typing.Literal["_compute_units", b"_compute_units"]  # noqa: Y015

@@ -5,6 +5,7 @@ from itertools import islice
 
 from rackwise.v1.allocation_pb2 import Allocation
 from rackwise.v1.inventory_pb2 import Node
+from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE
 from rackwise_scheduler.lifecycle import booked_shards
 from rackwise_scheduler.writer import Writer
 
@@ -18,6 +19,7 @@ class Alerts:
         self._changed_nodes: set[str] = set()
         self._rollbacks_seen = -1
         writer.views.nodes.observe(self._apply)
+        writer.allocations.observe(self._apply_allocation)
 
     def tick(self) -> None:
         writer = self._writer
@@ -45,6 +47,16 @@ class Alerts:
                     yield f"{grant.uuid} is missing from node {shard.node}"
                 elif device.retired or device.unhealthy:
                     yield f"{grant.uuid} {'is retired' if device.retired else device.unhealthy}"
+                # An adopted card's strangers are the adopted work, as its node is about to find.
+                adopted_whole = allocation.adopted and grant.mode == SHARING_MODE_EXCLUSIVE
+                if device and device.foreign_processes and not adopted_whole:
+                    yield f"{grant.uuid} is also used by processes that Rackwise did not grant"
+
+    def _apply_allocation(self, before: Allocation | None, after: Allocation | None) -> None:
+        """A share can be granted beside a stranger, which changes nothing in inventory."""
+        for shard in after.shards if after and before is None else ():
+            if any((device := self._fleet.device(grant.uuid)) and device.foreign_processes for grant in shard.devices):
+                self._changed_nodes.add(shard.node)
 
     def _apply(self, before: Node | None, after: Node | None) -> None:
         if node := after or before:

@@ -72,6 +72,8 @@ class Bookings:
             for placement in placements_of(after):
                 self._fleet.book(placement)
                 self._ids_on_node.setdefault(placement.node, set()).add(after.id)
+        for node in {shard.node for each in (before, after) if each is not None for shard in each.shards}:
+            self._fleet.set_booked_ids(node, self._ids_on_node.get(node, ()))
 
     def _apply_mark(self, before: OfflineMark | None, after: OfflineMark | None) -> None:
         if (mark := after or before) is None:

@@ -44,6 +44,7 @@ def _device_facts(device: pb.Device) -> DeviceFacts:
         unhealthy=unhealthy,
         foreign_processes=foreign.processes,
         foreign_memory_mib=foreign.memory_mib if foreign.HasField("memory_mib") else None,
+        unmarked_mib={use.allocation_id: use.memory_mib or None for use in device.unmarked_use},
         link_scores={link.peer_uuid: link.kind * _SCORE_PER_KIND + link.lanes for link in device.links},
         simulated=device.simulated,
     )
