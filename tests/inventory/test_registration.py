@@ -7,6 +7,7 @@ from rackwise.v1.device_pb2 import (
     HEALTH_UNKNOWN,
     ForeignUse,
 )
+from rackwise_inventory.reports import MAX_ABSENT_BYTES
 from tests.inventory.inventory_double import card, faulty, registration
 
 
@@ -50,6 +51,13 @@ async def test_a_bad_report_names_its_field_and_changes_nothing(inventory):
         (registration("n1", card("a", grantable_memory_mib=90_000)), "grantable_memory_mib"),
         (registration("n1", card("a", model="a\x1b[2J")), "control"),
         (registration("n1", card("a", health=0)), "health is required"),
+        (registration("n1", card("a", links=[{"peer_uuid": "x" * 250_000}])), "links.peer_uuid has 250000"),
+        (registration("n1", card("a", links=[{"peer_uuid": "b"}] * 65)), "links has 65"),
+        (registration("n1", card("a", links=[{"peer_uuid": "b", "lanes": -1}])), "links.lanes"),
+        (registration("n1", card("a", mig={"profiles": [{"name": "x" * 129}]})), "mig.profiles.name"),
+        (registration("n1", card("a", mig={"profiles": [{"placement_starts": [0] * 65}]})), "placement_starts"),
+        (registration("n1", card("a", mig={"instances": [{"device_uuids": ["x" * 129]}]})), "device_uuids"),
+        (registration("n1", card("a", unmarked_use=[{}])), "unmarked_use.allocation_id"),
         (registration("n1", faulty("a", "")), "fault_id is required"),
     ]:
         await inventory.refused(request, InvalidArgumentError, words)
@@ -95,3 +103,29 @@ async def test_cards_move_from_a_silent_node_with_their_quarantine_and_retiremen
     assert (quarantined.fault_id, retired.state) == ("f1", DEVICE_STATE_RETIRED)
     assert not (await inventory.node("n1")).devices
     assert (await inventory.actions("n1"))[-1] == "node.device_moved_away"
+
+
+async def test_ever_new_cards_do_not_grow_a_node_and_a_quarantine_is_kept_longest(inventory):
+    await inventory.register("n1", faulty("first", "f1"))
+    bulk = dict.fromkeys(("vendor", "model", "architecture", "driver_version"), "x" * 512)
+    for batch in range(4):
+        cards = [card(f"{batch}-{index}", links=[{"peer_uuid": "p" * 128}] * 8, **bulk) for index in range(32)]
+        await inventory.register("n1", *cards)
+    absent = (await inventory.register("n1")).devices
+    assert sum(device.ByteSize() for device in absent) <= MAX_ABSENT_BYTES
+    assert not any(device.links for device in absent)
+    assert (await inventory.device("first")).fault_id == "f1"
+
+
+async def test_64_fully_linked_cards_with_mig_fit_and_can_all_go_missing(inventory):
+    uuids = [f"GPU-d0000000-0000-4000-8000-{index:012x}" for index in range(64)]
+    sizes = {"profile_id": 19, "compute_slices": 1, "memory_mib": 23_552, "max_instances": 7, "placement_size": 1}
+    mig = {"profiles": [{"name": "1g.23gb+me", "placement_starts": range(7), **sizes}] * 14}
+    texts = {"vendor": "nvidia", "architecture": "Blackwell", "pci_address": "0000:3b:00.0", "driver_version": "580.1"}
+
+    def linked(uuid):
+        links = [{"peer_uuid": peer, "kind": "LINK_KIND_DIRECT", "lanes": 18} for peer in uuids if peer != uuid]
+        return card(uuid, links=links, mig=mig, **texts)
+
+    assert [len(each.links) for each in (await inventory.register("n1", *map(linked, uuids))).devices] == [63] * 64
+    assert [each.uuid for each in (await inventory.register("n1")).devices] == uuids

@@ -38,6 +38,7 @@ class InventoryServicer:
             self.liveness.heard(node.name)
             return node
 
+        self.liveness.report_came()
         self.journal.check_capacity()
         node = await self.journal.durably(register)
         if self.nodes.latest.get(node.name) is node:

@@ -19,10 +19,28 @@ class Liveness:
         # A node not heard from since the start gets the full silence limit from then.
         self._heard_at: dict[str, float] = {}
         self._registered: set[str] = set()
+        self._any_reported = False
 
     def heard(self, name: str) -> None:
         self._time.advance()
         self._heard_at[name] = self._time.seconds
+
+    def report_came(self) -> None:
+        self._any_reported = True
+
+    def silence_earlier_simulations(self) -> bool:
+        """For when the process is ready, and the nodes that it runs itself have reported. Whether any was found.
+
+        Inventory that runs alone has had no report by then, and gives every node the usual time.
+        """
+        left_over = [
+            name
+            for name, node in self._nodes.latest.items()
+            if self._any_reported and node.simulated and node.state == NODE_STATE_READY and name not in self._heard_at
+        ]
+        for name in left_over:
+            self._registry.set_alive(name, alive=False)
+        return bool(left_over)
 
     def registered(self, name: str) -> None:
         self._registered.add(name)

@@ -1,6 +1,7 @@
 """Pure rules that join what a node reports with what inventory and operators have recorded about it."""
 
 from collections.abc import Iterable, Mapping
+from itertools import accumulate
 
 from rackwise.limits import MAX_DEVICE_RECORDS_PER_NODE
 from rackwise.runtime.messages import copy_of
@@ -8,6 +9,7 @@ from rackwise.v1 import device_pb2 as devices
 from rackwise.v1.device_pb2 import Device
 from rackwise.v1.inventory_pb2 import NODE_STATE_READY, Node
 
+MAX_ABSENT_BYTES = 64 << 10
 CLEARED_REASON = "its quarantine was cleared, and its node has not reported since"
 
 
@@ -25,9 +27,7 @@ def merge_report(report: Node, stored: Node | None, known: Mapping[str, Device])
         node.revision = stored.revision
         reported = {device.uuid for device in report.devices}
         absent = [_as_absent(device) for device in stored.devices if device.uuid not in reported]
-        # Past the limit the oldest records go. They stay in the node's history.
-        absent.sort(key=lambda device: -device.revision)
-        merged += absent[: MAX_DEVICE_RECORDS_PER_NODE - len(merged)]
+        merged += _worth_keeping(absent)[: MAX_DEVICE_RECORDS_PER_NODE - len(merged)]
     node.devices.extend(sorted(merged, key=lambda device: device.uuid))
     _resolve_labels(node)
     return node
@@ -79,5 +79,15 @@ def _as_absent(stored: Device) -> Device:
         device.state = devices.DEVICE_STATE_MISSING
     if not device.fault_id:
         device.health, device.health_reason = devices.HEALTH_UNKNOWN, "its node no longer reports it"
-    device.ClearField("foreign_use")
+    for of_a_present_card in ("foreign_use", "unmarked_use", "links", "mig"):
+        device.ClearField(of_a_present_card)
     return device
+
+
+def _worth_keeping(absent: list[Device]) -> list[Device]:
+    """The oldest records go first, and quarantines and retirements last. All stay in the node's history."""
+    absent = sorted(
+        absent, key=lambda each: (not each.fault_id and each.state != devices.DEVICE_STATE_RETIRED, -each.revision)
+    )
+    sizes = accumulate(device.ByteSize() for device in absent)
+    return [device for device, size in zip(absent, sizes, strict=True) if size <= MAX_ABSENT_BYTES]

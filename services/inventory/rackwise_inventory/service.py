@@ -24,8 +24,14 @@ def build(settings: InventorySettings, surroundings: Surroundings) -> Service:
     interval = Duration()
     interval.FromNanoseconds(int(settings.heartbeat_seconds * NS_PER_SECOND))
     servicer = InventoryServicer(journal, nodes, registry, liveness, readings, enforcement, interval)
+
+    async def end_earlier_simulations() -> None:
+        if liveness.silence_earlier_simulations():
+            await enforcement.commit()
+
     return Service(
         servicers=[(inventory_pb2.DESCRIPTOR.services_by_name["InventoryService"], servicer)],
         background=[journal.supervise, lambda: every(min(0.5, settings.silence_seconds / 8), liveness.tick)],
+        ready=[end_earlier_simulations],
         on_stop=[journal.close],
     )

@@ -4,11 +4,14 @@ from rackwise import limits
 from rackwise.errors import invalid_field
 from rackwise.facts.domains import check_location
 from rackwise.facts.names import check_count, check_labels, check_name, check_range, check_text
-from rackwise.v1.device_pb2 import HEALTH_QUARANTINED, HEALTH_UNSPECIFIED, Device, Health
+from rackwise.v1.device_pb2 import HEALTH_QUARANTINED, HEALTH_UNSPECIFIED, Device, Health, LinkKind, Mig
 from rackwise.v1.inventory_pb2 import Node, NodeBeat
 
 _DEVICE_TEXTS = ("vendor", "model", "architecture", "pci_address", "driver_version", "cuda_version", "health_reason")
 _MAX_NOTES = 16
+_MAX_LANES = 1024
+_MAX_MIG_ENTRIES = 64
+_BEST_LINK = max(LinkKind.values())
 _MAX_BEAT_BYTES = 16 << 10
 
 
@@ -61,3 +64,28 @@ def _check_device(field: str, device: Device) -> None:
         raise invalid_field(f"{field}.health", "is required")
     if device.health == HEALTH_QUARANTINED:
         check_name(f"{field}.fault_id", device.fault_id)
+    check_count(f"{field}.unmarked_use", device.unmarked_use, limits.MAX_MPS_CLIENTS)
+    for use in device.unmarked_use:
+        check_name(f"{field}.unmarked_use.allocation_id", use.allocation_id)
+        check_range(f"{field}.unmarked_use.memory_mib", use.memory_mib, limits.MAX_DEVICE_MEMORY_MIB)
+    check_count(f"{field}.links", device.links, limits.MAX_DEVICES_PER_NODE)
+    for link in device.links:
+        check_name(f"{field}.links.peer_uuid", link.peer_uuid)
+        check_range(f"{field}.links.kind", link.kind, _BEST_LINK)
+        check_range(f"{field}.links.lanes", link.lanes, _MAX_LANES)
+    _check_mig(f"{field}.mig", device.mig)
+
+
+def _check_mig(field: str, mig: Mig) -> None:
+    check_count(f"{field}.profiles", mig.profiles, _MAX_MIG_ENTRIES)
+    for profile in mig.profiles:
+        check_text(f"{field}.profiles.name", profile.name, limits.MAX_NAME_CHARS)
+        check_range(f"{field}.profiles.memory_mib", profile.memory_mib, limits.MAX_DEVICE_MEMORY_MIB)
+        check_count(f"{field}.profiles.placement_starts", profile.placement_starts, _MAX_MIG_ENTRIES)
+    check_count(f"{field}.instances", mig.instances, _MAX_MIG_ENTRIES)
+    for instance in mig.instances:
+        check_text(f"{field}.instances.profile", instance.profile, limits.MAX_NAME_CHARS)
+        check_range(f"{field}.instances.memory_mib", instance.memory_mib, limits.MAX_DEVICE_MEMORY_MIB)
+        check_count(f"{field}.instances.device_uuids", instance.device_uuids, _MAX_MIG_ENTRIES)
+        for uuid in instance.device_uuids:
+            check_text(f"{field}.instances.device_uuids", uuid, limits.MAX_NAME_CHARS)

@@ -29,7 +29,9 @@ async def start_embedded(process: Process, simulation: Simulation | None) -> Non
             await _apply_budgets(client, simulation, process.settings.state / "simulated-budgets.sha256")
         await (await process.start_node(machines)).ready()
         await _scheduler_caught_up(client)
-    await control_plane.ready()
+        await control_plane.ready()
+        # Inventory has only now silenced the nodes of an earlier simulation.
+        await _scheduler_caught_up(client)
 
 
 async def _apply_budgets(client: AsyncClient, simulation: Simulation, record: Path) -> None:
