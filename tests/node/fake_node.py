@@ -4,16 +4,22 @@ import asyncio
 import threading
 from contextlib import asynccontextmanager
 
-from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_ACTIVE, SHARD_STATE_CLAIMED, DeviceGrant, Shard
+from rackwise.v1.allocation_pb2 import (
+    ALLOCATION_STATE_ACTIVE,
+    SHARD_STATE_BOOKED,
+    SHARD_STATE_CLAIMED,
+    Allocation,
+    DeviceGrant,
+    Shard,
+)
 from rackwise.v1.assignment_pb2 import AssignedShard, Assignment
 from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE
 from rackwise_node.agent import Agent
 from rackwise_node.backends.facts import DeviceFacts, Sample
 from rackwise_node.backends.interface import Backend, Outcome, Probe
 from rackwise_node.machine import Machine
-from rackwise_node.monitor.fault_file import FaultFile
+from rackwise_node.records import Records
 from rackwise_node.settings import NodeSettings
-from rackwise_node.steps.power import PowerCaps
 from tests.clock import ManualClock
 
 GOOD = Sample(temperature_celsius=40, power_watts=70, uncorrected_ecc_errors=0, processes=())
@@ -26,9 +32,14 @@ def found(*uuids):
 
 def shard(allocation_id, *uuids, state=ALLOCATION_STATE_ACTIVE, mode=SHARING_MODE_EXCLUSIVE, **share):
     grants = [DeviceGrant(uuid=uuid, mode=mode, **share) for uuid in uuids]
-    return AssignedShard(
-        allocation_id=allocation_id, allocation_state=state, shard=Shard(devices=grants, state=SHARD_STATE_CLAIMED)
-    )
+    held = Shard(node="n1", devices=grants, state=SHARD_STATE_CLAIMED)
+    return AssignedShard(allocation_id=allocation_id, allocation_state=state, shard=held)
+
+
+def unprepared(allocation_id, *uuids, **share):
+    assigned = shard(allocation_id, *uuids, **share)
+    assigned.shard.state = SHARD_STATE_BOOKED
+    return assigned
 
 
 class FakeBackend(Backend):
@@ -87,8 +98,13 @@ class FakeBackend(Backend):
 class FakeScheduler:
     def __init__(self):
         self.claimable = {}
-        self.claims = []
+        self.claims, self.capped = [], []
         self.reports = asyncio.Queue()
+
+    async def allocation(self, allocation_id):
+        if isinstance(answer := self.claimable[allocation_id], Exception):
+            return Allocation()
+        return Allocation(state=answer.allocation_state, shards=[answer.shard])
 
     async def claim(self, _node, allocation_id):
         self.claims.append(allocation_id)
@@ -97,25 +113,19 @@ class FakeScheduler:
         return answer
 
     async def report(self, assignment, resets, capped):
+        self.capped += capped
         self.reports.put_nowait((assignment.generation, {reset.allocation_id: reset.error for reset in resets}))
 
 
 class FakeNode:
-    def __init__(self, state, *, observe_only=False):
+    def __init__(self, state, *, accepted=True, **machine_fields):
         self.backend, self.scheduler, self.clock = FakeBackend(), FakeScheduler(), ManualClock()
         self.changes = []
-        machine = Machine("n1", [self.backend], 8000, 64_000, {}, observe_only=observe_only)
+        machine = Machine("n1", [self.backend], 8000, 64_000, {}, **machine_fields)
         settings = NodeSettings(state=state, driver_timeout_seconds=0.01)
-        faults = FaultFile(state / "faults.json")
-        self.agent = Agent(
-            machine,
-            settings,
-            faults,
-            PowerCaps(state / "power-limits.json"),
-            self.scheduler,
-            self.clock,
-            self.changes.append,
-        )
+        self.agent = Agent(machine, settings, Records(state), self.scheduler, self.clock, self.changes.append)
+        if accepted:
+            self.agent.admission.accepted()
         self.monitor = self.agent.monitor
 
     async def start(self):
@@ -134,4 +144,4 @@ class FakeNode:
         return self.monitor.cards[uuid].message()
 
     def assign(self, *shards, generation=1):
-        self.agent.assign(Assignment(node="n1", generation=generation, shards=shards))
+        self.agent.holdings.apply(Assignment(node="n1", generation=generation, shards=shards))

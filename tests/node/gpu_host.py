@@ -14,7 +14,17 @@ from tests.node.backends.nvml_double import NvmlDouble
 from tests.processes import Server, eventually, run_rackwise
 
 QUICK = ("--set=monitor_seconds=0.05", "--set=heartbeat_seconds=0.1", "--set=detect_seconds=0.2")
-_CHANGEABLE = ("temperature", "utilization", "processes", "lost", "hang", "corrupts_memory", "errors")
+_CHANGEABLE = (
+    "temperature",
+    "utilization",
+    "processes",
+    "mps_processes",
+    "used_mib",
+    "lost",
+    "hang",
+    "corrupts_memory",
+    "errors",
+)
 
 
 def hardware_environment(double, folder):

@@ -4,10 +4,13 @@ import os
 import shlex
 import signal
 
+import pynvml
 import pytest
 
 from rackwise import FailedPreconditionError
 from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_RELEASED, ALLOCATION_STATE_RELEASING, SHARD_STATE_CLAIMED
+from rackwise.v1.device_pb2 import HEALTH_UNKNOWN
+from rackwise.v1.node_pb2 import GetAssignmentRequest
 from tests.processes import eventually
 
 
@@ -110,3 +113,42 @@ def test_a_process_without_gpus_cannot_be_adopted(host, workloads):
     assert result.returncode == 1
     assert "nor any child of it uses a GPU" in result.stderr
     assert not list(host.client.list_allocations())
+
+
+@pytest.mark.parametrize("adopted", [True, False])
+def test_work_that_outlives_its_allocation_is_foreign_from_the_release_on(host, workloads, adopted):
+    held = None if adopted else host.hold("old", 0)
+    eventually(lambda: adopted or host.client.call(GetAssignmentRequest()).assignment.shards)
+    host.double.update(0, processes=[(workloads.start().pid, 70_000)])
+    host.two_more_samples(0)
+    held = held or host.client.adopt(host.job("old", 0))
+    revision = eventually(lambda: (device := host.device(0)).unmarked_use and device.revision)
+    eventually(lambda: host.client.stats().basis.inventory_revision >= revision)
+    assert not host.client.get_allocation(held).alerts
+    host.client.release(held)
+    assert "FOREIGN_USE" in host.refusal(host.job("new", 0))
+    eventually(lambda: not host.refusal(host.job("new", 0, memory_mib=1000)))
+
+
+def test_a_holder_is_told_of_a_stranger_that_was_there_first_and_of_its_end(host, workloads):
+    host.double.update(0, processes=[(workloads.start().pid, 40_000)])
+    host.refused_for("FOREIGN_USE", host.job("a", 0))
+    held = host.hold("a", 0, memory_mib=40_000)
+    assert "did not grant" in host.allocation_once(held, lambda now: now.alerts).alerts[0]
+    host.two_more_samples(0)
+    assert "FOREIGN_USE" in host.refusal(host.job("b", 0, memory_mib=40_000))
+    host.double.update(0, processes=[])
+    host.allocation_once(held, lambda now: not now.alerts)
+
+
+def test_a_failed_process_listing_is_not_an_idle_card(host):
+    host.double.update(0, errors={"nvmlDeviceGetComputeRunningProcesses_v3": pynvml.NVML_ERROR_UNKNOWN})
+    assert "RunningProcesses" in host.device_once(0, HEALTH_UNKNOWN).health_reason
+
+
+def test_memory_that_no_listed_process_uses_is_foreign(host):
+    host.double.update(0, used_mib=70_000)
+    host.double.update(1, used_mib=1200)
+    host.refused_for("FOREIGN_USE", host.job("a", 0))
+    host.two_more_samples(1)
+    assert not host.refusal(host.job("a", 1))

@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rackwise_node.backends.facts import GpuProcess
-from rackwise_node.monitor.foreign_use import STEP_MIB, ForeignUse, Holder, foreign_use
+from rackwise_node.monitor.foreign_use import STEP_MIB, UNLISTED, ForeignUse, Holder, account, unlisted_use
 
 CLAIMED = Holder("a", claimed=True, whole=True, memory_mib=80_000)
 UNCLAIMED = Holder("a", claimed=False, whole=True, memory_mib=80_000)
@@ -11,6 +13,12 @@ SHARE = Holder("a", claimed=False, whole=False, memory_mib=1024)
 
 def using(*sizes_mib):
     return [GpuProcess(pid, size) for pid, size in enumerate(sizes_mib, 1)]
+
+
+def foreign_use(processes, marks, holders, before):
+    """Where each process came after every holder."""
+    owners = {process.pid: [holder.allocation_id for holder in holders] for process in processes}
+    return account(processes, marks, owners, holders, before).foreign
 
 
 def test_an_idle_card_has_none_at_once():
@@ -28,6 +36,27 @@ def test_a_claimed_shard_owns_only_the_processes_that_carry_its_id():
 
 def test_a_process_left_by_an_ended_allocation_is_a_stranger():
     assert foreign_use(using(256), {1: "ended"}, [CLAIMED], None) == ForeignUse(1, 256)
+    assert foreign_use(using(256), {1: "ended"}, [UNCLAIMED], None) == ForeignUse(1, 256)
+    assert foreign_use(using(256), {1: "ended"}, [SHARE], None) == ForeignUse(1, 256)
+
+
+def test_only_adoption_excuses_what_was_there_first():
+    arguments = using(256, 256), {2: "ended"}, {1: (), 2: ()}
+    assert account(*arguments, [UNCLAIMED], None).foreign == ForeignUse(2, 512)
+    assert account(*arguments, [replace(UNCLAIMED, adopted=True)], None).foreign is None
+
+
+def test_a_new_shares_unused_memory_does_not_hide_an_older_process():
+    newer = replace(SHARE, allocation_id="b")
+    finding = account(using(1536, 100), {}, {1: ["a"], 2: ["a", "b"]}, [SHARE, newer], None)
+    assert (finding.foreign, finding.excusing) == (ForeignUse(1, 512), (SHARE, newer))
+
+
+def test_memory_of_no_listed_process_counts_beyond_what_an_idle_desktop_takes():
+    assert unlisted_use([], 3000, 24_000) == unlisted_use([], None, 24_000) == []
+    assert unlisted_use([], 3000, 4096) == [GpuProcess(UNLISTED, 3000)]
+    assert unlisted_use(using(60_000), 70_000, 80_000) == [GpuProcess(UNLISTED, 10_000)]
+    assert unlisted_use(using(None), 70_000, 80_000) == []
 
 
 def test_an_unclaimed_whole_card_owns_whatever_runs_on_it():

@@ -4,14 +4,16 @@ import configparser
 import re
 import shlex
 import signal
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
-from rackwise import Client, FailedPreconditionError, UnimplementedError
+from rackwise import Client, FailedPreconditionError, RefusedError, UnimplementedError, job
 from rackwise.addresses import node_socket
 from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_RELEASED, ALLOCATION_STATE_RELEASING
 from rackwise.v1.device_pb2 import HEALTH_HEALTHY, HEALTH_QUARANTINED
+from rackwise.v1.inventory_pb2 import NODE_STATE_READY, NODE_STATE_RETIRED, NODE_STATE_SILENT, ListNodeHistoryRequest
 from rackwise.v1.node_pb2 import AllocateDeviceMemoryRequest, SetPowerLimitRequest
 from rackwise_cli.suite.settings import load_settings
 from tests.node.backends.nvml_double import Gpu
@@ -43,6 +45,8 @@ def test_agent_restart(head, tmp_path, workloads):
         host.refused_for("GPUS_IN_USE", host.job("restart-b"))
         assert host.still_holds(held)
         assert (process.poll(), host.device(0).HasField("foreign_use")) == (None, False)
+        history = host.client.call(ListNodeHistoryRequest(name="r1")).changes
+        assert not any(device.HasField("foreign_use") for change in history for device in change.node.devices)
 
         # A release that comes while the node service is down is carried out when it is back.
         assert host.process.stop() == 0
@@ -71,6 +75,51 @@ def test_lasting_fault(tmp_path):
         assert host.device(0).fault_id == fault.fault_id
         host.client.clear_quarantine(fault)
         assert host.still_holds(host.hold("b"))
+
+
+def test_up_is_ready_though_its_own_node_is_retired(tmp_path):
+    with GpuHost(tmp_path, [Gpu()]) as host:
+        host.start().client.retire_node(host.name)
+        host.kill()
+        assert host.start().client.get_node(host.name).state == NODE_STATE_RETIRED
+
+
+def test_a_node_whose_name_is_taken_is_not_ready_and_touches_nothing(head, tmp_path):
+    host = GpuHost(tmp_path, [Gpu(uuid="GPU-a0000000-0000-4000-8000-000000000005")])
+    host.address = head[1]
+    flags = ("--insecure", "--server", head[1], "--state", host.state, "--node-name", "head")
+    with Server(tmp_path / "log", "serve", "node", *flags, environment=host.environment) as node:
+        eventually(lambda: "another live host" in node.output)
+        with (
+            Client(head[1], socket=str(host.socket)) as client,
+            pytest.raises(FailedPreconditionError, match="refused"),
+        ):
+            client.call(SetPowerLimitRequest(uuid=host.uuids[0], watts=300))
+        doctor = host.run("doctor")
+        assert doctor.returncode == 1
+        assert "fail  node service: inventory refused node head: another live host" in doctor.stdout
+        assert "ready on" not in node.output
+
+
+def test_nodes_that_are_no_longer_simulated_are_silent_once_up_is_ready(tmp_path):
+    def simulating(*names):
+        nodes = ", ".join(f"{{name: {name}, gpus: 1, model: H100-80GB}}" for name in names)
+        (tmp_path / "fleet.yaml").write_text(f"nodes: [{nodes}]")
+        return "--simulate", tmp_path / "fleet.yaml"
+
+    @contextmanager
+    def up(*flags):
+        command = ("up", "--insecure", "--listen", "127.0.0.1:0", "--state", tmp_path / "state", *flags)
+        with Server(tmp_path / "log", *command) as server, Client(server.wait_ready().address) as client:
+            yield client
+
+    with up(*simulating("kept", "dropped")) as client:
+        assert client.get_node("dropped").state == NODE_STATE_READY
+    with up(*simulating("kept")) as client:
+        assert client.get_node("dropped").state == NODE_STATE_SILENT
+        assert len(client.call(ListNodeHistoryRequest(name="kept")).changes) == 1
+    with up() as client, pytest.raises(RefusedError):
+        client.allocate(job("a", uuids="SIM-kept-0"))
 
 
 def test_an_observing_node_reports_and_lets_work_be_adopted_but_takes_none(head, tmp_path, workloads):

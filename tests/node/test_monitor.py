@@ -4,11 +4,10 @@ from dataclasses import replace
 import pytest
 
 from rackwise.runtime.startup import StartupError
-from rackwise.v1.allocation_pb2 import SHARD_STATE_BOOKED
 from rackwise.v1.device_pb2 import HEALTH_HEALTHY, HEALTH_QUARANTINED, HEALTH_UNKNOWN
 from rackwise_node.backends.facts import GpuProcess
 from rackwise_node.backends.interface import BackendError, DeviceLostError, Outcome, Probe, UnsupportedError
-from tests.node.fake_node import GOOD, FakeNode, found, shard
+from tests.node.fake_node import GOOD, FakeNode, found, shard, unprepared
 
 FAILED = Probe("nvidia", Outcome.FAILED, detail="the driver is gone")
 
@@ -125,14 +124,55 @@ def test_a_damaged_fault_file_stops_the_start(tmp_path):
 
 
 async def test_foreign_use_follows_the_assignment_without_waiting_for_a_sample(node):
+    node.assign(unprepared("a", "GPU-a"))
     device = await node.read(replace(GOOD, processes=(GpuProcess(os.getpid(), 1000),)))
-    assert device.foreign_use.memory_mib == 1024
-    adopted = shard("a", "GPU-a")
-    adopted.shard.state = SHARD_STATE_BOOKED
-    node.assign(adopted)
-    assert not node.device().HasField("foreign_use")
+    assert (device.HasField("foreign_use"), device.unmarked_use[0].allocation_id) == (False, "a")
     node.assign()
-    assert node.device().foreign_use.processes == 1
+    assert (node.device().foreign_use.memory_mib, list(node.device().unmarked_use)) == (1024, [])
+
+
+@pytest.mark.parametrize("first_holders", [[], [unprepared("a", "GPU-a")]], ids=["stranger", "left over"])
+async def test_a_later_holder_never_excuses_a_process_even_after_a_restart(node, tmp_path, first_holders):
+    busy = replace(GOOD, processes=(GpuProcess(os.getpid(), 1000),))
+    node.assign(*first_holders)
+    await node.read(busy)
+    node.assign(unprepared("b", "GPU-a"))
+    assert (await node.read(busy)).foreign_use.processes == 1
+    restarted = FakeNode(tmp_path)
+    restarted.backend.samples["GPU-a"] = busy
+    (await restarted.start()).assign(unprepared("b", "GPU-a"))
+    assert restarted.device().foreign_use.processes == 1
+
+
+async def test_work_that_began_while_the_node_was_down_is_its_holders(node):
+    await node.read(replace(GOOD, processes=(GpuProcess(os.getpid(), 1000),)))
+    node.assign(unprepared("a", "GPU-a"))
+    assert not node.device().HasField("foreign_use")
+
+
+async def test_an_unmarked_jobs_growing_memory_reports_nothing_new(node):
+    node.assign(unprepared("a", "GPU-a"))
+    for memory_mib in (1000, 30_000, 70_000):
+        await node.read(replace(GOOD, processes=(GpuProcess(os.getpid(), memory_mib),)))
+    assert node.changes == ["n1"]
+
+
+@pytest.mark.parametrize("processes", [(), None], ids=["none listed", "no list"])
+async def test_unlisted_memory_is_its_holders_and_then_foreign(node, processes):
+    node.assign(shard("a", "GPU-a"))
+    assert not (await node.read(replace(GOOD, processes=processes, memory_used_mib=70_000))).HasField("foreign_use")
+    node.assign(unprepared("b", "GPU-a"))
+    assert node.device().foreign_use.memory_mib == 70_144
+    assert not (await node.read(replace(GOOD, processes=processes, memory_used_mib=1200))).HasField("foreign_use")
+
+
+@pytest.mark.parametrize("later", [{"xids": (48,)}, {"xids": (79,)}, {"uncorrected_ecc_errors": 1}])
+async def test_a_fault_that_comes_while_a_clear_is_on_its_way_is_not_cleared(node, later):
+    cleared = (await node.read(replace(GOOD, xids=(48,)))).fault_id
+    await node.read(replace(GOOD, **later))
+    node.monitor.clear_fault("GPU-a", cleared)
+    assert node.device().health == HEALTH_QUARANTINED
+    assert node.device().fault_id != cleared
 
 
 async def test_a_reading_that_cannot_list_processes_does_not_excuse_a_stranger(node):

@@ -10,7 +10,7 @@ from rackwise.v1.job_pb2 import SHARING_MODE_MPS
 from rackwise_node.backends.facts import GpuProcess
 from rackwise_node.backends.interface import BackendError, UnsupportedError
 from rackwise_node.workloads import reset
-from tests.node.fake_node import GOOD, FakeNode, shard
+from tests.node.fake_node import GOOD, FakeNode, shard, unprepared
 
 WITH_STRANGER = replace(GOOD, processes=(GpuProcess(os.getpid(), 100),))
 
@@ -25,7 +25,7 @@ def releasing(allocation_id, *uuids, **share):
 
 
 async def prepare(node, allocation_id):
-    return (await node.agent.reconciler.prepare(allocation_id))[1]
+    return (await node.agent.prepare(allocation_id))[1]
 
 
 async def report_on(node, *shards):
@@ -46,6 +46,7 @@ async def test_crossed_wires_shards_prepared_at_once_each_get_their_own_limits(n
     assert of_a == {
         "RACKWISE_ALLOCATION_ID": "a",
         "RACKWISE_DEVICES": "GPU-a",
+        "SPT_NOENV": "1",
         "CUDA_VISIBLE_DEVICES": "GPU-a",
         "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": "12.5",
         "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT": "0=1000M",
@@ -115,3 +116,75 @@ async def test_a_killed_process_that_the_driver_still_lists_keeps_its_share_book
     assert "was killed, and has not gone" in (await report_on(node, share))["a"]
     node.backend.samples["GPU-a"] = GOOD
     assert await report_on(node, share) == {"a": ""}
+
+
+@pytest.mark.parametrize(
+    ("answer", "words"),
+    [
+        (WITH_STRANGER, f"in use by process {os.getpid()}"),
+        (replace(GOOD, memory_used_mib=70_000), "does not list, with 70000 MiB"),
+        (replace(GOOD, xids=(48,)), "is quarantined: the driver raised XID 48"),
+        (BackendError("it broke"), "may be in use"),
+    ],
+)
+async def test_prepare_looks_at_a_whole_card_afresh_and_claims_nothing_unfit(node, answer, words):
+    node.scheduler.claimable["a"] = unprepared("a", "GPU-a")
+    node.assign(node.scheduler.claimable["a"])
+    node.backend.samples["GPU-a"] = answer
+    with pytest.raises(FailedPreconditionError, match=words):
+        await prepare(node, "a")
+    assert not node.scheduler.claims
+
+
+async def test_a_share_is_prepared_beside_a_stranger_but_not_on_a_quarantined_card(node):
+    node.scheduler.claimable["a"] = unprepared("a", "GPU-a", mode=SHARING_MODE_MPS)
+    await node.read(WITH_STRANGER)
+    assert await prepare(node, "a")
+    await node.read(replace(GOOD, xids=(48,)))
+    with pytest.raises(FailedPreconditionError, match="is quarantined"):
+        await prepare(node, "a")
+
+
+async def test_a_running_job_can_be_prepared_again(node, workloads):
+    node.scheduler.claimable["a"] = shard("a", "GPU-a")
+    first = await prepare(node, "a")
+    await node.read(replace(GOOD, processes=(GpuProcess(workloads.start(first).pid, 100),)))
+    assert await prepare(node, "a") == first
+
+
+async def test_without_the_setting_a_cap_is_neither_prepared_nor_confirmed(node):
+    capped = node.scheduler.claimable["a"] = shard("a", "GPU-a", power_cap_watts=300)
+    with pytest.raises(FailedPreconditionError, match="allow_power_capping is off"):
+        await prepare(node, "a")
+    capped.shard.caps_pending = True
+    assert await report_on(node, capped, releasing("b", "GPU-b")) == {"b": ""}
+    assert not node.scheduler.capped
+
+
+async def test_a_refused_node_resets_nothing_until_it_is_accepted(tmp_path):
+    node = await FakeNode(tmp_path, accepted=False).start()
+    node.agent.admission.refused("the name is taken", name_taken=True)
+    report = asyncio.create_task(report_on(node, releasing("a")))
+    for _ in range(20):
+        await asyncio.sleep(0)
+    assert not report.done()
+    node.agent.admission.accepted()
+    assert await report == {"a": ""}
+
+
+def test_an_acceptance_outlasts_a_restart_and_a_retirement_but_not_the_loss_of_the_name(tmp_path):
+    def restarted(host_id="h1"):
+        admission = FakeNode(tmp_path, accepted=False, simulated=False, host_id=host_id).agent.admission
+        assert not admission.owns_name
+        admission.unanswered()
+        return admission
+
+    admission = restarted()
+    with pytest.raises(FailedPreconditionError, match="not yet accepted"):
+        admission.require()
+    admission.accepted()
+    assert (restarted().owns_name, restarted("another").owns_name) == (True, False)
+    admission.refused("it is retired", name_taken=False)
+    assert restarted().owns_name
+    admission.refused("the name is taken", name_taken=True)
+    assert (admission.owns_name, restarted().owns_name) == (False, False)

@@ -12,9 +12,9 @@ class Workloads:
     def __init__(self):
         self._started = []
 
-    def start(self, environment=None):
+    def start(self, environment=None, command=_IDLE):
         process = subprocess.Popen(
-            _IDLE, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=clean_environment(environment)
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=clean_environment(environment)
         )
         self._started.append(process)
         process.stdout.readline()

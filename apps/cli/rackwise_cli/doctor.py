@@ -171,6 +171,13 @@ def _node_service(client: Client) -> tuple[dict[str, Device], Finding]:
     except RackwiseError as error:
         return {}, Finding(Grade.WARN, "node service", f"it does not stand for this host: {error.message}")
     devices = {device.uuid: device for device in detection.devices}
+    try:
+        client.call(node_pb2.GetAssignmentRequest())
+    except RackwiseError as error:
+        if error.reason == "NODE_REFUSED":
+            fix = "Give it a name of its own with --node-name, or mend what inventory objects to."
+            return devices, Finding(Grade.FAIL, "node service", error.message, fix)
+        return devices, Finding(Grade.WARN, "node service", error.message, "Check that it can reach inventory.")
     kind = "simulated GPUs" if any(device.simulated for device in detection.devices) else "GPUs"
     return devices, Finding(Grade.OK, "node service", f"it is running, with {len(devices)} {kind}")
 

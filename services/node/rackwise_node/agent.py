@@ -1,19 +1,23 @@
-"""One node: its monitor and its reconciler, and the report that they add up to."""
+"""One node: its parts, and the report that they add up to."""
 
 from collections.abc import Callable
 
+from rackwise.errors import FailedPreconditionError
 from rackwise.runtime.clock import Clock
-from rackwise.v1.assignment_pb2 import Assignment
+from rackwise.v1.assignment_pb2 import AssignedShard
 from rackwise.v1.device_pb2 import Device
 from rackwise.v1.inventory_pb2 import Node
+from rackwise_node.admission import Admission
+from rackwise_node.holdings import Holdings
 from rackwise_node.machine import Machine
 from rackwise_node.messages import detection_notes
 from rackwise_node.monitor.card import Card
-from rackwise_node.monitor.fault_file import FaultFile
 from rackwise_node.monitor.monitor import Monitor
+from rackwise_node.power_limits import PowerLimits
+from rackwise_node.preparation import Preparation
 from rackwise_node.reconciler import Reconciler
+from rackwise_node.records import Records
 from rackwise_node.settings import NodeSettings
-from rackwise_node.steps.power import PowerCaps
 from rackwise_node.uplink.scheduler import SchedulerLink
 
 _MOST_NOTES = 16
@@ -24,24 +28,40 @@ class Agent:
         self,
         machine: Machine,
         settings: NodeSettings,
-        faults: FaultFile,
-        caps: PowerCaps,
+        records: Records,
         scheduler: SchedulerLink,
         clock: Clock,
         on_change: Callable[[str], None],
     ) -> None:
         def changed() -> None:
             on_change(machine.name)
-            self.reconciler.wake()
+            self.holdings.pulse.fire()
 
         self.machine = machine
-        self._caps = caps
-        self.monitor = Monitor(machine, settings, faults, clock, lambda uuid: self.reconciler.holders_of(uuid), changed)
-        self.reconciler: Reconciler = Reconciler(machine, scheduler, caps, self.monitor.cards, self.monitor.driver)
+        self.holdings: Holdings = Holdings(machine.name, scheduler, lambda: self.monitor.holders_changed())
+        self.admission = Admission(machine, records.names, self.holdings.pulse.fire)
+        self.monitor: Monitor = Monitor(
+            machine, settings, records.faults, records.processes, clock, self.holdings.of_card, changed
+        )
+        limits = PowerLimits(machine, self.holdings, records.caps, self.monitor)
+        self.reconciler = Reconciler(machine, scheduler, self.admission, self.holdings, self.monitor, limits)
+        self._preparation = Preparation(machine, scheduler, self.holdings, self.monitor, limits)
+        self._caps = records.caps
 
-    def assign(self, assignment: Assignment) -> None:
-        self.reconciler.apply(assignment)
-        self.monitor.holders_changed()
+    def require_touchable(self) -> None:
+        self.admission.require()
+        if self.machine.observe_only:
+            raise FailedPreconditionError(f"node {self.machine.name} is observe-only", reason="NODE_OBSERVE_ONLY")
+
+    async def prepare(self, allocation_id: str) -> tuple[AssignedShard, dict[str, str]]:
+        self.require_touchable()
+        return await self._preparation.prepare(allocation_id)
+
+    def knows_its_strangers(self) -> bool:
+        """Before then, a report would call the holders' own processes foreign."""
+        cards, holdings = self.monitor.cards, self.holdings
+        idle = not any(card.processes for card in cards.values())
+        return idle or (holdings.has_heard and not holdings.possibly_adopted(cards))
 
     def report(self) -> Node:
         machine = self.machine

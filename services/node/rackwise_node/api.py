@@ -22,12 +22,14 @@ class NodeServicer:
         return pb.GetDetectionResponse(detection=detection_message(monitor.probes, devices))
 
     async def GetAssignment(self, request: pb.GetAssignmentRequest) -> pb.GetAssignmentResponse:
-        return pb.GetAssignmentResponse(assignment=self._agent(request.node).reconciler.assignment)
+        agent = self._agent(request.node)
+        agent.admission.require()
+        return pb.GetAssignmentResponse(assignment=agent.holdings.assignment)
 
     async def PrepareShard(self, request: pb.PrepareShardRequest) -> pb.PrepareShardResponse:
         check_name("allocation_id", request.allocation_id)
         agent = self._agent(request.node)
-        shard, environment = await agent.reconciler.prepare(request.allocation_id)
+        shard, environment = await agent.prepare(request.allocation_id)
         return pb.PrepareShardResponse(shard=shard, environment=environment)
 
     async def AllocateDeviceMemory(self, request: pb.AllocateDeviceMemoryRequest) -> pb.AllocateDeviceMemoryResponse:

@@ -83,10 +83,10 @@ class DeviceOperations:
         agent = next((agent for agent in self._agents.values() if uuid in agent.monitor.cards), None)
         if agent is None:
             raise NotFoundError(f"this host has no device {uuid}")
-        agent.reconciler.require_touchable()
-        if not agent.reconciler.has_heard:
+        agent.require_touchable()
+        if not agent.holdings.has_heard:
             raise FailedPreconditionError(f"the scheduler has not yet said whether a job holds {uuid}")
-        if agent.reconciler.holders_of(uuid):
+        if agent.holdings.of_card(uuid):
             raise FailedPreconditionError(f"{uuid} is held by a job", reason="HELD")
         return agent, agent.monitor.cards[uuid]
 

@@ -16,9 +16,8 @@ from rackwise_node.device_operations import DeviceOperations
 from rackwise_node.driver_calls import DriverCalls
 from rackwise_node.machine import Machine
 from rackwise_node.messages import detection_notes
-from rackwise_node.monitor.fault_file import FaultFile
+from rackwise_node.records import Records
 from rackwise_node.settings import NodeSettings
-from rackwise_node.steps.power import PowerCaps
 from rackwise_node.uplink.attestation import AttestationLink
 from rackwise_node.uplink.inventory import InventoryLink
 from rackwise_node.uplink.scheduler import SchedulerLink
@@ -27,33 +26,41 @@ log = logging.getLogger(__name__)
 
 _CLOSE_SECONDS = 2.0
 _SWEEP_SECONDS = 1.0
+_HOLDERS_SECONDS = 2.0
 
 
 def build(settings: NodeSettings, surroundings: Surroundings, machines: Sequence[Machine]) -> Service:
     if settings.shared_key_file:
         read_shared_key(settings.shared_key_file)
-    peers, clock, faults = (surroundings.peers, surroundings.clock, FaultFile(surroundings.state / "faults.json"))
-    caps = PowerCaps(surroundings.state / "power-limits.json")
+    peers, clock, records = surroundings.peers, surroundings.clock, Records(surroundings.state)
     agents: dict[str, Agent] = {}
     scheduler, inventory = SchedulerLink(peers), InventoryLink(peers, agents)
     for machine in machines:
-        agents[machine.name] = Agent(machine, settings, faults, caps, scheduler, clock, inventory.report_soon)
+        agents[machine.name] = Agent(machine, settings, records, scheduler, clock, inventory.report_soon)
     attestation = AttestationLink(peers, agents, inventory, settings.shared_key_path)
     operations = DeviceOperations(agents, clock, inventory.report_soon)
+
+    async def register() -> None:
+        for agent in agents.values():
+            await agent.holdings.pulse.until(agent.knows_its_strangers, _HOLDERS_SECONDS)
+        await inventory.keep_registered()
 
     async def run() -> None:
         for agent in agents.values():
             await _detect(agent)
         async with asyncio.TaskGroup() as group:
-            group.create_task(inventory.keep_registered())
+            group.create_task(register())
             group.create_task(inventory.keep_beating())
             group.create_task(attestation.keep_answering(settings.challenge_poll_seconds))
             group.create_task(
-                scheduler.follow(list(agents), lambda assignment: agents[assignment.node].assign(assignment))
+                scheduler.follow(list(agents), lambda assignment: agents[assignment.node].holdings.apply(assignment))
             )
             for index, agent in enumerate(agents.values()):
                 group.create_task(agent.monitor.run(delay_seconds=settings.monitor_seconds * index / len(agents)))
                 group.create_task(agent.reconciler.run())
+                if not agent.machine.simulated:  # A simulated card has no processes.
+                    group.create_task(agent.holdings.keep_finding_adoptions(agent.monitor.cards))
+                    group.create_task(agent.monitor.keep_checking_leftovers())
             while True:
                 await asyncio.sleep(_SWEEP_SECONDS)
                 await operations.free_forgotten()

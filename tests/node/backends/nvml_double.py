@@ -138,6 +138,11 @@ class NvmlDouble:
         milliwatts = self._recorded(f"gpu{slot}.power_limit")
         return milliwatts / 1000 if milliwatts else self._gpus[slot].power_limit_watts
 
+    def set_power_limit(self, slot, watts):
+        """As another program on the host would."""
+        with self._scenario.with_suffix(".changes").open("a") as changes:
+            changes.write(f"gpu{slot}.power_limit={_milliwatts(watts)}\n")
+
     def allocated_mib(self, slot):
         return self._recorded(f"gpu{slot}.allocated") // MIB
 

@@ -148,9 +148,10 @@ def test_nvidia_smi_samples_one_card_in_an_old_schema(tools, smi):
         ("Unable to determine the device handle: GPU is lost", 15, DeviceLostError),
         (OLD.replace("31 C", "GPU requires reset"), 0, DeviceLostError),
         (OLD.replace("31 C", "Unknown Error"), 0, BackendError),
+        (OLD.replace("<processes>", "<processes>Unknown Error"), 0, BackendError),
         ("", 255, BackendError),
     ],
-    ids=["off the bus", "needs a reset", "unknown error", "silent"],
+    ids=["off the bus", "needs a reset", "unknown error", "no process list", "silent"],
 )
 def test_a_card_that_nvidia_smi_cannot_read_does_not_pass_for_healthy(tools, smi, printed, status, error):
     tools.answer("nvidia-smi", "-q -x -i *", printed, status=status)

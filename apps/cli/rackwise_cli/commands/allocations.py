@@ -112,7 +112,10 @@ def prepare(
     server: Server = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """On the granted host, claim a job's GPUs and print its variables. Example: eval "$(rackwise prepare train)" """
+    """On the granted host, claim a job's GPUs and print its variables.
+
+    Example: vars=$(rackwise prepare train) && eval "$vars" && python train.py
+    """
     with connect(server, socket) as client:
         response = client.prepare(find(client, name, tenant), node=node)
     exports = [f"export {key}={shlex.quote(value)}" for key, value in sorted(response.environment.items())]

@@ -5,14 +5,17 @@ import gc
 import logging
 import signal
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
+from rackwise import AsyncClient
 from rackwise.addresses import DEFAULT_ADDRESSES
-from rackwise.errors import InternalError
+from rackwise.errors import FailedPreconditionError, InternalError
 from rackwise.runtime.logs import configure_logs
 from rackwise.runtime.metrics import configure_metrics
 from rackwise.runtime.startup import raise_open_file_limit
 from rackwise.runtime.tracing import configure_tracing
+from rackwise.v1.node_pb2 import GetAssignmentRequest
 from rackwise_cli.suite.process import Process
 from rackwise_cli.suite.settings import SuiteSettings
 from rackwise_node.machine import Machine
@@ -21,6 +24,7 @@ log = logging.getLogger("rackwise")
 
 # With the default of 700, the collector keeps walking calls that are still in flight.
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
+_POLL_SECONDS = 0.5
 
 Start = Callable[[Process], Awaitable[None]]
 
@@ -47,7 +51,20 @@ async def start_one(process: Process, service: str, machines: Sequence[Machine])
         host = await process.start_control_plane([service], listen)
     log.info("%s is listening", service, extra={"address": host.address})
     await host.ready()
+    if service == "node":
+        await _any_accepted(process, machines)
     print(f"rackwise {service} is ready on {host.address}", flush=True)
+
+
+async def _any_accepted(process: Process, machines: Sequence[Machine]) -> None:
+    """A node that inventory refuses logs why, and keeps asking."""
+    async with AsyncClient(process.settings.address_of("scheduler"), socket=str(process.socket)) as client:
+        while True:
+            for machine in machines:
+                with suppress(FailedPreconditionError):
+                    await client.call(GetAssignmentRequest(node=machine.name))
+                    return
+            await asyncio.sleep(_POLL_SECONDS)
 
 
 async def _run(settings: SuiteSettings, start: Start) -> None:

@@ -1,20 +1,24 @@
-"""One device as the node sees it now: its facts, its health and its last reading."""
+"""One device as the node sees it now: its facts, its health, its last reading and who uses it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from rackwise.facts.names import clipped
 from rackwise.limits import MAX_DEVICE_MEMORY_MIB
 from rackwise.v1 import device_pb2 as pb
-from rackwise_node.backends.facts import DeviceFacts, Sample
+from rackwise_node.backends.facts import DeviceFacts, GpuProcess, Sample
 from rackwise_node.backends.interface import Backend
 from rackwise_node.messages import device_message, plausible
-from rackwise_node.monitor.foreign_use import ForeignUse, Holder, foreign_use
+from rackwise_node.monitor.foreign_use import UNLISTED, Finding, Holder, account, possible_owners, unlisted_use
 from rackwise_node.monitor.health import DeviceHealth
+from rackwise_node.monitor.process_file import Sighting
+from rackwise_node.workloads.processes import Identity
 
 
 class Card:
-    def __init__(self, backend: Backend, facts: DeviceFacts, health: DeviceHealth) -> None:
+    def __init__(
+        self, backend: Backend, facts: DeviceFacts, health: DeviceHealth, sightings: dict[int, Sighting]
+    ) -> None:
         self.backend = backend
         self.facts = facts
         self.health = health
@@ -23,31 +27,56 @@ class Card:
         """How often this service has set its power limit. A call that overlaps a change may give the old one."""
         self.sample: Sample | None = None
         self.sampled_at = 0.0
-        self.foreign: ForeignUse | None = None
-        self.killed: dict[int, str] = {}
-        """The allocation of each process that a reset has killed, and the driver still lists."""
-        self._allocation_of: dict[int, str] = {}
+        self.processes: list[GpuProcess] = []
+        self.sightings = sightings
+        self.finding = Finding()
+        self.found_by_reset: dict[int, Identity] = {}
 
-    def observe(self, sample: Sample, allocation_of: dict[int, str], now: float) -> None:
-        self.sample, self.sampled_at, self._allocation_of = sample, now, allocation_of
+    def observe(self, sample: Sample, identities: Mapping[int, Identity], now: float) -> None:
+        self.sample, self.sampled_at = sample, now
         self.health.observe(sample)
         if sample.power_limit_watts not in (None, self.facts.power_limit_watts):
             self.facts = replace(self.facts, power_limit_watts=sample.power_limit_watts)
+        if sample.processes is not None or sample.memory_used_mib is not None:
+            self._note_processes(sample, identities)
 
-    def find_strangers(self, holders: Sequence[Holder]) -> None:
-        """A reading that cannot list processes leaves the last finding as it is."""
-        if self.sample is not None and self.sample.processes is not None:
-            self.foreign = foreign_use(self.sample.processes, self._allocation_of, holders, self.foreign)
+    def find_strangers(self, holders: Sequence[Holder] | None) -> None:
+        """None for holders that are not known yet."""
+        if holders is not None:
+            self.sightings = {
+                pid: replace(seen, owners=possible_owners(pid, holders, seen.owners))
+                for pid, seen in self.sightings.items()
+            }
+        marks = {pid: seen.identity.mark for pid, seen in self.sightings.items()}
+        owners = {pid: seen.owners or () for pid, seen in self.sightings.items()}
+        self.finding = account(self.processes, marks, owners, holders or (), self.finding.foreign)
 
     def reportable(self) -> object:
         """Differs whenever `message` would."""
-        return self.facts, self.health.status, self.foreign
+        return self.facts, self.health.status, self.finding
 
     def message(self) -> pb.Device:
         device, status = device_message(self.facts), self.health.status
         device.health = pb.Health.Value(f"HEALTH_{status.condition.name}")
         device.health_reason, device.fault_id = clipped(status.reason), status.fault_id
-        if self.foreign:
-            memory_mib = plausible(self.foreign.memory_mib, 0, MAX_DEVICE_MEMORY_MIB)
-            device.foreign_use.CopyFrom(pb.ForeignUse(processes=self.foreign.processes, memory_mib=memory_mib))
+        if foreign := self.finding.foreign:
+            memory_mib = plausible(foreign.memory_mib, 0, MAX_DEVICE_MEMORY_MIB)
+            device.foreign_use.CopyFrom(pb.ForeignUse(processes=foreign.processes, memory_mib=memory_mib))
+        for holder in self.finding.excusing:
+            device.unmarked_use.add(
+                allocation_id=holder.allocation_id, memory_mib=None if holder.whole else holder.memory_mib
+            )
         return device
+
+    def _note_processes(self, sample: Sample, identities: Mapping[int, Identity]) -> None:
+        listed = sample.processes
+        if listed is None:  # Which does not show that any has gone.
+            listed = tuple(process for process in self.processes if process.pid != UNLISTED)
+            identities = {process.pid: self.sightings[process.pid].identity for process in listed}
+        self.processes = [process for process in listed if process.pid in identities]
+        self.processes += unlisted_use(listed, sample.memory_used_mib, self.facts.memory_mib)
+        before, self.sightings = self.sightings, {}
+        for process in self.processes:
+            identity, earlier = identities.get(process.pid, Identity()), before.get(process.pid)
+            owners = earlier.owners if earlier and identity.continues(earlier.identity) else None
+            self.sightings[process.pid] = Sighting(identity, owners)

@@ -1,4 +1,4 @@
-"""Pure rules: how much of a card is used by processes that Rackwise did not grant."""
+"""Pure rules: who accounts for each process on a card, and how much is used by those that Rackwise did not grant."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +8,10 @@ from rackwise_node.backends.facts import GpuProcess
 # A stranger's memory moves all the time. Steps keep that from waking the scheduler at every sample.
 STEP_MIB = 256
 _STEPS_BEFORE_LOWERING = 4
+# An idle card shows the driver's share and a desktop's buffers as used, with no compute process to account for them.
+_IDLE_MOST_MIB = 4096
+UNLISTED = -1
+"""The process id under which memory goes that belongs to no listed process."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +22,7 @@ class Holder:
     claimed: bool
     whole: bool
     memory_mib: int | None
+    adopted: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,29 +31,75 @@ class ForeignUse:
     memory_mib: int | None
 
 
-def foreign_use(
+@dataclass(frozen=True, slots=True)
+class Finding:
+    foreign: ForeignUse | None = None
+    excusing: tuple[Holder, ...] = ()  # Those taken to own work that does not carry their mark.
+
+
+def unlisted_use(listed: Sequence[GpuProcess], used_mib: int | None, card_mib: int | None) -> list[GpuProcess]:
+    if used_mib is None or any(process.memory_mib is None for process in listed):
+        return []
+    rest_mib = used_mib - sum(process.memory_mib or 0 for process in listed)
+    idle_mib = min(_IDLE_MOST_MIB, card_mib // 2) if card_mib else _IDLE_MOST_MIB
+    return [GpuProcess(UNLISTED, rest_mib)] if rest_mib > idle_mib else []
+
+
+def possible_owners(pid: int, holders: Sequence[Holder], earlier: Sequence[str] | None) -> tuple[str, ...]:
+    """Settled when a process is first seen: a holder that comes later cannot have started it."""
+    everyone = tuple(holder.allocation_id for holder in holders)
+    if earlier is None:
+        return everyone
+    # Unlisted memory is a sum, to which each new neighbour of its owner adds.
+    return everyone if pid == UNLISTED and set(earlier) & set(everyone) else tuple(earlier)
+
+
+def account(
     processes: Sequence[GpuProcess],
-    allocation_of: Mapping[int, str],
+    marks: Mapping[int, str],
+    owners: Mapping[int, Sequence[str]],
     holders: Sequence[Holder],
     before: ForeignUse | None,
-) -> ForeignUse | None:
-    """A claimed shard's processes carry its id. An unclaimed shard's carry nothing, so they are taken to be
-    whatever runs on the card, up to the shard's memory.
-    """
+) -> Finding:
+    """A mark decides. Work without one goes to its possible owners, oldest first, up to the memory of each."""
     granted = {holder.allocation_id for holder in holders}
-    strangers = [process for process in processes if allocation_of.get(process.pid) not in granted]
-    marked = set(allocation_of.values())
-    unmarked = [holder for holder in holders if not holder.claimed and holder.allocation_id not in marked]
-    if not strangers or any(holder.whole for holder in unmarked):
+    using_marks = set(marks.values())
+
+    def may_excuse(holder: Holder, pid: int) -> bool:
+        if holder.adopted:
+            return True
+        if marks.get(pid) or holder.allocation_id not in owners.get(pid, ()):
+            return False
+        return pid == UNLISTED or not (holder.claimed or holder.allocation_id in using_marks)
+
+    room_mib = {holder: holder.memory_mib or 0 for holder in sorted(holders, key=lambda each: each.allocation_id)}
+    excusing: set[Holder] = set()
+    unexcused_mib: list[int | None] = []
+    for process in sorted(processes, key=lambda each: len(owners.get(each.pid, ()))):
+        if marks.get(process.pid) in granted:
+            continue
+        rest_mib = process.memory_mib
+        for holder in (each for each in room_mib if may_excuse(each, process.pid)):
+            if holder.whole or (rest_mib is None and holder not in excusing):
+                excusing.add(holder)
+                break
+            if rest_mib is not None and room_mib[holder]:
+                excusing.add(holder)
+                taken_mib = min(rest_mib, room_mib[holder])
+                room_mib[holder] -= taken_mib
+                if not (rest_mib := rest_mib - taken_mib):
+                    break
+        else:
+            unexcused_mib.append(rest_mib)
+    return Finding(_stepped(unexcused_mib, before), tuple(holder for holder in room_mib if holder in excusing))
+
+
+def _stepped(sizes_mib: Sequence[int | None], before: ForeignUse | None) -> ForeignUse | None:
+    if not sizes_mib:
         return None
-    if any(process.memory_mib is None for process in strangers):
-        return None if len(strangers) <= len(unmarked) else ForeignUse(len(strangers), None)
-    memory_mib = sum(process.memory_mib or 0 for process in strangers) - sum(
-        holder.memory_mib or 0 for holder in unmarked
-    )
-    if unmarked and memory_mib <= 0:
-        return None
-    stepped_mib = -(-memory_mib // STEP_MIB) * STEP_MIB
+    if None in sizes_mib:
+        return ForeignUse(len(sizes_mib), None)
+    stepped_mib = -(-sum(size or 0 for size in sizes_mib) // STEP_MIB) * STEP_MIB
     if before and before.memory_mib and 0 <= before.memory_mib - stepped_mib < _STEPS_BEFORE_LOWERING * STEP_MIB:
         return before
-    return ForeignUse(len(strangers), stepped_mib)
+    return ForeignUse(len(sizes_mib), stepped_mib)

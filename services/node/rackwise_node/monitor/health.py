@@ -47,6 +47,7 @@ class Status:
     fault_id: str = ""
 
 
+_LATER = "; later, "
 _NOT_READ = Status(Condition.UNKNOWN, "it has not been read yet")
 _JUST_CLEARED = Status(Condition.UNKNOWN, "its quarantine was cleared, and it has not been read since")
 
@@ -98,6 +99,12 @@ class DeviceHealth:
         self._samples_to_go = 1
         return True
 
+    def _strike(self, reason: str) -> None:
+        """Each event is a fault of its own, or a clear that is on its way here would end it with the earlier one."""
+        first = self.record.reason.partition(_LATER)[0]
+        reason = reason if first in ("", reason) else f"{first}{_LATER}{reason}"
+        self.record = FaultRecord(secrets.token_hex(8), reason, self.record.known_ecc_errors)
+
     def _set_back(self, condition: Condition, reason: str) -> None:
         if self._passing.condition is not condition or self._passing in (_NOT_READ, _JUST_CLEARED):
             self._passing = Status(condition, reason)
@@ -106,7 +113,7 @@ class DeviceHealth:
     def _find_lasting_faults(self, sample: Sample) -> None:
         for xid in sample.xids:
             if xid in HARDWARE_XIDS or xid in self._policy.quarantine_xids:
-                self.quarantine(f"the driver raised XID {xid}")
+                self._strike(f"the driver raised XID {xid}")
             elif xid not in APPLICATION_XIDS:
                 self._xid_warning = self._xid_warning or f"the driver raised XID {xid}"
         if sample.row_remap_failed:
@@ -115,7 +122,7 @@ class DeviceHealth:
         if errors is not None and errors != self.record.known_ecc_errors:
             # The count only falls when the driver starts afresh, and then all that it shows is new.
             if errors:
-                self.quarantine(f"it has uncorrected ECC errors ({errors} since the driver loaded)")
+                self._strike(f"it has uncorrected ECC errors ({errors} since the driver loaded)")
             self.record = FaultRecord(self.record.fault_id, self.record.reason, errors)
 
     def _passing_fault(self, sample: Sample) -> str:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NoReturn
 
 from rackwise.runtime.clock import Clock
+from rackwise.runtime.pulse import Pulse
 from rackwise.v1.device_pb2 import Reading
 from rackwise_node.backends.facts import Sample
 from rackwise_node.backends.interface import Backend, BackendError, DeviceLostError, Outcome, Probe, UnsupportedError
@@ -18,8 +19,9 @@ from rackwise_node.monitor.card import Card
 from rackwise_node.monitor.fault_file import FaultFile
 from rackwise_node.monitor.foreign_use import Holder
 from rackwise_node.monitor.health import Condition, DeviceHealth, HealthPolicy
+from rackwise_node.monitor.process_file import ProcessFile
 from rackwise_node.settings import NodeSettings
-from rackwise_node.workloads.processes import allocations_of
+from rackwise_node.workloads.processes import Identity, identify
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +35,9 @@ class Monitor:
         machine: Machine,
         settings: NodeSettings,
         faults: FaultFile,
+        processes: ProcessFile,
         clock: Clock,
-        holders_of: Callable[[str], Sequence[Holder]],
+        holders_of: Callable[[str], Sequence[Holder] | None],
         on_change: Callable[[], None],
     ) -> None:
         self.cards: dict[str, Card] = {}
@@ -42,7 +45,7 @@ class Monitor:
         self.driver = DriverCalls(settings.driver_timeout_seconds)
         self._prober = DriverCalls(_PROBE_TIMEOUTS * settings.driver_timeout_seconds)
         self._machine, self._settings, self._faults, self._clock = machine, settings, faults, clock
-        self._holders_of, self._on_change = holders_of, on_change
+        self._processes, self._holders_of, self._on_change = processes, holders_of, on_change
         self._policy = HealthPolicy(
             settings.max_temperature_celsius,
             settings.max_utilization_percent,
@@ -51,6 +54,8 @@ class Monitor:
         )
         self._blind_vendors: set[str] = set()
         self._unseen_xids: dict[str, list[int]] = {}
+        self._with_leftovers: set[Card] = set()
+        self._pulse = Pulse()
 
     async def start(self) -> None:
         await self.detect()
@@ -72,6 +77,13 @@ class Monitor:
                     if card.takes_readings and uuid not in running:
                         running[uuid] = group.create_task(self.read(card))
 
+    async def keep_checking_leftovers(self) -> NoReturn:
+        """Most jobs end just before their release, and their cards should not wait for the next reading."""
+        while True:
+            await self._pulse.until(lambda: self._with_leftovers)
+            cards, self._with_leftovers = self._with_leftovers, set()
+            await asyncio.gather(*map(self.read, cards))
+
     async def detect(self) -> None:
         backends = self._machine.backends
         limit_changes = {uuid: card.limit_changes for uuid, card in self.cards.items()}
@@ -86,16 +98,16 @@ class Monitor:
             self._on_change()
 
     async def read(self, card: Card) -> None:
-        def take_sample() -> tuple[Sample, dict[int, str]]:
+        def take_sample() -> tuple[Sample, dict[int, Identity]]:
             sample = card.backend.sample(uuid)
             # The driver gives each XID once, so those of a sample that comes too late are kept for the next.
             unseen_xids.extend(sample.xids)
-            return sample, allocations_of(sample.processes or ())
+            return sample, identify(sample.processes or (), known)
 
-        uuid, limit_changes = card.facts.uuid, card.limit_changes
+        uuid, limit_changes, known = card.facts.uuid, card.limit_changes, self.identities()
         unseen_xids = self._unseen_xids.setdefault(uuid, [])
         try:
-            sample, allocation_of = await self.driver.run(card.backend, "sample", uuid, take_sample)
+            sample, identities = await self.driver.run(card.backend, "sample", uuid, take_sample)
         except BackendError as error:
             with self._changing(card):
                 self._fail(card, error)
@@ -106,16 +118,24 @@ class Monitor:
                 sample = replace(sample, xids=tuple(unseen_xids))
                 unseen_xids.clear()
             with self._changing(card):
-                card.observe(sample, allocation_of, self._clock.monotonic())
+                card.observe(sample, identities, self._clock.monotonic())
                 card.find_strangers(self._holders_of(uuid))
             for xid in sample.xids:
                 log.warning("the driver raised an XID", extra={"device": uuid, "xid": xid})
 
     def holders_changed(self) -> None:
         for uuid, card in self.cards.items():
-            if card.sample is not None and card.sample.processes:
+            if card.processes:
+                foreign = card.finding.foreign
                 with self._changing(card):
                     card.find_strangers(self._holders_of(uuid))
+                if card.finding.foreign not in (None, foreign):
+                    self._with_leftovers.add(card)
+                    self._pulse.fire()
+
+    def identities(self) -> dict[int, Identity]:
+        """Of the processes last seen on any card."""
+        return {pid: seen.identity for card in self.cards.values() for pid, seen in card.sightings.items()}
 
     def clear_fault(self, uuid: str, fault_id: str) -> None:
         if card := self.cards.get(uuid):
@@ -157,7 +177,8 @@ class Monitor:
                 card = known.pop(facts.uuid)
             else:
                 health = DeviceHealth(self._policy, self._faults.get(facts.uuid))
-                card = self.cards[facts.uuid] = Card(backend, facts, health)
+                sightings = self._processes.get(facts.uuid, self._machine.boot_id)
+                card = self.cards[facts.uuid] = Card(backend, facts, health, sightings)
             if card.limit_changes != limit_changes.get(facts.uuid, 0):
                 facts = replace(facts, power_limit_watts=card.facts.power_limit_watts)
             with self._changing(card):
@@ -180,6 +201,7 @@ class Monitor:
         before, status_before = card.reportable(), card.health.status
         yield
         self._faults.set(card.facts.uuid, card.health.record)
+        self._processes.set(card.facts.uuid, self._machine.boot_id, card.sightings)
         if card.reportable() != before:
             self._on_change()
         status = card.health.status

@@ -31,8 +31,12 @@ class PowerCaps:
 
     async def undo(self, card: Card, driver: DriverCalls) -> None:
         if (watts := self.own_limit_watts(card.facts.uuid)) is not None:
-            if card.facts.power_limit_watts != watts:  # It is not, where the cap could never be set.
+            try:
+                # Even if it seems to have its own limit: a call that timed out may have set the cap since.
                 await set_limit(card, driver, watts)
+            except BackendError:
+                if card.facts.power_limit_watts != watts:  # A card that refused the cap refuses this too.
+                    raise
             self._write(card.facts.uuid, None)
 
     def _write(self, uuid: str, watts: int | None) -> None:

@@ -10,12 +10,14 @@ from rackwise.limits import MAX_BATCH_SIZE
 from rackwise.runtime.outage import OutageLog
 from rackwise.runtime.peers import CALL_TIMEOUT_SECONDS, RETRY_SECONDS, Peers
 from rackwise.runtime.pulse import Pulse
+from rackwise.status import from_rpc_error
 from rackwise.v1 import inventory_pb2 as pb
 from rackwise.v1.inventory_pb2_grpc import InventoryServiceStub
 from rackwise_node.agent import Agent
 
 _REGISTRATIONS_AT_ONCE = 64
 _PASSING_FAILURES = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
+_REFUSALS = (grpc.StatusCode.ALREADY_EXISTS, grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.INVALID_ARGUMENT)
 
 
 class InventoryLink:
@@ -23,6 +25,7 @@ class InventoryLink:
         self.revision = 0
         """The inventory revision of the newest report."""
         self.progress = Pulse()
+        self._address = peers.address_of("inventory")
         self._stub = InventoryServiceStub(peers.channel("inventory"))
         self._agents = agents
         self._interval_seconds = 5.0
@@ -67,6 +70,11 @@ class InventoryLink:
                 pb.RegisterNodeRequest(node=agent.report()), timeout=CALL_TIMEOUT_SECONDS
             )
         except grpc.aio.AioRpcError as error:
+            if error.code() in _REFUSALS:
+                refusal = from_rpc_error(error, self._address)
+                agent.admission.refused(refusal.message, name_taken=refusal.reason == "NODE_NAME_TAKEN")
+            else:
+                agent.admission.unanswered()
             if error.code() in _PASSING_FAILURES:
                 self._outage.failed(error)
                 self._unreported.add(name)
@@ -76,8 +84,9 @@ class InventoryLink:
         else:
             self._outage.worked()
             self._refused.discard(name)
-            if refusal := self._refusals.pop(name, None):
-                refusal.worked()
+            agent.admission.accepted()
+            if refusal_log := self._refusals.pop(name, None):
+                refusal_log.worked()
             self._interval_seconds = response.heartbeat_interval.ToTimedelta().total_seconds()
             self.revision = max(self.revision, response.node.revision)
             for device in response.node.devices:

@@ -13,13 +13,17 @@ from rackwise.runtime.peers import CALL_TIMEOUT_SECONDS, Peers
 from rackwise.runtime.tracing import trace_metadata
 from rackwise.status import from_rpc_error
 from rackwise.v1 import assignment_pb2 as pb
+from rackwise.v1.allocation_pb2 import Allocation
 from rackwise.v1.assignment_pb2_grpc import AssignmentServiceStub
+from rackwise.v1.scheduler_pb2 import GetAllocationRequest
+from rackwise.v1.scheduler_pb2_grpc import SchedulerServiceStub
 
 
 class SchedulerLink:
     def __init__(self, peers: Peers) -> None:
         self._address = peers.address_of("scheduler")
         self._stub = AssignmentServiceStub(peers.channel("scheduler"))
+        self._allocations = SchedulerServiceStub(peers.channel("scheduler"))
         self._outage = OutageLog("report resets")
 
     async def follow(self, nodes: Sequence[str], assign: Callable[[pb.Assignment], None]) -> NoReturn:
@@ -29,6 +33,16 @@ class SchedulerLink:
 
         request = pb.WatchAssignmentsRequest(nodes=nodes)
         await follow_stream("watch assignments", lambda: self._stub.WatchAssignments(request), receive)
+
+    async def allocation(self, allocation_id: str) -> Allocation:
+        request = GetAllocationRequest(allocation_id=allocation_id)
+        try:
+            response = await self._allocations.GetAllocation(
+                request, timeout=CALL_TIMEOUT_SECONDS, metadata=trace_metadata()
+            )
+        except grpc.aio.AioRpcError as error:
+            raise from_rpc_error(error, self._address) from None
+        return response.allocation
 
     async def claim(self, node: str, allocation_id: str) -> pb.AssignedShard:
         request = pb.ClaimShardRequest(node=node, allocation_id=allocation_id)

@@ -4,18 +4,24 @@ from collections.abc import Mapping
 
 from rackwise.v1.assignment_pb2 import AssignedShard
 from rackwise.v1.job_pb2 import SHARING_MODE_MPS
+from rackwise_node.backends.amd.visibility import runtime_name
 from rackwise_node.workloads.processes import ALLOCATION_VARIABLE
 
 
 def environment_of(assigned: AssignedShard, vendor_of: Mapping[str, str]) -> dict[str, str]:
-    """Devices go by UUID, since indexes change. CUDA's list is set even when empty, which hides every card."""
+    """Devices go by stable id, since indexes change. An empty list hides all of that vendor's cards."""
     grants = assigned.shard.devices
     nvidia = [grant for grant in grants if vendor_of[grant.uuid] == "nvidia"]
+    amd = [runtime_name(grant.uuid) for grant in grants if vendor_of[grant.uuid] == "amd"]
     environment = {
         ALLOCATION_VARIABLE: assigned.allocation_id,
         "RACKWISE_DEVICES": ",".join(grant.uuid for grant in grants),
-        "CUDA_VISIBLE_DEVICES": ",".join(grant.uuid for grant in nvidia),
+        "SPT_NOENV": "1",  # Keeps setproctitle, which Ray and vLLM call, from overwriting the mark.
     }
+    if not amd:  # HIP reads CUDA's list too, and would find none of its cards there.
+        environment["CUDA_VISIBLE_DEVICES"] = ",".join(grant.uuid for grant in nvidia)
+    if "amd" in vendor_of.values() and all(amd):
+        environment["ROCR_VISIBLE_DEVICES"] = ",".join(amd)
     if shares := [(index, grant) for index, grant in enumerate(nvidia) if grant.mode == SHARING_MODE_MPS]:
         environment["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = f"{min(grant.compute_milli for _, grant in shares) / 10:g}"
         if limits := [f"{index}={grant.memory_mib}M" for index, grant in shares if grant.memory_mib]:

@@ -1,7 +1,8 @@
-"""Which allocation a process belongs to. Prepared processes carry its id in their environment."""
+"""Which allocation a process belongs to. Prepared processes carry its id, their mark, in their environment."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 
 import psutil
 
@@ -9,19 +10,60 @@ from rackwise_node.backends.facts import GpuProcess
 
 ALLOCATION_VARIABLE = "RACKWISE_ALLOCATION_ID"
 
+_MPS_SERVER = "nvidia-cuda-mps-server"
+# Beyond this it holds its clients' memory, as before Volta, or it is something else under that name.
+_MPS_SERVER_MOST_MIB = 1024
+_UNREADABLE = (psutil.Error, ValueError, OverflowError)
 
-def allocations_of(processes: Iterable[GpuProcess]) -> dict[int, str]:
-    """By process id. One whose environment cannot be read belongs to none."""
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    started_ms: int | None = None  # After boot. None for a process that has gone, or is in another PID namespace.
+    mark: str = ""
+
+    def continues(self, earlier: "Identity") -> bool:
+        """Whether this is the process that had the same id before. The driver lists one for a while after its end."""
+        return self.started_ms in (None, earlier.started_ms)
+
+
+def identify(processes: Iterable[GpuProcess], known: Mapping[int, Identity]) -> dict[int, Identity]:
+    """By process id. An unmarked MPS server is left out: it works for its clients, which are listed themselves."""
     found = {}
-    for process in processes:
-        with suppress(psutil.Error, ValueError, KeyError):
-            found[process.pid] = psutil.Process(process.pid).environ()[ALLOCATION_VARIABLE]
+    for listed in processes:
+        try:
+            process = psutil.Process(listed.pid)
+            identity = Identity(_started_ms(process), _mark(process, known))
+            small = (listed.memory_mib or 0) <= _MPS_SERVER_MOST_MIB
+            if identity.mark or not small or process.name() != _MPS_SERVER:
+                found[listed.pid] = identity
+        except _UNREADABLE:
+            found[listed.pid] = known.get(listed.pid, Identity())
     return found
 
 
-def kill_if_owned(pid: int, allocation_id: str) -> None:
+def kill(pid: int, identity: Identity) -> None:
     # psutil checks that the id has not passed to another process since the Process was made.
-    with suppress(psutil.Error, ValueError):
+    with suppress(*_UNREADABLE):
         process = psutil.Process(pid)
-        if process.environ().get(ALLOCATION_VARIABLE) == allocation_id:
+        if _started_ms(process) == identity.started_ms:
             process.kill()
+
+
+def _mark(process: psutil.Process, known: Mapping[int, Identity]) -> str:
+    """Its own, or its nearest marked ancestor's. Setting a process's title overwrites its environment."""
+    ancestors: list[psutil.Process] = []
+    with suppress(*_UNREADABLE):
+        ancestors = process.parents()
+    for each in (process, *ancestors):
+        with suppress(*_UNREADABLE):
+            if mark := each.environ().get(ALLOCATION_VARIABLE):
+                return mark
+        with suppress(*_UNREADABLE):
+            if (earlier := known.get(each.pid)) and earlier.mark and earlier.started_ms == _started_ms(each):
+                return earlier.mark
+    return ""
+
+
+def _started_ms(process: psutil.Process) -> int:
+    """Counted from boot, so that setting the clock does not change it."""
+    return round((process.create_time() - psutil.boot_time()) * 1000)

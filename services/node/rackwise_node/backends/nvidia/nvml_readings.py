@@ -5,8 +5,8 @@ from typing import Any
 import pynvml
 
 from rackwise_node.backends.facts import GpuProcess, Sample, Throttle
-from rackwise_node.backends.interface import BackendError, DeviceLostError
-from rackwise_node.backends.nvidia.nvml_calls import Handle, available, call, if_known, if_supported
+from rackwise_node.backends.interface import UnsupportedError
+from rackwise_node.backends.nvidia.nvml_calls import Handle, NotPermittedError, available, call, if_known, if_supported
 from rackwise_node.backends.tool_output import first_known, known_sum, mebibytes
 
 _THROTTLE_BITS = {
@@ -81,7 +81,5 @@ def _ecc_errors(handle: Handle, kind: int) -> int | None:
 def _processes_if_listed(handle: Handle) -> tuple[GpuProcess, ...] | None:
     try:
         return read_processes(handle)
-    except DeviceLostError:
-        raise
-    except BackendError:
+    except (UnsupportedError, NotPermittedError):
         return None

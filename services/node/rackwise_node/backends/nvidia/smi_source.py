@@ -35,7 +35,7 @@ class SmiSource(Backend):
         for fault in ("GPU is lost", "GPU requires reset"):
             if run.said(f"<gpu_temp>{fault}<"):
                 raise DeviceLostError(f"nvidia-smi says of {uuid}: {fault}")
-        if run.said("<gpu_temp>Unknown Error<"):
+        if run.said("<gpu_temp>Unknown Error<") or run.said("<processes>Unknown Error"):
             raise BackendError(f"nvidia-smi cannot read {uuid}: Unknown Error")
         samples = run.parsed(parse_samples)
         if len(samples) != 1:
