@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from rackwise.errors import InvalidArgumentError
+from rackwise.errors import InvalidArgumentError, invalid_field
 from rackwise.sdk.shapes import Seconds, as_list, duration
 from rackwise.v1 import job_pb2 as pb
 
@@ -39,6 +39,18 @@ def job(
     `memory_mib` or `compute_milli` asks for that share of each card, through MPS, instead of all of it.
     """
     uuids = as_list(uuids)
+    small = {
+        "gpus": gpus,
+        "nodes": nodes,
+        "compute_milli": compute_milli,
+        "min_available": min_available,
+        "power_watts": power_watts,
+        "min_gpu_watts": min_gpu_watts,
+        "priority": priority,
+    }
+    for field, number in small.items():
+        if number and not -(2**31) <= number < 2**31:
+            raise invalid_field(f"job.{field}", f"is {number}, which does not fit in 32 bits")
     try:
         sharing = pb.Sharing(mode=pb.SHARING_MODE_MPS, memory_mib=memory_mib or 0, compute_milli=compute_milli or 0)
         return pb.Job(

@@ -114,9 +114,13 @@ class Fleet:
         for readings, changes in ((self._gpu_readings, of_gpus), (self._host_readings, of_hosts)):
             for subject, reading in changes.items():
                 _mark(readings, subject, reading)
-        rows = {self.slot_of[uuid][0] for uuid in of_gpus if uuid in self.slot_of}
+        rows = set()
+        for uuid, reading in of_gpus.items():
+            if place := self.slot_of.get(uuid):
+                self.columns.measured_watts[place] = reading.watts if reading else 0
+                rows.add(place[0])
         for row in rows.union(self.row_of[name] for name in of_hosts if name in self.row_of):
-            self.power.set_draw(row, self.draw.of_node(self.nodes[row]))
+            self._refresh_draw(row)
 
     def set_attested(self, uuid: str, *, attested: bool) -> None:
         if attested != (uuid in self.attested):
@@ -157,6 +161,8 @@ class Fleet:
         self.most_card_watts = max(self.most_card_watts, self.rates.limit_watts(device) or 0)
         self.columns.model_code[row, slot] = self.model_codes.setdefault(device.model, len(self.model_codes))
         self.columns.memory_mib[row, slot] = memory_mib
+        reading = self._gpu_readings.get(device.uuid)
+        self.columns.measured_watts[row, slot] = reading.watts if reading else 0
         self._refresh_device(row, slot)
 
     def _refresh_placement(self, placement: Placement) -> None:
@@ -233,8 +239,16 @@ class Fleet:
         columns.free_cpu_milli[row] = max(node.cpu_milli - host.cpu_milli, 0)
         columns.free_host_memory_mib[row] = max(node.host_memory_mib - host.host_memory_mib, 0)
         columns.free_gpu_milli[row] = sum(columns.free_compute_milli[row].tolist())
-        self.power.set_draw(row, self.draw.of_node(node))
+        self._refresh_draw(row)
         self.changes.add(row)
+
+    def _refresh_draw(self, row: int) -> None:
+        node = self.nodes[row]
+        watts, reading = self.draw.of_node(node), self._host_readings.get(node.name)
+        self.columns.host_meter_leads[row] = bool(
+            reading and watts == reading.watts + self.draw.unramped(node, reading)
+        )
+        self.power.set_draw(row, watts)
 
 
 def _mark(marks: dict[str, T], key: str, value: T | None) -> None:
