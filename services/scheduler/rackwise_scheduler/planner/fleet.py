@@ -1,6 +1,6 @@
 """The planner's index: facts, bookings and marks, and the columns that are derived from them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
@@ -47,8 +47,14 @@ class Fleet:
         self.changes = ChangeLog()
         self.attested: set[str] = set()
         self._name_ranks = np.zeros(0, np.int64)
+        self._booked_ids: dict[str, Container[str]] = {}
+        self._with_unmarked_use: dict[str, NodeFacts] = {}  # As reported.
 
     def set_node(self, node: NodeFacts) -> None:
+        self._with_unmarked_use.pop(node.name, None)
+        if any(device.unmarked_mib for device in node.devices):
+            self._with_unmarked_use[node.name], booked = node, self._booked_ids.get(node.name, ())
+            node = replace(node, devices=tuple(device.with_leftovers(booked) for device in node.devices))
         row = self.row_of.setdefault(node.name, len(self.nodes))
         if row == len(self.nodes):
             self.nodes.append(NodeFacts(node.name, 0, 0, retired=True))
@@ -80,6 +86,11 @@ class Fleet:
         self.usage.remove(placement)
         self._refresh_placement(placement)
 
+    def set_booked_ids(self, name: str, allocation_ids: Container[str]) -> None:
+        self._booked_ids[name] = allocation_ids
+        if name in self._with_unmarked_use:
+            self.set_node(self._with_unmarked_use[name])
+
     def set_node_offline(self, name: str, reason: str | None) -> None:
         _mark(self.offline_nodes, name, reason)
         if name in self.row_of:
@@ -103,9 +114,13 @@ class Fleet:
         for readings, changes in ((self._gpu_readings, of_gpus), (self._host_readings, of_hosts)):
             for subject, reading in changes.items():
                 _mark(readings, subject, reading)
-        rows = {self.slot_of[uuid][0] for uuid in of_gpus if uuid in self.slot_of}
+        rows = set()
+        for uuid, reading in of_gpus.items():
+            if place := self.slot_of.get(uuid):
+                self.columns.measured_watts[place] = reading.watts if reading else 0
+                rows.add(place[0])
         for row in rows.union(self.row_of[name] for name in of_hosts if name in self.row_of):
-            self.power.set_draw(row, self.draw.of_node(self.nodes[row]))
+            self._refresh_draw(row)
 
     def set_attested(self, uuid: str, *, attested: bool) -> None:
         if attested != (uuid in self.attested):
@@ -146,6 +161,8 @@ class Fleet:
         self.most_card_watts = max(self.most_card_watts, self.rates.limit_watts(device) or 0)
         self.columns.model_code[row, slot] = self.model_codes.setdefault(device.model, len(self.model_codes))
         self.columns.memory_mib[row, slot] = memory_mib
+        reading = self._gpu_readings.get(device.uuid)
+        self.columns.measured_watts[row, slot] = reading.watts if reading else 0
         self._refresh_device(row, slot)
 
     def _refresh_placement(self, placement: Placement) -> None:
@@ -222,8 +239,16 @@ class Fleet:
         columns.free_cpu_milli[row] = max(node.cpu_milli - host.cpu_milli, 0)
         columns.free_host_memory_mib[row] = max(node.host_memory_mib - host.host_memory_mib, 0)
         columns.free_gpu_milli[row] = sum(columns.free_compute_milli[row].tolist())
-        self.power.set_draw(row, self.draw.of_node(node))
+        self._refresh_draw(row)
         self.changes.add(row)
+
+    def _refresh_draw(self, row: int) -> None:
+        node = self.nodes[row]
+        watts, reading = self.draw.of_node(node), self._host_readings.get(node.name)
+        self.columns.host_meter_leads[row] = bool(
+            reading and watts == reading.watts + self.draw.unramped(node, reading)
+        )
+        self.power.set_draw(row, watts)
 
 
 def _mark(marks: dict[str, T], key: str, value: T | None) -> None:
