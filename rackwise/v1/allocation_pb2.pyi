@@ -83,6 +83,8 @@ class _EndReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EndReason.V
     """A domain that it was in was over its budget."""
     END_REASON_FEED_DOWN: _EndReason.ValueType  # 8
     """Every feed of its node was marked down."""
+    END_REASON_HARDWARE_FAILED: _EndReason.ValueType  # 9
+    """Its node could not set up the hardware for it."""
 
 class EndReason(_EndReason, metaclass=_EndReasonEnumTypeWrapper):
     """Why an allocation ended, or is about to."""
@@ -105,6 +107,8 @@ END_REASON_OVER_BUDGET: EndReason.ValueType  # 7
 """A domain that it was in was over its budget."""
 END_REASON_FEED_DOWN: EndReason.ValueType  # 8
 """Every feed of its node was marked down."""
+END_REASON_HARDWARE_FAILED: EndReason.ValueType  # 9
+"""Its node could not set up the hardware for it."""
 Global___EndReason: _TypeAlias = EndReason  # noqa: Y015
 
 class _PowerBasis:
@@ -181,6 +185,10 @@ class DeviceGrant(_message.Message):
     SIMULATED_FIELD_NUMBER: _builtins.int
     POWER_BASIS_FIELD_NUMBER: _builtins.int
     POWER_CAP_WATTS_FIELD_NUMBER: _builtins.int
+    TIME_SLICE_MS_FIELD_NUMBER: _builtins.int
+    TIME_QUANTUM_MS_FIELD_NUMBER: _builtins.int
+    OPTIMIZATION_FIELD_NUMBER: _builtins.int
+    MIG_SIZE_FIELD_NUMBER: _builtins.int
     uuid: _builtins.str
     """The device's id."""
     mig_profile: _builtins.str
@@ -205,6 +213,14 @@ class DeviceGrant(_message.Message):
     """Where power_watts comes from."""
     power_cap_watts: _builtins.int
     """The power limit that its node sets when it claims the shard, and undoes at reset; absent if none."""
+    time_slice_ms: _builtins.int
+    """Its part of the card's time quantum, for SHARING_MODE_TIME_SLICE. For a virtual GPU, the length of its turn."""
+    time_quantum_ms: _builtins.int
+    """The pool's time quantum when it was granted, for SHARING_MODE_TIME_SLICE."""
+    optimization: _job_pb2.Optimization.ValueType
+    """For a virtual GPU, how it shares the card."""
+    mig_size: _builtins.int
+    """How many positions the MIG instance covers."""
     def __init__(
         self,
         *,
@@ -220,10 +236,14 @@ class DeviceGrant(_message.Message):
         simulated: _builtins.bool = ...,
         power_basis: Global___PowerBasis.ValueType = ...,
         power_cap_watts: _builtins.int | None = ...,
+        time_slice_ms: _builtins.int = ...,
+        time_quantum_ms: _builtins.int = ...,
+        optimization: _job_pb2.Optimization.ValueType = ...,
+        mig_size: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "_mig_start", b"_mig_start", "_power_cap_watts", b"_power_cap_watts", "_power_watts", b"_power_watts", "memory_mib", b"memory_mib", "mig_start", b"mig_start", "power_cap_watts", b"power_cap_watts", "power_watts", b"power_watts"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "_mig_start", b"_mig_start", "_power_cap_watts", b"_power_cap_watts", "_power_watts", b"_power_watts", "compute_milli", b"compute_milli", "memory_mib", b"memory_mib", "mig_profile", b"mig_profile", "mig_start", b"mig_start", "mode", b"mode", "model", b"model", "power_basis", b"power_basis", "power_cap_watts", b"power_cap_watts", "power_watts", b"power_watts", "request", b"request", "simulated", b"simulated", "uuid", b"uuid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "_mig_start", b"_mig_start", "_power_cap_watts", b"_power_cap_watts", "_power_watts", b"_power_watts", "compute_milli", b"compute_milli", "memory_mib", b"memory_mib", "mig_profile", b"mig_profile", "mig_size", b"mig_size", "mig_start", b"mig_start", "mode", b"mode", "model", b"model", "optimization", b"optimization", "power_basis", b"power_basis", "power_cap_watts", b"power_cap_watts", "power_watts", b"power_watts", "request", b"request", "simulated", b"simulated", "time_quantum_ms", b"time_quantum_ms", "time_slice_ms", b"time_slice_ms", "uuid", b"uuid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__memory_mib: _TypeAlias = _typing.Literal["memory_mib"]  # noqa: Y015
     _WhichOneofArgType__memory_mib: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib"]  # noqa: Y015
@@ -267,7 +287,7 @@ class Shard(_message.Message):
     cpu_milli: _builtins.int
     """Its CPU, 1000 to a core."""
     host_memory_mib: _builtins.int
-    """Its host memory."""
+    """Its host memory, with what is booked to hold its GPU memory while it is swapped out."""
     state: Global___ShardState.ValueType
     """Where it is in its life."""
     reset_error: _builtins.str

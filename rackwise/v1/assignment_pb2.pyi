@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from rackwise.v1 import allocation_pb2 as _allocation_pb2
+from rackwise.v1 import mig_pb2 as _mig_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -68,6 +69,7 @@ class Assignment(_message.Message):
     NODE_FIELD_NUMBER: _builtins.int
     GENERATION_FIELD_NUMBER: _builtins.int
     SHARDS_FIELD_NUMBER: _builtins.int
+    MIG_LAYOUTS_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     """The node's name."""
     generation: _builtins.int
@@ -76,16 +78,21 @@ class Assignment(_message.Message):
     def shards(self) -> _containers.RepeatedCompositeFieldContainer[Global___AssignedShard]:
         """The shards booked there."""
 
+    @_builtins.property
+    def mig_layouts(self) -> _containers.RepeatedCompositeFieldContainer[_mig_pb2.MigLayout]:
+        """The fixed layouts of its cards, which it makes without waiting for a job."""
+
     def __init__(
         self,
         *,
         node: _builtins.str = ...,
         generation: _builtins.int = ...,
         shards: _abc.Iterable[Global___AssignedShard] | None = ...,
+        mig_layouts: _abc.Iterable[_mig_pb2.MigLayout] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["generation", b"generation", "node", b"node", "shards", b"shards"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["generation", b"generation", "mig_layouts", b"mig_layouts", "node", b"node", "shards", b"shards"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -269,3 +276,50 @@ class ReportAssignmentResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ReportAssignmentResponse: _TypeAlias = ReportAssignmentResponse  # noqa: Y015
+
+@_typing.final
+class FailShardRequest(_message.Message):
+    """The request of FailShard."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: _builtins.int
+    ALLOCATION_ID_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    node: _builtins.str
+    """The node's name."""
+    allocation_id: _builtins.str
+    """The shard's allocation."""
+    error: _builtins.str
+    """What failed. The holder is shown it."""
+    def __init__(
+        self,
+        *,
+        node: _builtins.str = ...,
+        allocation_id: _builtins.str = ...,
+        error: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation_id", b"allocation_id", "error", b"error", "node", b"node"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FailShardRequest: _TypeAlias = FailShardRequest  # noqa: Y015
+
+@_typing.final
+class FailShardResponse(_message.Message):
+    """The response of FailShard."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FailShardResponse: _TypeAlias = FailShardResponse  # noqa: Y015

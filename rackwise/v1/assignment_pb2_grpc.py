@@ -50,6 +50,11 @@ class AssignmentServiceStub:
                 request_serializer=rackwise_dot_v1_dot_assignment__pb2.ReportAssignmentRequest.SerializeToString,
                 response_deserializer=rackwise_dot_v1_dot_assignment__pb2.ReportAssignmentResponse.FromString,
                 _registered_method=True)
+        self.FailShard = channel.unary_unary(
+                '/rackwise.v1.AssignmentService/FailShard',
+                request_serializer=rackwise_dot_v1_dot_assignment__pb2.FailShardRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_assignment__pb2.FailShardResponse.FromString,
+                _registered_method=True)
 
 
 class AssignmentServiceServicer:
@@ -78,6 +83,13 @@ class AssignmentServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FailShard(self, request, context):
+        """Says that the hardware of a claimed shard could not be set up. The whole job ends, and is free once it is reset.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AssignmentServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -95,6 +107,11 @@ def add_AssignmentServiceServicer_to_server(servicer, server):
                     servicer.ReportAssignment,
                     request_deserializer=rackwise_dot_v1_dot_assignment__pb2.ReportAssignmentRequest.FromString,
                     response_serializer=rackwise_dot_v1_dot_assignment__pb2.ReportAssignmentResponse.SerializeToString,
+            ),
+            'FailShard': grpc.unary_unary_rpc_method_handler(
+                    servicer.FailShard,
+                    request_deserializer=rackwise_dot_v1_dot_assignment__pb2.FailShardRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_assignment__pb2.FailShardResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -179,6 +196,33 @@ class AssignmentService:
             '/rackwise.v1.AssignmentService/ReportAssignment',
             rackwise_dot_v1_dot_assignment__pb2.ReportAssignmentRequest.SerializeToString,
             rackwise_dot_v1_dot_assignment__pb2.ReportAssignmentResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FailShard(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.AssignmentService/FailShard',
+            rackwise_dot_v1_dot_assignment__pb2.FailShardRequest.SerializeToString,
+            rackwise_dot_v1_dot_assignment__pb2.FailShardResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -41,6 +41,8 @@ class AssignmentServiceStub:
     """
     ReportAssignment: _grpc.UnaryUnaryMultiCallable[_assignment_pb2.ReportAssignmentRequest, _assignment_pb2.ReportAssignmentResponse]
     """Says which shards the node has reset, or could not, and whose lowered caps it has set."""
+    FailShard: _grpc.UnaryUnaryMultiCallable[_assignment_pb2.FailShardRequest, _assignment_pb2.FailShardResponse]
+    """Says that the hardware of a claimed shard could not be set up. The whole job ends, and is free once it is reset."""
 
 @_typing.type_check_only
 class AssignmentServiceAsyncStub(AssignmentServiceStub):
@@ -55,6 +57,8 @@ class AssignmentServiceAsyncStub(AssignmentServiceStub):
     """
     ReportAssignment: _aio.UnaryUnaryMultiCallable[_assignment_pb2.ReportAssignmentRequest, _assignment_pb2.ReportAssignmentResponse]  # type: ignore[assignment]
     """Says which shards the node has reset, or could not, and whose lowered caps it has set."""
+    FailShard: _aio.UnaryUnaryMultiCallable[_assignment_pb2.FailShardRequest, _assignment_pb2.FailShardResponse]  # type: ignore[assignment]
+    """Says that the hardware of a claimed shard could not be set up. The whole job ends, and is free once it is reset."""
 
 class AssignmentServiceServicer(metaclass=_abc_1.ABCMeta):
     """The scheduler's side of a shard's life on its node."""
@@ -84,5 +88,13 @@ class AssignmentServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_assignment_pb2.ReportAssignmentResponse, _abc.Awaitable[_assignment_pb2.ReportAssignmentResponse]]:
         """Says which shards the node has reset, or could not, and whose lowered caps it has set."""
+
+    @_abc_1.abstractmethod
+    def FailShard(
+        self,
+        request: _assignment_pb2.FailShardRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_assignment_pb2.FailShardResponse, _abc.Awaitable[_assignment_pb2.FailShardResponse]]:
+        """Says that the hardware of a claimed shard could not be set up. The whole job ends, and is free once it is reset."""
 
 def add_AssignmentServiceServicer_to_server(servicer: AssignmentServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -235,6 +235,7 @@ class MigInstance(_message.Message):
     MEMORY_MIB_FIELD_NUMBER: _builtins.int
     DEVICE_UUIDS_FIELD_NUMBER: _builtins.int
     COMPUTE_INSTANCES_FIELD_NUMBER: _builtins.int
+    FOREIGN_FIELD_NUMBER: _builtins.int
     gpu_instance_id: _builtins.int
     """The driver's number for it."""
     profile: _builtins.str
@@ -245,6 +246,8 @@ class MigInstance(_message.Message):
     """Its memory; absent if unknown."""
     compute_instances: _builtins.int
     """How many compute instances it holds."""
+    foreign: _builtins.bool
+    """Processes that Rackwise did not grant use it, so it can be neither given out nor removed."""
     @_builtins.property
     def device_uuids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The UUIDs of its MIG devices, where known."""
@@ -258,10 +261,11 @@ class MigInstance(_message.Message):
         memory_mib: _builtins.int | None = ...,
         device_uuids: _abc.Iterable[_builtins.str] | None = ...,
         compute_instances: _builtins.int = ...,
+        foreign: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "_start", b"_start", "memory_mib", b"memory_mib", "start", b"start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "_start", b"_start", "compute_instances", b"compute_instances", "device_uuids", b"device_uuids", "gpu_instance_id", b"gpu_instance_id", "memory_mib", b"memory_mib", "profile", b"profile", "start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "_start", b"_start", "compute_instances", b"compute_instances", "device_uuids", b"device_uuids", "foreign", b"foreign", "gpu_instance_id", b"gpu_instance_id", "memory_mib", b"memory_mib", "profile", b"profile", "start", b"start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__memory_mib: _TypeAlias = _typing.Literal["memory_mib"]  # noqa: Y015
     _WhichOneofArgType__memory_mib: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib"]  # noqa: Y015
@@ -283,8 +287,17 @@ class Mig(_message.Message):
     ENABLED_FIELD_NUMBER: _builtins.int
     PROFILES_FIELD_NUMBER: _builtins.int
     INSTANCES_FIELD_NUMBER: _builtins.int
+    MANAGEABLE_FIELD_NUMBER: _builtins.int
+    SWITCHABLE_FIELD_NUMBER: _builtins.int
+    SWITCH_OBSTACLE_FIELD_NUMBER: _builtins.int
     enabled: _builtins.bool
-    """MIG mode is on, so the card cannot be used whole."""
+    """MIG mode is on."""
+    manageable: _builtins.bool
+    """Its node can make and remove instances while MIG mode is on."""
+    switchable: _builtins.bool
+    """Its node will turn MIG mode on or off for the next job, once the card is idle."""
+    switch_obstacle: _builtins.str
+    """Why it will not, in words that follow "and", such as "switching needs a GPU reset"."""
     @_builtins.property
     def profiles(self) -> _containers.RepeatedCompositeFieldContainer[Global___MigProfile]:
         """The profiles that the card offers."""
@@ -299,10 +312,13 @@ class Mig(_message.Message):
         enabled: _builtins.bool = ...,
         profiles: _abc.Iterable[Global___MigProfile] | None = ...,
         instances: _abc.Iterable[Global___MigInstance] | None = ...,
+        manageable: _builtins.bool = ...,
+        switchable: _builtins.bool = ...,
+        switch_obstacle: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["enabled", b"enabled", "instances", b"instances", "profiles", b"profiles"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["enabled", b"enabled", "instances", b"instances", "manageable", b"manageable", "profiles", b"profiles", "switch_obstacle", b"switch_obstacle", "switchable", b"switchable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -400,6 +416,8 @@ class Device(_message.Message):
     CLEARED_FAULT_ID_FIELD_NUMBER: _builtins.int
     POWER_CAPPABLE_FIELD_NUMBER: _builtins.int
     UNMARKED_USE_FIELD_NUMBER: _builtins.int
+    SUPPORTS_TIME_SLICING_FIELD_NUMBER: _builtins.int
+    MPS_CLIENT_LIMIT_FIELD_NUMBER: _builtins.int
     uuid: _builtins.str
     """Its stable id: the vendor's UUID, or one derived from the host and the PCI address."""
     node: _builtins.str
@@ -448,6 +466,10 @@ class Device(_message.Message):
     """The last fault that an operator cleared, which its node then forgets. Set by inventory."""
     power_cappable: _builtins.bool
     """Its node can lower its power limit for a job, and is allowed to."""
+    supports_time_slicing: _builtins.bool
+    """Jobs can share it with SHARING_MODE_TIME_SLICE."""
+    mps_client_limit: _builtins.int
+    """How many jobs MPS allows on it; 0 means 48."""
     @_builtins.property
     def mig(self) -> Global___Mig:
         """Absent where the card has no MIG, or does not say."""
@@ -495,10 +517,12 @@ class Device(_message.Message):
         cleared_fault_id: _builtins.str = ...,
         power_cappable: _builtins.bool = ...,
         unmarked_use: _abc.Iterable[Global___UnmarkedUse] | None = ...,
+        supports_time_slicing: _builtins.bool = ...,
+        mps_client_limit: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_compute_units", b"_compute_units", "_grantable_memory_mib", b"_grantable_memory_mib", "_max_power_limit_watts", b"_max_power_limit_watts", "_memory_mib", b"_memory_mib", "_min_power_limit_watts", b"_min_power_limit_watts", "_numa_node", b"_numa_node", "_power_limit_watts", b"_power_limit_watts", "compute_units", b"compute_units", "foreign_use", b"foreign_use", "grantable_memory_mib", b"grantable_memory_mib", "max_power_limit_watts", b"max_power_limit_watts", "memory_mib", b"memory_mib", "mig", b"mig", "min_power_limit_watts", b"min_power_limit_watts", "numa_node", b"numa_node", "power_limit_watts", b"power_limit_watts"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_compute_units", b"_compute_units", "_grantable_memory_mib", b"_grantable_memory_mib", "_max_power_limit_watts", b"_max_power_limit_watts", "_memory_mib", b"_memory_mib", "_min_power_limit_watts", b"_min_power_limit_watts", "_numa_node", b"_numa_node", "_power_limit_watts", b"_power_limit_watts", "architecture", b"architecture", "cleared_fault_id", b"cleared_fault_id", "compute_units", b"compute_units", "cuda_version", b"cuda_version", "driver_version", b"driver_version", "fault_id", b"fault_id", "foreign_use", b"foreign_use", "grantable_memory_mib", b"grantable_memory_mib", "health", b"health", "health_reason", b"health_reason", "links", b"links", "max_power_limit_watts", b"max_power_limit_watts", "memory_mib", b"memory_mib", "mig", b"mig", "min_power_limit_watts", b"min_power_limit_watts", "model", b"model", "node", b"node", "numa_node", b"numa_node", "pci_address", b"pci_address", "power_cappable", b"power_cappable", "power_limit_watts", b"power_limit_watts", "revision", b"revision", "simulated", b"simulated", "state", b"state", "supports_mps", b"supports_mps", "unmarked_use", b"unmarked_use", "uuid", b"uuid", "vendor", b"vendor"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_compute_units", b"_compute_units", "_grantable_memory_mib", b"_grantable_memory_mib", "_max_power_limit_watts", b"_max_power_limit_watts", "_memory_mib", b"_memory_mib", "_min_power_limit_watts", b"_min_power_limit_watts", "_numa_node", b"_numa_node", "_power_limit_watts", b"_power_limit_watts", "architecture", b"architecture", "cleared_fault_id", b"cleared_fault_id", "compute_units", b"compute_units", "cuda_version", b"cuda_version", "driver_version", b"driver_version", "fault_id", b"fault_id", "foreign_use", b"foreign_use", "grantable_memory_mib", b"grantable_memory_mib", "health", b"health", "health_reason", b"health_reason", "links", b"links", "max_power_limit_watts", b"max_power_limit_watts", "memory_mib", b"memory_mib", "mig", b"mig", "min_power_limit_watts", b"min_power_limit_watts", "model", b"model", "mps_client_limit", b"mps_client_limit", "node", b"node", "numa_node", b"numa_node", "pci_address", b"pci_address", "power_cappable", b"power_cappable", "power_limit_watts", b"power_limit_watts", "revision", b"revision", "simulated", b"simulated", "state", b"state", "supports_mps", b"supports_mps", "supports_time_slicing", b"supports_time_slicing", "unmarked_use", b"unmarked_use", "uuid", b"uuid", "vendor", b"vendor"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__compute_units: _TypeAlias = _typing.Literal["compute_units"]  # noqa: Y015
     _WhichOneofArgType__compute_units: _TypeAlias = _typing.Literal["_compute_units", b"_compute_units"]  # noqa: Y015

@@ -33,9 +33,9 @@ class _SharingModeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_SharingMo
     SHARING_MODE_MPS: _SharingMode.ValueType  # 2
     """A share of the card's compute and memory, beside other jobs."""
     SHARING_MODE_TIME_SLICE: _SharingMode.ValueType  # 3
-    """Turns on the card. Answers UNIMPLEMENTED."""
+    """Some milliseconds of the card's time quantum, which the driver switches between jobs."""
     SHARING_MODE_MIG: _SharingMode.ValueType  # 4
-    """A MIG instance. Answers UNIMPLEMENTED."""
+    """A MIG instance, with its own compute and memory."""
 
 class SharingMode(_SharingMode, metaclass=_SharingModeEnumTypeWrapper):
     """How a job uses each of its cards."""
@@ -47,10 +47,38 @@ SHARING_MODE_EXCLUSIVE: SharingMode.ValueType  # 1
 SHARING_MODE_MPS: SharingMode.ValueType  # 2
 """A share of the card's compute and memory, beside other jobs."""
 SHARING_MODE_TIME_SLICE: SharingMode.ValueType  # 3
-"""Turns on the card. Answers UNIMPLEMENTED."""
+"""Some milliseconds of the card's time quantum, which the driver switches between jobs."""
 SHARING_MODE_MIG: SharingMode.ValueType  # 4
-"""A MIG instance. Answers UNIMPLEMENTED."""
+"""A MIG instance, with its own compute and memory."""
 Global___SharingMode: _TypeAlias = SharingMode  # noqa: Y015
+
+class _Optimization:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _OptimizationEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Optimization.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    OPTIMIZATION_UNSPECIFIED: _Optimization.ValueType  # 0
+    """Means OPTIMIZATION_PERFORMANCE in a pool, and in a grant, that it is no virtual GPU."""
+    OPTIMIZATION_PERFORMANCE: _Optimization.ValueType  # 1
+    """Tasks run side by side through MPS, within their memory, and burst into idle compute."""
+    OPTIMIZATION_BALANCED: _Optimization.ValueType  # 2
+    """Tasks take turns, and are swapped out to host memory only when the card's runs short."""
+    OPTIMIZATION_SECURITY: _Optimization.ValueType  # 3
+    """One task is on the card at a time, and the others are swapped out to host memory."""
+
+class Optimization(_Optimization, metaclass=_OptimizationEnumTypeWrapper):
+    """How the virtual GPUs of one card share it."""
+
+OPTIMIZATION_UNSPECIFIED: Optimization.ValueType  # 0
+"""Means OPTIMIZATION_PERFORMANCE in a pool, and in a grant, that it is no virtual GPU."""
+OPTIMIZATION_PERFORMANCE: Optimization.ValueType  # 1
+"""Tasks run side by side through MPS, within their memory, and burst into idle compute."""
+OPTIMIZATION_BALANCED: Optimization.ValueType  # 2
+"""Tasks take turns, and are swapped out to host memory only when the card's runs short."""
+OPTIMIZATION_SECURITY: Optimization.ValueType  # 3
+"""One task is on the card at a time, and the others are swapped out to host memory."""
+Global___Optimization: _TypeAlias = Optimization  # noqa: Y015
 
 class _WorkloadClass:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -87,16 +115,23 @@ class Sharing(_message.Message):
     COMPUTE_MILLI_FIELD_NUMBER: _builtins.int
     TIME_SLICE_MS_FIELD_NUMBER: _builtins.int
     MIG_PROFILE_FIELD_NUMBER: _builtins.int
+    VIRTUAL_GPU_FIELD_NUMBER: _builtins.int
     mode: Global___SharingMode.ValueType
     """How the card is shared."""
     memory_mib: _builtins.int
-    """Memory on each card. For MPS, 0 follows compute_milli in proportion."""
+    """Memory on each card; 0 follows the share of compute or time in proportion. For MIG, it asks for the smallest
+    profile that has this much.
+    """
     compute_milli: _builtins.int
     """Thousandths of each card's compute. For MPS, 0 follows memory_mib in proportion."""
     time_slice_ms: _builtins.int
-    """The length of a turn, for SHARING_MODE_TIME_SLICE."""
+    """Its part of the card's time quantum. SHARING_MODE_TIME_SLICE requires it."""
     mig_profile: _builtins.str
-    """Such as "3g.40gb", for SHARING_MODE_MIG."""
+    """For SHARING_MODE_MIG, unless memory_mib is set: a profile such as "3g.40gb", or a tier. The tiers small, medium,
+    large and full are 1g, 2g, 3g and the whole of whatever card.
+    """
+    virtual_gpu: _builtins.bool
+    """A virtual GPU of the job's pool, whose settings give the mode and the share. Only memory_mib can go with it."""
     def __init__(
         self,
         *,
@@ -105,10 +140,11 @@ class Sharing(_message.Message):
         compute_milli: _builtins.int = ...,
         time_slice_ms: _builtins.int = ...,
         mig_profile: _builtins.str = ...,
+        virtual_gpu: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["compute_milli", b"compute_milli", "memory_mib", b"memory_mib", "mig_profile", b"mig_profile", "mode", b"mode", "time_slice_ms", b"time_slice_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compute_milli", b"compute_milli", "memory_mib", b"memory_mib", "mig_profile", b"mig_profile", "mode", b"mode", "time_slice_ms", b"time_slice_ms", "virtual_gpu", b"virtual_gpu"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -199,7 +235,7 @@ class Job(_message.Message):
     tenant: _builtins.str
     """Who it belongs to; empty means "default"."""
     pool: _builtins.str
-    """The pool to take devices from; empty means "default", which holds every device."""
+    """The pool to take devices from; empty means "default", which has every device that is in no other."""
     gpus: _builtins.int
     """GPUs on each node; 0 means a CPU-only job, or as many as uuids names."""
     nodes: _builtins.int
