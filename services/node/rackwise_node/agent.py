@@ -86,4 +86,8 @@ class Agent:
             device.power_limit_watts = own_watts
         can_cap = card.backend.sets_power_limits and bool(device.min_power_limit_watts and device.power_limit_watts)
         device.power_cappable = self.machine.allows_capping and can_cap
+        if mig := card.facts.mig:
+            device.mig.manageable = mig.manageable and not self.machine.observe_only
+            device.mig.switch_obstacle = self.machine.mig_switch_obstacle(mig)
+            device.mig.switchable = not device.mig.switch_obstacle
         return device

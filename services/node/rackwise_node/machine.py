@@ -12,6 +12,7 @@ import psutil
 from rackwise.facts.domains import check_location
 from rackwise.facts.names import check_labels, check_name
 from rackwise_node.backends.device_ids import host_identity
+from rackwise_node.backends.facts import Mig
 from rackwise_node.backends.interface import Backend
 from rackwise_node.backends.registry import load_backends
 from rackwise_node.settings import NodeSettings
@@ -32,7 +33,18 @@ class Machine:
     simulated: bool = True
     observe_only: bool = False
     allows_capping: bool = False
+    allows_mig_switch: bool = True
     attestation: Literal["pass", "fail", "none"] = "pass"  # How a simulated machine answers challenges.
+
+    def mig_switch_obstacle(self, mig: Mig) -> str:
+        """Why this node will not switch a card's MIG mode, in words that follow "and"; empty if it will."""
+        if self.observe_only:
+            return "its node is observe-only"
+        if not mig.manageable:
+            return "its node cannot manage MIG, which needs NVML and root"
+        if mig.switch_obstacle or self.allows_mig_switch:
+            return mig.switch_obstacle
+        return "its node does not allow switching the mode (allow_mig_switch)"
 
 
 def this_machine(settings: NodeSettings) -> Machine:
@@ -53,4 +65,5 @@ def this_machine(settings: NodeSettings) -> Machine:
         simulated=False,
         observe_only=settings.observe_only,
         allows_capping=settings.allow_power_capping,
+        allows_mig_switch=settings.allow_mig_switch,
     )

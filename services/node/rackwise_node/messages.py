@@ -42,6 +42,8 @@ def device_message(facts: DeviceFacts) -> pb.Device:
         driver_version=clipped(facts.driver_version),
         cuda_version=clipped(facts.cuda_version),
         supports_mps=facts.supports_mps,
+        mps_client_limit=plausible(facts.mps_client_limit, 1),
+        supports_time_slicing=facts.supports_time_slicing,
         mig=pb.Mig(**asdict(facts.mig)) if facts.mig else None,
         links=[
             pb.Link(peer_uuid=link.peer_uuid, kind=pb.LinkKind.Value(f"LINK_KIND_{link.kind.name}"), lanes=link.lanes)

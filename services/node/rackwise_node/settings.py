@@ -24,6 +24,8 @@ class NodeSettings(SharedKeySettings):
     reserved_host_memory_mib: int = Field(default=0, ge=0, le=MAX_HOST_MEMORY_MIB)
     observe_only: bool = False
     allow_power_capping: bool = False
+    allow_mig_switch: bool = False
+    mps_folder: Path | None = None
     socket: Path | None = None
     challenge_poll_seconds: Seconds = 30.0
 

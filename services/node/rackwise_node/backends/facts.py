@@ -50,6 +50,8 @@ class Mig:
     enabled: bool
     profiles: tuple[MigProfile, ...] = ()
     instances: tuple[MigInstance, ...] = ()
+    manageable: bool = False  # The backend can make and remove instances while the mode is on.
+    switch_obstacle: str = ""  # Why a backend that can do that cannot switch the mode, in words that follow "and".
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +73,8 @@ class DeviceFacts:
     driver_version: str = ""
     cuda_version: str = ""
     supports_mps: bool = False
+    mps_client_limit: int | None = None
+    supports_time_slicing: bool = False
     mig: Mig | None = None  # None where the card has no MIG, or does not say.
     links: tuple[Link, ...] = ()
     simulated: bool = False
@@ -87,6 +91,10 @@ class Throttle(Enum):
 class GpuProcess:
     pid: int
     memory_mib: int | None = None
+    gpu_instance_ids: tuple[int, ...] = ()  # The MIG instances that it uses, where the driver says.
+
+    def may_use(self, gpu_instance_id: int) -> bool:
+        return gpu_instance_id in self.gpu_instance_ids or not self.gpu_instance_ids
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,8 +6,9 @@ Every method may block, or hang in a driver, so the node service calls them from
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import Enum, auto
+from pathlib import Path
 
-from rackwise_node.backends.facts import DeviceFacts, GpuProcess, Sample
+from rackwise_node.backends.facts import DeviceFacts, GpuProcess, Mig, Sample
 
 
 class BackendError(Exception):
@@ -20,6 +21,10 @@ class DeviceLostError(BackendError):
 
 class UnsupportedError(BackendError):
     """This backend cannot do that operation. Callers see UNIMPLEMENTED."""
+
+
+class ResetNeededError(BackendError):
+    """The MIG mode cannot change without a reset of the GPU."""
 
 
 class Outcome(Enum):
@@ -59,6 +64,35 @@ class Backend(ABC):
 
     def set_power_limit(self, uuid: str, watts: int) -> None:
         raise UnsupportedError(f"the {self.vendor} backend cannot set a power limit")
+
+    def read_mig(self, uuid: str) -> Mig:
+        raise UnsupportedError(f"the {self.vendor} backend cannot manage MIG")
+
+    def set_mig_mode(self, uuid: str, enabled: bool) -> None:
+        """After a failure the mode is as it was, and no change is left pending."""
+        raise UnsupportedError(f"the {self.vendor} backend cannot manage MIG")
+
+    def create_mig_instance(self, uuid: str, profile: str, start: int) -> None:
+        """Make a GPU instance at that position, with one compute instance that fills it."""
+        raise UnsupportedError(f"the {self.vendor} backend cannot manage MIG")
+
+    def destroy_mig_instance(self, uuid: str, gpu_instance_id: int) -> None:
+        raise UnsupportedError(f"the {self.vendor} backend cannot manage MIG")
+
+    def start_mps(self, uuid: str, folder: Path) -> Path | None:
+        """See that the card's MPS daemon runs, with its files in `folder`. Returns its pipe folder, if it has one."""
+        raise UnsupportedError(f"the {self.vendor} backend cannot run MPS")
+
+    def terminate_mps_client(self, folder: Path, pid: int) -> None:
+        """End a client's work on the card, so that killing it does not harm the other clients."""
+        raise UnsupportedError(f"the {self.vendor} backend cannot run MPS")
+
+    def stop_mps(self, folder: Path) -> None:
+        raise UnsupportedError(f"the {self.vendor} backend cannot run MPS")
+
+    def set_time_slice(self, uuid: str, level: int) -> None:
+        """0 is the driver's default; 1 to 3 are short, medium and long."""
+        raise UnsupportedError(f"the {self.vendor} backend cannot set a time slice")
 
     def allocate_memory(self, uuid: str, size_mib: int) -> str:
         """Take device memory, check that it holds what is written to it, and return an opaque handle."""

@@ -1,9 +1,13 @@
 """Cards that do not exist, for trying Rackwise without hardware. Each says that it is simulated."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
 
+from rackwise_node.backends import simulated_mig
 from rackwise_node.backends.facts import DeviceFacts, GpuProcess, Mig, Sample
-from rackwise_node.backends.interface import Backend, Outcome, Probe
+from rackwise_node.backends.interface import Backend, Outcome, Probe, UnsupportedError
+from rackwise_node.backends.mig_catalogue import catalogue_profiles
 
 # Architecture, memory in MiB and power limit in watts, of the models that have MIG.
 KNOWN_CARDS = {
@@ -28,6 +32,7 @@ class SimulatedCards:
     power_limit_watts: int | None = None
     min_power_limit_watts: int | None = None  # With it, the limit can be set.
     sample: Sample | None = None  # What each card reads, every time; None for no readings.
+    mig_mode: Literal["switchable", "on", "off"] = "switchable"  # A switchable card starts with it off.
 
 
 class SimulatedBackend(Backend):
@@ -46,18 +51,21 @@ class SimulatedBackend(Backend):
             power_limit_watts=cards.power_limit_watts or watts,
             min_power_limit_watts=cards.min_power_limit_watts,
             supports_mps=True,
-            mig=Mig(enabled=False) if cards.model in KNOWN_CARDS else None,
+            mps_client_limit=48,
+            supports_time_slicing=True,
+            mig=_first_mig(cards, cards.memory_mib or memory_mib or 0),
             simulated=True,
         )
-        devices = tuple(replace(card, uuid=f"SIM-{node}-{index}") for index in range(cards.count))
-        outcome = Outcome.FOUND if devices else Outcome.NO_DEVICES
-        self._probe = Probe(self.vendor, outcome, devices, source="the fleet file")
+        uuids = (f"SIM-{node}-{index}" for index in range(cards.count))
+        self._devices = {uuid: replace(card, uuid=uuid) for uuid in uuids}
+        self._instances_made = 0
         self._sample = cards.sample
         self._limits_watts: dict[str, int] = {}
         self.sets_power_limits = cards.min_power_limit_watts is not None
 
     def probe(self) -> Probe:
-        return self._probe
+        outcome = Outcome.FOUND if self._devices else Outcome.NO_DEVICES
+        return Probe(self.vendor, outcome, tuple(self._devices.values()), source="the fleet file")
 
     def sample(self, uuid: str) -> Sample:
         sample = self._sample or super().sample(uuid)
@@ -72,3 +80,40 @@ class SimulatedBackend(Backend):
 
     def processes(self, uuid: str) -> tuple[GpuProcess, ...]:
         return ()
+
+    def read_mig(self, uuid: str) -> Mig:
+        if (mig := self._devices[uuid].mig) is None:
+            raise UnsupportedError("it has no MIG")
+        return mig
+
+    def set_mig_mode(self, uuid: str, enabled: bool) -> None:
+        self._set_mig(uuid, simulated_mig.switched(self.read_mig(uuid), enabled))
+
+    def create_mig_instance(self, uuid: str, profile: str, start: int) -> None:
+        self._instances_made += 1
+        self._set_mig(
+            uuid, simulated_mig.with_instance(self.read_mig(uuid), uuid, self._instances_made, profile, start)
+        )
+
+    def destroy_mig_instance(self, uuid: str, gpu_instance_id: int) -> None:
+        self._set_mig(uuid, simulated_mig.without_instance(self.read_mig(uuid), gpu_instance_id))
+
+    # No process runs on a simulated card, so it is shared without a daemon or a slice.
+
+    def start_mps(self, uuid: str, folder: Path) -> None:
+        return None
+
+    def stop_mps(self, folder: Path) -> None:
+        return None
+
+    def set_time_slice(self, uuid: str, level: int) -> None:
+        return None
+
+    def _set_mig(self, uuid: str, mig: Mig) -> None:
+        self._devices[uuid] = replace(self._devices[uuid], mig=mig)
+
+
+def _first_mig(cards: SimulatedCards, memory_mib: int) -> Mig | None:
+    profiles = catalogue_profiles(cards.model, memory_mib - (cards.reserved_memory_mib or 0))
+    obstacle = "" if cards.mig_mode == "switchable" else "its fleet file fixes the mode"
+    return Mig(cards.mig_mode == "on", profiles, manageable=True, switch_obstacle=obstacle) if profiles else None
