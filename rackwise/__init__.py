@@ -25,6 +25,7 @@ from rackwise.v1.allocation_pb2 import Allocation
 from rackwise.v1.device_pb2 import Device
 from rackwise.v1.inventory_pb2 import Node
 from rackwise.v1.job_pb2 import Job
+from rackwise.v1.pool_pb2 import Pool
 from rackwise.v1.power_pb2 import Budget, Meter
 
 __all__ = [
@@ -45,6 +46,7 @@ __all__ = [
     "Node",
     "NotFoundError",
     "PermissionDeniedError",
+    "Pool",
     "RackwiseError",
     "RefusedError",
     "UnauthenticatedError",

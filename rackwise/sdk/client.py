@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 
 from rackwise.addresses import CHANNEL_OPTIONS
 from rackwise.errors import RackwiseError
-from rackwise.sdk import allocation_calls, facility_calls, fleet_calls
+from rackwise.sdk import allocation_calls, facility_calls, fleet_calls, sharing_calls
 from rackwise.sdk.connection import Connection
 from rackwise.sdk.grant import ENDED_ERRORS, GrantView
 from rackwise.sdk.retries import Retries
@@ -105,6 +105,11 @@ class Client(Connection):
     list_meters = _listing(facility_calls.list_meters)
     clear_meters = _calling(facility_calls.clear_meters)
     watch_power_alarms = _watching(facility_calls.watch_power_alarms)
+    apply_pools = _calling(sharing_calls.apply_pools)
+    list_pools = _listing(sharing_calls.list_pools)
+    partition_device = _calling(sharing_calls.partition_device)
+    reset_partition = _calling(sharing_calls.reset_partition)
+    list_mig_cards = _listing(sharing_calls.list_mig_cards)
 
     def call(self, request: Message) -> Any:
         """Sends any unary request of `rackwise.v1`, and returns its response."""

@@ -16,6 +16,10 @@ def job(
     min_memory_mib: int = 0,
     memory_mib: int | None = None,
     compute_milli: int | None = None,
+    time_slice_ms: int | None = None,
+    mig: str | None = None,
+    mig_memory_mib: int | None = None,
+    virtual: bool = False,
     uuids: str | Iterable[str] = (),
     cpu_milli: int = 0,
     host_memory_mib: int = 0,
@@ -27,6 +31,7 @@ def job(
     min_gpu_watts: int = 0,
     priority: int = 0,
     preemptible: bool = False,
+    pool: str = "",
     tenant: str = "",
     user: str = "",
     external: bool = False,
@@ -37,12 +42,15 @@ def job(
     """`gpus`, on each node, is 1 unless `uuids` names them; 0 makes a CPU-only job.
 
     `memory_mib` or `compute_milli` asks for that share of each card, through MPS, instead of all of it.
+    `time_slice_ms` asks for a time slice, `mig` (a profile or a tier) or `mig_memory_mib` for a MIG instance, and
+    `virtual` for the pool's virtual GPUs.
     """
     uuids = as_list(uuids)
     small = {
         "gpus": gpus,
         "nodes": nodes,
         "compute_milli": compute_milli,
+        "time_slice_ms": time_slice_ms,
         "min_available": min_available,
         "power_watts": power_watts,
         "min_gpu_watts": min_gpu_watts,
@@ -52,14 +60,13 @@ def job(
         if number and not -(2**31) <= number < 2**31:
             raise invalid_field(f"job.{field}", f"is {number}, which does not fit in 32 bits")
     try:
-        sharing = pb.Sharing(mode=pb.SHARING_MODE_MPS, memory_mib=memory_mib or 0, compute_milli=compute_milli or 0)
         return pb.Job(
             id=id,
             gpus=len(uuids) or 1 if gpus is None else gpus,
             nodes=nodes,
             models=as_list(models),
             min_memory_mib=min_memory_mib,
-            sharing=None if memory_mib is None and compute_milli is None else sharing,
+            sharing=_sharing(memory_mib, compute_milli, time_slice_ms, mig, mig_memory_mib, virtual=virtual),
             uuids=uuids,
             cpu_milli=cpu_milli,
             host_memory_mib=host_memory_mib,
@@ -71,6 +78,7 @@ def job(
             min_gpu_watts=min_gpu_watts,
             priority=priority,
             preemptible=preemptible,
+            pool=pool,
             tenant=tenant,
             user=user,
             external=external,
@@ -80,3 +88,33 @@ def job(
         )
     except (ValueError, OverflowError) as error:
         raise InvalidArgumentError(f"job {id!r} has a value that does not fit its field: {error}") from None
+
+
+def _sharing(
+    memory_mib: int | None,
+    compute_milli: int | None,
+    time_slice_ms: int | None,
+    mig: str | None,
+    mig_memory_mib: int | None,
+    *,
+    virtual: bool,
+) -> pb.Sharing | None:
+    """Amounts that do not go together are all sent, so that the scheduler can say which."""
+    if mig is not None or mig_memory_mib is not None:
+        mode = pb.SHARING_MODE_MIG
+    elif time_slice_ms is not None:
+        mode = pb.SHARING_MODE_TIME_SLICE
+    elif virtual:
+        mode = pb.SHARING_MODE_UNSPECIFIED
+    elif memory_mib is not None or compute_milli is not None:
+        mode = pb.SHARING_MODE_MPS
+    else:
+        return None
+    return pb.Sharing(
+        mode=mode,
+        memory_mib=mig_memory_mib or memory_mib or 0,
+        compute_milli=compute_milli or 0,
+        time_slice_ms=time_slice_ms or 0,
+        mig_profile=mig or "",
+        virtual_gpu=virtual,
+    )

@@ -10,7 +10,16 @@ from google.protobuf.message_factory import GetMessageClass
 
 from rackwise.addresses import DEFAULT_SERVER, default_state_folder, node_socket
 from rackwise.errors import InvalidArgumentError
-from rackwise.v1 import attestation_pb2, facility_pb2, inventory_pb2, maintenance_pb2, node_pb2, scheduler_pb2
+from rackwise.v1 import (
+    attestation_pb2,
+    facility_pb2,
+    inventory_pb2,
+    maintenance_pb2,
+    mig_pb2,
+    node_pb2,
+    pool_pb2,
+    scheduler_pb2,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +36,8 @@ _ROUTES = {
     for owner, module in (
         ("scheduler", scheduler_pb2),
         ("scheduler", maintenance_pb2),
+        ("scheduler", pool_pb2),
+        ("scheduler", mig_pb2),
         ("inventory", inventory_pb2),
         ("facility", facility_pb2),
         ("attestation", attestation_pb2),

@@ -106,6 +106,12 @@ async def test_an_oversized_batch_books_none_of_its_jobs(rig):
         ({"sharing": {"mode": MPS, "memoryMib": -1}}, "job.sharing.memory_mib"),
         ({"sharing": {"memoryMib": 100}}, "job.sharing.mode"),
         ({"sharing": {"mode": 99}}, "job.sharing.mode"),
+        ({"sharing": {"mode": "SHARING_MODE_MIG"}}, "job.sharing.mig_profile"),
+        ({"sharing": {"mode": "SHARING_MODE_MIG", "migProfile": "huge"}}, "job.sharing.mig_profile"),
+        ({"sharing": {"mode": "SHARING_MODE_MIG", "migProfile": "small", "computeMilli": 1}}, "job.sharing.mode"),
+        ({"sharing": {"mode": "SHARING_MODE_TIME_SLICE", "memoryMib": 1}}, "job.sharing.time_slice_ms"),
+        ({"sharing": {"mode": "SHARING_MODE_TIME_SLICE", "timeSliceMs": -1}}, "job.sharing.time_slice_ms"),
+        ({"sharing": {"mode": MPS, "virtualGpu": True}}, "job.sharing.mode"),
         ({"lease": "-1s"}, "job.lease"),
         ({"lease": "0.2s"}, "job.lease"),
         ({"grace": "99999999s"}, "job.grace"),
@@ -123,8 +129,6 @@ async def test_a_malformed_job_is_refused_by_the_name_of_its_field(rig, fields, 
 
 
 async def test_what_is_not_supported_is_refused_and_never_ignored(rig):
-    with pytest.raises(UnimplementedError, match="SHARING_MODE_MIG"):
-        await rig.allocate(ParseDict({"id": "a", "gpus": 1, "sharing": {"mode": "SHARING_MODE_MIG"}}, Job()))
     with pytest.raises(UnimplementedError, match="queue"):
         await rig.allocate(job("a"), queue=True)
     with pytest.raises(NotFoundError, match="pool"):

@@ -1,6 +1,6 @@
 """Allocations, in words and in table rows."""
 
-from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_EVICTING, Allocation, Shard
+from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_EVICTING, Allocation, DeviceGrant, Shard
 from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE
 from rackwise_cli.output import enum_word, local_time
 from rackwise_cli.units import format_mib
@@ -25,14 +25,28 @@ def gpus(shard: Shard) -> str:
     for device in shard.devices:
         kind = device.model or "unknown model"
         if device.mode != SHARING_MODE_EXCLUSIVE:
-            memory = f", {format_mib(device.memory_mib)}" if device.memory_mib else ""
-            kind += f" ({device.compute_milli / 10:g}%{memory})"
+            memory = f", {format_mib(device.memory_mib)}" if device.memory_mib and not device.mig_profile else ""
+            kind += f" ({_share(device)}{memory})"
         kinds[kind] = kinds.get(kind, 0) + 1
     return ", ".join(f"{count} x {kind}" for kind, count in kinds.items()) or "CPU only"
 
 
+def _share(device: DeviceGrant) -> str:
+    if device.mig_profile:
+        return f"MIG {device.mig_profile}"
+    if device.optimization:
+        return f"virtual, {enum_word(device, 'optimization')}"
+    return (
+        f"{device.time_slice_ms} of {device.time_quantum_ms} ms"
+        if device.time_slice_ms
+        else f"{device.compute_milli / 10:g}%"
+    )
+
+
 def notes(allocation: Allocation) -> list[str]:
     found = ["simulated"] if any(shard.simulated for shard in allocation.shards) else []
+    if allocation.job.pool != "default":
+        found.append(f"pool {allocation.job.pool}")
     if allocation.adopted:
         found.append("adopted")
     if allocation.state == ALLOCATION_STATE_EVICTING:

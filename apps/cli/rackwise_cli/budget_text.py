@@ -8,6 +8,10 @@ from rackwise_cli.output import Format, enum_word, show, warn, warn_unless_enfor
 def print_applied(response: pb.ApplyBudgetsResponse, output: Format, *, dry_run: bool) -> None:
     lines = [*map(_describe_difference, response.differences)] or ["The budgets are already as in the file."]
     show(output, response, lambda _: "\n".join(lines + ["Dry run: nothing was changed."] * dry_run))
+    warn_of_budgets(response, dry_run=dry_run)
+
+
+def warn_of_budgets(response: pb.ApplyBudgetsResponse, *, dry_run: bool) -> None:
     for warning in response.warnings:
         warn(warning)
     warn_unless_enforced(enforced=response.enforced or dry_run)

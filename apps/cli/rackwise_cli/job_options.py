@@ -19,8 +19,13 @@ class JobOptions:
     nodes: Annotated[int | None, typer.Option(min=1, help="How many nodes, all or none. [default: 1]")] = None
     model: Annotated[list[str] | None, typer.Option(help="Any of these models; repeat it.")] = None
     min_memory: Annotated[str | None, typer.Option(help="Only cards with this much, such as 40GiB.")] = None
-    memory: Annotated[str | None, typer.Option(help="Share each card through MPS, taking this much memory.")] = None
+    memory: Annotated[str | None, typer.Option(help="Take this much of each card's memory; alone, through MPS.")] = None
     compute: Annotated[str | None, typer.Option(help="Share each card, taking this part: 0.25 or 25%.")] = None
+    time_slice: Annotated[str | None, typer.Option(help="Take this part of each card's time quantum: 20ms.")] = None
+    mig: Annotated[str | None, typer.Option(help="A MIG instance: 3g.40gb, or small, medium, large or full.")] = None
+    mig_memory: Annotated[str | None, typer.Option(help="The smallest MIG instance with this much memory.")] = None
+    virtual: Annotated[bool, typer.Option("--virtual", help="The GPUs are the pool's virtual ones.")] = False
+    pool: Annotated[str, typer.Option(help="The pool to take them from. [default: default]")] = ""
     uuid: Annotated[list[str] | None, typer.Option(help="Exactly these GPUs; repeat it.")] = None
     cpu: Annotated[str | None, typer.Option(help="Cores on each node, such as 8 or 500m.")] = None
     host_memory: Annotated[str | None, typer.Option(help="Host memory on each node, such as 64GiB.")] = None
@@ -49,6 +54,11 @@ class JobOptions:
             min_memory_mib=whole("--min-memory", self.min_memory, units.MIB) or 0,
             memory_mib=whole("--memory", self.memory, units.MIB),
             compute_milli=whole("--compute", self.compute, units.MILLI_GPUS),
+            time_slice_ms=whole("--time-slice", self.time_slice, units.MILLISECONDS),
+            mig=self.mig,
+            mig_memory_mib=whole("--mig-memory", self.mig_memory, units.MIB),
+            virtual=self.virtual,
+            pool=self.pool,
             uuids=self.uuid or (),
             cpu_milli=whole("--cpu", self.cpu, units.MILLI_CORES) or 0,
             host_memory_mib=whole("--host-memory", self.host_memory, units.MIB) or 0,

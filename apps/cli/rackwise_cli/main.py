@@ -13,11 +13,14 @@ from rackwise import InvalidArgumentError, RackwiseError
 from rackwise.runtime.startup import StartupError
 from rackwise_cli.commands import (
     allocations,
+    apply,
     explain,
     facility,
     hardware,
     host,
     maintenance,
+    mig,
+    pools,
     replay,
     running,
     top,
@@ -26,7 +29,21 @@ from rackwise_cli.commands import (
 from rackwise_cli.output import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for topic in (running, allocations, explain, hardware, top, watch, maintenance, facility, host, replay):
+for topic in (
+    running,
+    allocations,
+    explain,
+    hardware,
+    top,
+    watch,
+    maintenance,
+    apply,
+    facility,
+    pools,
+    mig,
+    host,
+    replay,
+):
     app.add_typer(topic.app)
 
 

@@ -22,6 +22,7 @@ MIB: Units = {
 }
 MILLI_CORES: Units = {"": 1000, "m": 1}
 MILLI_GPUS: Units = {"": 1000, "m": 1, "%": 10}
+MILLISECONDS: Units = {"": 1, "ms": 1, "s": 1000, "m": 60_000}
 SECONDS: Units = {"": 1, "ms": Fraction(1, 1000), "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 _AMOUNT = re.compile(r"([+-]?[0-9][0-9.,_ \u00a0\u202f']*?|[+-]?[.,][0-9]+) *([A-Za-z%]*)")

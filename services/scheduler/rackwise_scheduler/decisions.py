@@ -7,19 +7,24 @@ from rackwise.facts.names import quoted
 from rackwise.facts.watts import watts_text
 from rackwise.v1 import allocation_pb2 as pb
 from rackwise.v1.allocation_pb2 import Allocation, Shard
-from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE, SHARING_MODE_MPS
+from rackwise.v1.job_pb2 import SHARING_MODE_TIME_SLICE, SharingMode
+from rackwise.v1.pool_pb2 import Pool
 from rackwise.v1.refusal_pb2 import Explanation
 from rackwise_scheduler.planner.decision import Placement, Plan, PowerBasis, Refusal, Rejection
-from rackwise_scheduler.planner.demand import JobDemand
+from rackwise_scheduler.planner.demand import JobDemand, Mode
 from rackwise_scheduler.planner.fleet import Fleet
 from rackwise_scheduler.planner.rules.availability import BUDGETS_KNOWN
 
 _REJECTIONS_KEPT = 8
 
 
-def fill_allocation(allocation: Allocation, plan: Plan, job: JobDemand, fleet: Fleet, *, keep_all: bool) -> None:
+def fill_allocation(
+    allocation: Allocation, plan: Plan, job: JobDemand, pool: Pool, fleet: Fleet, *, keep_all: bool
+) -> None:
     for placement in plan.placements:
         _fill_shard(allocation.shards.add(), placement, fleet)
+        if any(share.shared for share in placement.devices):
+            _fill_sharing(allocation.shards[-1], placement, job, pool, fleet)
     _fill_explanation(allocation.explanation, plan.nodes, plan.rejections[: None if keep_all else _REJECTIONS_KEPT])
     allocation.explanation.notes.extend(_power_notes(plan, job))
 
@@ -52,7 +57,7 @@ def _fill_shard(shard: Shard, placement: Placement, fleet: Fleet) -> None:
             uuid=share.uuid,
             request=share.request,
             model=device.model,
-            mode=SHARING_MODE_MPS if share.shared else SHARING_MODE_EXCLUSIVE,
+            mode=SHARING_MODE_TIME_SLICE if share.mode is Mode.TURNS else SharingMode.ValueType(share.mode),
             compute_milli=share.compute_milli,
             memory_mib=share.memory_mib,
             power_watts=share.power_watts,
@@ -60,6 +65,21 @@ def _fill_shard(shard: Shard, placement: Placement, fleet: Fleet) -> None:
             power_cap_watts=share.cap_watts,
             simulated=device.simulated,
         )
+
+
+def _fill_sharing(shard: Shard, placement: Placement, job: JobDemand, pool: Pool, fleet: Fleet) -> None:
+    virtual = {request.name for request in job.shard.requests if request.virtual}
+    for grant, share in zip(shard.devices, placement.devices, strict=True):
+        if share.request in virtual:
+            grant.optimization = pool.optimization
+        if grant.mode == SHARING_MODE_TIME_SLICE:
+            grant.time_slice_ms, grant.time_quantum_ms = (
+                share.time_slice_ms or pool.time_quantum_ms,
+                pool.time_quantum_ms,
+            )
+        device = fleet.device(share.uuid)
+        if device and device.mig_geometry and (profile := device.mig_geometry.named(share.mig_profile)):
+            grant.mig_profile, grant.mig_start, grant.mig_size = profile.name, share.mig_start or 0, profile.size
 
 
 def _fill_explanation(explanation: Explanation, nodes: int, rejections: Sequence[Rejection]) -> None:

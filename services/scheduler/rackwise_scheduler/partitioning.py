@@ -15,7 +15,9 @@ def profile_on(device: DeviceFacts, name: str) -> Profile:
         return profile
     offered = ", ".join(each.name for each in geometry.profiles)
     if _is_too_large(name, geometry):
-        raise FailedPreconditionError(f"{name} is too large for {device.uuid}, which has {offered}", reason="PROFILE_TOO_LARGE")
+        raise FailedPreconditionError(
+            f"{name} is too large for {device.uuid}, which has {offered}", reason="PROFILE_TOO_LARGE"
+        )
     raise InvalidArgumentError(
         f"profile {quoted(name)} is unknown to {device.uuid}, which has {offered}",
         reason="UNKNOWN_PROFILE",
@@ -27,7 +29,9 @@ def require_free_to_partition(device: DeviceFacts, *, held: bool) -> None:
     if held:
         raise FailedPreconditionError(f"{device.uuid} is held by a job; drain it first", reason="HELD")
     if device.foreign_processes:
-        raise FailedPreconditionError(f"{device.uuid} is in use by processes that Rackwise did not grant", reason="HELD")
+        raise FailedPreconditionError(
+            f"{device.uuid} is in use by processes that Rackwise did not grant", reason="HELD"
+        )
     if obstacle := "is missing or retired" if device.missing or device.retired else mig_obstacle(device):
         raise FailedPreconditionError(f"{device.uuid} {obstacle}", reason="MIG_UNAVAILABLE")
 

@@ -33,7 +33,9 @@ def plan_pools(
     pools, nodes = Pools(tuple(map(pool_facts, after.values()))), [node for node in nodes if not node.retired]
     changed = {name for name, pool in given.items() if pool != stored.get(name)}
     _check_selected_once(pools, nodes, {name: fields[name] for name in changed})
-    differences = [PoolDifference(before=stored.get(name), after=pool) for name, pool in given.items() if name in changed]
+    differences = [
+        PoolDifference(before=stored.get(name), after=pool) for name, pool in given.items() if name in changed
+    ]
     differences += [PoolDifference(before=stored[name]) for name in sorted(stored.keys() - after.keys())]
     return differences, list(islice(_warnings(pools, given, nodes), _MAX_WARNINGS))
 
@@ -53,7 +55,9 @@ def _check_selected_once(pools: Pools, nodes: Sequence[NodeFacts], fields: Mappi
         ours = next((name for name in names if name in fields), None)
         if ours and len(names) > 1 and node.name not in pools.of_node(node).nodes:
             other = next(name for name in names if name != ours)
-            raise invalid_field(f"{fields[ours]}.selector", f"matches node {node.name}, and so does that of pool {other}")
+            raise invalid_field(
+                f"{fields[ours]}.selector", f"matches node {node.name}, and so does that of pool {other}"
+            )
 
 
 def _warnings(pools: Pools, given: Mapping[str, Pool], nodes: Sequence[NodeFacts]) -> Iterator[str]:

@@ -21,7 +21,9 @@ def read_pool(field: str, given: Pool) -> Pool:
     pool.DiscardUnknownFields()
     check_name(f"{field}.name", pool.name)
     if pool.name == DEFAULT_POOL and (pool.selector or pool.nodes or pool.device_uuids or pool.site):
-        raise invalid_field(f"{field}.name", "is default, which has whatever is in no other pool, and can name no members")
+        raise invalid_field(
+            f"{field}.name", "is default, which has whatever is in no other pool, and can name no members"
+        )
     if pool.selector and not parse_selector(f"{field}.selector", pool.selector).requirements:
         raise invalid_field(f"{field}.selector", "is blank")
     for name, check in (("nodes", check_name), ("device_uuids", check_name), ("users", check_id)):
@@ -46,28 +48,36 @@ def read_pool(field: str, given: Pool) -> Pool:
 
 def pool_facts(pool: Pool) -> PoolFacts:
     selector = parse_selector("selector", pool.selector) if pool.selector else None
-    return PoolFacts(pool.name, selector, frozenset(pool.nodes), frozenset(pool.device_uuids), pool.site, pool.time_quantum_ms)
+    return PoolFacts(
+        pool.name, selector, frozenset(pool.nodes), frozenset(pool.device_uuids), pool.site, pool.time_quantum_ms
+    )
 
 
 def in_pool(pool: Pool, job: job_pb2.Job, demand: JobDemand, *, other_pools_exist: bool) -> JobDemand:
     """Raises unless the job may use the pool."""
     if pool.tenant not in ("", job.tenant):
-        raise PermissionDeniedError(f"pool {pool.name} is private to another tenant than {job.tenant}", reason="POOL_PRIVATE")
+        raise PermissionDeniedError(
+            f"pool {pool.name} is private to another tenant than {job.tenant}", reason="POOL_PRIVATE"
+        )
     if pool.users and job.user not in pool.users:
         raise PermissionDeniedError(f"user {quoted(job.user)} may not use pool {pool.name}", reason="USER_NOT_IN_POOL")
     shard, name = demand.shard, pool.name if other_pools_exist else ""
     if not name and not pool.modes and not any(request.shared or request.virtual for request in shard.requests):
         return demand
-    requests = tuple(replace(_on_terms(pool, job, request, adopting=shard.adopting), pool=name) for request in shard.requests)
+    requests = tuple(
+        replace(_on_terms(pool, job, request, adopting=shard.adopting), pool=name) for request in shard.requests
+    )
     return replace(demand, shard=replace(shard, requests=requests, pool=name))
 
 
 def _on_terms(pool: Pool, job: job_pb2.Job, request: DeviceDemand, *, adopting: bool) -> DeviceDemand:
     if request.virtual:
         request = virtual_gpu(pool, request)
-    elif pool.modes and request.mode not in pool.modes and not adopting:
+    elif pool.modes and request.mode.value not in set(map(int, pool.modes)) and not adopting:
         allowed = ", ".join(map(job_pb2.SharingMode.Name, pool.modes))
-        raise FailedPreconditionError(f"pool {pool.name} allows only {allowed}, and virtual GPUs", reason="MODE_NOT_ALLOWED")
+        raise FailedPreconditionError(
+            f"pool {pool.name} allows only {allowed}, and virtual GPUs", reason="MODE_NOT_ALLOWED"
+        )
     if request.mode is Mode.TIME_SLICE:
         return replace(request, compute_milli=max(request.time_slice_ms * WHOLE_MILLI // pool.time_quantum_ms, 1))
     if request.mode is Mode.MIG:
@@ -79,6 +89,8 @@ def _on_terms(pool: Pool, job: job_pb2.Job, request: DeviceDemand, *, adopting: 
 
 def virtual_gpu(pool: Pool, request: DeviceDemand) -> DeviceDemand:
     if pool.sharing_ratio == 1:
-        return replace(request, virtual=False, memory_mib=0, min_memory_mib=max(request.min_memory_mib, request.memory_mib))
+        return replace(
+            request, virtual=False, memory_mib=0, min_memory_mib=max(request.min_memory_mib, request.memory_mib)
+        )
     takes_turns = pool.optimization != job_pb2.OPTIMIZATION_PERFORMANCE
     return replace(request, compute_milli=WHOLE_MILLI // pool.sharing_ratio, takes_turns=takes_turns)

@@ -3,10 +3,12 @@
 from rackwise.runtime.clock import NS_PER_SECOND, every
 from rackwise.runtime.host import Service
 from rackwise.runtime.surroundings import Surroundings
-from rackwise.v1 import assignment_pb2, maintenance_pb2, scheduler_pb2
+from rackwise.v1 import assignment_pb2, maintenance_pb2, mig_pb2, pool_pb2, scheduler_pb2
 from rackwise_scheduler.api.assignment import AssignmentServicer
 from rackwise_scheduler.api.lookup import Lookup
 from rackwise_scheduler.api.maintenance import MaintenanceServicer
+from rackwise_scheduler.api.mig import MigServicer
+from rackwise_scheduler.api.pools import PoolServicer
 from rackwise_scheduler.api.scheduler import SchedulerServicer
 from rackwise_scheduler.controllers.alerts import Alerts
 from rackwise_scheduler.controllers.deadlines import Deadlines
@@ -21,9 +23,17 @@ from rackwise_scheduler.settings import SchedulerSettings
 from rackwise_scheduler.state.assignments import Assignments
 from rackwise_scheduler.state.bookings import Bookings
 from rackwise_scheduler.state.ended_requests import MAX_ENDED_REQUESTS, EndedRequests
+from rackwise_scheduler.state.sharing import Sharing
 from rackwise_scheduler.state.views import Views
 from rackwise_scheduler.store.archive import Archive
-from rackwise_scheduler.store.tables import MIGRATIONS, alarm_collection, allocation_collection, mark_collection
+from rackwise_scheduler.store.tables import (
+    MIGRATIONS,
+    alarm_collection,
+    allocation_collection,
+    layout_collection,
+    mark_collection,
+    pool_collection,
+)
 from rackwise_scheduler.writer import Writer
 
 _TICK_SECONDS = 0.1
@@ -32,11 +42,12 @@ _TICK_SECONDS = 0.1
 class Scheduler:
     def __init__(self, settings: SchedulerSettings, surroundings: Surroundings) -> None:
         allocations, marks, alarms = allocation_collection(), mark_collection(), alarm_collection()
+        pools, layouts = pool_collection(), layout_collection()
         clock = surroundings.clock
         rates = PowerRates(
             settings.default_gpu_watts, int(settings.core_watts * 1000), int(settings.ramp_seconds * NS_PER_SECOND)
         )
-        journal = surroundings.open_journal("scheduler", MIGRATIONS, [allocations, marks, alarms])
+        journal = surroundings.open_journal("scheduler", MIGRATIONS, [allocations, marks, alarms, pools, layouts])
         archive, fleet, ended_requests = (Archive(journal.database), Fleet(rates), EndedRequests())
         allocations.observe(ended_requests.apply)
         for allocation in archive.last_ended(MAX_ENDED_REQUESTS):
@@ -47,6 +58,7 @@ class Scheduler:
             allocations,
             marks,
             alarms,
+            Sharing(fleet, pools, layouts),
             Planner(fleet),
             Bookings(fleet, allocations, marks),
             ended_requests,
@@ -60,9 +72,11 @@ class Scheduler:
         self.servicers = [
             (scheduler_pb2.DESCRIPTOR.services_by_name["SchedulerService"], SchedulerServicer(writer, lookup, leases)),
             (maintenance_pb2.DESCRIPTOR.services_by_name["MaintenanceService"], MaintenanceServicer(writer, drains)),
+            (pool_pb2.DESCRIPTOR.services_by_name["PoolService"], PoolServicer(writer)),
+            (mig_pb2.DESCRIPTOR.services_by_name["MigService"], MigServicer(writer)),
             (
                 assignment_pb2.DESCRIPTOR.services_by_name["AssignmentService"],
-                AssignmentServicer(writer, lookup, Assignments(journal, allocations)),
+                AssignmentServicer(writer, lookup, Assignments(journal, allocations, layouts)),
             ),
         ]
 

@@ -6,7 +6,7 @@ the result waits for the journal first.
 
 import secrets
 from collections.abc import Collection as Names
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from rackwise.errors import AlreadyExistsError, FailedPreconditionError
@@ -19,14 +19,22 @@ from rackwise.runtime.store.journal import Journal
 from rackwise.v1 import allocation_pb2 as pb
 from rackwise.v1.job_pb2 import Job
 from rackwise.v1.maintenance_pb2 import OfflineMark
+from rackwise.v1.mig_pb2 import MigLayout
+from rackwise.v1.pool_pb2 import PoolDifference
 from rackwise.v1.power_pb2 import PowerAlarm
 from rackwise_scheduler import lifecycle
 from rackwise_scheduler.decisions import fill_allocation, refusal_error
+from rackwise_scheduler.partitioning import profile_on, require_free_to_partition
 from rackwise_scheduler.planner.decision import Refusal
 from rackwise_scheduler.planner.demand import JobDemand
+from rackwise_scheduler.planner.facts import DeviceFacts
 from rackwise_scheduler.planner.planner import Planner
+from rackwise_scheduler.planner.pools import DEFAULT_POOL
+from rackwise_scheduler.planner.sharing.mig_geometry import packed_starts
+from rackwise_scheduler.pool_terms import in_pool
 from rackwise_scheduler.state.bookings import Bookings
 from rackwise_scheduler.state.ended_requests import EndedRequests
+from rackwise_scheduler.state.sharing import Sharing
 from rackwise_scheduler.state.views import Views, require_fresh
 from rackwise_scheduler.store.tables import mark_key
 
@@ -55,6 +63,7 @@ class Writer:
     allocations: Collection[pb.Allocation]
     marks: Collection[OfflineMark]
     alarms: Collection[PowerAlarm]
+    sharing: Sharing
     planner: Planner
     bookings: Bookings
     ended_requests: EndedRequests
@@ -67,6 +76,8 @@ class Writer:
             return AlreadyEnded(ended_id)
         if existing := self.bookings.of_job(ask.job.tenant, ask.job.id):
             return self._asked_again(existing, ask)
+        if not ask.validate_only:
+            self.planner.fleet.note_demand(ask.demand.shard)
         allocation = self.plan(ask)
         if ask.validate_only:
             return allocation
@@ -82,12 +93,14 @@ class Writer:
     def plan(self, ask: Ask, examples: int = 1) -> pb.Allocation:
         """Books nothing. Raises the refusal, if the job fits nowhere."""
         now_ns = self.clock.now_ns()
-        decision = self.planner.plan(self._on_fresh_views(ask.demand, now_ns), ask.allowed_nodes, examples)
+        pool = self.sharing.pool(ask.job.pool)
+        demand = in_pool(pool, ask.job, ask.demand, other_pools_exist=len(self.planner.fleet.pools.codes) > 1)
+        decision = self.planner.plan(self._on_fresh_views(demand, now_ns), ask.allowed_nodes, examples)
         if isinstance(decision, Refusal):
             raise refusal_error(ask.job.id, decision)
         allocation = pb.Allocation(job=ask.job, basis=self.views.basis(), adopted=ask.demand.shard.adopting)
         allocation.create_time.FromNanoseconds(now_ns)
-        fill_allocation(allocation, decision, ask.demand, self.planner.fleet, keep_all=examples > 1)
+        fill_allocation(allocation, decision, demand, pool, self.planner.fleet, keep_all=examples > 1)
         return allocation
 
     def end(self, allocation: pb.Allocation, reason: "pb.EndReason.ValueType", message: str = "") -> pb.Allocation:
@@ -170,6 +183,48 @@ class Writer:
         if mark := self.marks.latest.get(mark_key(target)):
             self.journal.put(self.marks, mark, "mark.removed", removed=True)
         return mark
+
+    def change_pools(self, differences: Sequence[PoolDifference], *, validate_only: bool) -> None:
+        removed = {each.before.name for each in differences if not each.HasField("after")} - {DEFAULT_POOL}
+        for allocation in self.allocations.latest.values() if removed else ():
+            if (job := allocation.job).pool in removed:
+                raise FailedPreconditionError(
+                    f"pool {job.pool} cannot be removed while it has {job.tenant}/{job.id}", reason="HELD"
+                )
+        for difference in () if validate_only else differences:
+            if difference.HasField("after"):
+                self.journal.put(self.sharing.pools, difference.after, "pool.set")
+            else:
+                self.journal.put(self.sharing.pools, difference.before, "pool.removed", removed=True)
+
+    def partition(self, device: DeviceFacts, profile_name: str, request_id: str) -> MigLayout:
+        fleet, stored = self.planner.fleet, self.sharing.layouts.latest.get(device.uuid)
+        if stored is not None and request_id and stored.request_id == request_id:
+            return stored
+        profile = profile_on(device, profile_name)
+        if stored is not None:
+            raise AlreadyExistsError(
+                f"{device.uuid} is already partitioned into {stored.profile}; reset it first",
+                reason="ALREADY_PARTITIONED",
+            )
+        require_free_to_partition(device, held=device.uuid in fleet.usage.shares)
+        node = fleet.nodes[fleet.slot_of[device.uuid][0]].name
+        layout = MigLayout(
+            device_uuid=device.uuid,
+            node=node,
+            profile=profile.name,
+            starts=packed_starts(profile),
+            request_id=request_id,
+        )
+        self.journal.put(self.sharing.layouts, layout, "layout.set")
+        return layout
+
+    def reset_partition(self, uuid: str) -> MigLayout | None:
+        if layout := self.sharing.layouts.latest.get(uuid):
+            if uuid in self.planner.fleet.usage.shares:
+                raise FailedPreconditionError(f"{uuid} is held by a job; drain it first", reason="HELD")
+            self.journal.put(self.sharing.layouts, layout, "layout.removed", removed=True)
+        return layout
 
     def _asked_again(self, existing: pb.Allocation, ask: Ask) -> pb.Allocation:
         name = f"job {quoted(ask.job.id)} of tenant {ask.job.tenant}"

@@ -1,18 +1,15 @@
 """Commands for the building: budgets, holds, feeds and meters."""
 
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rackwise import InvalidArgumentError
 from rackwise.facts.names import check_range
 from rackwise.limits import MAX_CAP_WATTS
 from rackwise.v1 import facility_pb2 as pb
 from rackwise.v1 import power_pb2
 from rackwise_cli import units
-from rackwise_cli.budget_text import print_applied
 from rackwise_cli.commands.maintenance import label
 from rackwise_cli.commands.netbox import import_feeds
 from rackwise_cli.domain_text import describe_hold, print_domains
@@ -184,26 +181,6 @@ def clear_meter(
         output, response, lambda _: f"Cleared the last reading of {cleared}" if cleared else f"{subject} has no reading"
     )
     warn_unless_enforced(enforced=response.enforced)
-
-
-@app.command()
-def apply(
-    file: Annotated[Path, typer.Option("--file", "-f", help="A fleet file. Its nodes are only for --simulate.")],
-    prune: Annotated[bool, typer.Option("--prune", help="Also remove the budgets that are not in it.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the difference, and change nothing.")] = False,
-    server: Server = None,
-    output: Output = Format.TABLE,
-) -> None:
-    """Set the budgets of a fleet file, all or nothing. Example: rackwise apply -f fleet.yaml --dry-run"""
-    from rackwise_cli.files.fleet import read_fleet_file
-
-    fleet = read_fleet_file(file)
-    with connect(server) as client:
-        try:
-            response = client.apply_budgets(fleet.budgets, prune=prune, validate_only=dry_run)
-        except InvalidArgumentError as error:
-            raise fleet.locate(error) from None
-    print_applied(response, output, dry_run=dry_run)
 
 
 def _warn_of(response: pb.HoldDomainResponse | pb.MarkFeedResponse) -> None:

@@ -13,7 +13,7 @@ app = typer.Typer()
 Target = Annotated[str, typer.Argument(metavar="NODE|UUID", help="A node's name, or a device's id.")]
 
 
-def _is_device(client: Client, target: str) -> bool:
+def is_device(client: Client, target: str) -> bool:
     try:
         client.get_device(target)
     except NotFoundError:
@@ -57,7 +57,7 @@ def offline(
         if target is None:
             _list_marks(client, output)
             return
-        node, device = (None, target) if _is_device(client, target) else (target, None)
+        node, device = (None, target) if is_device(client, target) else (target, None)
         response = client.take_offline(node=node, device=device, reason=reason, drain=drain, grace=grace_seconds)
     draining = response.draining_allocation_ids
     show(output, response, lambda _: f"{target} is offline" + (f"; draining {', '.join(draining)}" if draining else ""))
@@ -78,7 +78,7 @@ def _list_marks(client: Client, output: Format) -> None:
 def online(target: Target, server: Server = None, output: Output = Format.TABLE) -> None:
     """Remove an offline mark. It never heals or frees a GPU. Example: rackwise online r01-n1"""
     with connect(server) as client:
-        node, device = (None, target) if _is_device(client, target) else (target, None)
+        node, device = (None, target) if is_device(client, target) else (target, None)
         response = client.bring_online(node=node, device=device)
     show(output, response, lambda _: f"{target} {'is online' if response.HasField('mark') else 'had no offline mark'}")
 
@@ -87,7 +87,7 @@ def online(target: Target, server: Server = None, output: Output = Format.TABLE)
 def retire(target: Target, server: Server = None, output: Output = Format.TABLE) -> None:
     """Take a node or a GPU out of the fleet, keeping its history. Example: rackwise retire r01-n1"""
     with connect(server) as client:
-        response = client.retire_device(target) if _is_device(client, target) else client.retire_node(target)
+        response = client.retire_device(target) if is_device(client, target) else client.retire_node(target)
     show(output, response, lambda _: f"{target} is retired")
     warn_unless_enforced(enforced=response.enforced)
 
@@ -96,7 +96,7 @@ def retire(target: Target, server: Server = None, output: Output = Format.TABLE)
 def restore(target: Target, server: Server = None, output: Output = Format.TABLE) -> None:
     """Undo retire. Example: rackwise restore r01-n1"""
     with connect(server) as client:
-        if _is_device(client, target):
+        if is_device(client, target):
             device = inventory_pb2.RestoreDeviceResponse(device=client.restore_device(target))
             show(output, device, lambda _: f"{target} takes work again once its node reports it")
         else:

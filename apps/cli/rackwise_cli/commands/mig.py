@@ -36,7 +36,11 @@ def mig(
 
     def row(card: pb.MigCard) -> tuple[str, ...]:
         held = ", ".join(f"{slot.profile}@{slot.start} {slot.job}" for slot in card.slots if slot.job)
-        notes = ["simulated" * card.simulated, f"fixed at {card.fixed_profile}" * bool(card.fixed_profile), card.obstacle]
+        notes = [
+            "simulated" * card.simulated,
+            f"fixed at {card.fixed_profile}" * bool(card.fixed_profile),
+            card.obstacle,
+        ]
         return card.device_uuid, card.node, card.model, draw(card), held, "; ".join(filter(None, notes))
 
     print_table(("uuid", "node", "model", "slots", "held", "notes"), map(row, cards), "No card has MIG.")
@@ -48,7 +52,9 @@ def draw(card: pb.MigCard) -> str:
     """An idle instance that is in the way of a booked one is about to go, so it is left out."""
     cell = max(_DRAWING_WIDTH // card.positions, 4)
     line, drawn = ["."] * (cell * card.positions), set[int]()
-    for slot in sorted(card.slots, key=lambda each: (not (each.job or each.foreign), each.profile != card.fixed_profile)):
+    for slot in sorted(
+        card.slots, key=lambda each: (not (each.job or each.foreign), each.profile != card.fixed_profile)
+    ):
         if drawn.isdisjoint(positions := range(slot.start, slot.start + slot.size)):
             drawn.update(positions)
             fill = "!" if slot.foreign else "#" if slot.job else " "
@@ -67,7 +73,11 @@ def partition(
     """Fix an idle card at as many instances of one profile as fit. Example: rackwise mig partition GPU-5f2a... small"""
     with connect(server) as client:
         layout = client.partition_device(uuid, profile)
-    show(output, pb.PartitionDeviceResponse(layout=layout), lambda _: f"{uuid} is fixed at {len(layout.starts)} x {layout.profile}")
+    show(
+        output,
+        pb.PartitionDeviceResponse(layout=layout),
+        lambda _: f"{uuid} is fixed at {len(layout.starts)} x {layout.profile}",
+    )
 
 
 @group.command()
@@ -75,4 +85,8 @@ def reset(uuid: Uuid, server: Server = None, output: Output = Format.TABLE) -> N
     """Remove a card's fixed layout. Example: rackwise mig reset GPU-5f2a..."""
     with connect(server) as client:
         response = client.reset_partition(uuid)
-    show(output, response, lambda _: f"{uuid} {'is laid out on demand again' if response.HasField('layout') else 'had no fixed layout'}")
+    show(
+        output,
+        response,
+        lambda _: f"{uuid} {'is laid out on demand again' if response.HasField('layout') else 'had no fixed layout'}",
+    )

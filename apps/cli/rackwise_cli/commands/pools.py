@@ -33,8 +33,18 @@ def pools(context: typer.Context, server: Server = None, output: Output = Format
         return
 
     def row(status: pb.PoolStatus) -> tuple[object, ...]:
-        gpus, virtual = f"{status.available_devices} of {status.total_devices}", f"{status.available_virtual_gpus} of {status.total_virtual_gpus}"
-        return status.pool.name, gpus, virtual, status.allocations, pool_text.members(status.pool), pool_text.terms(status.pool)
+        gpus, virtual = (
+            f"{status.available_devices} of {status.total_devices}",
+            f"{status.available_virtual_gpus} of {status.total_virtual_gpus}",
+        )
+        return (
+            status.pool.name,
+            gpus,
+            virtual,
+            status.allocations,
+            pool_text.members(status.pool),
+            pool_text.terms(status.pool),
+        )
 
     print_table(("name", "free gpus", "free virtual", "jobs", "members", "terms"), map(row, found))
 
@@ -62,7 +72,9 @@ def remove(name: PoolName, members: Members, server: Server = None, output: Outp
         for member in dict.fromkeys(members):
             names = next((each for each in (known[name].nodes, known[name].device_uuids) if member in each), None)
             if names is None:
-                raise NotFoundError(f"pool {name} does not name {quoted(member)}; if it joins by the selector, relabel its node")
+                raise NotFoundError(
+                    f"pool {name} does not name {quoted(member)}; if it joins by the selector, relabel its node"
+                )
             names.remove(member)
         _apply(client, known, output)
 
@@ -70,7 +82,9 @@ def remove(name: PoolName, members: Members, server: Server = None, output: Outp
 def _pools(client: Client, name: str) -> dict[str, pb.Pool]:
     known = {status.pool.name: status.pool for status in client.list_pools()}
     if name == "default":
-        raise InvalidArgumentError("the default pool has whatever is in no other; use `rackwise pools remove` on that one")
+        raise InvalidArgumentError(
+            "the default pool has whatever is in no other; use `rackwise pools remove` on that one"
+        )
     if name not in known:
         raise NotFoundError(f"there is no pool {quoted(name)}{nearest(name, known)}")
     return {key: pool for key, pool in known.items() if key != "default"}
@@ -78,6 +92,10 @@ def _pools(client: Client, name: str) -> dict[str, pb.Pool]:
 
 def _apply(client: Client, known: dict[str, pb.Pool], output: Format) -> None:
     response = client.apply_pools(known.values())
-    show(output, response, lambda _: "\n".join(map(pool_text.describe_difference, response.differences)) or "Nothing changed.")
+    show(
+        output,
+        response,
+        lambda _: "\n".join(map(pool_text.describe_difference, response.differences)) or "Nothing changed.",
+    )
     for warning in response.warnings:
         warn(warning)

@@ -1,4 +1,4 @@
-"""The fleet file: simulated nodes, and budgets. docs/fleet-file.md describes it."""
+"""The fleet file: simulated nodes, budgets and pools. docs/fleet-file.md describes it."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +10,7 @@ from rackwise import limits
 from rackwise.errors import InvalidArgumentError
 from rackwise.facts.domains import check_location
 from rackwise.facts.names import check_labels, check_name, check_text
+from rackwise.v1.pool_pb2 import Pool
 from rackwise.v1.power_pb2 import Budget, OverBudgetAction
 from rackwise_cli import units
 from rackwise_cli.files.yaml_document import YamlDocument
@@ -62,6 +63,7 @@ class NodeGroup(_Section):
     host_memory_mib: Annotated[int, _amount(units.MIB, limits.MAX_HOST_MEMORY_MIB)] = 1 << 20
     labels: dict[str, Annotated[str, BeforeValidator(_joined)]] = Field(default_factory=dict)
     attestation: Literal["pass", "fail", "none"] = "pass"
+    mig_mode: Literal["switchable", "on", "off"] = "switchable"
     readings: SimulatedReadings | None = None
 
     def names(self) -> list[str]:
@@ -94,9 +96,41 @@ class BudgetEntry(_Section):
         )
 
 
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+_Names = Annotated[list[str], BeforeValidator(_listed)]
+
+
+class PoolEntry(_Section):
+    name: str
+    selector: str = ""
+    nodes: _Names = Field(default_factory=list)
+    device_uuids: _Names = Field(default_factory=list)
+    site: str = ""
+    tenant: str = ""
+    users: _Names = Field(default_factory=list)
+    sharing_ratio: Annotated[int, _amount(units.COUNT, limits.MAX_SHARING_RATIO, 1)] = 1
+    optimization: Literal["performance", "balanced", "security"] = "performance"
+    time_quantum_ms: Annotated[int, _amount(units.MILLISECONDS, limits.MAX_TIME_QUANTUM_MS, 1)] = 0
+    modes: Annotated[list[Literal["exclusive", "mps", "time_slice", "mig"]], BeforeValidator(_listed)] = Field(
+        default_factory=list
+    )
+    fixed_mig_only: bool = False
+    tenants_share_mps: bool = False
+
+    def pool(self) -> Pool:
+        fields = self.model_dump()
+        fields["optimization"] = f"OPTIMIZATION_{self.optimization.upper()}"
+        fields["modes"] = [f"SHARING_MODE_{mode.upper()}" for mode in self.modes]
+        return Pool(**fields)
+
+
 class _Content(_Section):
     nodes: list[NodeGroup] = Field(default_factory=list)
     budgets: list[BudgetEntry] = Field(default_factory=list)
+    pools: list[PoolEntry] = Field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,11 +138,13 @@ class FleetFile:
     document: YamlDocument
     groups: list[NodeGroup]
     budgets: list[Budget]
+    pools: list[Pool]
 
     def locate(self, error: InvalidArgumentError) -> InvalidArgumentError:
-        """Adds the file and line to facility's complaint about one of the budgets."""
-        index = error.metadata.get("field", "").removeprefix("budgets[").partition("]")[0]
-        return self.document.error(("budgets", int(index)) if index.isdigit() else (), error.message)
+        """Adds the file and line to a service's complaint about one of the budgets or pools."""
+        section, _, rest = error.metadata.get("field", "").partition("[")
+        index = rest.partition("]")[0]
+        return self.document.error((section, int(index)) if index.isdigit() else (), error.message)
 
 
 def read_fleet_file(path: Path) -> FleetFile:
@@ -126,8 +162,17 @@ def read_fleet_file(path: Path) -> FleetFile:
         names.update(group.names())
         if len(names) > limits.MAX_NODES:
             raise document.error(("nodes", index), f"the fleet passes the limit of {limits.MAX_NODES} nodes")
-    return FleetFile(document, content.nodes, [entry.budget() for entry in content.budgets])
+    return FleetFile(
+        document,
+        content.nodes,
+        [entry.budget() for entry in content.budgets],
+        [entry.pool() for entry in content.pools],
+    )
 
 
 def _known_fields() -> list[str]:
-    return [name for section in (_Content, NodeGroup, SimulatedReadings, BudgetEntry) for name in section.model_fields]
+    return [
+        name
+        for section in (_Content, NodeGroup, SimulatedReadings, BudgetEntry, PoolEntry)
+        for name in section.model_fields
+    ]

@@ -16,6 +16,8 @@ _JOBS = (
     job("pretrain-2", tenant="research", gpus=8, models="H100", cpu_milli=96_000),
     job("pretrain-3", tenant="research", gpus=8, models="H100", cpu_milli=96_000),
     job("finetune", tenant="research", gpus=2, min_memory_mib=40_000),
+    job("serve-small", tenant="apps", mig="small", models="A100"),
+    job("serve-large", tenant="apps", mig="3g.20gb"),
     job("notebook", tenant="apps", compute_milli=250, models="L4"),
     job("embedder", tenant="apps", memory_mib=8_000),
     job("tokenize", tenant="apps", gpus=0, cpu_milli=16_000, host_memory_mib=65_536),

@@ -2,7 +2,11 @@
 
 import asyncio
 import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import aclosing, contextmanager
 from pathlib import Path
+
+from google.protobuf.message import Message
 
 from rackwise import AsyncClient
 from rackwise.addresses import DEFAULT_SERVER
@@ -25,8 +29,8 @@ async def start_embedded(process: Process, simulation: Simulation | None) -> Non
     control_plane = await process.start_control_plane(list(CONTROL_PLANE), listen)
     async with AsyncClient(process.address) as client:
         if simulation:
-            # Before the nodes join, so that no grant can come before its budget.
-            await _apply_budgets(client, simulation, process.settings.state / "simulated-budgets.sha256")
+            # Before the nodes join, so that no grant can come before its budget or its pool.
+            await _apply_file(client, simulation, process.settings.state)
         await (await process.start_node(machines)).ready()
         await _scheduler_caught_up(client)
         await control_plane.ready()
@@ -34,16 +38,27 @@ async def start_embedded(process: Process, simulation: Simulation | None) -> Non
         await _scheduler_caught_up(client)
 
 
-async def _apply_budgets(client: AsyncClient, simulation: Simulation, record: Path) -> None:
-    """Only if the file's budgets or facility's store are new, so that a restart does not undo `rackwise apply`."""
-    store_id = (await client.call(AcknowledgeFacilityRequest())).latest.store_id
-    parts = [store_id.encode(), *(budget.SerializeToString() for budget in simulation.budgets)]
-    digest = hashlib.sha256(b"\n".join(parts)).hexdigest()
-    if record.exists() and record.read_text() == digest:
-        return
+async def _apply_file(client: AsyncClient, simulation: Simulation, state: Path) -> None:
+    """Each part only if it or its service's store is new, so that a restart does not undo `rackwise apply`."""
     for warning in simulation.warnings:
         warn(warning)
-    await client.apply_budgets(simulation.budgets, exact_names=True)
+    store_id = (await client.call(AcknowledgeFacilityRequest())).latest.store_id
+    with _unless_applied(state / "simulated-budgets.sha256", store_id, simulation.budgets) as is_new:
+        if is_new:
+            await client.apply_budgets(simulation.budgets, exact_names=True)
+    if simulation.pools:
+        async with aclosing(client.watch_allocations(job_id="-")) as updates:
+            store_id = (await anext(updates)).position.store_id
+        with _unless_applied(state / "simulated-pools.sha256", store_id, simulation.pools) as is_new:
+            if is_new:
+                await client.apply_pools(simulation.pools)
+
+
+@contextmanager
+def _unless_applied(record: Path, store_id: str, messages: Sequence[Message]) -> Iterator[bool]:
+    parts = [store_id.encode(), *(message.SerializeToString() for message in messages)]
+    digest = hashlib.sha256(b"\n".join(parts)).hexdigest()
+    yield not (record.exists() and record.read_text() == digest)
     record.write_text(digest)
 
 

@@ -4,18 +4,22 @@ from dataclasses import dataclass
 
 from rackwise.errors import InvalidArgumentError
 from rackwise.facts.domains import domains_of
+from rackwise.v1.pool_pb2 import Pool
 from rackwise.v1.power_pb2 import Budget
 from rackwise_cli.files.fleet import FleetFile, NodeGroup
 from rackwise_facility.budgets import plan_budgets
 from rackwise_node.backends.facts import Sample
 from rackwise_node.backends.simulated import KNOWN_CARDS, SimulatedBackend, SimulatedCards
 from rackwise_node.machine import Machine
+from rackwise_scheduler.planner.facts import DeviceFacts, NodeFacts
+from rackwise_scheduler.pool_changes import plan_pools
 
 
 @dataclass(frozen=True, slots=True)
 class Simulation:
     machines: list[Machine]
     budgets: list[Budget]
+    pools: list[Pool]
     warnings: list[str]
 
 
@@ -41,14 +45,20 @@ def simulated_machines(fleet: FleetFile) -> list[Machine]:
 
 
 def plan_simulation(fleet: FleetFile) -> Simulation:
-    """Checks the budgets against the file's own nodes, so that a wrong one is found before anything starts."""
+    """Checks budgets and pools against the file's own nodes, so that a wrong one is found before anything starts."""
     machines = simulated_machines(fleet)
     domains = {domain for group in fleet.groups for domain in domains_of(group.labels)}
     try:
         differences, warnings = plan_budgets(fleet.budgets, {}, domains, prune=False)
+        _, pool_warnings = plan_pools(fleet.pools, {}, list(map(_facts, machines)) if fleet.pools else [], prune=False)
     except InvalidArgumentError as error:
         raise fleet.locate(error) from None
-    return Simulation(machines, [difference.after for difference in differences], warnings)
+    return Simulation(machines, [difference.after for difference in differences], fleet.pools, warnings + pool_warnings)
+
+
+def _facts(machine: Machine) -> NodeFacts:
+    devices = tuple(DeviceFacts(card.uuid, card.model) for card in machine.backends[0].probe().devices)
+    return NodeFacts(machine.name, machine.cpu_milli, machine.host_memory_mib, devices, machine.labels)
 
 
 def _machine(name: str, group: NodeGroup) -> Machine:
@@ -61,6 +71,7 @@ def _machine(name: str, group: NodeGroup) -> Machine:
         group.power_limit_watts,
         group.min_power_limit_watts,
         sample,
+        group.mig_mode,
     )
     return Machine(
         name=name,

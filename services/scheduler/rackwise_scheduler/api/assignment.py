@@ -8,7 +8,7 @@ from rackwise.errors import FailedPreconditionError, invalid_field
 from rackwise.facts.names import check_count, check_name, check_text
 from rackwise.limits import MAX_BATCH_SIZE, MAX_NODES
 from rackwise.v1 import assignment_pb2 as pb
-from rackwise.v1.allocation_pb2 import Allocation
+from rackwise.v1.allocation_pb2 import END_REASON_HARDWARE_FAILED, Allocation
 from rackwise.v1.scheduler_pb2 import GetAllocationRequest
 from rackwise_scheduler.api.lookup import Lookup
 from rackwise_scheduler.state.assignments import Assignments, assigned_shard
@@ -63,6 +63,20 @@ class AssignmentServicer:
                 self.writer.record_capping(*found)
         await self.writer.journal.settled()
         return pb.ReportAssignmentResponse()
+
+    async def FailShard(self, request: pb.FailShardRequest) -> pb.FailShardResponse:
+        def fail(allocation: Allocation) -> Allocation:
+            if _shard_on(allocation, request.node) is None:
+                raise FailedPreconditionError(f"allocation {allocation.id} has no shard on {request.node}")
+            return self.writer.end(
+                allocation, END_REASON_HARDWARE_FAILED, f"node {request.node} could not set it up: {request.error}"
+            )
+
+        check_name("node", request.node)
+        check_name("allocation_id", request.allocation_id)
+        check_text("error", request.error)
+        await self.lookup.change(GetAllocationRequest(allocation_id=request.allocation_id), fail)
+        return pb.FailShardResponse()
 
     def _reported(self, request: pb.ReportAssignmentRequest, allocation_id: str) -> tuple[Allocation, int] | None:
         """A report on an older generation may predate what is asked now. The node reports again on the new one."""

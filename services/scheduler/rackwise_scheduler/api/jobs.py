@@ -3,7 +3,7 @@
 import re
 
 from rackwise import limits
-from rackwise.errors import NotFoundError, UnimplementedError, invalid_field
+from rackwise.errors import UnimplementedError, invalid_field
 from rackwise.facts.gpu_models import model_words
 from rackwise.facts.names import LABEL_KEY_PATTERN, check_count, check_id, check_name, check_range, check_text, quoted
 from rackwise.facts.selector import parse_selector
@@ -11,10 +11,12 @@ from rackwise.runtime.clock import NS_PER_SECOND
 from rackwise.runtime.durations import duration_ns
 from rackwise.runtime.messages import copy_of
 from rackwise.v1 import job_pb2 as pb
-from rackwise_scheduler.planner.demand import WHOLE_MILLI, DeviceDemand, JobDemand, PowerTerms, ShardDemand
+from rackwise_scheduler.api.sharing import with_sharing
+from rackwise_scheduler.planner.demand import DeviceDemand, JobDemand, PowerTerms, ShardDemand
+from rackwise_scheduler.planner.pools import DEFAULT_POOL
 from rackwise_scheduler.state.bookings import group_of
 
-DEFAULT_TENANT = DEFAULT_POOL = "default"
+DEFAULT_TENANT = "default"
 _SHORTHAND_NAME = "gpu"
 
 
@@ -41,7 +43,7 @@ def read_job(given: pb.Job, caller: str, *, trusted_to_declare: bool) -> tuple[p
         requests, job.cpu_milli, job.host_memory_mib, selector, job.external, keep_within=job.keep_within
     )
     power = PowerTerms(_declared_shard_watts(job), trusted_to_declare)
-    if job.min_gpu_watts and all(request.shared for request in requests):
+    if job.min_gpu_watts and all(request.shared or request.virtual for request in requests):
         raise invalid_field("job.min_gpu_watts", "needs a whole GPU, since only those are capped")
     if job.nodes > 1 and any(request.uuids for request in requests):
         raise invalid_field("job.uuids", "names the GPUs of one node, so nodes must be 1")
@@ -53,8 +55,7 @@ def _fill_identity(job: pb.Job, caller: str) -> None:
     job.tenant, job.pool, job.user = (job.tenant or DEFAULT_TENANT, job.pool or DEFAULT_POOL, job.user or caller)
     check_name("job.tenant", job.tenant)
     check_id("job.user", job.user)
-    if job.pool != DEFAULT_POOL:
-        raise NotFoundError(f"job.pool is {quoted(job.pool)}, but the only pool is {DEFAULT_POOL}")
+    check_name("job.pool", job.pool)
     if job.workload_class not in (pb.WORKLOAD_CLASS_INTERACTIVE, pb.WORKLOAD_CLASS_BATCH):
         if job.workload_class:
             raise invalid_field("job.workload_class", f"is {job.workload_class}, which is no class")
@@ -98,7 +99,8 @@ def _requests(job: pb.Job) -> tuple[DeviceDemand, ...]:
     check_range("job.gpus", job.gpus, limits.MAX_GPUS_ASKED)
     job.gpus = job.gpus or len(job.uuids)
     if not job.gpus:
-        if _read_sharing("job.sharing", job) or job.models or job.min_memory_mib:
+        with_sharing("job.sharing", job, DeviceDemand(_SHORTHAND_NAME, 0))
+        if job.HasField("sharing") or job.models or job.min_memory_mib:
             problem = "and requests is set" if job.requests else "so set it to 1 or more"
             raise invalid_field("job.gpus", f"is 0, but models, min_memory_mib or sharing describes a GPU, {problem}")
         return _named_requests(job)
@@ -134,28 +136,4 @@ def _request(field: str, source: pb.Job | pb.DeviceRequest, name: str, count: in
         check_name(f"{field}.uuids", uuid)
     if uuids and not len(set(uuids)) == len(uuids) == count:
         raise invalid_field(f"{field}.uuids", f"must name each of the {count} GPUs once")
-    memory_mib, compute_milli = _read_sharing(f"{field}.sharing", source) or (0, 0)
-    return DeviceDemand(name, count, models, source.min_memory_mib, uuids, memory_mib, compute_milli)
-
-
-def _read_sharing(field: str, source: pb.Job | pb.DeviceRequest) -> tuple[int, int] | None:
-    """The memory and compute of an MPS share; None for a whole card."""
-    if not source.HasField("sharing"):
-        return None
-    sharing = source.sharing
-    check_range(f"{field}.memory_mib", sharing.memory_mib, limits.MAX_AMOUNT_ASKED)
-    check_range(f"{field}.compute_milli", sharing.compute_milli, WHOLE_MILLI)
-    if sharing.mode in (pb.SHARING_MODE_TIME_SLICE, pb.SHARING_MODE_MIG):
-        raise not_supported(f"{field}.mode", pb.SharingMode.Name(sharing.mode))
-    if sharing.time_slice_ms or sharing.mig_profile:
-        raise invalid_field(f"{field}.mode", "does not go with time_slice_ms or mig_profile")
-    if sharing.mode == pb.SHARING_MODE_MPS:
-        if not (sharing.memory_mib or sharing.compute_milli):
-            raise invalid_field(field, "is an empty share: set memory_mib, compute_milli or both")
-        return sharing.memory_mib, sharing.compute_milli
-    if sharing.mode not in (pb.SHARING_MODE_UNSPECIFIED, pb.SHARING_MODE_EXCLUSIVE):
-        raise invalid_field(f"{field}.mode", f"is {sharing.mode}, which is no mode")
-    if sharing.memory_mib or sharing.compute_milli:
-        raise invalid_field(f"{field}.mode", "must be SHARING_MODE_MPS to take a share by memory_mib or compute_milli")
-    source.ClearField("sharing")
-    return None
+    return with_sharing(f"{field}.sharing", source, DeviceDemand(name, count, models, source.min_memory_mib, uuids))

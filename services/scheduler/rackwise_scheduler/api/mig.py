@@ -24,7 +24,9 @@ class MigServicer:
     async def PartitionDevice(self, request: pb.PartitionDeviceRequest) -> pb.PartitionDeviceResponse:
         check_text("request_id", request.request_id, MAX_ID_BYTES)
         layout = await self.writer.journal.durably(
-            lambda: self.writer.partition(self._device(request.device_uuid), request.profile.lower(), request.request_id)
+            lambda: self.writer.partition(
+                self._device(request.device_uuid), request.profile.lower(), request.request_id
+            )
         )
         return pb.PartitionDeviceResponse(layout=layout)
 
@@ -68,14 +70,18 @@ class MigServicer:
     def _card(self, node: NodeFacts, device: DeviceFacts, geometry: Geometry) -> pb.MigCard:
         def slot(name: str, start: int) -> pb.MigSlot:
             profile = geometry.named(name)
-            return slots.setdefault((start, name), pb.MigSlot(profile=name, start=start, size=profile.size if profile else 1))
+            return slots.setdefault(
+                (start, name), pb.MigSlot(profile=name, start=start, size=profile.size if profile else 1)
+            )
 
         slots: dict[tuple[int, str], pb.MigSlot] = {}
         layout, obstacle = self.writer.sharing.layouts.latest.get(device.uuid, pb.MigLayout()), mig_obstacle(device)
         for start in layout.starts:
             slot(layout.profile, start)
         for allocation in self.writer.bookings.on_nodes([node.name]):
-            for grant in (each for shard in booked_shards(allocation) for each in shard.devices if each.uuid == device.uuid):
+            for grant in (
+                each for shard in booked_shards(allocation) for each in shard.devices if each.uuid == device.uuid
+            ):
                 if grant.mig_profile:
                     held = slot(grant.mig_profile, grant.mig_start)
                     held.allocation_id, held.job = allocation.id, f"{allocation.job.tenant}/{allocation.job.id}"

@@ -55,6 +55,8 @@ class PoolServicer:
             total_devices=stats.total_devices,
             available_devices=stats.available_devices,
             total_virtual_gpus=stats.total_devices * pool.sharing_ratio,
-            available_virtual_gpus=free_virtual_gpus(fleet, virtual_gpu(pool, DeviceDemand("gpu", 1, virtual=True, pool=name))),
+            available_virtual_gpus=free_virtual_gpus(
+                fleet, virtual_gpu(pool, DeviceDemand("gpu", 1, virtual=True, pool=name))
+            ),
             allocations=allocations,
         )

@@ -21,6 +21,7 @@ from rackwise_scheduler.api.jobs import not_supported, read_job
 from rackwise_scheduler.api.lookup import Lookup
 from rackwise_scheduler.controllers.leases import Leases
 from rackwise_scheduler.lifecycle import is_holding, state_name
+from rackwise_scheduler.planner.demand import Mode
 from rackwise_scheduler.planner.stats import count_fleet
 from rackwise_scheduler.state.views import require_fresh
 from rackwise_scheduler.writer import AlreadyEnded, Ask, Writer
@@ -72,6 +73,8 @@ class SchedulerServicer:
         requests, job = ask.demand.shard.requests, ask.job
         if not requests or not all(each.uuids for each in requests):
             raise invalid_field("job.uuids", "must name the GPUs that the workload runs on")
+        if any(each.mode not in (Mode.WHOLE, Mode.MPS) or each.virtual for each in requests):
+            raise invalid_field("job.sharing", "must be the whole card, or an MPS share, for work that already runs")
         if job.power_watts or job.min_gpu_watts:
             raise invalid_field("job.power_watts", "and min_gpu_watts do not apply to work that already runs")
         adopting = replace(ask.demand, shard=replace(ask.demand.shard, adopting=True))

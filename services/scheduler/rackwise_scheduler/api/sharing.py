@@ -52,7 +52,9 @@ def _check_amounts(field: str, sharing: pb.Sharing) -> None:
     allowed = ("memory_mib",) if sharing.virtual_gpu else _AMOUNTS_OF_MODE[sharing.mode]
     for amount in _AMOUNTS:
         if getattr(sharing, amount) and amount not in allowed:
-            modes = " or ".join(pb.SharingMode.Name(mode) for mode, takes in _AMOUNTS_OF_MODE.items() if amount in takes)
+            modes = " or ".join(
+                pb.SharingMode.Name(mode) for mode, takes in _AMOUNTS_OF_MODE.items() if amount in takes
+            )
             raise invalid_field(f"{field}.mode", f"must be {modes} to go with {amount}")
 
 

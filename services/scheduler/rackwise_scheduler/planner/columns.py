@@ -29,14 +29,24 @@ class DeviceFlag(IntEnum):
     ABSENT = 1 << 0
     UNHEALTHY = 1 << 1
     OFFLINE = 1 << 2
-    MIG_ENABLED = 1 << 3
+    STUCK_IN_MIG = 1 << 3
     NO_MPS = 1 << 4
     HELD = 1 << 5
-    HELD_WHOLE = 1 << 6
+    HELD_FOR_OTHER_POOL = 1 << 6
     CLIENTS_FULL = 1 << 7
     FOREIGN_USE = 1 << 8
     UNATTESTED = 1 << 9
     SIMULATED = 1 << 10
+    NO_TIME_SLICING = 1 << 11
+    MIG_UNAVAILABLE = 1 << 12
+    PARTITIONED = 1 << 13
+    NOT_PARTITIONED = 1 << 14
+    FOREIGN_USE_ANYWHERE = 1 << 15  # And not only in MIG instances that are known.
+    # It is held in some other mode than this one.
+    NOT_IN_MPS = 1 << 16
+    NOT_IN_TIME_SLICES = 1 << 17
+    NOT_IN_TURNS = 1 << 18
+    NOT_IN_MIG = 1 << 19
 
 
 class Columns:
@@ -53,6 +63,7 @@ class Columns:
         self.host_memory_mib = narrow()
         self.free_host_memory_mib = narrow()
         self.free_gpu_milli = narrow()
+        self.node_pool_code = narrow()
         self.host_meter_leads = narrow()  # 1 where the node's draw is its host's reading.
 
         self.device_flags = wide(DeviceFlag.ABSENT)
@@ -61,6 +72,11 @@ class Columns:
         self.unbooked_memory_mib = wide()
         self.free_memory_mib = wide()  # Unbooked, less foreign use.
         self.free_compute_milli = wide()
+        self.free_time_ms = wide()
+        self.pool_code = wide()
+        self.tenant_code = wide()
+        self.layout_code = wide()  # In the MIG index; 0 without MIG.
+        self.empty_layout_code = wide()
         self.added_watts = wide()  # What a grant adds: 0 for a card that already counts.
         self.least_watts = wide()  # The same, under the lowest cap that can be set.
         self.measured_watts = wide()  # The card's reading; 0 without one.

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
+from rackwise_scheduler.planner.demand import Mode
+
 NOT_YET_GRANTED = 1 << 63  # Later than any reading.
 
 
@@ -19,13 +21,22 @@ class PowerBasis(IntEnum):
 class DeviceShare:
     uuid: str
     request: str
-    shared: bool
+    mode: Mode
     compute_milli: int
     memory_mib: int | None
     power_watts: int | None  # Booked for the whole card.
     power_basis: PowerBasis = PowerBasis.DERIVED
     cap_watts: int | None = None
     granted_at_ns: int = NOT_YET_GRANTED
+    tenant: str = ""
+    pool: str = ""
+    time_slice_ms: int = 0
+    mig_profile: str = ""
+    mig_start: int | None = None
+
+    @property
+    def shared(self) -> bool:
+        return self.mode is not Mode.WHOLE
 
 
 @dataclass(frozen=True, slots=True)

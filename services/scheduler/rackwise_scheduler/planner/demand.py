@@ -1,10 +1,22 @@
 """What one shard asks of a node. Equal demands have the same shape, and share their ranking of the fleet."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 
 from rackwise.facts.selector import EVERYTHING, Selector
+from rackwise_scheduler.planner.sharing.mig_geometry import MigWant
 
 WHOLE_MILLI = 1000
+
+
+class Mode(IntEnum):
+    """How a card is used. The first job on it sets this. The first four numbers are the contract's."""
+
+    WHOLE = 1
+    MPS = 2
+    TIME_SLICE = 3
+    MIG = 4
+    TURNS = 5  # Virtual GPUs that can be swapped out, so that their memory need not fit together.
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,13 +26,31 @@ class DeviceDemand:
     models: tuple[str, ...] = ()
     min_memory_mib: int = 0
     uuids: tuple[str, ...] = ()
-    # A share through MPS. Of these, 0 follows the other in proportion; both 0 is the whole card.
+    # A share. Of these, 0 follows the other in proportion.
     memory_mib: int = 0
     compute_milli: int = 0
+    time_slice_ms: int = 0
+    mig: MigWant | None = None
+    virtual: bool = False  # Load is levelled across the cards, instead of packed.
+    takes_turns: bool = False
+    # From its pool's settings.
+    pool: str = ""  # Empty while there is only the default one.
+    sole_tenant: str = ""  # No other tenant may be on the card.
+    fixed_mig_only: bool = False
+
+    @property
+    def mode(self) -> Mode:
+        if self.mig is not None:
+            return Mode.MIG
+        if self.time_slice_ms:
+            return Mode.TIME_SLICE
+        if self.takes_turns:
+            return Mode.TURNS
+        return Mode.MPS if self.memory_mib or self.compute_milli else Mode.WHOLE
 
     @property
     def shared(self) -> bool:
-        return bool(self.memory_mib or self.compute_milli)
+        return self.mode is not Mode.WHOLE
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +63,7 @@ class ShardDemand:
     adopting: bool = False
     budgets_unknown: bool = False  # The view of facility is stale.
     keep_within: str = ""  # A label's key.
+    pool: str = ""
 
 
 @dataclass(frozen=True, slots=True)

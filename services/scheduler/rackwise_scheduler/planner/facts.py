@@ -3,6 +3,9 @@
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 
+from rackwise.limits import MAX_MPS_CLIENTS
+from rackwise_scheduler.planner.sharing.mig_geometry import Geometry, Instance
+
 
 @dataclass(frozen=True, slots=True)
 class DeviceFacts:
@@ -12,7 +15,13 @@ class DeviceFacts:
     power_limit_watts: int | None = None
     least_power_watts: int | None = None  # The lowest cap that may be set; None if it cannot be capped.
     supports_mps: bool = True
+    mps_client_limit: int = MAX_MPS_CLIENTS
+    supports_time_slicing: bool = True
+    mig_geometry: Geometry | None = None
     mig_enabled: bool = False
+    mig_manageable: bool = True
+    mig_switch_obstacle: str = ""  # Why its mode cannot be switched; empty if it can.
+    mig_instances: tuple[Instance, ...] = ()
     missing: bool = False
     retired: bool = False
     unhealthy: str = ""  # Why it takes no work; empty if it is healthy.

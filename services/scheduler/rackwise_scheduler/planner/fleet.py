@@ -7,15 +7,18 @@ from typing import TypeVar
 import numpy as np
 
 from rackwise.facts.domains import domains_of
-from rackwise.limits import MAX_MPS_CLIENTS
 from rackwise_scheduler.planner.change_log import ChangeLog
 from rackwise_scheduler.planner.columns import Columns, DeviceFlag, NodeFlag, Numbers
 from rackwise_scheduler.planner.decision import Placement
-from rackwise_scheduler.planner.demand import WHOLE_MILLI
+from rackwise_scheduler.planner.demand import ShardDemand
 from rackwise_scheduler.planner.facts import DeviceFacts, NodeFacts
 from rackwise_scheduler.planner.labels import LabelIndex
+from rackwise_scheduler.planner.pools import PoolFacts, Pools
 from rackwise_scheduler.planner.power.draw import Draw, PowerRates, Reading
 from rackwise_scheduler.planner.power.ledger import PowerLedger
+from rackwise_scheduler.planner.sharing.card_use import card_use, mig_layout
+from rackwise_scheduler.planner.sharing.mig_geometry import Layout
+from rackwise_scheduler.planner.sharing.mig_index import MigIndex
 from rackwise_scheduler.planner.usage import HostUse, Usage
 
 T = TypeVar("T")
@@ -40,6 +43,10 @@ class Fleet:
         self.columns = Columns(rows=64, slots=1)
         self.labels = LabelIndex()
         self.usage = Usage()
+        self.pools = Pools()
+        self.mig = MigIndex()
+        self.fixed_profiles: dict[str, str] = {}
+        self._pool_of: dict[str, PoolFacts] = {}
         self._gpu_readings: dict[str, Reading] = {}
         self._host_readings: dict[str, Reading] = {}
         self.draw = Draw(self.usage, self.rates, self._gpu_readings, self._host_readings)
@@ -66,10 +73,11 @@ class Fleet:
                 del self.slot_of[device.uuid]
         columns = self.columns = self.columns.grown(row + 1, len(node.devices))
         columns.device_flags[row] = DeviceFlag.ABSENT
-        columns.free_compute_milli[row] = 0
+        columns.free_compute_milli[row] = columns.memory_mib[row] = 0
         columns.cpu_milli[row], columns.host_memory_mib[row] = node.cpu_milli, node.host_memory_mib
         for slot, device in enumerate(node.devices):
             self._add_device(row, slot, device)
+        self._refresh_pools(row)
         self.labels.replace(row, before.labels, node.labels)
         self.power.set_domains(row, domains_of(node.labels))
         self._refresh_node_flags(row)
@@ -100,6 +108,22 @@ class Fleet:
     def set_device_offline(self, uuid: str, reason: str | None) -> None:
         _mark(self.offline_devices, uuid, reason)
         self._refresh_uuid(uuid)
+
+    def set_pools(self, pools: Pools) -> None:
+        self.pools = pools
+        for row in range(len(self.nodes)):
+            self._refresh_pools(row)
+        self.changes.add_everything()
+
+    def set_fixed_profile(self, uuid: str, profile: str | None) -> None:
+        _mark(self.fixed_profiles, uuid, profile)
+        self._refresh_uuid(uuid)
+
+    def note_demand(self, shard: ShardDemand) -> None:
+        """For each job that arrives, whether or not it is granted."""
+        for request in shard.requests:
+            if request.mig is not None and self.mig.note_demand(request.mig):
+                self.changes.add_everything()
 
     def set_hold(self, domain: str, reason: str | None) -> None:
         _mark(self.holds, domain, reason)
@@ -163,7 +187,19 @@ class Fleet:
         self.columns.memory_mib[row, slot] = memory_mib
         reading = self._gpu_readings.get(device.uuid)
         self.columns.measured_watts[row, slot] = reading.watts if reading else 0
-        self._refresh_device(row, slot)
+        self.columns.empty_layout_code[row, slot] = self.mig.code_of(
+            Layout(device.mig_geometry) if device.mig_geometry else None
+        )
+        self.columns.layout_code[row, slot] = 0
+
+    def _refresh_pools(self, row: int) -> None:
+        node, pools = self.nodes[row], self.pools
+        of_node = pools.of_node(node)
+        self.columns.node_pool_code[row] = pools.codes[of_node.name]
+        for slot, device in enumerate(node.devices):
+            pool = self._pool_of[device.uuid] = pools.of_device(device.uuid, node, of_node)
+            self.columns.pool_code[row, slot] = pools.codes[pool.name]
+            self._refresh_device(row, slot)
 
     def _refresh_placement(self, placement: Placement) -> None:
         rows = {self.row_of[placement.node]} if placement.node in self.row_of else set()
@@ -189,35 +225,25 @@ class Fleet:
     def _refresh_device(self, row: int, slot: int) -> None:
         device, columns = self.nodes[row].devices[slot], self.columns
         shares = self.usage.shares.get(device.uuid, ())
-        memory_mib = device.memory_mib or 0
-        unbooked_mib, free_milli = memory_mib, 0 if device.retired else WHOLE_MILLI
+        fixed_profile = self.fixed_profiles.get(device.uuid, "")
+        use = card_use(device, shares, self._pool_of[device.uuid], fixed_profile)
         limit_watts = self.rates.limit_watts(device) or 0
-        held_whole = False
-        for share in shares:
-            # A share granted while the card's memory was unknown takes its part once that is known.
-            unbooked_mib -= share.memory_mib or memory_mib * share.compute_milli // WHOLE_MILLI
-            free_milli -= share.compute_milli
-            held_whole |= not share.shared
         foreign_mib = 0
         if device.foreign_processes:
-            foreign_mib = memory_mib if device.foreign_memory_mib is None else device.foreign_memory_mib
+            foreign_mib = (device.memory_mib or 0) if device.foreign_memory_mib is None else device.foreign_memory_mib
         drawing = bool(shares or device.foreign_processes)
         columns.device_flags[row, slot] = (
-            DeviceFlag.ABSENT * device.retired
-            | DeviceFlag.UNHEALTHY * bool(device.missing or device.unhealthy)
+            use.flags
             | DeviceFlag.OFFLINE * (device.uuid in self.offline_devices)
-            | DeviceFlag.MIG_ENABLED * device.mig_enabled
-            | DeviceFlag.NO_MPS * (not device.supports_mps)
-            | DeviceFlag.HELD * bool(shares)
-            | DeviceFlag.HELD_WHOLE * held_whole
-            | DeviceFlag.CLIENTS_FULL * (len(shares) >= MAX_MPS_CLIENTS)
-            | DeviceFlag.FOREIGN_USE * bool(device.foreign_processes)
             | DeviceFlag.UNATTESTED * (device.uuid not in self.attested)
-            | DeviceFlag.SIMULATED * device.simulated
         )
-        columns.unbooked_memory_mib[row, slot] = max(unbooked_mib, 0)
-        columns.free_memory_mib[row, slot] = max(unbooked_mib - foreign_mib, 0)
-        columns.free_compute_milli[row, slot] = max(free_milli, 0)
+        columns.unbooked_memory_mib[row, slot] = max(use.unbooked_memory_mib, 0)
+        columns.free_memory_mib[row, slot] = max(use.unbooked_memory_mib - foreign_mib, 0)
+        columns.free_compute_milli[row, slot] = max(use.free_compute_milli, 0)
+        columns.free_time_ms[row, slot] = max(use.free_time_ms, 0)
+        columns.tenant_code[row, slot] = use.tenant_code
+        if device.mig_geometry is not None:
+            columns.layout_code[row, slot] = self.mig.code_of(mig_layout(device, shares, fixed_profile))
         columns.added_watts[row, slot] = 0 if drawing else limit_watts
         columns.least_watts[row, slot] = 0 if drawing else min(device.least_power_watts or limit_watts, limit_watts)
 

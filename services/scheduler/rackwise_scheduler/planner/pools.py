@@ -25,7 +25,9 @@ class PoolFacts:
 
 class Pools:
     def __init__(self, pools: tuple[PoolFacts, ...] = ()) -> None:
-        self.by_name = {DEFAULT_POOL: PoolFacts(DEFAULT_POOL)} | {pool.name: pool for pool in sorted(pools, key=lambda pool: pool.name)}
+        self.by_name = {DEFAULT_POOL: PoolFacts(DEFAULT_POOL)} | {
+            pool.name: pool for pool in sorted(pools, key=lambda pool: pool.name)
+        }
         self.codes = {name: code for code, name in enumerate(self.by_name)}
         self._of_node = {name: pool for pool in pools for name in pool.nodes}
         self._of_device = {uuid: pool for pool in pools for uuid in pool.uuids}
@@ -42,4 +44,8 @@ class Pools:
         return named if named and named.allows_site(node) else of_node
 
     def selecting(self, node: NodeFacts) -> Iterator[PoolFacts]:
-        return (pool for pool in self._selecting if pool.selector and pool.allows_site(node) and pool.selector.matches(node.labels))
+        return (
+            pool
+            for pool in self._selecting
+            if pool.selector and pool.allows_site(node) and pool.selector.matches(node.labels)
+        )

@@ -16,7 +16,7 @@ from rackwise_scheduler.planner.preference import INFEASIBLE, node_costs
 from rackwise_scheduler.planner.sieve import Sieve
 
 MAX_SHAPES = 1024
-_MAX_COSTS = 2_000_000  # 18 MB, with their steps.
+_MAX_COSTS = 2_000_000  # 20 MB, with their steps.
 
 
 class Ranking:
@@ -24,7 +24,7 @@ class Ranking:
         self.sieve = Sieve(shard)
         self.costs = np.zeros(0, np.int64)
         self._costs_position = self._steps_position = -1
-        self._steps = np.zeros(0, np.uint8)  # 0 where no rule refuses the node.
+        self._steps = np.zeros(0, np.uint16)  # 0 where no rule refuses the node.
         self._examples: dict[int, tuple[int, Cause, Shortfall]] = {}
         self._rejections: tuple[Rejection, ...] = ()
 
@@ -45,7 +45,7 @@ class Ranking:
         changed = fleet.changes.since(self._steps_position)
         self._steps_position = fleet.changes.position
         if changed is None:
-            self._steps = np.zeros(len(fleet.nodes), np.uint8)
+            self._steps = np.zeros(len(fleet.nodes), np.uint16)
             self._examples.clear()
             self._recount(fleet, np.arange(len(fleet.nodes)))
         elif rows := [row for row in changed if self._steps[row] or self.costs[row] == INFEASIBLE]:

@@ -1,13 +1,13 @@
 """Chooses the devices within one node."""
 
 from rackwise_scheduler.planner.decision import DeviceShare, Placement, PowerBasis
-from rackwise_scheduler.planner.demand import WHOLE_MILLI, PowerTerms
+from rackwise_scheduler.planner.demand import WHOLE_MILLI, Mode, PowerTerms
 from rackwise_scheduler.planner.fleet import Fleet
 from rackwise_scheduler.planner.links import best_connected_first
 from rackwise_scheduler.planner.matching import match
 from rackwise_scheduler.planner.power.pricing import Price, card_watts, price, rise_watts
 from rackwise_scheduler.planner.preference import device_costs
-from rackwise_scheduler.planner.sharing import mps
+from rackwise_scheduler.planner.sharing.shares import part_of
 from rackwise_scheduler.planner.sieve import Sieve
 
 Choice = dict[int, int]
@@ -54,7 +54,10 @@ class Selection:
     def placement(self, choice: Choice) -> Placement:
         in_order, priced = sorted(choice, key=lambda slot: (choice[slot], slot)), self._price(choice)
         shares = tuple(self._share(slot, choice[slot], priced) for slot in in_order)
-        return Placement(self._node.name, shares, self._shard.cpu_milli, self._shard.host_memory_mib, priced.host_watts)
+        swap_mib = sum(share.memory_mib or 0 for share in shares if share.mode is Mode.TURNS)
+        return Placement(
+            self._node.name, shares, self._shard.cpu_milli, self._shard.host_memory_mib + swap_mib, priced.host_watts
+        )
 
     def _fits(self, choice: Choice, headroom_watts: int) -> bool:
         priced = self._price(choice)
@@ -118,17 +121,13 @@ class Selection:
 
     def _share(self, slot: int, request_index: int, priced: Price) -> DeviceShare:
         device, request = self._node.devices[slot], self._shard.requests[request_index]
-        compute_milli, memory_mib = WHOLE_MILLI, device.memory_mib
-        if request.shared:
-            card_mib = self._fleet.columns.memory_mib[self._row, slot : slot + 1]
-            compute_milli = int(mps.compute_needed_milli(request, card_mib)[0])
-            memory_mib = int(mps.memory_needed_mib(request, card_mib)[0]) or None
         limit_watts = self._fleet.rates.limit_watts(device)
         watts, basis = priced.fixed.get(slot) or (
             limit_watts,
             PowerBasis.DERIVED if limit_watts else PowerBasis.UNKNOWN,
         )
         cap_watts = watts if basis is PowerBasis.CAPPED else None
-        return DeviceShare(
-            device.uuid, request.name, request.shared, compute_milli, memory_mib, watts, basis, cap_watts
+        whole = DeviceShare(
+            device.uuid, request.name, Mode.WHOLE, WHOLE_MILLI, device.memory_mib, watts, basis, cap_watts
         )
+        return part_of(whole, request, self._fleet, self._row, slot) if request.shared else whole

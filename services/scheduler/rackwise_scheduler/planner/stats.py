@@ -24,7 +24,7 @@ class Stats:
     allocated_gpu_milli: int
 
 
-def count_fleet(fleet: Fleet, selector: Selector) -> Stats:
+def count_fleet(fleet: Fleet, selector: Selector, pool: str = "") -> Stats:
     rows, columns = slice(len(fleet.nodes)), fleet.columns
 
     def node_has(flag: int) -> Mask:
@@ -37,9 +37,11 @@ def count_fleet(fleet: Fleet, selector: Selector) -> Stats:
 
     nodes = fleet.labels.matching(selector, len(fleet.nodes))[:, None] & ~node_has(NodeFlag.ABSENT)
     devices = nodes & ~device_has(DeviceFlag.ABSENT)
+    if pool:
+        devices &= columns.pool_code[rows] == fleet.pools.codes[pool]
     whole_card = Sieve(ShardDemand((DeviceDemand("gpu", 1),)))
     taking_work = devices & whole_card.nodes(fleet, rows)[:, None]
-    out_of_service = device_has(DeviceFlag.UNHEALTHY | DeviceFlag.OFFLINE | DeviceFlag.MIG_ENABLED)
+    out_of_service = device_has(DeviceFlag.UNHEALTHY | DeviceFlag.OFFLINE)
     return Stats(
         nodes=int(nodes.sum()),
         total_devices=int(devices.sum()),
@@ -53,3 +55,9 @@ def count_fleet(fleet: Fleet, selector: Selector) -> Stats:
         free_memory_mib=int(columns.free_memory_mib[rows][taking_work & ~out_of_service].sum()),
         allocated_gpu_milli=int((WHOLE_MILLI - columns.free_compute_milli[rows][devices]).sum()),
     )
+
+
+def free_virtual_gpus(fleet: Fleet, request: DeviceDemand) -> int:
+    rows, sieve = slice(len(fleet.nodes)), Sieve(ShardDemand((request,)))
+    usable = sieve.nodes(fleet, rows)[:, None] & sieve.devices(fleet, rows)[0]
+    return int((fleet.columns.free_compute_milli[rows][usable] // (request.compute_milli or WHOLE_MILLI)).sum())

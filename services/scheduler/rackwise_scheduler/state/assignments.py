@@ -10,6 +10,7 @@ from rackwise.runtime.store.journal import Journal
 from rackwise.runtime.watches import HEARTBEAT_SECONDS
 from rackwise.v1.allocation_pb2 import Allocation, Shard
 from rackwise.v1.assignment_pb2 import AssignedShard, Assignment
+from rackwise.v1.mig_pb2 import MigLayout
 from rackwise_scheduler.lifecycle import booked_shards
 
 # A burst of grants on one node costs its watcher one message.
@@ -33,11 +34,14 @@ class _Watcher:
 
 
 class Assignments:
-    def __init__(self, journal: Journal, allocations: Collection[Allocation]) -> None:
+    def __init__(self, journal: Journal, allocations: Collection[Allocation], layouts: Collection[MigLayout]) -> None:
         self._journal = journal
         self._on_node: dict[str, dict[str, Allocation]] = {}
         self._watchers: dict[str, set[_Watcher]] = {}
+        self._layouts = layouts
+        self._partitioned: dict[str, set[str]] = {}
         allocations.observe_commits(self._apply)
+        layouts.observe_commits(self._apply_layout)
 
     def of(self, node: str) -> Assignment:
         shards = [
@@ -46,7 +50,8 @@ class Assignments:
             for shard in allocation.shards
             if shard.node == node
         ]
-        return Assignment(node=node, generation=self._journal.revision, shards=shards)
+        layouts = [self._layouts.committed[uuid] for uuid in sorted(self._partitioned.get(node, ()))]
+        return Assignment(node=node, generation=self._journal.revision, shards=shards, mig_layouts=layouts)
 
     async def watch(self, nodes: set[str]) -> AsyncGenerator[list[Assignment]]:
         watcher = _Watcher(nodes)
@@ -76,6 +81,14 @@ class Assignments:
                 self._on_node.setdefault(node, {})[allocation.id] = allocation
             else:
                 self._on_node.get(node, {}).pop(allocation.id, None)
-            for watcher in self._watchers.get(node, ()):
-                watcher.unsent.add(node)
-                watcher.pulse.fire()
+            self._tell_watchers(node)
+
+    def _apply_layout(self, _before: MigLayout | None, layout: MigLayout) -> None:
+        uuids = self._partitioned.setdefault(layout.node, set())
+        (uuids.add if layout.device_uuid in self._layouts.committed else uuids.discard)(layout.device_uuid)
+        self._tell_watchers(layout.node)
+
+    def _tell_watchers(self, node: str) -> None:
+        for watcher in self._watchers.get(node, ()):
+            watcher.unsent.add(node)
+            watcher.pulse.fire()

@@ -4,10 +4,11 @@ from collections.abc import Iterable
 
 from rackwise.runtime.store.collection import Collection
 from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_ACTIVE, Allocation, Shard
-from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE, Job
+from rackwise.v1.job_pb2 import OPTIMIZATION_PERFORMANCE, Job
 from rackwise.v1.maintenance_pb2 import OfflineMark
 from rackwise_scheduler.lifecycle import booked_shards, is_holding
 from rackwise_scheduler.planner.decision import DeviceShare, Placement, PowerBasis
+from rackwise_scheduler.planner.demand import Mode
 from rackwise_scheduler.planner.fleet import Fleet
 
 
@@ -93,21 +94,26 @@ def placements_of(allocation: Allocation) -> tuple[Placement, ...]:
     """Its shards that are still booked. A job that is on its way out no longer keeps its group away."""
     group = group_of(allocation.job) if allocation.state == ALLOCATION_STATE_ACTIVE else ""
     granted_at_ns = allocation.create_time.ToNanoseconds()
-    return tuple(_placement(shard, group, granted_at_ns) for shard in booked_shards(allocation))
+    return tuple(_placement(shard, allocation.job, group, granted_at_ns) for shard in booked_shards(allocation))
 
 
-def _placement(shard: Shard, group: str, granted_at_ns: int) -> Placement:
+def _placement(shard: Shard, job: Job, group: str, granted_at_ns: int) -> Placement:
     shares = tuple(
         DeviceShare(
             device.uuid,
             device.request,
-            device.mode != SHARING_MODE_EXCLUSIVE,
+            Mode.TURNS if device.optimization > OPTIMIZATION_PERFORMANCE else Mode(device.mode),
             device.compute_milli,
             device.memory_mib or None,
             device.power_watts if device.power_basis else None,
             PowerBasis(device.power_basis),
             device.power_cap_watts or None,
             granted_at_ns,
+            job.tenant,
+            job.pool,
+            0 if device.optimization else device.time_slice_ms,
+            device.mig_profile,
+            device.mig_start if device.mig_profile else None,
         )
         for device in shard.devices
     )

@@ -1,8 +1,13 @@
 """Turns inventory's messages into the planner's facts."""
 
+from functools import lru_cache
+
+from rackwise.facts.names import clipped
+from rackwise.limits import MAX_MIG_POSITIONS, MAX_MPS_CLIENTS
 from rackwise.v1 import device_pb2 as pb
 from rackwise.v1.inventory_pb2 import NODE_STATE_READY, NODE_STATE_RETIRED, Node
 from rackwise_scheduler.planner.facts import DeviceFacts, NodeFacts
+from rackwise_scheduler.planner.sharing.mig_geometry import Geometry, Instance, Profile
 
 _NOT_HEALTHY = {pb.HEALTH_UNHEALTHY: "is unhealthy", pb.HEALTH_QUARANTINED: "is quarantined"}
 _SCORE_PER_KIND = 100
@@ -30,7 +35,7 @@ def _device_facts(device: pb.Device) -> DeviceFacts:
     if device.health != pb.HEALTH_HEALTHY:
         unhealthy = _NOT_HEALTHY.get(device.health, "has unknown health")
         unhealthy += f" ({device.health_reason})" if device.health_reason else ""
-    foreign = device.foreign_use
+    foreign, mig = device.foreign_use, device.mig
     return DeviceFacts(
         uuid=device.uuid,
         model=device.model,
@@ -38,7 +43,22 @@ def _device_facts(device: pb.Device) -> DeviceFacts:
         power_limit_watts=device.power_limit_watts or None,
         least_power_watts=device.min_power_limit_watts or None if device.power_cappable else None,
         supports_mps=device.supports_mps,
-        mig_enabled=device.mig.enabled,
+        mps_client_limit=min(max(device.mps_client_limit, 0) or MAX_MPS_CLIENTS, MAX_MPS_CLIENTS),
+        supports_time_slicing=device.supports_time_slicing,
+        mig_geometry=_geometry(mig),
+        mig_enabled=mig.enabled,
+        mig_manageable=mig.manageable,
+        mig_switch_obstacle=""
+        if mig.switchable
+        else clipped(mig.switch_obstacle) or "its node does not switch the mode",
+        mig_instances=tuple(
+            Instance(
+                each.profile,
+                each.start if each.HasField("start") and 0 <= each.start < MAX_MIG_POSITIONS else None,
+                each.foreign,
+            )
+            for each in mig.instances
+        ),
         missing=device.state == pb.DEVICE_STATE_MISSING,
         retired=device.state == pb.DEVICE_STATE_RETIRED,
         unhealthy=unhealthy,
@@ -48,3 +68,31 @@ def _device_facts(device: pb.Device) -> DeviceFacts:
         link_scores={link.peer_uuid: link.kind * _SCORE_PER_KIND + link.lanes for link in device.links},
         simulated=device.simulated,
     )
+
+
+def _geometry(mig: pb.Mig) -> Geometry | None:
+    profiles = tuple(
+        Profile(
+            each.name,
+            each.compute_slices,
+            each.memory_mib or None,
+            each.max_instances,
+            tuple(each.placement_starts),
+            each.placement_size,
+        )
+        for each in mig.profiles
+        if _can_be_placed(each)
+    )
+    return _shared(Geometry(profiles)) if profiles else None
+
+
+def _can_be_placed(profile: pb.MigProfile) -> bool:
+    starts, size = profile.placement_starts, profile.placement_size
+    counts_are_sane = min(size, profile.compute_slices, profile.max_instances) > 0 and profile.memory_mib >= 0
+    return counts_are_sane and bool(starts) and min(starts) >= 0 and max(starts) + size <= MAX_MIG_POSITIONS
+
+
+@lru_cache(maxsize=256)
+def _shared(geometry: Geometry) -> Geometry:
+    """One object for all the cards of a model."""
+    return geometry

@@ -29,7 +29,9 @@ class Sharing:
             self._pools_changed = False
             self._fleet.set_pools(Pools(tuple(map(pool_facts, self.pools.latest.values()))))
         if name != DEFAULT_POOL and name not in self.pools.latest:
-            raise NotFoundError(f"there is no pool {name}{nearest(name, self.all_pools())}", metadata={"field": "job.pool"})
+            raise NotFoundError(
+                f"there is no pool {name}{nearest(name, self.all_pools())}", metadata={"field": "job.pool"}
+            )
         return self.pools.latest.get(name, _UNSET_DEFAULT)
 
     def _apply_pool(self, _before: Pool | None, _after: Pool | None) -> None:

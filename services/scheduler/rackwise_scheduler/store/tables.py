@@ -9,6 +9,8 @@ from rackwise.runtime.store.collection import Collection
 from rackwise.runtime.store.tables import ResourceRow, table_of
 from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_RELEASED, Allocation
 from rackwise.v1.maintenance_pb2 import OfflineMark
+from rackwise.v1.mig_pb2 import MigLayout
+from rackwise.v1.pool_pb2 import Pool
 from rackwise.v1.power_pb2 import PowerAlarm
 
 MIGRATIONS = Path(__file__).with_name("migrations")
@@ -36,6 +38,14 @@ class OfflineMarkRow(ResourceRow, table=True):
 
 class PowerAlarmRow(ResourceRow, table=True):
     __tablename__ = "power_alarms"
+
+
+class PoolRow(ResourceRow, table=True):
+    __tablename__ = "pools"
+
+
+class MigLayoutRow(ResourceRow, table=True):
+    __tablename__ = "mig_layouts"
 
 
 def allocation_collection() -> Collection[Allocation]:
@@ -66,3 +76,11 @@ def mark_collection() -> Collection[OfflineMark]:
 
 def alarm_collection() -> Collection[PowerAlarm]:
     return Collection(PowerAlarm, PowerAlarmRow, lambda alarm: alarm.domain)
+
+
+def pool_collection() -> Collection[Pool]:
+    return Collection(Pool, PoolRow, lambda pool: pool.name)
+
+
+def layout_collection() -> Collection[MigLayout]:
+    return Collection(MigLayout, MigLayoutRow, lambda layout: layout.device_uuid)

@@ -2,7 +2,7 @@
 never change to what is nearly right. Power comes after them all, since it depends on the devices that are chosen.
 """
 
-from rackwise_scheduler.planner.rules import availability, capacity, hardware, location, trust
+from rackwise_scheduler.planner.rules import availability, capacity, hardware, location, mig, pools, trust
 from rackwise_scheduler.planner.rules.kinds import DeviceRule, NodeRule
 
 RULES: tuple[NodeRule | DeviceRule, ...] = (
@@ -10,9 +10,14 @@ RULES: tuple[NodeRule | DeviceRule, ...] = (
     hardware.SELECTOR,
     location.HAS_LABEL,
     hardware.EXISTS,
+    pools.DEVICE_IN_POOL,
+    pools.NODE_IN_POOL,
     hardware.MODEL,
     hardware.CARD_SIZE,
     hardware.SUPPORTS_MPS,
+    hardware.SUPPORTS_TIME_SLICING,
+    hardware.MEMORY_KNOWN,
+    mig.HAS_PROFILE,
     hardware.CPU_SIZE,
     hardware.HOST_MEMORY_SIZE,
     availability.NODE_ALIVE,
@@ -23,15 +28,25 @@ RULES: tuple[NodeRule | DeviceRule, ...] = (
     availability.DEVICE_ONLINE,
     availability.DEVICE_HEALTHY,
     availability.NOT_IN_MIG_MODE,
+    mig.AVAILABLE,
+    mig.IS_PARTITIONED,
+    mig.NOT_PARTITIONED,
+    mig.FIXED_PROFILE_SERVES,
     capacity.CARD_EMPTY,
-    capacity.CARD_SHAREABLE,
+    *capacity.SAME_MODE,
     capacity.MPS_CLIENTS,
+    pools.NOT_STILL_OTHER_POOLS,
+    mig.HAS_POSITION,
+    capacity.GPU_TIME,
     capacity.GPU_MEMORY,
     capacity.GPU_COMPUTE,
+    pools.ONE_TENANT,
     capacity.NO_STRANGERS,
+    capacity.NO_STRANGERS_OUTSIDE_INSTANCES,
     capacity.ROOM_BESIDE_STRANGERS,
     capacity.CPU,
     capacity.HOST_MEMORY,
+    capacity.ROOM_TO_SWAP,
     trust.ATTESTED,
     availability.BUDGETS_KNOWN,
 )

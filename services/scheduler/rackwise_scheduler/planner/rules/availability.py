@@ -45,9 +45,9 @@ DEVICE_HEALTHY = DeviceFlagRule(
 )
 NOT_IN_MIG_MODE = DeviceFlagRule(
     cause=Cause("GPU_IN_MIG_MODE", waiting_could_help=True),
-    applies=_new_work,
-    flag=DeviceFlag.MIG_ENABLED,
-    text=lambda *_: "is in MIG mode",
+    applies=lambda shard, request: _new_work(shard) and request.mig is None,
+    flag=DeviceFlag.STUCK_IN_MIG,
+    text=lambda _, device: f"is in MIG mode, and {device.mig_switch_obstacle or 'is in foreign use'}",
 )
 BUDGETS_KNOWN = NodeFlagRule(
     cause=Cause("STALE_VIEW", waiting_could_help=True),

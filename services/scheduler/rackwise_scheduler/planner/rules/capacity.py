@@ -1,16 +1,43 @@
 """Is there room beside the jobs, and the strangers, that are already there?"""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
-from rackwise.limits import MAX_MPS_CLIENTS
-from rackwise_scheduler.planner.columns import DeviceFlag
-from rackwise_scheduler.planner.decision import Cause
+from rackwise_scheduler.planner.columns import DeviceFlag, Mask, Numbers, Rows
+from rackwise_scheduler.planner.decision import Cause, Shortfall
+from rackwise_scheduler.planner.demand import DeviceDemand, Mode, ShardDemand
 from rackwise_scheduler.planner.facts import DeviceFacts
-from rackwise_scheduler.planner.rules.kinds import DeviceAmountRule, DeviceFlagRule, NodeAmountRule
+from rackwise_scheduler.planner.fleet import Fleet
+from rackwise_scheduler.planner.rules.kinds import DeviceAmountRule, DeviceFlagRule, NodeAmountRule, NodeRule
 from rackwise_scheduler.planner.sharing import mps
+from rackwise_scheduler.planner.sharing.card_use import IN_OTHER_MODE
+from rackwise_scheduler.planner.sharing.shares import most_swap_mib
 
 _in_use = partial(Cause, waiting_could_help=True, evicting_could_help=True)
 _FOREIGN_USE = Cause("FOREIGN_USE", waiting_could_help=True)
+
+
+def _in_mode(*modes: Mode) -> Callable[[ShardDemand, DeviceDemand], bool]:
+    return lambda _, request: request.mode in modes
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SwapRule(NodeRule):
+    def closeness(self, fleet: Fleet, rows: Rows, shard: ShardDemand) -> Numbers:
+        need = shard.host_memory_mib + most_swap_mib(shard, fleet.columns.memory_mib[rows])
+        return fleet.columns.free_host_memory_mib[rows] - need
+
+    def admits(self, fleet: Fleet, rows: Rows, shard: ShardDemand) -> Mask:
+        return self.closeness(fleet, rows, shard) >= 0
+
+    def describe(self, fleet: Fleet, row: int, shard: ShardDemand) -> Shortfall:
+        name, have = fleet.nodes[row].name, int(fleet.columns.free_host_memory_mib[row])
+        need = have - int(self.closeness(fleet, slice(row, row + 1), shard)[0])
+        message = (
+            f"node {name} has {have} MiB of free host memory, and the job needs {need} with room to be swapped out"
+        )
+        return Shortfall(name, message, need, have, "MiB")
 
 
 def _foreign_use(device: DeviceFacts) -> str:
@@ -24,21 +51,34 @@ CARD_EMPTY = DeviceFlagRule(
     flag=DeviceFlag.HELD,
     text=lambda *_: "is held by another job",
 )
-CARD_SHAREABLE = DeviceFlagRule(
-    cause=_in_use("GPUS_IN_USE"),
-    applies=lambda _, request: request.shared,
-    flag=DeviceFlag.HELD_WHOLE,
-    text=lambda *_: "is held whole by another job",
+SAME_MODE = tuple(
+    DeviceFlagRule(
+        cause=_in_use("GPUS_IN_USE"),
+        applies=_in_mode(mode),
+        flag=flag,
+        text=lambda fleet, device: (
+            "is shared in another mode" if fleet.usage.shares[device.uuid][0].shared else "is held whole by another job"
+        ),
+    )
+    for mode, flag in IN_OTHER_MODE.items()
 )
 MPS_CLIENTS = DeviceFlagRule(
     cause=_in_use("MPS_CLIENT_LIMIT"),
-    applies=lambda _, request: request.shared,
+    applies=_in_mode(Mode.MPS),
     flag=DeviceFlag.CLIENTS_FULL,
-    text=lambda *_: f"has {MAX_MPS_CLIENTS} jobs, which is MPS's limit",
+    text=lambda _, device: f"has {device.mps_client_limit} jobs, which is MPS's limit",
+)
+GPU_TIME = DeviceAmountRule(
+    cause=_in_use("GPU_TIME_IN_USE"),
+    applies=_in_mode(Mode.TIME_SLICE),
+    column="free_time_ms",
+    need=lambda request, _: request.time_slice_ms,
+    unit="ms",
+    what="its time quantum free",
 )
 GPU_MEMORY = DeviceAmountRule(
     cause=_in_use("GPU_MEMORY_IN_USE"),
-    applies=lambda _, request: request.shared,
+    applies=_in_mode(Mode.MPS, Mode.TIME_SLICE),
     column="unbooked_memory_mib",
     need=mps.memory_needed_mib,
     unit="MiB",
@@ -46,7 +86,7 @@ GPU_MEMORY = DeviceAmountRule(
 )
 GPU_COMPUTE = DeviceAmountRule(
     cause=_in_use("GPU_COMPUTE_IN_USE"),
-    applies=lambda _, request: request.shared,
+    applies=_in_mode(Mode.MPS, Mode.TURNS),
     column="free_compute_milli",
     need=mps.compute_needed_milli,
     unit="milli-GPUs",
@@ -54,13 +94,19 @@ GPU_COMPUTE = DeviceAmountRule(
 )
 NO_STRANGERS = DeviceFlagRule(
     cause=_FOREIGN_USE,
-    applies=lambda shard, request: not request.shared and not shard.adopting,
+    applies=lambda shard, request: request.mode in (Mode.WHOLE, Mode.TURNS) and not shard.adopting,
     flag=DeviceFlag.FOREIGN_USE,
+    text=lambda _, device: f"is busy: {_foreign_use(device)}",
+)
+NO_STRANGERS_OUTSIDE_INSTANCES = DeviceFlagRule(
+    cause=_FOREIGN_USE,
+    applies=_in_mode(Mode.MIG),
+    flag=DeviceFlag.FOREIGN_USE_ANYWHERE,
     text=lambda _, device: f"is busy: {_foreign_use(device)}",
 )
 ROOM_BESIDE_STRANGERS = DeviceAmountRule(
     cause=_FOREIGN_USE,
-    applies=lambda shard, request: request.shared and not shard.adopting,
+    applies=lambda shard, request: request.mode in (Mode.MPS, Mode.TIME_SLICE) and not shard.adopting,
     column="free_memory_mib",
     need=mps.memory_needed_mib,
     unit="MiB",
@@ -82,4 +128,7 @@ HOST_MEMORY = NodeAmountRule(
     need=lambda shard: shard.host_memory_mib,
     unit="MiB",
     what="free host memory",
+)
+ROOM_TO_SWAP = _SwapRule(
+    cause=_in_use("HOST_MEMORY_IN_USE"), applies=lambda shard: any(each.takes_turns for each in shard.requests)
 )

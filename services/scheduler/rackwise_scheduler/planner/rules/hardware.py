@@ -8,7 +8,7 @@ from rackwise.facts.gpu_models import model_matches
 from rackwise.facts.names import quoted
 from rackwise_scheduler.planner.columns import DeviceFlag, Mask, Rows
 from rackwise_scheduler.planner.decision import Cause, Shortfall
-from rackwise_scheduler.planner.demand import DeviceDemand, ShardDemand
+from rackwise_scheduler.planner.demand import DeviceDemand, Mode, ShardDemand
 from rackwise_scheduler.planner.fleet import Fleet
 from rackwise_scheduler.planner.rules.kinds import (
     DeviceAmountRule,
@@ -76,9 +76,23 @@ CARD_SIZE = DeviceAmountRule(
 )
 SUPPORTS_MPS = DeviceFlagRule(
     cause=Cause("SHARING_UNSUPPORTED"),
-    applies=lambda shard, request: request.shared and not shard.adopting,
+    applies=lambda shard, request: request.mode is Mode.MPS and not shard.adopting,
     flag=DeviceFlag.NO_MPS,
     text=lambda *_: "cannot be shared through MPS",
+)
+SUPPORTS_TIME_SLICING = DeviceFlagRule(
+    cause=Cause("SHARING_UNSUPPORTED"),
+    applies=lambda _, request: request.mode in (Mode.TIME_SLICE, Mode.TURNS),
+    flag=DeviceFlag.NO_TIME_SLICING,
+    text=lambda *_: "cannot be time-sliced",
+)
+MEMORY_KNOWN = DeviceAmountRule(
+    cause=Cause("GPU_MEMORY_TOO_SMALL"),
+    applies=lambda _, request: request.mode is Mode.TURNS,  # Or the host memory to swap it to could not be booked.
+    column="memory_mib",
+    need=lambda *_: 1,
+    unit="MiB",
+    what="grantable memory",
 )
 CPU_SIZE = NodeAmountRule(
     cause=Cause("CPU_TOO_SMALL"),

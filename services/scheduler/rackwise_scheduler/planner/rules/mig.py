@@ -30,7 +30,10 @@ class _LayoutRule(DeviceRule):
     def describe(self, fleet: Fleet, row: int, slot: int | None, request: DeviceDemand) -> Shortfall:
         assert slot is not None
         assert request.mig is not None
-        uuid, layout = fleet.nodes[row].devices[slot].uuid, fleet.mig.layouts[getattr(fleet.columns, self.column)[row, slot]]
+        uuid, layout = (
+            fleet.nodes[row].devices[slot].uuid,
+            fleet.mig.layouts[getattr(fleet.columns, self.column)[row, slot]],
+        )
         return Shortfall(uuid, f"{uuid} {self.text(layout, request.mig) if layout else 'has no MIG'}")
 
 
@@ -42,11 +45,17 @@ def _no_profile(layout: Layout, want: MigWant) -> str:
 def _no_position(layout: Layout, want: MigWant) -> str:
     profile = layout.profile_for(want)
     assert profile is not None
-    return f"has no legal position free for a {profile.name}, beside its {', '.join(layout.names) or 'foreign instances'}"
+    return (
+        f"has no legal position free for a {profile.name}, beside its {', '.join(layout.names) or 'foreign instances'}"
+    )
 
 
 HAS_PROFILE = _LayoutRule(
-    cause=Cause("MIG_PROFILE_UNSUPPORTED"), applies=_is_mig, column="empty_layout_code", least_cost=NO_POSITION, text=_no_profile
+    cause=Cause("MIG_PROFILE_UNSUPPORTED"),
+    applies=_is_mig,
+    column="empty_layout_code",
+    least_cost=NO_POSITION,
+    text=_no_profile,
 )
 AVAILABLE = DeviceFlagRule(
     cause=Cause("MIG_UNAVAILABLE", waiting_could_help=True),

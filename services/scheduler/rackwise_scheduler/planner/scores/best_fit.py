@@ -3,7 +3,7 @@
 import numpy as np
 
 from rackwise_scheduler.planner.columns import Numbers, Rows
-from rackwise_scheduler.planner.demand import DeviceDemand
+from rackwise_scheduler.planner.demand import WHOLE_MILLI, DeviceDemand
 from rackwise_scheduler.planner.fleet import Fleet
 
 CARD_BITS = 22
@@ -14,9 +14,16 @@ _CORES_PER_GPU = 16
 
 def card_costs(fleet: Fleet, rows: Rows, request: DeviceDemand) -> Numbers | None:
     """What is free on each card, in the unit that the share is asked in. None where all cards are alike."""
+    columns = fleet.columns
     if not request.shared:
         return None
-    return (fleet.columns.free_memory_mib if request.memory_mib else fleet.columns.free_compute_milli)[rows]
+    if request.mig is not None:
+        return np.maximum(fleet.mig.costs(request.mig, columns.layout_code[rows]), np.int64(0))
+    if request.virtual:
+        return WHOLE_MILLI - columns.free_compute_milli[rows]  # Its pool promises level load, so the emptiest is best.
+    if request.time_slice_ms:
+        return columns.free_time_ms[rows]
+    return (columns.free_memory_mib if request.memory_mib else columns.free_compute_milli)[rows]
 
 
 def node_costs(fleet: Fleet, rows: Rows) -> Numbers:

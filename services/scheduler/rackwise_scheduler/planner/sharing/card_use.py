@@ -19,7 +19,9 @@ IN_OTHER_MODE = {
     Mode.TURNS: DeviceFlag.NOT_IN_TURNS,
     Mode.MIG: DeviceFlag.NOT_IN_MIG,
 }
-_HELD_IN = {mode: DeviceFlag.HELD + sum(flag for other, flag in IN_OTHER_MODE.items() if other is not mode) for mode in Mode}
+_HELD_IN = {
+    mode: DeviceFlag.HELD + sum(flag for other, flag in IN_OTHER_MODE.items() if other is not mode) for mode in Mode
+}
 
 
 @lru_cache(maxsize=4096)
@@ -87,7 +89,10 @@ def _hardware_flags(device: DeviceFacts) -> int:
         # The mode is switched only on an idle card.
         (DeviceFlag.STUCK_IN_MIG, device.mig_enabled and (device.mig_switch_obstacle or device.foreign_processes)),
         (DeviceFlag.MIG_UNAVAILABLE, mig_obstacle(device)),
-        (DeviceFlag.FOREIGN_USE_ANYWHERE, device.foreign_processes and not any(each.foreign for each in device.mig_instances)),
+        (
+            DeviceFlag.FOREIGN_USE_ANYWHERE,
+            device.foreign_processes and not any(each.foreign for each in device.mig_instances),
+        ),
     ):
         if is_true:
             flags |= flag

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 TIERS = {"small": 1, "medium": 2, "large": 3, "full": None}
 PROFILE_NAME = re.compile(r"(\d{1,2})g\.(\d{1,4})gb([+-][a-z.]{1,16})?")
@@ -48,6 +48,13 @@ class Instance:
 @dataclass(frozen=True, slots=True)
 class Geometry:
     profiles: tuple[Profile, ...]
+    _hash: int = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_hash", hash(self.profiles))
+
+    def __hash__(self) -> int:
+        return self._hash  # Every booking on a card looks its layout up.
 
     @property
     def compute_slices(self) -> int:

@@ -1,4 +1,4 @@
-"""An MPS share: compute and memory, of which one left out follows the other in proportion.
+"""A share of a card: compute and memory, of which one left out follows the other in proportion.
 
 The one that follows is rounded down, so that shares whose stated parts fill a card exactly do fit on it. It is
 never rounded to nothing. Each function takes the grantable memory of cards, with 0 where that is unknown.

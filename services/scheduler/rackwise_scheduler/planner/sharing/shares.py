@@ -35,7 +35,10 @@ def _instance(whole: DeviceShare, want: MigWant, fleet: Fleet, row: int, slot: i
         """Among equally good positions, one whose instance is already there."""
         return position.loss, Instance(position.profile.name, position.start) not in existing, position.start
 
-    existing, layout = fleet.nodes[row].devices[slot].mig_instances, fleet.mig.layouts[fleet.columns.layout_code[row, slot]]
+    existing, layout = (
+        fleet.nodes[row].devices[slot].mig_instances,
+        fleet.mig.layouts[fleet.columns.layout_code[row, slot]],
+    )
     assert layout is not None
     profile = layout.profile_for(want)
     assert profile is not None

@@ -1,4 +1,4 @@
-"""Allocations, offline marks and power alarms."""
+"""Allocations, offline marks, power alarms, pools and fixed MIG layouts."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -22,7 +22,7 @@ def upgrade() -> None:
     op.create_index("allocations_by_job", "allocations", ["tenant", "job_id", "key"])
     op.create_index("allocations_by_life", "allocations", ["live", "key"])
     op.create_index("allocations_by_revision", "allocations", ["revision"])
-    for table in ("offline_marks", "power_alarms"):
+    for table in ("offline_marks", "power_alarms", "pools", "mig_layouts"):
         op.create_table(
             table, sa.Column("key", sa.String, primary_key=True), sa.Column("body", sa.LargeBinary, nullable=False)
         )
