@@ -24,6 +24,7 @@ generate: .venv/.dev
 bench: .venv/.runtime
 	$(INSTALL) --editable '.[bench,dev]'
 	$(BIN)/python -m benchmarks.power --plot docs/power.png
+	$(BIN)/python -m benchmarks.mig
 	$(BIN)/python -m benchmarks.allocate
 	$(BIN)/python -m benchmarks.heartbeats
 

@@ -13,7 +13,7 @@ import numpy as np
 from rackwise_scheduler.planner.columns import Numbers
 from rackwise_scheduler.planner.sharing.mig_geometry import TIERS, Layout, MigWant, Profile
 
-NO_PROFILE, NO_POSITION, _NOT_YET_KNOWN = -1, -2, -3
+NO_POSITION, NO_PROFILE, _NOT_YET_KNOWN = -1, -2, -3
 LOSS_BITS = 12
 _MOST_MEMORY_GIB = 511
 _LOSS_PER_SLICE = 400
