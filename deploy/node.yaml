@@ -15,5 +15,11 @@ state: /var/lib/rackwise
 # Report the host's GPUs, and give it no work.
 # observe_only: true
 
+# The MPS daemons' pipes and logs. Every job's user must be able to reach it, which the state folder does not allow.
+mps_folder: /run/rackwise/mps
+
+# Let the node turn an idle card's MIG mode on or off for the next job.
+# allow_mig_switch: true
+
 # A copy of shared.key from the control plane's state folder. Without it the host takes no external jobs.
 # shared_key_file: /etc/rackwise/shared.key

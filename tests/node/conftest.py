@@ -2,6 +2,7 @@ import pytest
 
 from tests.node.backends.nvml_double import Gpu
 from tests.node.gpu_host import GpuHost
+from tests.node.shared_cards import SharedCards
 from tests.node.workloads import Workloads
 
 
@@ -10,6 +11,21 @@ def workloads():
     started = Workloads()
     yield started
     started.close()
+
+
+@pytest.fixture
+def shared_cards(tmp_path):
+    started = []
+
+    async def start(*gpus, **options):
+        started.append(SharedCards(tmp_path, gpus or [Gpu()], **options))
+        return await started[-1].start()
+
+    yield start
+    for cards in started:
+        cards.backend.stop()
+    for control in tmp_path.glob("mps/*/pipe/control"):  # Which ends its daemon.
+        control.unlink(missing_ok=True)
 
 
 @pytest.fixture(scope="module")

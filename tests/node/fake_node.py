@@ -64,6 +64,12 @@ class FakeBackend(Backend):
     def processes(self, uuid):
         return self.sample(uuid).processes
 
+    def start_mps(self, uuids, folder):
+        return self._answer(folder / "pipe")
+
+    def stop_mps(self, folder):
+        self._answer(None)
+
     def allocate_memory(self, uuid, size_mib):
         handle = self._answer(f"handle-{self.calls}")
         self.handles.add(handle)
@@ -99,6 +105,8 @@ class FakeScheduler:
     def __init__(self):
         self.claimable = {}
         self.claims, self.capped = [], []
+        self.failures = {}
+        self.on_claim = None
         self.reports = asyncio.Queue()
 
     async def allocation(self, allocation_id):
@@ -110,7 +118,12 @@ class FakeScheduler:
         self.claims.append(allocation_id)
         if isinstance(answer := self.claimable[allocation_id], Exception):
             raise answer
+        if self.on_claim:
+            self.on_claim(answer)
         return answer
+
+    async def fail(self, _node, allocation_id, cause):
+        self.failures[allocation_id] = cause
 
     async def report(self, assignment, resets, capped):
         self.capped += capped
@@ -118,11 +131,11 @@ class FakeScheduler:
 
 
 class FakeNode:
-    def __init__(self, state, *, accepted=True, **machine_fields):
-        self.backend, self.scheduler, self.clock = FakeBackend(), FakeScheduler(), ManualClock()
+    def __init__(self, state, *, accepted=True, backend=None, timeout_seconds=0.01, **machine_fields):
+        self.backend, self.scheduler, self.clock = backend or FakeBackend(), FakeScheduler(), ManualClock()
         self.changes = []
         machine = Machine("n1", [self.backend], 8000, 64_000, {}, **machine_fields)
-        settings = NodeSettings(state=state, driver_timeout_seconds=0.01)
+        settings = NodeSettings(state=state, driver_timeout_seconds=timeout_seconds)
         self.agent = Agent(machine, settings, Records(state), self.scheduler, self.clock, self.changes.append)
         if accepted:
             self.agent.admission.accepted()
@@ -143,5 +156,16 @@ class FakeNode:
     def device(self, uuid="GPU-a"):
         return self.monitor.cards[uuid].message()
 
-    def assign(self, *shards, generation=1):
-        self.agent.holdings.apply(Assignment(node="n1", generation=generation, shards=shards))
+    def assign(self, *shards, generation=1, layouts=()):
+        self.agent.holdings.apply(Assignment(node="n1", generation=generation, shards=shards, mig_layouts=layouts))
+
+    def follow_claims(self):
+        """From now on a claim reaches the assignment, as the real scheduler's does."""
+
+        def show(assigned):
+            assigned.shard.state = SHARD_STATE_CLAIMED
+            now = self.agent.holdings.assignment
+            others = [each for each in now.shards if each.allocation_id != assigned.allocation_id]
+            self.assign(*others, assigned, layouts=now.mig_layouts)
+
+        self.scheduler.on_claim = show

@@ -10,6 +10,7 @@ from rackwise.addresses import node_socket
 from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_ACTIVE
 from rackwise.v1.device_pb2 import DEVICE_STATE_PRESENT, HEALTH_HEALTHY
 from rackwise.v1.node_pb2 import GetAssignmentRequest
+from tests.node.backends.mps_stand_in import install_mps
 from tests.node.backends.nvml_double import NvmlDouble
 from tests.processes import Server, eventually, run_rackwise
 
@@ -28,8 +29,9 @@ _CHANGEABLE = (
 
 
 def hardware_environment(double, folder):
-    """The double, with the host's own tools out of reach."""
-    return {**double.environment, "PATH": folder / "no-tools", "ROCM_PATH": folder / "no-tools"}
+    """The double and a stand-in for MPS, with the host's own tools out of reach."""
+    install_mps(folder / "tools")
+    return {**double.environment, "PATH": folder / "tools", "ROCM_PATH": folder / "no-tools"}
 
 
 class GpuHost:

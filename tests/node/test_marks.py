@@ -3,6 +3,7 @@
 import signal
 import sys
 from dataclasses import replace
+from unittest.mock import AsyncMock
 
 import psutil
 import pytest
@@ -45,7 +46,14 @@ async def test_a_process_that_loses_its_mark_is_still_killed_after_a_restart(tmp
     (await node.start()).assign(shard("a", "GPU-a"))
     assert not node.device().HasField("foreign_use")
     node.backend.processes = lambda _: busy.processes if process.poll() is None else ()
-    await reset_card(node.monitor.cards["GPU-a"], node.monitor.driver, "a", node.monitor.identities(), whole=False)
+    await reset_card(
+        node.monitor.cards["GPU-a"],
+        node.monitor.driver,
+        "a",
+        node.monitor.identities(),
+        is_in_share=lambda _: False,
+        before_kill=AsyncMock(),
+    )
     assert process.poll() == -signal.SIGKILL
 
 
@@ -62,5 +70,7 @@ async def test_an_mps_server_is_no_stranger_unless_it_holds_a_jobs_worth_of_memo
     (program := tmp_path / "nvidia-cuda-mps-server").symlink_to(sys.executable)
     pid, node = workloads.start(command=python(IDLE, program)).pid, await FakeNode(tmp_path).start()
     assert not (await node.read(replace(GOOD, processes=(GpuProcess(pid, 30),)))).HasField("foreign_use")
-    await reset_card(node.monitor.cards["GPU-a"], node.monitor.driver, "a", {}, whole=True)
+    await reset_card(
+        node.monitor.cards["GPU-a"], node.monitor.driver, "a", {}, is_in_share=lambda _: True, before_kill=AsyncMock()
+    )
     assert (await node.read(replace(GOOD, processes=(GpuProcess(pid, 30_000),)))).HasField("foreign_use")

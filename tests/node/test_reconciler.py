@@ -38,6 +38,7 @@ async def report_on(node, *shards):
 
 
 async def test_crossed_wires_shards_prepared_at_once_each_get_their_own_limits(node):
+    node.follow_claims()
     node.scheduler.claimable = {
         "a": shard("a", "GPU-a", mode=SHARING_MODE_MPS, compute_milli=125, memory_mib=1000),
         "b": shard("b", "GPU-a", mode=SHARING_MODE_MPS, compute_milli=500, memory_mib=4000),
@@ -48,6 +49,7 @@ async def test_crossed_wires_shards_prepared_at_once_each_get_their_own_limits(n
         "RACKWISE_DEVICES": "GPU-a",
         "SPT_NOENV": "1",
         "CUDA_VISIBLE_DEVICES": "GPU-a",
+        "CUDA_MPS_PIPE_DIRECTORY": of_b["CUDA_MPS_PIPE_DIRECTORY"],
         "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": "12.5",
         "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT": "0=1000M",
     }
@@ -137,6 +139,7 @@ async def test_prepare_looks_at_a_whole_card_afresh_and_claims_nothing_unfit(nod
 
 
 async def test_a_share_is_prepared_beside_a_stranger_but_not_on_a_quarantined_card(node):
+    node.follow_claims()
     node.scheduler.claimable["a"] = unprepared("a", "GPU-a", mode=SHARING_MODE_MPS)
     await node.read(WITH_STRANGER)
     assert await prepare(node, "a")

@@ -106,10 +106,16 @@ def _of_card(
             "its power limit is unknown, so budgets cannot count it",
             "Set default_gpu_watts for the scheduler.",
         )
-    if facts.mig and facts.mig.enabled:
+    mig = served.mig if served else facts.mig
+    if mig and mig.enabled and not mig.manageable:
         yield Finding(
-            Grade.WARN, uuid, "it is in MIG mode, so it takes no work", f"When it is idle: nvidia-smi -i {uuid} -mig 0"
+            Grade.WARN,
+            uuid,
+            "it is in MIG mode, and its instances cannot be managed",
+            f"Run the node service as root, with NVML. Or, when the card is idle: nvidia-smi -i {uuid} -mig 0",
         )
+    elif mig and mig.enabled and mig.switch_obstacle:
+        yield Finding(Grade.OK, uuid, f"it takes only MIG jobs: its MIG mode is on, and {mig.switch_obstacle}")
     if served and served.fault_id:
         yield Finding(
             Grade.FAIL,

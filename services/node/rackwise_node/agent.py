@@ -8,6 +8,7 @@ from rackwise.v1.assignment_pb2 import AssignedShard
 from rackwise.v1.device_pb2 import Device
 from rackwise.v1.inventory_pb2 import Node
 from rackwise_node.admission import Admission
+from rackwise_node.card_modes import CardModes
 from rackwise_node.holdings import Holdings
 from rackwise_node.machine import Machine
 from rackwise_node.messages import detection_notes
@@ -44,8 +45,11 @@ class Agent:
             machine, settings, records.faults, records.processes, clock, self.holdings.of_card, changed
         )
         limits = PowerLimits(machine, self.holdings, records.caps, self.monitor)
-        self.reconciler = Reconciler(machine, scheduler, self.admission, self.holdings, self.monitor, limits)
-        self._preparation = Preparation(machine, scheduler, self.holdings, self.monitor, limits)
+        self.modes = CardModes(machine, self.admission, self.holdings, records, self.monitor)
+        self.reconciler = Reconciler(
+            machine, scheduler, self.admission, self.holdings, self.monitor, limits, self.modes
+        )
+        self._preparation = Preparation(machine, scheduler, self.holdings, self.monitor, limits, self.modes)
         self._caps = records.caps
 
     def require_touchable(self) -> None:

@@ -7,9 +7,9 @@ from typing import NoReturn
 from rackwise.errors import RackwiseError
 from rackwise.runtime.peers import RETRY_SECONDS
 from rackwise.runtime.pulse import Pulse
-from rackwise.v1.allocation_pb2 import SHARD_STATE_CLAIMED
+from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_RELEASING, SHARD_STATE_CLAIMED
 from rackwise.v1.assignment_pb2 import Assignment
-from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE
+from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE, SHARING_MODE_MIG
 from rackwise_node.monitor.card import Card
 from rackwise_node.monitor.foreign_use import Holder
 from rackwise_node.uplink.scheduler import SchedulerLink
@@ -21,6 +21,8 @@ class Holdings:
         self.has_heard = False
         self.pulse = Pulse()
         """Fires when the assignment, a card or the node's admission changes."""
+        self.has_run: dict[str, bool] = {}
+        """By allocation, whether it was ever given its variables. Absent where this service cannot tell."""
         self._scheduler, self._on_change = scheduler, on_change
         self._adopted: dict[str, bool] = {}
 
@@ -28,6 +30,7 @@ class Holdings:
         self.assignment, self.has_heard = assignment, True
         booked = {assigned.allocation_id for assigned in assignment.shards}
         self._adopted = {key: adopted for key, adopted in self._adopted.items() if key in booked}
+        self.has_run = {key: has_run for key, has_run in self.has_run.items() if key in booked}
         self._changed()
 
     def of_card(self, uuid: str) -> list[Holder] | None:
@@ -41,15 +44,25 @@ class Holdings:
                 whole=grant.mode == SHARING_MODE_EXCLUSIVE,
                 memory_mib=grant.memory_mib or None,
                 adopted=self._adopted.get(assigned.allocation_id, False),
+                slot=(grant.mig_profile, grant.mig_start) if grant.mode == SHARING_MODE_MIG else None,
             )
             for assigned in self.assignment.shards
             for grant in assigned.shard.devices
             if grant.uuid == uuid
         ]
 
+    def has_moved_from(self, assignment: Assignment) -> bool:
+        return self.assignment is not assignment
+
     def is_claimed(self, allocation_id: str) -> bool:
         return any(
             each.allocation_id == allocation_id and each.shard.state == SHARD_STATE_CLAIMED
+            for each in self.assignment.shards
+        )
+
+    def is_running(self, allocation_id: str) -> bool:
+        return any(
+            each.allocation_id == allocation_id and each.allocation_state != ALLOCATION_STATE_RELEASING
             for each in self.assignment.shards
         )
 

@@ -7,7 +7,7 @@ from rackwise.facts.names import clipped
 from rackwise.limits import MAX_DEVICE_MEMORY_MIB, MAX_NODE_WATTS
 from rackwise.v1 import device_pb2 as pb
 from rackwise.v1 import node_pb2
-from rackwise_node.backends.facts import DeviceFacts, Sample
+from rackwise_node.backends.facts import DeviceFacts, Mig, Sample
 from rackwise_node.backends.interface import Outcome, Probe
 
 _INT32_MAX = 2**31 - 1
@@ -42,15 +42,22 @@ def device_message(facts: DeviceFacts) -> pb.Device:
         driver_version=clipped(facts.driver_version),
         cuda_version=clipped(facts.cuda_version),
         supports_mps=facts.supports_mps,
-        mps_client_limit=plausible(facts.mps_client_limit, 1),
+        mps_client_limit=plausible(facts.mps_client_limit, 1) or 0,
         supports_time_slicing=facts.supports_time_slicing,
-        mig=pb.Mig(**asdict(facts.mig)) if facts.mig else None,
+        mig=_mig_message(facts.mig) if facts.mig else None,
         links=[
             pb.Link(peer_uuid=link.peer_uuid, kind=pb.LinkKind.Value(f"LINK_KIND_{link.kind.name}"), lanes=link.lanes)
             for link in facts.links
         ],
         simulated=facts.simulated,
     )
+
+
+def _mig_message(mig: Mig) -> pb.Mig:
+    fields = asdict(mig)
+    for instance in fields["instances"]:
+        del instance["divided"]
+    return pb.Mig(**fields)
 
 
 def reading_message(uuid: str, sample: Sample, age_seconds: float) -> pb.Reading:

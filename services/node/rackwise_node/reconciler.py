@@ -6,18 +6,22 @@ What it must put back is journalled by the step that changed it.
 
 import asyncio
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NoReturn
 
 from rackwise.facts.names import clipped
-from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_RELEASING
-from rackwise.v1.assignment_pb2 import AssignedShard, Assignment, ShardReset
+from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_RELEASING, DeviceGrant
+from rackwise.v1.assignment_pb2 import AssignedShard, ShardReset
 from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE
 from rackwise_node.admission import Admission
+from rackwise_node.backends.facts import GpuProcess
 from rackwise_node.backends.interface import BackendError
+from rackwise_node.backends.mig_positions import instance_at
+from rackwise_node.card_modes import CardModes
 from rackwise_node.holdings import Holdings
 from rackwise_node.machine import Machine
+from rackwise_node.monitor.card import Card
 from rackwise_node.monitor.monitor import Monitor
 from rackwise_node.power_limits import PowerLimits
 from rackwise_node.uplink.scheduler import SchedulerLink
@@ -36,6 +40,7 @@ class Reconciler:
     holdings: Holdings
     monitor: Monitor
     limits: PowerLimits
+    modes: CardModes
 
     async def run(self) -> NoReturn:
         while True:
@@ -47,13 +52,10 @@ class Reconciler:
             if resets or capped:
                 await self.scheduler.report(assignment, resets, capped)
             if self._has_work():
-                await self.holdings.pulse.until(self._is_not(assignment), _RETRY_SECONDS)
+                await self.holdings.pulse.until(partial(self.holdings.has_moved_from, assignment), _RETRY_SECONDS)
 
     def _has_work(self) -> bool:
         return self.admission.owns_name and bool(self._to_reset() or self._to_confirm() or self.limits.wrong())
-
-    def _is_not(self, assignment: Assignment) -> Callable[[], bool]:
-        return lambda: self.holdings.assignment is not assignment
 
     def _to_reset(self) -> list[AssignedShard]:
         return [each for each in self.holdings.assignment.shards if each.allocation_state == ALLOCATION_STATE_RELEASING]
@@ -68,14 +70,25 @@ class Reconciler:
     async def _reset(self, assigned: AssignedShard) -> ShardReset:
         errors, monitor = [], self.monitor
         known = monitor.identities()
+        # One whose set-up failed has no processes, so a card that cannot even list them does not keep it booked.
+        may_have_run = self.holdings.has_run.get(assigned.allocation_id, True)
         for grant in assigned.shard.devices:
             try:
                 if self.machine.observe_only:
                     raise BackendError("its node is observe-only")
                 if (card := monitor.cards.get(grant.uuid)) is None:
-                    raise BackendError("it is missing")
-                whole = grant.mode == SHARING_MODE_EXCLUSIVE
-                await reset_card(card, monitor.driver, assigned.allocation_id, known, whole=whole)
+                    if may_have_run:
+                        raise BackendError("it is missing")
+                    continue
+                if may_have_run:
+                    await reset_card(
+                        card,
+                        monitor.driver,
+                        assigned.allocation_id,
+                        known,
+                        is_in_share=partial(_is_in_share, card, grant),
+                        before_kill=partial(self.modes.terminate_client, assigned.shard, card),
+                    )
                 if grant.power_cap_watts:
                     await self.limits.restore(card)
                 if card.processes:
@@ -83,7 +96,19 @@ class Reconciler:
                     await monitor.read(card)
             except BackendError as failure:
                 errors.append(f"{grant.uuid} cannot be reset: {failure}")
+        try:
+            if not errors:
+                await self.modes.tear_down(assigned)
+        except BackendError as failure:
+            if may_have_run:  # Otherwise the card's modes are put right later.
+                errors.append(f"its cards' sharing cannot be undone: {failure}")
         error = clipped("; ".join(errors))
         if error and error != assigned.shard.reset_error:
             log.warning("a shard stays booked", extra={"allocation": assigned.allocation_id, "cause": error})
         return ShardReset(allocation_id=assigned.allocation_id, error=error)
+
+
+def _is_in_share(card: Card, grant: DeviceGrant, process: GpuProcess) -> bool:
+    if instance := instance_at(card.facts.mig, grant.mig_profile, grant.mig_start):
+        return instance.gpu_instance_id in process.gpu_instance_ids
+    return grant.mode == SHARING_MODE_EXCLUSIVE

@@ -32,7 +32,7 @@ _HOLDERS_SECONDS = 2.0
 def build(settings: NodeSettings, surroundings: Surroundings, machines: Sequence[Machine]) -> Service:
     if settings.shared_key_file:
         read_shared_key(settings.shared_key_file)
-    peers, clock, records = surroundings.peers, surroundings.clock, Records(surroundings.state)
+    peers, clock, records = surroundings.peers, surroundings.clock, Records(surroundings.state, settings.mps_folder)
     agents: dict[str, Agent] = {}
     scheduler, inventory = SchedulerLink(peers), InventoryLink(peers, agents)
     for machine in machines:
@@ -58,9 +58,11 @@ def build(settings: NodeSettings, surroundings: Surroundings, machines: Sequence
             for index, agent in enumerate(agents.values()):
                 group.create_task(agent.monitor.run(delay_seconds=settings.monitor_seconds * index / len(agents)))
                 group.create_task(agent.reconciler.run())
+                group.create_task(agent.modes.run())
                 if not agent.machine.simulated:  # A simulated card has no processes.
                     group.create_task(agent.holdings.keep_finding_adoptions(agent.monitor.cards))
                     group.create_task(agent.monitor.keep_checking_leftovers())
+                    group.create_task(agent.modes.keep_watching_daemons(settings.monitor_seconds))
             while True:
                 await asyncio.sleep(_SWEEP_SECONDS)
                 await operations.free_forgotten()

@@ -22,6 +22,7 @@ def nvidia_host(tmp_path):
     started = []
 
     def start(*gpus, **options):
+        options.setdefault("privileged", True)
         double = NvmlDouble(tmp_path, gpus)
         environment = {**double.environment, "PATH": os.fspath(tmp_path / "bin")}
         started.append(NvidiaProcess(environment, proc_driver=tmp_path / "proc", **options))

@@ -18,6 +18,7 @@ class NvidiaProcess:
             stdout=subprocess.PIPE,
             env={**os.environ, **environment},
         )
+        self._one_call = threading.Lock()
         self._send(options)
 
     def __getattr__(self, method):
@@ -36,8 +37,9 @@ class NvidiaProcess:
             self._process.stdout.close()
 
     def _call(self, method, *arguments):
-        self._send((method, arguments, True))
-        answer = pickle.load(self._process.stdout)
+        with self._one_call:
+            self._send((method, arguments, True))
+            answer = pickle.load(self._process.stdout)
         if isinstance(answer, Exception):
             raise answer
         return answer

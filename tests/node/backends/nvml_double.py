@@ -84,12 +84,13 @@ class Gpu:
     corrected_ecc: int | None = 0
     uncorrected_ecc: int | None = 0
     rows: tuple[int, int, int, int] | None = (0, 0, 0, 0)  # Corrected, uncorrected, pending, failed.
-    processes: list[tuple[int, int | None]] | None = field(default_factory=list)  # Pid and MiB.
+    processes: list[tuple] | None = field(default_factory=list)  # Pid, MiB and, with MIG, the GPU instance's id.
     mps_processes: list[tuple[int, int | None]] | None = field(default_factory=list)
     xids: tuple[int, ...] = ()
     nvlinks: tuple[int | str, ...] = ()  # The far end of each: a slot, "switch" or "down".
     paths: dict[int, int] = field(default_factory=dict)  # NVML_TOPOLOGY_* by the peer's slot.
     mig_enabled: bool | None = False
+    mig_activation: int = 0  # The NVML_ERROR_* with which a switch of the mode stays pending.
     profiles: tuple[Profile, ...] = H100_PROFILES
     instances: tuple[Instance, ...] = ()
     lost: bool = False
@@ -143,6 +144,13 @@ class NvmlDouble:
         with self._scenario.with_suffix(".changes").open("a") as changes:
             changes.write(f"gpu{slot}.power_limit={_milliwatts(watts)}\n")
 
+    def reboot(self):
+        """Forgets all that was changed through the libraries."""
+        self._scenario.with_suffix(".changes").unlink(missing_ok=True)
+
+    def pending_mig_mode(self, slot):
+        return bool(self._recorded(f"gpu{slot}.mig_pending"))
+
     def allocated_mib(self, slot):
         return self._recorded(f"gpu{slot}.allocated") // MIB
 
@@ -188,7 +196,7 @@ class NvmlDouble:
 def _card_keys(gpu, gpus):
     as_they_are = (
         "uuid pci name architecture capability cores numa_node temperature utilization throttle "
-        "corrected_ecc uncorrected_ecc rows xids mig_enabled lost hang corrupts_memory"
+        "corrected_ecc uncorrected_ecc rows xids mig_enabled mig_activation lost hang corrupts_memory"
     )
     memory = gpu.memory_mib and [size * MIB for size in (gpu.memory_mib, gpu.reserved_mib, gpu.used_mib)]
     far_ends = [end if isinstance(end, str) else gpus[end].pci for end in gpu.nvlinks]
@@ -199,6 +207,7 @@ def _card_keys(gpu, gpus):
         "power_limit": _milliwatts(gpu.power_limit_watts),
         "power_range": gpu.power_range_watts and [_milliwatts(end) for end in gpu.power_range_watts],
         "processes": _process_numbers(gpu.processes),
+        **{f"in{pid}": at[0] for pid, _, *at in gpu.processes or () if at},
         "mps_processes": _process_numbers(gpu.mps_processes),
         **{f"nvlink{link}": end for link, end in enumerate(far_ends)},
         **{f"path{peer}": level for peer, level in gpu.paths.items()},
@@ -243,7 +252,7 @@ def _milliwatts(watts):
 def _process_numbers(processes):
     if processes is None:
         return None
-    return [number for pid, mib in processes for number in (pid, 2**64 - 1 if mib is None else mib * MIB)]
+    return [number for pid, mib, *_ in processes for number in (pid, 2**64 - 1 if mib is None else mib * MIB)]
 
 
 def _written(value):
@@ -262,7 +271,7 @@ def _libraries():
         pytest.skip("needs nvml.h, from the nvidia-nvml-dev package")
     headers = next(file for file in files if file.name == "nvml.h").locate().parent
     folder = tempfile.TemporaryDirectory(prefix="nvml-double-")
-    for source, library in (("nvml.c", "libnvidia-ml.so.1"), ("cuda.c", "libcuda.so.1")):
+    for sources, library in ((("nvml.c", "nvml_mig.c"), "libnvidia-ml.so.1"), (("cuda.c",), "libcuda.so.1")):
         options = ["-shared", "-fPIC", "-Wall", "-isystem", headers, "-o", Path(folder.name) / library]
-        subprocess.run([compiler, *options, SOURCES / source], check=True, timeout=120)
+        subprocess.run([compiler, *options, *(SOURCES / each for each in sources)], check=True, timeout=120)
     return folder

@@ -5,6 +5,7 @@ import pytest
 
 from rackwise_node.backends.facts import DeviceFacts, Link, LinkKind, Mig, MigInstance, MigProfile
 from rackwise_node.backends.interface import BackendError, DeviceLostError, Outcome
+from rackwise_node.backends.mig_catalogue import expected_profiles
 from tests.node.backends.nvml_double import NOT_AVAILABLE, Gpu, Instance, mig_uuid
 from tests.node.backends.stand_in_tools import StandInTools, output
 
@@ -40,8 +41,7 @@ def test_an_h100_has_all_its_facts_in_the_right_units(nvidia_host):
             max_power_limit_watts=700,
             driver_version="580.105.08",
             cuda_version="13.0",
-            supports_mps=True,
-            mig=Mig(enabled=False),
+            mig=Mig(False, expected_profiles("NVIDIA H100 80GB HBM3", 81559), manageable=True),
         ),
     )
 
@@ -84,7 +84,7 @@ def test_mig_profiles_and_instances_come_with_their_positions(nvidia_host):
     assert [profile.name for profile in mig.profiles] == ["1g.10gb", "2g.20gb", "3g.40gb", "7g.80gb"]
     assert mig.profiles[2] == MigProfile("3g.40gb", 9, 3, 40448, 2, (0, 4), 4)
     assert mig.instances == (
-        MigInstance(2, "3g.40gb", 4, 40448, (mig_uuid(0, 1), mig_uuid(0, 2)), 2),
+        MigInstance(2, "3g.40gb", 4, 40448, (mig_uuid(0, 1), mig_uuid(0, 2)), 2, divided=True),
         MigInstance(5, "2g.20gb", 0, 20096, (), 0),
         MigInstance(9, "1g.10gb", 2, 9984, (mig_uuid(0, 0),), 1),
     )
@@ -97,7 +97,7 @@ def test_without_root_mig_instances_are_known_by_their_devices(nvidia_host):
     assert backend.probe().devices[0].mig == Mig(
         enabled=True,
         instances=(
-            MigInstance(2, "3g.40gb", None, 40448, (mig_uuid(0, 1), mig_uuid(0, 2)), 2),
+            MigInstance(2, "3g.40gb", None, 40448, (mig_uuid(0, 1), mig_uuid(0, 2)), 2, divided=True),
             MigInstance(9, "1g.10gb", None, 9984, (mig_uuid(0, 0),), 1),
         ),
     )

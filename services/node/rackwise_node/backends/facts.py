@@ -43,6 +43,7 @@ class MigInstance:
     memory_mib: int | None = None
     device_uuids: tuple[str, ...] = ()
     compute_instances: int = 0
+    divided: bool = False  # Its compute instances are smaller than it is.
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ Every method may block, or hang in a driver, so the node service calls them from
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
@@ -79,8 +80,8 @@ class Backend(ABC):
     def destroy_mig_instance(self, uuid: str, gpu_instance_id: int) -> None:
         raise UnsupportedError(f"the {self.vendor} backend cannot manage MIG")
 
-    def start_mps(self, uuid: str, folder: Path) -> Path | None:
-        """See that the card's MPS daemon runs, with its files in `folder`. Returns its pipe folder, if it has one."""
+    def start_mps(self, uuids: Sequence[str], folder: Path) -> Path | None:
+        """See that an MPS daemon serves these cards from `folder`. Returns its pipe folder, if it has one."""
         raise UnsupportedError(f"the {self.vendor} backend cannot run MPS")
 
     def terminate_mps_client(self, folder: Path, pid: int) -> None:

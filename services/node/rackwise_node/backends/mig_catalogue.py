@@ -1,7 +1,10 @@
-"""The MIG geometry of known cards, for simulated ones. On hardware, the driver's own answer wins.
+"""The MIG geometry of known cards, for simulated ones and for real ones whose MIG mode is off.
 
+The driver's own answer wins wherever it gives one.
 The figures follow NVIDIA's MIG user guide and the output of `nvidia-smi mig -lgip` and `-lgipp`.
 """
+
+import re
 
 from rackwise_node.backends.facts import MigProfile
 
@@ -50,6 +53,30 @@ _CARDS: dict[str, tuple[tuple[_Shape, ...], int, dict[int, int]]] = {
     "GB200-186GB": (_SEVEN_SLICES, 1, {1: 23, 2: 47, 4: 93, 8: 186}),
     "RTX-PRO-6000-96GB": (_RTX_PRO, 3, {1: 24, 2: 48, 4: 96}),
 }
+
+# By a word of the driver's name for the card: its models, with about how many MiB each has.
+_FAMILIES = {
+    "A30": {"A30-24GB": 24576},
+    "A100": {"A100-40GB": 40960, "A100-80GB": 81920},
+    "H100": {"H100-80GB": 81559, "H100-NVL-94GB": 95830},
+    "H200": {"H200-141GB": 143771},
+    "B200": {"B200-180GB": 183359},
+    "GB200": {"GB200-186GB": 189471},
+    "RTX PRO 6000": {"RTX-PRO-6000-96GB": 97887},
+}
+_MEMORY_TOLERANCE_PERCENT = 1
+# The driver keeps part of each slice. No job must be promised more than its instance will have.
+_SURE_MEMORY_PERCENT = 90
+
+
+def expected_profiles(driver_name: str, memory_mib: int) -> tuple[MigProfile, ...]:
+    """What a real card will offer once MIG is on; none unless both its name and its memory are known."""
+    for family, models in _FAMILIES.items():
+        for model, usual_mib in models.items():
+            alike = abs(memory_mib - usual_mib) * 100 <= usual_mib * _MEMORY_TOLERANCE_PERCENT
+            if alike and re.search(rf"\b{family}\b", driver_name):
+                return catalogue_profiles(model, memory_mib * _SURE_MEMORY_PERCENT // 100)
+    return ()
 
 
 def catalogue_profiles(model: str, memory_mib: int) -> tuple[MigProfile, ...]:

@@ -3,6 +3,8 @@
 from rackwise_node.backends.facts import Mig, MigInstance, MigProfile
 from rackwise_node.backends.interface import BackendError
 
+Slot = tuple[str, int]  # A profile's name, and its first position.
+
 
 def profile_at(mig: Mig, name: str, start: int) -> MigProfile:
     """Raises unless the card offers that profile at that position."""
@@ -19,7 +21,7 @@ def instance_at(mig: Mig | None, name: str, start: int) -> MigInstance | None:
 
 
 def in_the_way(mig: Mig, profile: MigProfile, start: int) -> list[MigInstance]:
-    """Those that overlap it, and those that use up something of which it needs one, such as the media engines."""
+    """Those that overlap it, and any beyond the most that the card has of its profile."""
     sizes = {each.name: each.placement_size for each in mig.profiles}
 
     def overlaps(other: MigInstance) -> bool:

@@ -1,5 +1,6 @@
 """Cards that do not exist, for trying Rackwise without hardware. Each says that it is simulated."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -100,7 +101,7 @@ class SimulatedBackend(Backend):
 
     # No process runs on a simulated card, so it is shared without a daemon or a slice.
 
-    def start_mps(self, uuid: str, folder: Path) -> None:
+    def start_mps(self, uuids: Sequence[str], folder: Path) -> None:
         return None
 
     def stop_mps(self, folder: Path) -> None:

@@ -8,6 +8,7 @@ from rackwise.limits import MAX_DEVICE_MEMORY_MIB
 from rackwise.v1 import device_pb2 as pb
 from rackwise_node.backends.facts import DeviceFacts, GpuProcess, Sample
 from rackwise_node.backends.interface import Backend
+from rackwise_node.backends.mig_positions import instance_at
 from rackwise_node.messages import device_message, plausible
 from rackwise_node.monitor.foreign_use import UNLISTED, Finding, Holder, account, possible_owners, unlisted_use
 from rackwise_node.monitor.health import DeviceHealth
@@ -25,6 +26,8 @@ class Card:
         self.takes_readings = True
         self.limit_changes = 0
         """How often this service has set its power limit. A call that overlaps a change may give the old one."""
+        self.mig_readings = 0
+        """Likewise, how often its MIG state was read apart from a probe."""
         self.sample: Sample | None = None
         self.sampled_at = 0.0
         self.processes: list[GpuProcess] = []
@@ -49,7 +52,15 @@ class Card:
             }
         marks = {pid: seen.identity.mark for pid, seen in self.sightings.items()}
         owners = {pid: seen.owners or () for pid, seen in self.sightings.items()}
-        self.finding = account(self.processes, marks, owners, holders or (), self.finding.foreign)
+        mig = self.facts.mig
+        placed = [
+            replace(holder, gpu_instance_id=instance.gpu_instance_id)
+            if holder.slot and (instance := instance_at(mig, *holder.slot))
+            else holder
+            for holder in holders or ()
+        ]
+        instance_ids = [instance.gpu_instance_id for instance in (mig.instances if mig else ())]
+        self.finding = account(self.processes, marks, owners, placed, self.finding.foreign, instance_ids)
 
     def reportable(self) -> object:
         """Differs whenever `message` would."""
@@ -62,6 +73,8 @@ class Card:
         if foreign := self.finding.foreign:
             memory_mib = plausible(foreign.memory_mib, 0, MAX_DEVICE_MEMORY_MIB)
             device.foreign_use.CopyFrom(pb.ForeignUse(processes=foreign.processes, memory_mib=memory_mib))
+        for instance in device.mig.instances:
+            instance.foreign = instance.gpu_instance_id in self.finding.foreign_instance_ids
         for holder in self.finding.excusing:
             device.unmarked_use.add(
                 allocation_id=holder.allocation_id, memory_mib=None if holder.whole else holder.memory_mib

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from rackwise_node.backends.facts import GpuProcess
+from rackwise_node.backends.mig_positions import Slot
 
 # A stranger's memory moves all the time. Steps keep that from waking the scheduler at every sample.
 STEP_MIB = 256
@@ -23,6 +24,11 @@ class Holder:
     whole: bool
     memory_mib: int | None
     adopted: bool = False
+    slot: Slot | None = None  # Its MIG instance.
+    gpu_instance_id: int | None = None  # The driver's number for that, if it exists.
+
+    def covers(self, gpu_instance_id: int) -> bool:
+        return self.slot is None or self.gpu_instance_id == gpu_instance_id
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +41,7 @@ class ForeignUse:
 class Finding:
     foreign: ForeignUse | None = None
     excusing: tuple[Holder, ...] = ()  # Those taken to own work that does not carry their mark.
+    foreign_instance_ids: frozenset[int] = frozenset()  # The MIG instances that strangers use, or may be using.
 
 
 def unlisted_use(listed: Sequence[GpuProcess], used_mib: int | None, card_mib: int | None) -> list[GpuProcess]:
@@ -60,12 +67,19 @@ def account(
     owners: Mapping[int, Sequence[str]],
     holders: Sequence[Holder],
     before: ForeignUse | None,
+    instance_ids: Sequence[int] = (),
 ) -> Finding:
     """A mark decides. Work without one goes to its possible owners, oldest first, up to the memory of each."""
-    granted = {holder.allocation_id for holder in holders}
     using_marks = set(marks.values())
 
-    def may_excuse(holder: Holder, pid: int) -> bool:
+    def is_granted(process: GpuProcess) -> bool:
+        own = [holder for holder in holders if holder.allocation_id == marks.get(process.pid)]
+        return bool(own) and all(any(holder.covers(at) for holder in own) for at in process.gpu_instance_ids)
+
+    def may_excuse(holder: Holder, process: GpuProcess) -> bool:
+        pid = process.pid
+        if not all(map(holder.covers, process.gpu_instance_ids)):
+            return False
         if holder.adopted:
             return True
         if marks.get(pid) or holder.allocation_id not in owners.get(pid, ()):
@@ -75,11 +89,12 @@ def account(
     room_mib = {holder: holder.memory_mib or 0 for holder in sorted(holders, key=lambda each: each.allocation_id)}
     excusing: set[Holder] = set()
     unexcused_mib: list[int | None] = []
+    foreign_ids: set[int] = set()
     for process in sorted(processes, key=lambda each: len(owners.get(each.pid, ()))):
-        if marks.get(process.pid) in granted:
+        if is_granted(process):
             continue
         rest_mib = process.memory_mib
-        for holder in (each for each in room_mib if may_excuse(each, process.pid)):
+        for holder in (each for each in room_mib if may_excuse(each, process)):
             if holder.whole or (rest_mib is None and holder not in excusing):
                 excusing.add(holder)
                 break
@@ -91,7 +106,12 @@ def account(
                     break
         else:
             unexcused_mib.append(rest_mib)
-    return Finding(_stepped(unexcused_mib, before), tuple(holder for holder in room_mib if holder in excusing))
+            foreign_ids.update(filter(process.may_use, instance_ids))
+    return Finding(
+        _stepped(unexcused_mib, before),
+        tuple(holder for holder in room_mib if holder in excusing),
+        frozenset(foreign_ids),
+    )
 
 
 def _stepped(sizes_mib: Sequence[int | None], before: ForeignUse | None) -> ForeignUse | None:

@@ -10,7 +10,7 @@ from typing import NoReturn
 from rackwise.runtime.clock import Clock
 from rackwise.runtime.pulse import Pulse
 from rackwise.v1.device_pb2 import Reading
-from rackwise_node.backends.facts import Sample
+from rackwise_node.backends.facts import DeviceFacts, Mig, Sample
 from rackwise_node.backends.interface import Backend, BackendError, DeviceLostError, Outcome, Probe, UnsupportedError
 from rackwise_node.driver_calls import DriverCalls
 from rackwise_node.machine import Machine
@@ -87,13 +87,14 @@ class Monitor:
     async def detect(self) -> None:
         backends = self._machine.backends
         limit_changes = {uuid: card.limit_changes for uuid, card in self.cards.items()}
+        mig_readings = {uuid: card.mig_readings for uuid, card in self.cards.items()}
         probes = await asyncio.gather(*map(self._probe, backends))
         if probes == self.probes and not any(backend.may_block for backend in backends):
             return
         notes_before, cards_before = detection_notes(self.probes), set(self.cards)
         self.probes = probes
         for backend, probe in zip(backends, probes, strict=True):
-            self._apply_probe(backend, probe, limit_changes)
+            self._apply_probe(backend, probe, limit_changes, mig_readings)
         if detection_notes(probes) != notes_before or set(self.cards) != cards_before:
             self._on_change()
 
@@ -122,6 +123,11 @@ class Monitor:
                 card.find_strangers(self._holders_of(uuid))
             for xid in sample.xids:
                 log.warning("the driver raised an XID", extra={"device": uuid, "xid": xid})
+
+    def note_mig(self, card: Card, mig: Mig) -> None:
+        card.mig_readings += 1
+        with self._changing(card):
+            self._set_facts(card, replace(card.facts, mig=mig))
 
     def holders_changed(self) -> None:
         for uuid, card in self.cards.items():
@@ -161,7 +167,9 @@ class Monitor:
             return Probe(backend.vendor, Outcome.FAILED, detail=str(error))
         return probe
 
-    def _apply_probe(self, backend: Backend, probe: Probe, limit_changes: dict[str, int]) -> None:
+    def _apply_probe(
+        self, backend: Backend, probe: Probe, limit_changes: dict[str, int], mig_readings: dict[str, int]
+    ) -> None:
         known = {uuid: card for uuid, card in self.cards.items() if card.backend is backend}
         if probe.outcome is Outcome.FAILED and known:
             # A failed probe does not show that the cards have gone. Those that can still be read speak for themselves.
@@ -181,10 +189,18 @@ class Monitor:
                 card = self.cards[facts.uuid] = Card(backend, facts, health, sightings)
             if card.limit_changes != limit_changes.get(facts.uuid, 0):
                 facts = replace(facts, power_limit_watts=card.facts.power_limit_watts)
+            if card.mig_readings != mig_readings.get(facts.uuid, 0):
+                facts = replace(facts, mig=card.facts.mig)
             with self._changing(card):
-                card.facts, card.takes_readings = facts, True
+                card.takes_readings = True
+                self._set_facts(card, facts)
         for uuid in known:
             del self.cards[uuid]
+
+    def _set_facts(self, card: Card, facts: DeviceFacts) -> None:
+        before, card.facts = card.facts, facts
+        if facts.mig != before.mig:
+            card.find_strangers(self._holders_of(facts.uuid))
 
     def _fail(self, card: Card, error: BackendError) -> None:
         card.sample = None

@@ -8,14 +8,14 @@ from pydantic import TypeAdapter
 from rackwise_node.backends.interface import BackendError
 from rackwise_node.driver_calls import DriverCalls
 from rackwise_node.monitor.card import Card
-from rackwise_node.state_file import StateFile
+from rackwise_node.steps.journal import Journal
 
 
 class PowerCaps:
     """A card's own limit is written down before it is changed, so that no crash can make a cap permanent."""
 
     def __init__(self, path: Path) -> None:
-        self._file = StateFile(path, TypeAdapter(dict[str, int]), "take the cards' present power limits for their own")
+        self._file = Journal(path, TypeAdapter(dict[str, int]), "take the cards' present power limits for their own")
 
     def own_limit_watts(self, uuid: str) -> int | None:
         """None unless the card is capped."""
@@ -26,7 +26,7 @@ class PowerCaps:
         if uuid not in self._file.records:
             if card.facts.power_limit_watts is None:
                 raise BackendError("its own power limit is unknown, so a cap could not be undone")
-            self._write(uuid, card.facts.power_limit_watts)
+            self._file.write(uuid, card.facts.power_limit_watts)
         await set_limit(card, driver, min(watts, self._file.records[uuid]))
 
     async def undo(self, card: Card, driver: DriverCalls) -> None:
@@ -37,17 +37,7 @@ class PowerCaps:
             except BackendError:
                 if card.facts.power_limit_watts != watts:  # A card that refused the cap refuses this too.
                     raise
-            self._write(card.facts.uuid, None)
-
-    def _write(self, uuid: str, watts: int | None) -> None:
-        before = dict(self._file.records)
-        self._file.records.pop(uuid, None)
-        self._file.records.update({} if watts is None else {uuid: watts})
-        try:
-            self._file.save()
-        except OSError as error:
-            self._file.records = before
-            raise BackendError(f"cannot write {self._file.path}: {error.strerror}") from None
+            self._file.write(card.facts.uuid, None)
 
 
 async def set_limit(card: Card, driver: DriverCalls, watts: int) -> None:

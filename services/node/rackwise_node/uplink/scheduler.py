@@ -52,6 +52,13 @@ class SchedulerLink:
             raise from_rpc_error(error, self._address) from None
         return response.shard
 
+    async def fail(self, node: str, allocation_id: str, cause: str) -> None:
+        request = pb.FailShardRequest(node=node, allocation_id=allocation_id, error=cause)
+        try:
+            await self._stub.FailShard(request, timeout=CALL_TIMEOUT_SECONDS, metadata=trace_metadata())
+        except grpc.aio.AioRpcError as error:
+            raise from_rpc_error(error, self._address) from None
+
     async def report(self, assignment: pb.Assignment, resets: Sequence[pb.ShardReset], capped: Sequence[str]) -> None:
         """A report that is lost is made again, since the assignment still asks for the same."""
         request = pb.ReportAssignmentRequest(

@@ -1,29 +1,49 @@
 """The variables that confine a process to its shard."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from rackwise.v1.assignment_pb2 import AssignedShard
-from rackwise.v1.job_pb2 import SHARING_MODE_MPS
+from rackwise.v1.job_pb2 import OPTIMIZATION_PERFORMANCE, SHARING_MODE_MPS
 from rackwise_node.backends.amd.visibility import runtime_name
+from rackwise_node.backends.mig_positions import Slot
 from rackwise_node.workloads.processes import ALLOCATION_VARIABLE
 
 
-def environment_of(assigned: AssignedShard, vendor_of: Mapping[str, str]) -> dict[str, str]:
+@dataclass(frozen=True, slots=True)
+class Access:
+    """What was set up for a shard."""
+
+    mig_devices: Mapping[tuple[str, Slot], str] = field(default_factory=dict)  # UUIDs, by card and slot.
+    mps_pipe: Path | None = None
+
+
+def environment_of(
+    assigned: AssignedShard, vendor_of: Mapping[str, str], access: Access | None = None
+) -> dict[str, str]:
     """Devices go by stable id, since indexes change. An empty list hides all of that vendor's cards."""
-    grants = assigned.shard.devices
+    grants, access = assigned.shard.devices, access or Access()
+    ids = [access.mig_devices.get((grant.uuid, (grant.mig_profile, grant.mig_start)), grant.uuid) for grant in grants]
     nvidia = [grant for grant in grants if vendor_of[grant.uuid] == "nvidia"]
     amd = [runtime_name(grant.uuid) for grant in grants if vendor_of[grant.uuid] == "amd"]
     environment = {
         ALLOCATION_VARIABLE: assigned.allocation_id,
-        "RACKWISE_DEVICES": ",".join(grant.uuid for grant in grants),
+        "RACKWISE_DEVICES": ",".join(ids),
         "SPT_NOENV": "1",  # Keeps setproctitle, which Ray and vLLM call, from overwriting the mark.
     }
     if not amd:  # HIP reads CUDA's list too, and would find none of its cards there.
-        environment["CUDA_VISIBLE_DEVICES"] = ",".join(grant.uuid for grant in nvidia)
+        environment["CUDA_VISIBLE_DEVICES"] = ",".join(
+            name for name, grant in zip(ids, grants, strict=True) if grant in nvidia
+        )
     if "amd" in vendor_of.values() and all(amd):
         environment["ROCR_VISIBLE_DEVICES"] = ",".join(amd)
     if shares := [(index, grant) for index, grant in enumerate(nvidia) if grant.mode == SHARING_MODE_MPS]:
-        environment["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = f"{min(grant.compute_milli for _, grant in shares) / 10:g}"
+        if access.mps_pipe:
+            environment["CUDA_MPS_PIPE_DIRECTORY"] = str(access.mps_pipe)
+        # A virtual GPU bursts into whatever compute is idle.
+        if millis := [grant.compute_milli for _, grant in shares if grant.optimization != OPTIMIZATION_PERFORMANCE]:
+            environment["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = f"{min(millis) / 10:g}"
         if limits := [f"{index}={grant.memory_mib}M" for index, grant in shares if grant.memory_mib]:
             environment["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"] = ",".join(limits)
     return environment

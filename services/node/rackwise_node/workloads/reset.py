@@ -1,8 +1,9 @@
 """Makes one allocation's share of a card fit for the next job."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
+from rackwise_node.backends.facts import GpuProcess
 from rackwise_node.backends.interface import BackendError, UnsupportedError
 from rackwise_node.driver_calls import DriverCalls
 from rackwise_node.monitor.card import Card
@@ -13,29 +14,41 @@ _TRY_SECONDS = 0.1
 
 
 async def reset_card(
-    card: Card, driver: DriverCalls, allocation_id: str, known: Mapping[int, Identity], *, whole: bool
+    card: Card,
+    driver: DriverCalls,
+    allocation_id: str,
+    known: Mapping[int, Identity],
+    *,
+    is_in_share: Callable[[GpuProcess], bool],
+    before_kill: Callable[[int], Awaitable[None]],
 ) -> None:
-    """Kills the allocation's processes, and no others. Raises unless the driver then shows that they have gone."""
-    uuid = card.facts.uuid
+    """Kills the allocation's processes, and no others. Raises unless the driver then shows that they have gone.
 
-    def kill_and_list() -> dict[int, Identity]:
-        listed = identify(card.backend.processes(uuid), {**known, **card.found_by_reset})
+    `is_in_share` says whether a process is on a part of the card that the allocation had to itself.
+    """
+    uuid = card.facts.uuid
+    warned: set[int] = set()
+
+    def list_users() -> tuple[list[GpuProcess], dict[int, Identity]]:
+        processes = card.backend.processes(uuid)
         # Remembered from one try to the next, since a dying process no longer shows its environment.
-        card.found_by_reset = listed
-        for pid, identity in listed.items():
-            if identity.mark == allocation_id:
-                kill(pid, identity)
-        return listed
+        card.found_by_reset = listed = identify(processes, {**known, **card.found_by_reset})
+        return [process for process in processes if process.pid in listed], listed
 
     for _ in range(_TRIES):
         try:
-            listed = await driver.run(card.backend, "reset", uuid, kill_and_list)
+            users, listed = await driver.run(card.backend, "reset", uuid, list_users)
         except UnsupportedError:
             return  # This backend cannot see processes, so there is nothing that it could wait for.
-        dying = [pid for pid, identity in listed.items() if identity.mark == allocation_id]
+        dying = {pid: identity for pid, identity in listed.items() if identity.mark == allocation_id}
         if not dying:
-            if whole and listed:
-                raise BackendError(f"process {min(listed)}, which Rackwise did not grant, is using it")
+            if strangers := [user.pid for user in users if is_in_share(user)]:
+                raise BackendError(f"process {min(strangers)}, which Rackwise did not grant, is using it")
             return
+        for pid in dying.keys() - warned:
+            await before_kill(pid)
+        warned.update(dying)
+        for pid, identity in dying.items():
+            kill(pid, identity)
         await asyncio.sleep(_TRY_SECONDS)
     raise BackendError(f"process {min(dying)} was killed, and has not gone")

@@ -1,52 +1,8 @@
 /* A stand-in for libnvidia-ml.so.1. It is compiled against NVIDIA's header, so that its signatures and
  * structs are the real ones. A key that the scenario lacks is a query that the card does not support. */
-#include <nvml.h>
-#include <stdint.h>
-#include <unistd.h>
+#include "nvml_calls.h"
 
-#include "scenario.h"
-
-#define MAX_HANG_TICKS 12000 /* Two minutes, so that a test which forgets to end a hang still ends. */
-#define TICK_MICROSECONDS 10000
-
-/* A handle is the card's slot, and above it one more than the number of a MIG device or GPU instance. */
-#define HANDLE(slot, part) ((void *)(uintptr_t)(((slot) + 1) | ((part) + 1) << 8))
-#define SLOT(handle) ((int)((uintptr_t)(handle) & 0xff) - 1)
-#define PART(handle) ((int)((uintptr_t)(handle) >> 8) - 1)
-#define CARD(handle) NAMED("gpu%d", SLOT(handle))
-#define SCOPE(handle) (PART(handle) < 0 ? CARD(handle) : NAMED("gpu%d.mig%d", SLOT(handle), PART(handle)))
-
-static _Atomic int users;
-
-static nvmlReturn_t scripted_error(const char *scope, const char *function) {
-    for (int tick = 0; tick < MAX_HANG_TICKS && number_or(scope, "hang", 0); tick++) {
-        if (tick == 0) record(scope, "hung", 1);
-        usleep(TICK_MICROSECONDS);
-    }
-    if (number_or(scope, "lost", 0)) return NVML_ERROR_GPU_IS_LOST;
-    return number_or(scope, NAMED("error.%s", function), NVML_SUCCESS);
-}
-
-#define ENTER(scope)                                                                     \
-    number values[MAX_NUMBERS];                                                          \
-    (void)values;                                                                        \
-    nvmlReturn_t error = users ? scripted_error(scope, __func__) : NVML_ERROR_UNINITIALIZED; \
-    if (error) return error
-#define READ(scope, key) \
-    if (numbers_of(scope, key, values) < 1) return NVML_ERROR_NOT_SUPPORTED
-#define ANSWER(handle, key, out) \
-    ENTER(CARD(handle));         \
-    READ(SCOPE(handle), key);    \
-    *(out) = values[0];          \
-    return NVML_SUCCESS
-
-static nvmlReturn_t copy_text(const char *scope, const char *key, char *out, unsigned size) {
-    char text[MAX_TEXT];
-    if (!text_of(scope, key, text)) return NVML_ERROR_NOT_SUPPORTED;
-    if (strlen(text) >= size) return NVML_ERROR_INSUFFICIENT_SIZE;
-    strcpy(out, text);
-    return NVML_SUCCESS;
-}
+_Atomic int users;
 
 /* The library and the host */
 
@@ -222,7 +178,9 @@ static nvmlReturn_t list_processes(nvmlDevice_t device, const char *key, unsigne
     *count = length / 2;
     if (room < *count) return NVML_ERROR_INSUFFICIENT_SIZE;
     for (unsigned i = 0; i < *count; i++)
-        infos[i] = (nvmlProcessInfo_t){.pid = values[2 * i], .usedGpuMemory = values[2 * i + 1]};
+        infos[i] = (nvmlProcessInfo_t){.pid = values[2 * i],
+                                       .usedGpuMemory = values[2 * i + 1],
+                                       .gpuInstanceId = number_or(CARD(device), NAMED("in%llu", values[2 * i]), -1)};
     return NVML_SUCCESS;
 }
 
@@ -302,70 +260,3 @@ nvmlReturn_t nvmlDeviceGetTopologyCommonAncestor(nvmlDevice_t device, nvmlDevice
                                                  nvmlGpuTopologyLevel_t *level) {
     ANSWER(device, NAMED("path%d", SLOT(peer)), level);
 }
-
-/* MIG. Profiles are listed by NVML_GPU_INSTANCE_PROFILE_* kind, and everything else by profile id. */
-
-nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *current, unsigned *pending) {
-    ENTER(CARD(device));
-    READ(CARD(device), "mig_enabled");
-    *current = *pending = values[0];
-    return NVML_SUCCESS;
-}
-
-nvmlReturn_t nvmlDeviceGetGpuInstanceProfileInfoV(nvmlDevice_t device, unsigned kind,
-                                                  nvmlGpuInstanceProfileInfo_v2_t *info) {
-    ENTER(CARD(device));
-    if (info->version != nvmlGpuInstanceProfileInfo_v2) return NVML_ERROR_INVALID_ARGUMENT;
-    if (!number_or(CARD(device), "mig_enabled", 0)) return NVML_ERROR_NOT_SUPPORTED;
-    READ(CARD(device), NAMED("profile%u", kind));
-    info->id = values[0];
-    info->sliceCount = values[1];
-    info->instanceCount = values[2];
-    info->memorySizeMB = values[3];
-    return copy_text(CARD(device), NAMED("profile%u.name", kind), info->name, sizeof info->name);
-}
-
-nvmlReturn_t nvmlDeviceGetGpuInstancePossiblePlacements_v2(nvmlDevice_t device, unsigned profile,
-                                                           nvmlGpuInstancePlacement_t *placements,
-                                                           unsigned *count) {
-    ENTER(CARD(device));
-    int length = numbers_of(CARD(device), NAMED("placements%u", profile), values);
-    if (length < 1) return NVML_ERROR_NOT_SUPPORTED;
-    *count = length - 1;
-    for (unsigned i = 0; placements && i < *count; i++)
-        placements[i] = (nvmlGpuInstancePlacement_t){.start = values[i + 1], .size = values[0]};
-    return NVML_SUCCESS;
-}
-
-nvmlReturn_t nvmlDeviceGetGpuInstances(nvmlDevice_t device, unsigned profile, nvmlGpuInstance_t *instances,
-                                       unsigned *count) {
-    ENTER(CARD(device));
-    int length = numbers_of(CARD(device), NAMED("instances%u", profile), values);
-    if (length < 0) return NVML_ERROR_INVALID_ARGUMENT;
-    for (*count = 0; (int)*count < length; ++*count) instances[*count] = HANDLE(SLOT(device), values[*count]);
-    return NVML_SUCCESS;
-}
-
-nvmlReturn_t nvmlGpuInstanceGetInfo(nvmlGpuInstance_t instance, nvmlGpuInstanceInfo_t *info) {
-    ENTER(CARD(instance));
-    READ(CARD(instance), NAMED("instance%d", PART(instance)));
-    *info = (nvmlGpuInstanceInfo_t){.device = HANDLE(SLOT(instance), -1),
-                                    .id = PART(instance),
-                                    .profileId = values[0],
-                                    .placement = {.start = values[1], .size = values[2]}};
-    return NVML_SUCCESS;
-}
-
-nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned *count) {
-    ENTER(CARD(device));
-    *count = 7;
-    return NVML_SUCCESS;
-}
-
-nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned index, nvmlDevice_t *mig) {
-    ENTER(CARD(device));
-    *mig = HANDLE(SLOT(device), index);
-    return numbers_of(SCOPE(*mig), "instance", values) > 0 ? NVML_SUCCESS : NVML_ERROR_NOT_FOUND;
-}
-
-nvmlReturn_t nvmlDeviceGetGpuInstanceId(nvmlDevice_t device, unsigned *id) { ANSWER(device, "instance", id); }

@@ -63,6 +63,13 @@ static inline void record(const char *scope, const char *key, number value) {
     fclose(file);
 }
 
+static inline void record_text(const char *scope, const char *key, const char *value) {
+    FILE *file = open_scenario(".changes", "a");
+    if (!file) return;
+    fprintf(file, "%s.%s=%s\n", scope, key, value);
+    fclose(file);
+}
+
 /* A formatted key or scope, which lasts until the end of the enclosing block. */
 #define NAMED(...) named((char[128]){0}, __VA_ARGS__)
 static inline const char *named(char *buffer, const char *format, ...) {

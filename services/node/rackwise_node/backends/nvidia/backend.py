@@ -1,12 +1,23 @@
-"""The NVIDIA backend: three sources of facts, and the CUDA driver for device memory."""
+"""The NVIDIA backend: three sources of facts, the CUDA driver for device memory, and the tools that share a card."""
 
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from rackwise_node.backends.facts import DeviceFacts, Mig
+from rackwise_node.backends.interface import BackendError, Probe
+from rackwise_node.backends.nvidia import mps_control
 from rackwise_node.backends.nvidia.cuda_memory import CudaMemory
 from rackwise_node.backends.nvidia.nvml_source import DEVICE_TIMEOUT_SECONDS, NvmlSource
 from rackwise_node.backends.nvidia.proc_source import PROC_DRIVER, ProcSource
 from rackwise_node.backends.nvidia.smi_source import SmiSource
 from rackwise_node.backends.source_chain import SourceChain
+from rackwise_node.backends.tool import Tool
+
+_BEFORE_PASCAL = ("Kepler", "Maxwell")
+_BEFORE_VOLTA = (*_BEFORE_PASCAL, "Pascal")
 
 
 class NvidiaBackend(SourceChain):
@@ -14,10 +25,49 @@ class NvidiaBackend(SourceChain):
     sets_power_limits = True
 
     def __init__(
-        self, *, proc_driver: Path = PROC_DRIVER, device_timeout_seconds: float = DEVICE_TIMEOUT_SECONDS
+        self,
+        *,
+        proc_driver: Path = PROC_DRIVER,
+        device_timeout_seconds: float = DEVICE_TIMEOUT_SECONDS,
+        mps_timeout_seconds: float = mps_control.TIMEOUT_SECONDS,
+        privileged: bool | None = None,
     ) -> None:
-        super().__init__([NvmlSource(device_timeout_seconds), SmiSource(), ProcSource(proc_driver)])
+        self._privileged = os.geteuid() == 0 if privileged is None else privileged
+        self._nvml = NvmlSource(device_timeout_seconds, privileged=self._privileged)
+        super().__init__([self._nvml, SmiSource(), ProcSource(proc_driver)])
         self._memory = CudaMemory()
+        self._mps = mps_control.MpsControl(privileged=self._privileged, timeout_seconds=mps_timeout_seconds)
+        self._smi = Tool("nvidia-smi")
+
+    def probe(self) -> Probe:
+        probe = super().probe()
+        return replace(probe, devices=tuple(map(self._with_sharing, probe.devices)))
+
+    def read_mig(self, uuid: str) -> Mig:
+        return self._nvml.read_mig(uuid)
+
+    def set_mig_mode(self, uuid: str, enabled: bool) -> None:
+        self._nvml.set_mig_mode(uuid, enabled)
+
+    def create_mig_instance(self, uuid: str, profile: str, start: int) -> None:
+        self._nvml.create_mig_instance(uuid, profile, start)
+
+    def destroy_mig_instance(self, uuid: str, gpu_instance_id: int) -> None:
+        self._nvml.destroy_mig_instance(uuid, gpu_instance_id)
+
+    def start_mps(self, uuids: Sequence[str], folder: Path) -> Path:
+        return self._mps.start(uuids, folder)
+
+    def terminate_mps_client(self, folder: Path, pid: int) -> None:
+        self._mps.terminate_client(folder, pid)
+
+    def stop_mps(self, folder: Path) -> None:
+        self._mps.stop(folder)
+
+    def set_time_slice(self, uuid: str, level: int) -> None:
+        run = self._smi.run("compute-policy", "-i", uuid, "--set-timeslice", str(level))
+        if run.status != 0:
+            raise BackendError(run.complaint())
 
     def allocate_memory(self, uuid: str, size_mib: int) -> str:
         return self._memory.allocate(uuid, size_mib)
@@ -28,3 +78,14 @@ class NvidiaBackend(SourceChain):
     def close(self) -> None:
         self._memory.close()
         super().close()
+
+    def _with_sharing(self, facts: DeviceFacts) -> DeviceFacts:
+        """A mode needs its tool on the host, as well as a card that can do it."""
+        mps = facts.supports_mps and bool(shutil.which(mps_control.PROGRAM))
+        preempts = facts.architecture not in ("", *_BEFORE_PASCAL)
+        return replace(
+            facts,
+            supports_mps=mps,
+            mps_client_limit=(16 if facts.architecture in _BEFORE_VOLTA else 48) if mps else None,
+            supports_time_slicing=preempts and self._privileged and bool(shutil.which(self._smi.name)),
+        )

@@ -14,6 +14,7 @@ from rackwise_node.backends.tool_output import mebibytes
 
 # A compute instance "1c.3g.40gb" is part of the GPU instance "3g.40gb".
 _PROFILE_IN_NAME = re.compile(r"(?:MIG |^)(?:\d+c\.)?(\d+g\.\S+)")
+_DIVIDED = re.compile(r"\b\d+c\.\d+g\.")
 
 
 def read_mig(handle: Handle) -> Mig | None:
@@ -27,7 +28,18 @@ def read_mig(handle: Handle) -> Mig | None:
         if (info := if_known(pynvml.nvmlDeviceGetGpuInstanceProfileInfo, handle, kind)) is not None
     ]
     profiles = tuple(profile for info in offered if (profile := _profile(handle, info)))
-    return Mig(enabled, profiles, _instances(handle, offered) if enabled else ())
+    if not enabled:
+        return Mig(False, profiles)
+    return Mig(True, profiles, _instances(handle, offered), manageable=bool(offered) and _may_list(handle, offered[0]))
+
+
+def _may_list(handle: Handle, profile: Any) -> bool:
+    """Listing GPU instances takes privileges, as making them does, and changes nothing."""
+    handles = (pynvml.c_nvmlGpuInstance_t * profile.instanceCount)()
+    return (
+        if_known(pynvml.nvmlDeviceGetGpuInstances, handle, profile.id, handles, ctypes.byref(ctypes.c_uint()))
+        is not None
+    )
 
 
 def _profile(handle: Handle, info: Any) -> MigProfile | None:
@@ -57,9 +69,10 @@ def _instances(handle: Handle, offered: list[Any]) -> tuple[MigInstance, ...]:
         device = if_known(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, index)
         if device is None or (instance_id := if_known(pynvml.nvmlDeviceGetGpuInstanceId, device)) is None:
             continue
+        name = if_known(pynvml.nvmlDeviceGetName, device) or ""
         instance = instances.get(instance_id) or MigInstance(
             instance_id,
-            profile=_profile_name(if_known(pynvml.nvmlDeviceGetName, device) or ""),
+            profile=_profile_name(name),
             memory_mib=mebibytes(getattr(memory_info(device), "total", None), bare_unit="B"),
         )
         uuid = if_known(pynvml.nvmlDeviceGetUUID, device)
@@ -67,6 +80,7 @@ def _instances(handle: Handle, offered: list[Any]) -> tuple[MigInstance, ...]:
             instance,
             device_uuids=(*instance.device_uuids, uuid) if uuid else instance.device_uuids,
             compute_instances=instance.compute_instances + 1,
+            divided=bool(_DIVIDED.search(name)),
         )
     return tuple(instances[instance_id] for instance_id in sorted(instances))
 

@@ -47,7 +47,13 @@ def read_processes(handle: Handle) -> tuple[GpuProcess, ...]:
         for pid in {process.pid for process in listed}:
             used = known_sum(process.usedGpuMemory for process in listed if process.pid == pid)
             memory_by_pid[pid] = first_known(mebibytes(used, bare_unit="B"), memory_by_pid.get(pid))
-    return tuple(GpuProcess(pid, memory_by_pid[pid]) for pid in sorted(memory_by_pid))
+    places = sorted({(each.pid, each.gpuInstanceId) for each in (*direct, *through_mps)})
+    return tuple(
+        GpuProcess(
+            pid, memory_by_pid[pid], tuple(at for user, at in places if user == pid and available(at) is not None)
+        )
+        for pid in sorted(memory_by_pid)
+    )
 
 
 def memory_info(handle: Handle) -> Any:

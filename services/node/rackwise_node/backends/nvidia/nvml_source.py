@@ -4,6 +4,7 @@ No lock is held across a call about a device, so a card that hangs holds up only
 """
 
 import threading
+import time
 from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import replace
@@ -13,9 +14,12 @@ import pynvml
 
 from rackwise_node.backends.background_calls import BackgroundCalls
 from rackwise_node.backends.device_ids import host_identity, with_stable_ids
-from rackwise_node.backends.facts import DeviceFacts, GpuProcess, Sample
-from rackwise_node.backends.interface import Backend, BackendError, DeviceLostError, Outcome, Probe
-from rackwise_node.backends.nvidia.nvml_calls import Handle, call
+from rackwise_node.backends.facts import DeviceFacts, GpuProcess, Mig, Sample
+from rackwise_node.backends.interface import Backend, BackendError, DeviceLostError, Outcome, Probe, ResetNeededError
+from rackwise_node.backends.mig_catalogue import expected_profiles
+from rackwise_node.backends.mig_positions import profile_at
+from rackwise_node.backends.nvidia import nvml_mig, nvml_mig_changes
+from rackwise_node.backends.nvidia.nvml_calls import Handle, NotPermittedError, call
 from rackwise_node.backends.nvidia.nvml_facts import read_facts
 from rackwise_node.backends.nvidia.nvml_links import Card, link_between, read_nvlinks
 from rackwise_node.backends.nvidia.nvml_readings import read_processes, read_sample
@@ -24,6 +28,8 @@ from rackwise_node.backends.nvidia.nvml_xids import XidWatch
 DEVICE_TIMEOUT_SECONDS = 10.0
 
 _SOURCE = "NVML"
+# For this long after the driver refused a switch of the MIG mode, no other job is sent to fail in the same way.
+_REFUSAL_SECONDS = 3600.0
 _START_FAILURES = {
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: (
         "its version does not match the loaded driver's, as after an upgrade: reboot, or reload the driver"
@@ -36,7 +42,8 @@ _START_FAILURES = {
 class NvmlSource(Backend):
     vendor = "nvidia"
 
-    def __init__(self, device_timeout_seconds: float = DEVICE_TIMEOUT_SECONDS) -> None:
+    def __init__(self, device_timeout_seconds: float = DEVICE_TIMEOUT_SECONDS, *, privileged: bool = False) -> None:
+        self._privileged = privileged
         self._device_timeout_seconds = device_timeout_seconds
         self._start_lock = threading.Lock()
         self._started = False
@@ -45,6 +52,8 @@ class NvmlSource(Backend):
         # instead would fail for every card as soon as any is lost.
         self._handles: dict[str, Handle] = {}
         self._xid_watches: dict[str, XidWatch] = {}
+        self._facts: dict[str, DeviceFacts] = {}
+        self._refused_switches: dict[str, tuple[str, float]] = {}  # Why, and until when.
 
     def probe(self) -> Probe:
         try:
@@ -61,11 +70,15 @@ class NvmlSource(Backend):
         cards, problems = self._read_cards(count)
         for card in cards:
             self._handles[card.facts.uuid] = card.handle
+            self._facts[card.facts.uuid] = card.facts
             try:
                 self._xid_watches.setdefault(card.facts.uuid, XidWatch(card.handle)).start()
             except BackendError as error:
                 problems.append(f"the XIDs of {card.facts.uuid} cannot be watched ({error})")
-        devices = tuple(_with_links(card, cards) for card in cards)
+        devices = tuple(
+            replace(_with_links(card, cards), mig=card.facts.mig and self._judged(card.facts, card.facts.mig))
+            for card in cards
+        )
         outcome = Outcome.FOUND if devices else Outcome.FAILED
         return Probe(self.vendor, outcome, devices, _SOURCE, "; ".join(problems))
 
@@ -98,6 +111,26 @@ class NvmlSource(Backend):
             )
         call(pynvml.nvmlDeviceSetPowerManagementLimit, handle, watts * 1000)
 
+    def read_mig(self, uuid: str) -> Mig:
+        if (mig := nvml_mig.read_mig(self._handle(uuid))) is None:
+            raise BackendError("the driver does not give its MIG mode")
+        return self._judged(self._facts[uuid], mig)
+
+    def set_mig_mode(self, uuid: str, enabled: bool) -> None:
+        try:
+            nvml_mig_changes.set_mode(self._handle(uuid), enabled)
+        except (ResetNeededError, NotPermittedError) as error:
+            why = str(error) if isinstance(error, ResetNeededError) else "the driver does not permit switching the mode"
+            self._refused_switches[uuid] = (why, time.monotonic() + _REFUSAL_SECONDS)
+            raise
+
+    def create_mig_instance(self, uuid: str, profile: str, start: int) -> None:
+        offered = profile_at(self.read_mig(uuid), profile, start)
+        nvml_mig_changes.create_instance(self._handle(uuid), offered.profile_id, start, offered.placement_size)
+
+    def destroy_mig_instance(self, uuid: str, gpu_instance_id: int) -> None:
+        nvml_mig_changes.destroy_instance(self._handle(uuid), gpu_instance_id)
+
     def close(self) -> None:
         watches, self._xid_watches, self._handles = self._xid_watches, {}, {}
         for watch in list(watches.values()):
@@ -106,6 +139,18 @@ class NvmlSource(Backend):
         if started:
             with suppress(BackendError):
                 call(pynvml.nvmlShutdown)
+
+    def _judged(self, facts: DeviceFacts, mig: Mig) -> Mig:
+        """With what this process can do about it, and what the card will offer once the mode is on."""
+        if not mig.enabled:
+            profiles = mig.profiles or expected_profiles(facts.model, facts.memory_mib or 0)
+            mig = replace(mig, profiles=profiles, manageable=self._privileged)
+        refusal, until = self._refused_switches.get(facts.uuid, ("", 0.0))
+        if facts.architecture == "Ampere":  # Which this service's own handle on the driver would block.
+            return replace(mig, switch_obstacle="switching the mode needs a GPU reset")
+        if not self._privileged:
+            return replace(mig, switch_obstacle="switching the mode needs root")
+        return replace(mig, switch_obstacle=refusal if time.monotonic() < until else "")
 
     def _start(self) -> None:
         with self._start_lock:

@@ -1,0 +1,57 @@
+"""Pure rules: the MIG instances, MPS daemons and time slices that an assignment asks for."""
+
+from collections.abc import Iterator
+
+from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_RELEASING, SHARD_STATE_CLAIMED, DeviceGrant, Shard
+from rackwise.v1.assignment_pb2 import Assignment
+from rackwise.v1.job_pb2 import SHARING_MODE_MIG, SHARING_MODE_MPS, SHARING_MODE_TIME_SLICE
+from rackwise_node.backends.mig_positions import Slot
+from rackwise_node.steps.mps import CardSet
+from rackwise_node.steps.time_slice import level_for
+
+
+def slot_of(grant: DeviceGrant) -> Slot:
+    return grant.mig_profile, grant.mig_start
+
+
+def mps_cards(shard: Shard) -> CardSet:
+    return tuple(sorted({grant.uuid for grant in shard.devices if grant.mode == SHARING_MODE_MPS}))
+
+
+def slots(assignment: Assignment) -> set[tuple[str, Slot]]:
+    """By card: those of fixed layouts, and of the jobs that may be running."""
+    fixed = {(each.device_uuid, (each.profile, start)) for each in assignment.mig_layouts for start in each.starts}
+    grants = (grant for shard in _running(assignment) for grant in shard.devices)
+    return fixed | {(grant.uuid, slot_of(grant)) for grant in grants if grant.mode == SHARING_MODE_MIG}
+
+
+def spoken_for(assignment: Assignment, uuid: str) -> set[Slot]:
+    """With those of shards that are not claimed yet, or not reset yet."""
+    grants = (grant for assigned in assignment.shards for grant in assigned.shard.devices if grant.uuid == uuid)
+    booked = {slot_of(grant) for grant in grants if grant.mode == SHARING_MODE_MIG}
+    return booked | {slot for card, slot in slots(assignment) if card == uuid}
+
+
+def daemons(assignment: Assignment) -> set[CardSet]:
+    return {cards for shard in _running(assignment) if (cards := mps_cards(shard))}
+
+
+def daemons_in_use(assignment: Assignment, but_for: str = "") -> set[CardSet]:
+    """With those of shards that are not reset yet."""
+    shards = (assigned.shard for assigned in assignment.shards if assigned.allocation_id != but_for)
+    return {mps_cards(shard) for shard in shards if shard.state == SHARD_STATE_CLAIMED}
+
+
+def levels(assignment: Assignment) -> dict[str, int]:
+    grants: dict[str, list[DeviceGrant]] = {}
+    for shard in _running(assignment):
+        for grant in shard.devices:
+            if grant.mode == SHARING_MODE_TIME_SLICE:
+                grants.setdefault(grant.uuid, []).append(grant)
+    return {uuid: level_for(of_card) for uuid, of_card in grants.items()}
+
+
+def _running(assignment: Assignment) -> Iterator[Shard]:
+    for assigned in assignment.shards:
+        if assigned.shard.state == SHARD_STATE_CLAIMED and assigned.allocation_state != ALLOCATION_STATE_RELEASING:
+            yield assigned.shard
