@@ -18,20 +18,19 @@ def ineligible(allocation, shard, facts):
         device = facts.device(node.name, grant.uuid)
         if device.state != DEVICE_STATE_PRESENT:
             yield f"has {device.uuid}, which is not present"
-        if device.mig.enabled and not grant.mig_profile:
-            yield f"has {device.uuid}, which is in MIG mode"
         if not allocation.adopted:
-            yield from _unfit(device, facts)
+            yield from _unfit(device, grant, facts)
         if allocation.job.external:
             yield from _untrusted(device, facts.verdicts.get(device.uuid), allocation.create_time)
 
 
-def _unfit(device, facts):
+def _unfit(device, grant, facts):
     if device.health != HEALTH_HEALTHY:
         yield f"has {device.uuid}, which is not healthy"
     if ("device_uuid", device.uuid) in facts.marks:
         yield f"has {device.uuid}, which is offline"
-    if device.HasField("foreign_use"):
+    beside_foreign_instance = grant.mig_profile and any(instance.foreign for instance in device.mig.instances)
+    if device.HasField("foreign_use") and not beside_foreign_instance:
         yield f"has {device.uuid}, which is in foreign use"
 
 

@@ -42,6 +42,13 @@ def _newest_revision(changes):
     return changes[-1].event.revision if changes else 0
 
 
+def _apply(resources, key, value, event):
+    if event.removed:
+        resources.pop(key, None)
+    else:
+        resources[key] = value
+
+
 class Facts:
     def __init__(self, history):
         self._nodes = Timeline(history.nodes, "node", attrgetter("name"))
@@ -54,6 +61,8 @@ class Facts:
         self.outages, self.holds = self._outages.now, self._holds.now
         self.marks = set()
         """The ("node", name) and ("device_uuid", uuid) pairs that are offline."""
+        self.pools, self.layouts = {}, {}
+        """By name, and by UUID. Like the marks, they are the scheduler's own, and are never wound back."""
 
     def wind_to(self, basis):
         """Returns the names of the nodes that may have changed."""
@@ -70,6 +79,12 @@ class Facts:
     def apply_mark(self, change):
         kind = change.mark.WhichOneof("target")
         (self.marks.discard if change.event.removed else self.marks.add)((kind, getattr(change.mark, kind)))
+
+    def apply_pool(self, change):
+        _apply(self.pools, change.pool.name, change.pool, change.event)
+
+    def apply_layout(self, change):
+        _apply(self.layouts, change.layout.device_uuid, change.layout, change.event)
 
     def device(self, node, uuid):
         return next((device for device in self.nodes[node].devices if device.uuid == uuid), None)

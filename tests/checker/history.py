@@ -1,17 +1,19 @@
 """Everything that the services have recorded, and how to get it from running ones."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from math import inf
 
 import grpc
 
-from rackwise.v1 import attestation_pb2, facility_pb2, inventory_pb2, maintenance_pb2, scheduler_pb2
+from rackwise.v1 import attestation_pb2, facility_pb2, inventory_pb2, maintenance_pb2, mig_pb2, pool_pb2, scheduler_pb2
 from rackwise.v1.allocation_pb2 import AllocationChange
 from rackwise.v1.attestation_pb2_grpc import AttestationServiceStub
 from rackwise.v1.event_pb2 import WATCH_PHASE_SNAPSHOT, WatchStart
 from rackwise.v1.facility_pb2_grpc import FacilityServiceStub
 from rackwise.v1.inventory_pb2_grpc import InventoryServiceStub
 from rackwise.v1.maintenance_pb2_grpc import MaintenanceServiceStub
+from rackwise.v1.mig_pb2_grpc import MigServiceStub
+from rackwise.v1.pool_pb2_grpc import PoolServiceStub
 from rackwise.v1.scheduler_pb2_grpc import SchedulerServiceStub
 
 _TIMEOUT_SECONDS = 120
@@ -20,7 +22,7 @@ _OPTIONS = (("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 
 
 @dataclass
 class History:
-    """Each list is in the order of its revisions. Allocations, marks and alarms share the scheduler's."""
+    """Each list is in the order of its revisions. Allocations and the lists after them share the scheduler's."""
 
     nodes: list[inventory_pb2.NodeChange] = field(default_factory=list)
     facility: list[facility_pb2.FacilityChange] = field(default_factory=list)
@@ -28,6 +30,12 @@ class History:
     allocations: list[AllocationChange] = field(default_factory=list)
     marks: list[maintenance_pb2.OfflineMarkChange] = field(default_factory=list)
     alarms: list[scheduler_pb2.PowerAlarmChange] = field(default_factory=list)
+    pools: list[pool_pb2.PoolChange] = field(default_factory=list)
+    layouts: list[mig_pb2.MigLayoutChange] = field(default_factory=list)
+
+    def of_scheduler(self):
+        changes = [*self.allocations, *self.marks, *self.alarms, *self.pools, *self.layouts]
+        return sorted(changes, key=lambda change: change.event.revision)
 
 
 def fetch_history(server, *, inventory=None, facility=None, attestation=None):
@@ -38,18 +46,15 @@ def fetch_history(server, *, inventory=None, facility=None, attestation=None):
         watch, request = SchedulerServiceStub(channel).WatchAllocations, scheduler_pb2.WatchAllocationsRequest
         newest = _newest_revision(watch, request)
         history.allocations = _changes(watch, request, newest)
-        # Counting the marks and alarms saves waiting for a heartbeat to say that there are no more.
-        history.marks = _changes(
-            MaintenanceServiceStub(channel).WatchOfflineMarks,
-            maintenance_pb2.WatchOfflineMarksRequest,
+        history.marks, history.alarms, history.pools, history.layouts = _shared_changes(
+            [
+                (MaintenanceServiceStub(channel).WatchOfflineMarks, maintenance_pb2.WatchOfflineMarksRequest),
+                (SchedulerServiceStub(channel).WatchPowerAlarms, scheduler_pb2.WatchPowerAlarmsRequest),
+                (PoolServiceStub(channel).WatchPools, pool_pb2.WatchPoolsRequest),
+                (MigServiceStub(channel).WatchMigLayouts, mig_pb2.WatchMigLayoutsRequest),
+            ],
             newest,
-            most=newest - len(history.allocations),
-        )
-        history.alarms = _changes(
-            SchedulerServiceStub(channel).WatchPowerAlarms,
-            scheduler_pb2.WatchPowerAlarmsRequest,
-            newest,
-            most=newest - len(history.allocations) - len(history.marks),
+            total=newest - len(history.allocations),
         )
     history.nodes = _all(inventory or server, InventoryServiceStub, "WatchNodes", inventory_pb2.WatchNodesRequest)
     history.facility = _all(facility or server, FacilityServiceStub, "WatchFacility", facility_pb2.WatchFacilityRequest)
@@ -73,16 +78,52 @@ def _newest_revision(watch, request):
         stream.cancel()
 
 
-def _changes(watch, request, newest, most=inf):
-    changes = []
-    if not most:
-        return changes
-    stream = watch(request(start=WatchStart(after_revision=0)), timeout=_TIMEOUT_SECONDS)
+def _changes(watch, request, newest):
+    stream, changes = _from_the_start(watch, request), []
     try:
-        for response in stream:
-            changes += [change for change in response.changes if change.event.revision <= newest]
-            if response.position.revision >= newest or len(changes) >= most:
-                return changes
+        for batch in _batches(stream, newest):
+            changes += batch
     finally:
         stream.cancel()
+    return changes
+
+
+def _shared_changes(watches, newest, total):
+    """Reads watches that share revisions side by side. Counting saves waiting for each one's heartbeat."""
+    found = [[] for _ in watches]
+    if not total:
+        return found
+    streams = [_from_the_start(watch, request) for watch, request in watches]
+
+    def cancel():
+        for stream in streams:
+            stream.cancel()
+
+    def read(stream, changes):
+        try:
+            for batch in _batches(stream, newest):
+                changes += batch
+                if sum(map(len, found)) >= total:
+                    cancel()
+        except grpc.RpcError:
+            if sum(map(len, found)) < total:
+                raise
+
+    try:
+        with ThreadPoolExecutor(len(streams)) as threads:
+            list(threads.map(read, streams, found))
+    finally:
+        cancel()
+    return found
+
+
+def _from_the_start(watch, request):
+    return watch(request(start=WatchStart(after_revision=0)), timeout=_TIMEOUT_SECONDS)
+
+
+def _batches(stream, newest):
+    for response in stream:
+        yield [change for change in response.changes if change.event.revision <= newest]
+        if response.position.revision >= newest:
+            return
     raise ConnectionError(f"the watch ended before revision {newest}")

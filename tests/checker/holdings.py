@@ -15,8 +15,11 @@ class Holdings:
         """For each node, its shards by allocation id."""
         self.on_device = defaultdict(dict)
         """For each UUID, its device grants by allocation id."""
+        self.jobs = {}
+        """By allocation id."""
 
     def replace(self, before, after):
+        self.jobs[after.id] = after.job
         for shard in booked_shards(before) if before else ():
             self.on_node[shard.node].pop(before.id, None)
             for grant in shard.devices:

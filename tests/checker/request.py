@@ -2,16 +2,20 @@
 
 import re
 
-from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE, SHARING_MODE_MPS, DeviceRequest
+from rackwise.v1.job_pb2 import DeviceRequest
+from tests.checker.labels import selects
+from tests.checker.pools import pool_of
+from tests.checker.shares import takes_turns, wrong_share
 
 
 def not_as_asked(job, shard, facts):
     node = facts.nodes[shard.node]
     if not selects(job.selector, node.labels):
         yield f"is on {node.name}, which the selector {job.selector} does not match"
-    for field in ("cpu_milli", "host_memory_mib"):
-        if getattr(shard, field) != getattr(job, field):
-            yield f"books {getattr(shard, field)} {field}, but asked for {getattr(job, field)}"
+    swapped_mib = sum(grant.memory_mib for grant in shard.devices if takes_turns(grant))
+    for field, due in (("cpu_milli", job.cpu_milli), ("host_memory_mib", job.host_memory_mib + swapped_mib)):
+        if getattr(shard, field) != due:
+            yield f"books {getattr(shard, field)} {field}, but needs {due}"
     if len({grant.uuid for grant in shard.devices}) != len(shard.devices):
         yield "has one device twice"
     requests = _requests_of(job)
@@ -26,7 +30,7 @@ def not_as_asked(job, shard, facts):
         for grant in grants:
             device = facts.device(node.name, grant.uuid)
             yield from _wrong_device(request, device)
-            yield from _wrong_share(request.sharing, grant, device)
+            yield from wrong_share(request.sharing, grant, device, pool_of(node, grant.uuid, facts))
 
 
 def _requests_of(job):
@@ -45,40 +49,3 @@ def _wrong_device(request, device):
         yield f"has {device.uuid} of model {device.model}, but asked for {' or '.join(request.models)}"
     if device.grantable_memory_mib < request.min_memory_mib:
         yield f"has {device.uuid}, with less than the minimum memory of {request.min_memory_mib} MiB"
-
-
-def _wrong_share(sharing, grant, device):
-    if grant.mode != (sharing.mode or SHARING_MODE_EXCLUSIVE):
-        yield f"has {grant.uuid} in a sharing mode that it did not ask for"
-        return
-    memory = device.grantable_memory_mib
-    if grant.mode != SHARING_MODE_MPS:
-        as_asked = (grant.compute_milli, grant.memory_mib) == (1000, memory)
-    elif not device.supports_mps:
-        yield f"shares {grant.uuid}, which does not support MPS"
-        return
-    elif sharing.compute_milli and sharing.memory_mib:
-        as_asked = (grant.compute_milli, grant.memory_mib) == (sharing.compute_milli, sharing.memory_mib)
-    # The contract says "in proportion" and leaves the rounding open, so either neighbour will do.
-    elif sharing.compute_milli:
-        in_proportion = abs(grant.memory_mib * 1000 - sharing.compute_milli * memory) < 1000
-        as_asked = grant.compute_milli == sharing.compute_milli and in_proportion
-    else:
-        in_proportion = abs(grant.compute_milli * memory - sharing.memory_mib * 1000) < memory
-        as_asked = grant.memory_mib == sharing.memory_mib and in_proportion
-    if not as_asked or grant.compute_milli <= 0:
-        yield f"has a share of {grant.compute_milli} milli and {grant.memory_mib} MiB of {grant.uuid}, not as asked"
-
-
-def selects(selector, labels):
-    terms = re.findall(r"(?:[^,(]|\([^)]*\))+", selector)
-    return all(_term_holds(term.strip(), labels) for term in terms if term.strip())
-
-
-def _term_holds(term, labels):
-    comparison = re.fullmatch(r"(\S+)\s+(in|notin)\s*\((.*)\)", term) or re.fullmatch(r"(.+?)\s*(!=|==?)(.*)", term)
-    if not comparison:
-        return (term.removeprefix("!").strip() in labels) != term.startswith("!")
-    key, operator, wanted = comparison.groups()
-    has = key in labels and any(value.strip() in labels[key].split(",") for value in wanted.split(","))
-    return has != (operator in ("!=", "notin"))

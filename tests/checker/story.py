@@ -6,6 +6,8 @@ from rackwise.v1.device_pb2 import Device
 from rackwise.v1.facility_pb2 import FacilityChange
 from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE, SHARING_MODE_MPS, Job
 from rackwise.v1.maintenance_pb2 import OfflineMarkChange
+from rackwise.v1.mig_pb2 import MigLayoutChange
+from rackwise.v1.pool_pb2 import PoolChange
 from rackwise.v1.scheduler_pb2 import PowerAlarmChange
 from tests.checker import History, check
 
@@ -26,6 +28,7 @@ class Story:
             "grantable_memory_mib": 1000,
             "power_limit_watts": 300,
             "supports_mps": True,
+            "supports_time_slicing": True,
             "health": device_pb2.HEALTH_HEALTHY,
             "state": device_pb2.DEVICE_STATE_PRESENT,
         }
@@ -51,6 +54,13 @@ class Story:
     def mark(self, removed=False, **target):
         event = self._scheduler_event(removed)
         self.history.marks.append(OfflineMarkChange(event=event, mark=target))
+
+    def pool(self, name="default", removed=False, **terms):
+        self.history.pools.append(PoolChange(event=self._scheduler_event(removed), pool={"name": name, **terms}))
+
+    def layout(self, profile, starts, removed=False):
+        layout = {"device_uuid": "a", "profile": profile, "starts": starts}
+        self.history.layouts.append(MigLayoutChange(event=self._scheduler_event(removed), layout=layout))
 
     def grant(self, name, uuids="a", *, share=None, adopted=False, power=None, host_watts=0, **asked):
         """Returns the recorded allocation, which can still be doctored."""
@@ -87,7 +97,7 @@ class Story:
         return only
 
     def _scheduler_event(self, removed=False):
-        return _next(self.history.allocations + self.history.marks + self.history.alarms, removed)
+        return _next(self.history.of_scheduler(), removed)
 
     def _record(self, allocation):
         event = self._scheduler_event()

@@ -8,8 +8,8 @@ import pytest
 from rackwise.v1 import allocation_pb2 as pb
 from rackwise.v1 import attestation_pb2, device_pb2, inventory_pb2
 from rackwise.v1.job_pb2 import SHARING_MODE_MPS
+from tests.checker.labels import selects
 from tests.checker.location import domains_of
-from tests.checker.request import selects
 from tests.checker.story import RACK, Story
 from tests.public_data import ROOT
 

@@ -8,6 +8,8 @@ from tests.checker.facts import Facts
 from tests.checker.holdings import Holdings
 from tests.checker.life import LIVE, illegal_step
 from tests.checker.location import misplaced
+from tests.checker.mig import illegal_mig
+from tests.checker.pools import against_pool
 from tests.checker.power import PowerDraw
 from tests.checker.request import not_as_asked
 
@@ -15,9 +17,7 @@ from tests.checker.request import not_as_asked
 def check(history):
     """Returns the violations, each as a sentence. None means that the history keeps every guarantee."""
     violations = []
-    scheduler = sorted(
-        [*history.allocations, *history.marks, *history.alarms], key=lambda change: change.event.revision
-    )
+    scheduler = history.of_scheduler()
     for service, changes in (
         ("inventory", history.nodes),
         ("facility", history.facility),
@@ -32,6 +32,10 @@ def check(history):
     for change in scheduler:
         if hasattr(change, "mark"):
             walk.facts.apply_mark(change)
+        if hasattr(change, "pool"):
+            walk.facts.apply_pool(change)
+        if hasattr(change, "layout"):
+            violations += walk.change_layout(change)
         if not hasattr(change, "allocation"):
             continue
         job = change.allocation.job
@@ -61,6 +65,14 @@ class _Walk:
         if is_grant:
             yield from self._judge_grant(allocation)
 
+    def change_layout(self, change):
+        uuid, subject = change.layout.device_uuid, f"revision {change.event.revision}: the layout of"
+        if holders := self._holdings.on_device[uuid]:
+            yield f"{subject} {uuid} changes while {min(holders)} holds it"
+        if uuid in self.facts.layouts and not change.event.removed:
+            yield f"{subject} {uuid} is replaced without a reset"
+        self.facts.apply_layout(change)
+
     def _second_live_allocation(self, allocation):
         live = self._live_ids.setdefault((allocation.job.tenant, allocation.job.id), set())
         if allocation.state not in LIVE:
@@ -78,6 +90,8 @@ class _Walk:
         for shard in allocation.shards:
             yield from not_as_asked(allocation.job, shard, self.facts)
             yield from ineligible(allocation, shard, self.facts)
+            yield from against_pool(allocation, shard, self.facts, self._holdings)
+            yield from illegal_mig(allocation, shard, self.facts, self._holdings)
             yield from over_capacity(shard, self.facts, self._holdings)
         yield from misplaced(allocation, self.facts)
         yield from wrongly_booked(allocation, self.facts)

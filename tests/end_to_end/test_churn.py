@@ -4,7 +4,17 @@ import asyncio
 import random
 from collections import Counter
 
-from rackwise import AlreadyExistsError, Budget, FailedPreconditionError, Job, RefusedError, job
+from rackwise import (
+    AlreadyExistsError,
+    Budget,
+    FailedPreconditionError,
+    Job,
+    PermissionDeniedError,
+    Pool,
+    RefusedError,
+    job,
+)
+from rackwise.v1 import job_pb2
 from tests.checker import check, fetch_history
 from tests.deployments import Embedded
 
@@ -34,6 +44,17 @@ FLEET = {
         {"name": "l", "gpus": 2, "model": "L4", "memory_mib": 23034, "attestation": "fail"},
     ],
     "budgets": [{"domain": "rack:r1", "cap_watts": 5000, "margin_percent": 7}, {"domain": "pdu:p2", "cap_watts": 7000}],
+}
+POOLS = ("default", "p", "q")
+SHARED_FLEET = {
+    "nodes": [
+        *({**group, "host_memory_mib": 150_000} for group in FLEET["nodes"]),
+        *({"name": mode, "gpus": 2, "model": "A100-40GB", "mig_mode": mode} for mode in ("on", "off")),
+    ],
+    "pools": [
+        {"name": "p", "selector": "rack=r1", "sharing_ratio": 4, "optimization": "balanced"},
+        {"name": "q", "nodes": ["a2"], "sharing_ratio": 3},
+    ],
 }
 
 
@@ -100,7 +121,74 @@ async def act(client, chance, held):
         await client.label_node(chance.choice(["a1", "h2"]), {"rack": chance.choice(["r1", "r2"])})
 
 
-async def test_random_work_and_maintenance_break_no_guarantee(tmp_path):
+def random_pool(chance, name):
+    members = {
+        "default": {},
+        "p": {"selector": chance.choice(["rack=r1", "rack=r2"]), "nodes": chance.sample(["l"], chance.randint(0, 1))},
+        "q": {"nodes": [chance.choice(["h2", "a2"])], "device_uuids": [random_uuid(chance)]},
+    }
+    rare = [
+        {"tenant": "x"},
+        {"site": "fra"},
+        {"users": ["ada"]},
+        {"fixed_mig_only": True},
+        {"modes": ["SHARING_MODE_MPS", "SHARING_MODE_MIG"]},
+    ]
+    return Pool(
+        name=name,
+        sharing_ratio=chance.choice([1, 2, 3, 4, 7]),
+        optimization=chance.randint(0, 3),
+        time_quantum_ms=chance.choice([0, 70, 250]),
+        tenants_share_mps=chance.random() < 0.5,
+        **members[name],
+        **(chance.choice(rare) if name != "default" and chance.random() < 0.4 else {}),
+    )
+
+
+def random_sharing_job(chance):
+    memory_mib = chance.choice([None, chance.randint(1, 40_000)])
+    shape = chance.choice(
+        [
+            {},
+            {"compute_milli": chance.randint(1, 500)},
+            {"time_slice_ms": chance.randint(1, 70), "memory_mib": memory_mib},
+            {"mig": chance.choice(["small", "small", "medium", "large", "full"])},
+            {"mig": chance.choice(["1g.5gb", "1g.10gb", "1g.20gb", "2g.20gb", "3g.20gb", "4g.40gb"])},
+            {"mig_memory_mib": chance.randint(1, 30_000)},
+            {"virtual": True, "memory_mib": memory_mib},
+            {"virtual": True},
+        ]
+    )
+    owner = {"tenant": chance.choice("xy"), "user": chance.choice(["ada", "bo"]), "pool": chance.choice(POOLS)}
+    return job(f"job-{chance.getrandbits(32)}", gpus=chance.choice([1, 1, 1, 2]), grace=0.05, **shape, **owner)
+
+
+async def share(client, chance, held):
+    roll = chance.random()
+    if not held or (roll < 0.55 and len(held) < 10):
+        held.append((await client.allocate(random_sharing_job(chance))).allocation)
+    elif 0.55 < roll < 0.65:
+        allocation = chance.choice(held)
+        await client.prepare(allocation, node=allocation.shards[0].node)
+    elif roll < 0.88:
+        end = chance.choice([client.release, client.release, client.evict, client.force_release])
+        await end(held.pop(chance.randrange(len(held))))
+    elif roll < 0.92:
+        idle = [card.device_uuid async for card in client.list_mig_cards() if not (card.slots or card.obstacle)]
+        await client.partition_device(
+            chance.choice([*idle, random_uuid(chance)]), chance.choice(["small", "medium", "large", "full"])
+        )
+    elif roll < 0.96:
+        fixed = [card.device_uuid async for card in client.list_mig_cards() if card.fixed_profile]
+        await client.reset_partition(chance.choice(fixed or ["SIM-h1-0"]))
+    elif roll < 0.99:
+        await client.apply_pools([random_pool(chance, chance.choice(POOLS))])
+    else:
+        await client.label_node(chance.choice(["a1", "h2"]), {"rack": chance.choice(["r1", "r2"])})
+
+
+async def churn(suite, act):
+    """Returns how often each reason for a refusal was given."""
     refusals = Counter()
 
     async def caller(seed):
@@ -108,12 +196,17 @@ async def test_random_work_and_maintenance_break_no_guarantee(tmp_path):
         for _ in range(300):
             try:
                 await act(client, chance, held)
-            except (RefusedError, AlreadyExistsError, FailedPreconditionError) as error:
+            except (RefusedError, AlreadyExistsError, FailedPreconditionError, PermissionDeniedError) as error:
                 refusals[error.reason] += 1
 
+    async with suite.async_client() as client:
+        await asyncio.gather(*map(caller, range(4)))
+    return refusals
+
+
+async def test_random_work_and_maintenance_break_no_guarantee(tmp_path):
     with Embedded(tmp_path, FLEET) as suite:
-        async with suite.async_client() as client:
-            await asyncio.gather(*map(caller, range(4)))
+        refusals = await churn(suite, act)
         history = fetch_history(suite.address)
 
     assert check(history) == []
@@ -121,3 +214,19 @@ async def test_random_work_and_maintenance_break_no_guarantee(tmp_path):
     assert history.marks
     assert {change.fact.WhichOneof("fact") for change in history.facility} == {"budget", "hold", "outage"}
     assert len({change.allocation.state for change in history.allocations}) == 4, "active, and every state after it"
+
+
+async def test_random_sharing_under_changing_pools_and_layouts_breaks_no_guarantee(tmp_path):
+    with Embedded(tmp_path, SHARED_FLEET) as suite:
+        await churn(suite, share)
+        history = fetch_history(suite.address)
+
+    assert check(history) == []
+    grants = [grant for change in history.allocations for shard in change.allocation.shards for grant in shard.devices]
+    assert {grant.mode for grant in grants if not grant.optimization} == set(job_pb2.SharingMode.values()) - {0}
+    assert {grant.mode for grant in grants if grant.optimization} >= {
+        job_pb2.SHARING_MODE_MPS,
+        job_pb2.SHARING_MODE_TIME_SLICE,
+    }
+    assert {change.event.removed for change in history.layouts} == {False, True}
+    assert {change.pool.name for change in history.pools} == set(POOLS)
