@@ -79,7 +79,8 @@ def _on_terms(pool: Pool, job: job_pb2.Job, request: DeviceDemand, *, adopting: 
             f"pool {pool.name} allows only {allowed}, and virtual GPUs", reason="MODE_NOT_ALLOWED"
         )
     if request.mode is Mode.TIME_SLICE:
-        return replace(request, compute_milli=max(request.time_slice_ms * WHOLE_MILLI // pool.time_quantum_ms, 1))
+        compute_milli = max(request.time_slice_ms * WHOLE_MILLI // pool.time_quantum_ms, 1)
+        return replace(request, compute_milli=compute_milli, time_quantum_ms=pool.time_quantum_ms)
     if request.mode is Mode.MIG:
         return replace(request, fixed_mig_only=pool.fixed_mig_only)
     if request.mode is Mode.MPS and not (pool.tenants_share_mps or adopting):

@@ -36,6 +36,7 @@ class DeviceDemand:
     # From its pool's settings.
     pool: str = ""  # Empty while there is only the default one.
     sole_tenant: str = ""  # No other tenant may be on the card.
+    time_quantum_ms: int = 0  # Only for a time slice.
     fixed_mig_only: bool = False
 
     @property

@@ -16,6 +16,7 @@ RULES: tuple[NodeRule | DeviceRule, ...] = (
     hardware.CARD_SIZE,
     hardware.SUPPORTS_MPS,
     hardware.SUPPORTS_TIME_SLICING,
+    pools.WITHIN_QUANTUM,
     hardware.MEMORY_KNOWN,
     mig.HAS_PROFILE,
     hardware.CPU_SIZE,

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from rackwise_scheduler.planner.columns import DeviceFlag, Mask, Rows
 from rackwise_scheduler.planner.decision import Cause, Shortfall
 from rackwise_scheduler.planner.demand import DeviceDemand, ShardDemand
@@ -53,8 +55,22 @@ class _OneTenant(DeviceRule):
         return Shortfall(uuid, f"{uuid} is shared through MPS by another tenant, and its pool keeps tenants apart")
 
 
+@dataclass(frozen=True, kw_only=True)
+class _WithinQuantum(DeviceRule):
+    """No card of the pool could ever hold such a slice, so neither waiting nor evicting would help."""
+
+    def admits(self, fleet: Fleet, rows: Rows, request: DeviceDemand) -> Mask:
+        return np.full(fleet.columns.pool_code[rows].shape, request.time_slice_ms <= request.time_quantum_ms)
+
+    def describe(self, fleet: Fleet, row: int, slot: int | None, request: DeviceDemand) -> Shortfall:
+        assert slot is not None
+        uuid, need, have = fleet.nodes[row].devices[slot].uuid, request.time_slice_ms, request.time_quantum_ms
+        return Shortfall(uuid, f"{uuid} has a time quantum of {have} ms, and the job needs {need}", need, have, "ms")
+
+
 DEVICE_IN_POOL = _DeviceInPool(cause=_NOT_IN_POOL, applies=lambda _, request: request.pool)
 NODE_IN_POOL = _NodeInPool(cause=_NOT_IN_POOL, applies=lambda shard: shard.pool and not shard.requests)
+WITHIN_QUANTUM = _WithinQuantum(cause=Cause("SHARING_UNSUPPORTED"), applies=lambda _, request: request.time_quantum_ms)
 NOT_STILL_OTHER_POOLS = DeviceFlagRule(
     cause=Cause("GPUS_IN_USE", waiting_could_help=True, evicting_could_help=True),
     flag=DeviceFlag.HELD_FOR_OTHER_POOL,
