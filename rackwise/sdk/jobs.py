@@ -100,6 +100,8 @@ def _sharing(
     virtual: bool,
 ) -> pb.Sharing | None:
     """Amounts that do not go together are all sent, so that the scheduler can say which."""
+    if memory_mib is not None and mig_memory_mib is not None:
+        raise invalid_field("job.sharing.memory_mib", "is given twice: as a MIG instance's memory, and as a share's")
     if mig is not None or mig_memory_mib is not None:
         mode = pb.SHARING_MODE_MIG
     elif time_slice_ms is not None:

@@ -53,15 +53,17 @@ def pools(context: typer.Context, server: Server = None, output: Output = Format
 def add(name: PoolName, members: Members, server: Server = None, output: Output = Format.TABLE) -> None:
     """Move nodes or GPUs into a pool. Their jobs stay. Example: rackwise pools add training r01-n3"""
     with connect(server) as client:
-        known = _pools(client, name)
+        known, changed = _pools(client, name), {name}
         for member in members:
             field = "device_uuids" if is_device(client, member) else "nodes"
             if field == "nodes":
                 client.get_node(member)
             for pool in known.values():
-                getattr(pool, field)[:] = [each for each in getattr(pool, field) if each != member]
+                if member in getattr(pool, field):
+                    getattr(pool, field).remove(member)
+                    changed.add(pool.name)
             getattr(known[name], field).append(member)
-        _apply(client, known, output)
+        _apply(client, [known[each] for each in sorted(changed)], output)
 
 
 @group.command()
@@ -76,7 +78,7 @@ def remove(name: PoolName, members: Members, server: Server = None, output: Outp
                     f"pool {name} does not name {quoted(member)}; if it joins by the selector, relabel its node"
                 )
             names.remove(member)
-        _apply(client, known, output)
+        _apply(client, [known[name]], output)
 
 
 def _pools(client: Client, name: str) -> dict[str, pb.Pool]:
@@ -90,8 +92,9 @@ def _pools(client: Client, name: str) -> dict[str, pb.Pool]:
     return {key: pool for key, pool in known.items() if key != "default"}
 
 
-def _apply(client: Client, known: dict[str, pb.Pool], output: Format) -> None:
-    response = client.apply_pools(known.values())
+def _apply(client: Client, changed: list[pb.Pool], output: Format) -> None:
+    """Sending the other pools too would undo what anyone has done to them since they were listed."""
+    response = client.apply_pools(changed)
     show(
         output,
         response,

@@ -150,7 +150,7 @@ class FleetFile:
 def read_fleet_file(path: Path) -> FleetFile:
     document = YamlDocument(path)
     if not document.content:
-        raise document.error((), "has neither nodes nor budgets; to mean no budgets, write `budgets: []`")
+        raise document.error((), "has no nodes, budgets or pools; to mean none, write `budgets: []`")
     try:
         content = _Content.model_validate(document.content)
     except ValidationError as error:
