@@ -101,7 +101,7 @@ def test_each_sharing_flag_gives_its_share(cli, flags, words, fields):
         ("allocate j --time-slice 0.5ms", 2, "--time-slice is 0.5ms"),
         ("allocate j --time-slice 5 --virtual", 2, "the pool's to choose"),
         ("allocate j --time-slice 101", 1, "time quantum of 100 ms"),
-        ("allocate j --mig 9g.1gb", 1, "no MIG profile for 9g.1gb"),
+        ("allocate j --mig 9g.1gb --model H100", 1, "no MIG profile for 9g.1gb"),
         ("allocate j --mig small --model L4", 1, "MIG"),
         ("allocate j --mig small --model A30", 1, "fixes the mode"),
         ("allocate j --model A100", 1, "SIM-on-0 is in MIG mode"),
