@@ -76,6 +76,39 @@ async def test_shares_of_several_cards_get_a_daemon_that_sees_them_all(shared_ca
     assert both["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"] == "0=1000M,1=1000M"
 
 
+async def test_a_client_lists_its_cards_in_the_order_of_its_daemon(shared_cards):
+    cards = await shared_cards(Gpu(), Gpu())
+    cards.book("a", 1, 0, **SHARE)
+    cards.node.scheduler.claimable["a"].shard.devices[0].memory_mib = 2000
+    _, environment = await cards.node.agent.prepare("a")
+    assert [environment["CUDA_VISIBLE_DEVICES"]] == [environment["RACKWISE_DEVICES"]] == starts(environment)
+    assert environment["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"] == "0=1000M,1=2000M"
+
+
+async def test_a_daemon_is_not_told_to_quit_while_a_stranger_is_its_client(shared_cards, workloads):
+    cards = await shared_cards()
+    environment = await cards.prepare("a", **SHARE)
+    clients = pipes(environment).parent / "log" / "clients"
+    clients.write_text(str(workloads.start(environment).pid))
+    cards.force_release("a")
+    assert not await cards.correct()
+    assert pipes(await cards.prepare("b", **SHARE)) == pipes(environment)
+    assert await cards.release("b") == ""
+    assert "quit" not in log_of(environment)
+    clients.unlink()
+    assert await cards.correct()
+    assert (len(starts(environment)), log_of(environment)[-1]) == (1, "quit")
+
+
+async def test_a_folder_that_other_users_cannot_reach_is_warned_of_once(shared_cards, tmp_path, caplog):
+    tmp_path.chmod(0o700)
+    cards = await shared_cards()
+    for name in "ab":
+        await cards.prepare(name, **SHARE)
+    [warning] = [record for record in caplog.records if "set mps_folder" in record.message]
+    assert tmp_path.is_relative_to(warning.closed_folder)
+
+
 @pytest.mark.parametrize(
     ("script", "cause"), [("echo no device; exit 1", "no device"), ("exec /bin/sleep 20", "gave no answer within")]
 )

@@ -17,7 +17,7 @@ from rackwise.v1.assignment_pb2 import AssignedShard
 from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE, SHARING_MODE_MIG, SHARING_MODE_MPS, SHARING_MODE_TIME_SLICE
 from rackwise_node import wanted_modes as wanted
 from rackwise_node.admission import Admission
-from rackwise_node.backends.interface import BackendError
+from rackwise_node.backends.interface import BackendError, StillServingError
 from rackwise_node.backends.mig_positions import Slot
 from rackwise_node.holdings import Holdings
 from rackwise_node.machine import Machine
@@ -92,7 +92,8 @@ class CardModes:
         # A daemon waits for its clients before it quits. If several shards end at once, `run` stops it afterwards.
         in_use = wanted.daemons_in_use(self._holdings.assignment, but_for=assigned.allocation_id)
         if cards and cards[0] in self._cards and cards not in in_use:
-            await self._settle_daemon(cards)
+            with suppress(StillServingError):  # A stranger, which keeps no share booked.
+                await self._settle_daemon(cards)
 
     async def run(self) -> NoReturn:
         """Rebuilds what a reboot took, makes fixed layouts, and tidies up after forced releases."""

@@ -24,6 +24,10 @@ class UnsupportedError(BackendError):
     """This backend cannot do that operation. Callers see UNIMPLEMENTED."""
 
 
+class StillServingError(BackendError):
+    """An MPS daemon has clients, and was left running."""
+
+
 class ResetNeededError(BackendError):
     """The MIG mode cannot change without a reset of the GPU."""
 

@@ -2,6 +2,8 @@
 
 import hashlib
 import logging
+import stat
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -16,12 +18,20 @@ log = logging.getLogger(__name__)
 CardSet = tuple[str, ...]  # UUIDs, sorted.
 
 
+def _closed_to_others(folder: Path) -> Path | None:
+    """The first folder on the way to it that not everyone may enter."""
+    with suppress(OSError):
+        return next((each for each in (*folder.parents[::-1], folder) if not each.stat().st_mode & stat.S_IXOTH), None)
+    return None
+
+
 class MpsDaemons:
     """A daemon outlives the node service, so its folder is written down before it is started."""
 
     def __init__(self, path: Path, folder: Path) -> None:
         self._journal = Journal(path, TypeAdapter(dict[str, Path]), "leave any MPS daemons running")
         self._folder = folder.absolute()
+        self._has_warned = False
         self._by_first_card: dict[str, set[CardSet]] = {}
         for cards in (tuple(key.split(",")) for key in self._journal.records):
             self.started(cards[0]).add(cards)
@@ -37,7 +47,14 @@ class MpsDaemons:
         folder = self._journal.records.get(key) or self._folder / hashlib.sha256(key.encode()).hexdigest()[:12]
         self._journal.write(key, folder, durably=backend.may_block)
         self.started(cards[0]).add(cards)
-        return await driver.run(backend, "mps", key, partial(backend.start_mps, cards, folder))
+        pipe = await driver.run(backend, "mps", key, partial(backend.start_mps, cards, folder))
+        if pipe and not self._has_warned and (closed := _closed_to_others(pipe)):
+            self._has_warned = True
+            log.warning(
+                "other users' jobs cannot reach MPS, and will run without their limits: set mps_folder",
+                extra={"closed_folder": str(closed)},
+            )
+        return pipe
 
     async def terminate(self, backend: Backend, driver: DriverCalls, cards: CardSet, pid: int) -> None:
         key = ",".join(cards)

@@ -23,7 +23,9 @@ def environment_of(
     assigned: AssignedShard, vendor_of: Mapping[str, str], access: Access | None = None
 ) -> dict[str, str]:
     """Devices go by stable id, since indexes change. An empty list hides all of that vendor's cards."""
-    grants, access = assigned.shard.devices, access or Access()
+    grants, access = list(assigned.shard.devices), access or Access()
+    if access.mps_pipe:  # In its daemon's order, so that a memory limit's index means the same card to both.
+        grants.sort(key=lambda grant: grant.uuid)
     ids = [access.mig_devices.get((grant.uuid, (grant.mig_profile, grant.mig_start)), grant.uuid) for grant in grants]
     nvidia = [grant for grant in grants if vendor_of[grant.uuid] == "nvidia"]
     amd = [runtime_name(grant.uuid) for grant in grants if vendor_of[grant.uuid] == "amd"]

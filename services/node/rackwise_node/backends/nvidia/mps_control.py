@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from rackwise_node.backends.interface import BackendError
+from rackwise_node.backends.interface import BackendError, StillServingError
 from rackwise_node.backends.tool import ToolMissingError, ToolRun
 
 PROGRAM = "nvidia-cuda-mps-control"
@@ -35,20 +35,33 @@ class MpsControl:
         return folder / "pipe"
 
     def terminate_client(self, folder: Path, pid: int) -> None:
-        for server in filter(str.isdecimal, self._run(folder, command="get_server_list").stdout.split()):
-            if str(pid) in self._run(folder, command=f"get_client_list {server}").stdout.split():
+        for server, client in self._clients(folder):
+            if client == str(pid):
                 run = self._run(folder, command=f"terminate_client {server} {pid}")
                 if run.stdout.strip() != "0":  # A CUDA status.
                     raise BackendError(run.complaint())
 
     def stop(self, folder: Path) -> None:
         """The logs stay, for whoever asks why a job failed."""
-        if (folder / "pipe").exists() and self._answers(folder) and (run := self._run(folder, command="quit")).status:
-            raise BackendError(run.complaint())
+        if (folder / "pipe").exists() and self._answers(folder):
+            # After `quit` it would wait for them, and turn the next job's clients away meanwhile.
+            if clients := self._clients(folder):
+                raise StillServingError(f"process {clients[0][1]} is still its client")
+            if (run := self._run(folder, command="quit")).status:
+                raise BackendError(run.complaint())
         shutil.rmtree(folder / "pipe", ignore_errors=True)
 
     def _answers(self, folder: Path) -> bool:
         return self._run(folder, command="get_server_list").status == 0
+
+    def _clients(self, folder: Path) -> list[tuple[str, str]]:
+        """The process ids of each one's server, and its own."""
+
+        def pids(command: str) -> list[str]:
+            lines = (line.strip() for line in self._run(folder, command=command).stdout.splitlines())
+            return list(dict.fromkeys(filter(str.isdecimal, lines)))  # A complaint may have a number in it too.
+
+        return [(server, client) for server in pids("get_server_list") for client in pids(f"get_client_list {server}")]
 
     def _configure(self, folder: Path) -> None:
         """Clients can only lower the daemon's limit, and each brings its own. It may not be listening yet."""
