@@ -26,6 +26,12 @@ class DomainNames:
 
     def resolve(self, field: str, typed: str, *, exact: bool = False) -> str:
         """A full path that no node has yet is accepted, so that a budget can be there before the rack is."""
+        if ":" not in typed and (levels := [each for each in LEVELS if f"{each}:{typed.strip()}" in self._by_ending]):
+            if len(levels) > 1:
+                raise invalid_field(
+                    field, f"is {quoted(typed)}, which could be a {' or a '.join(levels)}; write level:path"
+                )
+            typed = f"{levels[0]}:{typed}"
         level, parts = _parse(field, typed)
         name = f"{level}:{'/'.join(parts)}"
         matches = self._by_ending.get(name, [])

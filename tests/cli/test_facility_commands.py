@@ -76,11 +76,11 @@ def test_a_drain_is_shown_with_its_progress_until_it_is_lifted(cli, client):
     cli("allocate", "j", "--node", "a")
     client.prepare(next(iter(client.list_allocations())))
     held = cli("facility", "hold", "room:b", "--drain", "--grace", "1h", "--reason", "new door")
-    assert held.out.startswith("room:fra/b is drained (new door)")
-    assert row_of(cli, "room:fra/b").endswith("drained (new door); 1 evicting")
+    assert held.out.startswith("room:fra/b is draining (new door)")
+    assert row_of(cli, "room:fra/b").endswith("draining (new door); 1 evicting")
     refused = cli("allocate", "k", "--node", "a")
     assert (refused.status, "new door" in refused.err) == (1, True)
-    assert cli("facility", "unhold", "room:b").rows() == ["room:fra/b is no longer drained (new door)"]
+    assert cli("facility", "unhold", "room:b").rows() == ["room:fra/b is no longer draining (new door)"]
     assert cli("facility", "unhold", "room:b").rows() == ["room:b is not on hold"]
     assert cli("allocate", "k", "--node", "a").status == 0
 
@@ -172,7 +172,7 @@ def test_a_domain_over_its_budget_is_flagged_and_watched(cli, client, building, 
     [
         ("facility hold rack:r01", f"could be {RACK} or rack:fra/b/r01"),
         ("facility hold rack:sol", "did you mean rack:solo"),
-        ("facility hold r01", "write level:path"),
+        ("facility hold r01", "could be rack:"),
         ("facility hold room:b --start soon", "--start"),
         ("facility hold room:b --start 18:00", "--start"),
         ("facility hold room:b --start 0001-01-01", "start"),
@@ -193,7 +193,7 @@ def test_a_domain_over_its_budget_is_flagged_and_watched(cli, client, building, 
         ("explain nobody", "nobody"),
         ("explain j --gpus 2", "either"),
         ("allocate j --nodes 0", "--nodes"),
-        ("allocate j --nodes 99999999999", "out of range"),
+        ("allocate j --nodes 99999999999", "does not fit in 32 bits"),
         ("allocate j --power hot", "--power"),
         ("allocate j --min-available 1", "spread_group"),
         ("allocate j --keep-within fabric", "has no fabric label"),

@@ -31,7 +31,7 @@ async def test_a_short_name_is_stored_in_full_with_its_limit_rounded_down(facili
     [
         ({"domain": "rack:r01"}, "could be rack:fra/a/r01 or rack:fra/b/r01"),
         ({"domain": "rack:r03"}, "no node is in; did you mean rack:r0"),
-        ({"domain": "r02"}, "write level:path"),
+        ({"domain": "r99"}, "write level:path"),
         ({"domain": "shelf:r02"}, "write level:path"),
         ({"domain": ""}, "write level:path"),
         ({"domain": "rack:"}, "domain"),

@@ -6,7 +6,7 @@ from rackwise.v1.assignment_pb2 import ClaimShardRequest, ReportAssignmentReques
 from rackwise.v1.event_pb2 import WatchStart
 from rackwise.v1.power_pb2 import FeedOutage
 from rackwise.v1.scheduler_pb2 import WatchPowerAlarmsRequest
-from tests.scheduler.building import budget, racked, read, states_of, use_of
+from tests.scheduler.building import RACK, budget, racked, read, states_of, use_of
 
 
 async def hold(rig, name, **fields):
@@ -140,3 +140,25 @@ async def test_taking_a_feed_down_sheds_nothing_for_a_second_loss_that_has_not_h
     rig.publish(FeedOutage(domain="pdu:p3"))
     await rig.pass_time(5)
     assert (states_of(rig), (await use_of(rig, "pdu:p1")).used_watts) == ({"j": "active"}, 5600)
+
+
+async def test_a_rack_is_not_blamed_for_the_excess_of_a_pdu_that_it_shares(rig):
+    rig.publish(racked("a", pdu="p1,p2"), racked("hog", rack="r2", pdu="p1,p2"), budget(3000, when_over="EVICT"))
+    await hold(rig, "innocent", selector="rack=r1")
+    await rig.pass_time(61)
+    for pdu in ("pdu:p1", "pdu:p2"):
+        read(rig, "PDU", pdu, 3500)
+    await rig.pass_time(5)
+    assert (states_of(rig), (await use_of(rig)).used_watts) == ({"innocent": "active"}, 700)
+    assert (await use_of(rig, "pdu:p1")).used_watts == 7000
+
+
+async def test_feeds_that_are_unevenly_loaded_are_no_excess(rig):
+    rig.publish(racked("a", pdu="p1,p2"), budget(6000, when_over="EVICT"), budget(6000, "pdu:p1", "EVICT"))
+    await hold(rig, "j", gpus=8)
+    await rig.pass_time(61)
+    read(rig, "PDU", "pdu:p1", 4500)
+    read(rig, "PDU", "pdu:p2", 500)
+    await rig.pass_time(5)
+    assert [(await use_of(rig, domain)).used_watts for domain in (RACK, "pdu:p1")] == [5600, 5600]
+    assert states_of(rig) == {"j": "active"}

@@ -5,6 +5,7 @@ import pytest
 from rackwise import Budget, Meter, RefusedError, job
 from rackwise.runtime.access import Caller, Permission
 from rackwise.v1 import allocation_pb2 as states
+from rackwise.v1.power_pb2 import FeedOutage
 from rackwise.v1.scheduler_pb2 import AllocateRequest
 from tests.scheduler.building import RACK, budget, racked, read, use_of
 from tests.servicer_double import ServicerDouble
@@ -130,3 +131,16 @@ async def test_unknown_draw_blocks_no_job_and_the_explanation_says_so(rig):
     allocation = await rig.allocate(job("j", gpus=4))
     assert allocation.explanation.notes == ["the draw of a-0 and 3 more is unknown, so no budget counts it"]
     assert (await use_of(rig)).unknown_gpus == 4
+
+
+async def test_marking_a_feed_down_creates_no_headroom_on_the_survivor(rig):
+    rig.publish(racked("a", pdu="p1,p2"), budget(10_000, "pdu:p2"))
+    await rig.allocate(job("under-declared", gpus=4, power_watts=1000))
+    await rig.pass_time(61)
+    for pdu in ("pdu:p1", "pdu:p2"):
+        read(rig, "PDU", pdu, 4500)
+    rig.publish(FeedOutage(domain="pdu:p1"))
+    assert "pdu:p2 has 9 kW in use" in await refusal(rig, job("j", gpus=4, power_watts=3000))
+    read(rig, "PDU", "pdu:p2", 9000)
+    read(rig, "PDU", "pdu:p1", 0)
+    assert [(await use_of(rig, domain)).used_watts for domain in ("pdu:p2", RACK)] == [9000, 9000]

@@ -42,7 +42,7 @@ def describe_hold(hold: Hold) -> str:
         for word, time in (("from", hold.start_time), ("until", hold.end_time))
         if time.seconds
     ]
-    return " ".join(["drained" if hold.drain else "on hold", *times]) + (f" ({hold.reason})" if hold.reason else "")
+    return " ".join(["draining" if hold.drain else "on hold", *times]) + (f" ({hold.reason})" if hold.reason else "")
 
 
 def _path(name: str) -> tuple[str, ...]:

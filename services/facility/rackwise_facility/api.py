@@ -53,8 +53,11 @@ class FacilityServicer:
         await self.catch_up()
         domain = self.directory.names().resolve("domain", request.domain)
         hold = read_hold(request, domain, caller_name(), self.clock.now_ns())
-        self.directory.facts.hold(hold)
         warnings = self.directory.warnings_for(domain)
+        for other in self.directory.facts.holds_on(domain):
+            if other.start_time == hold.start_time and other.drain and not hold.drain:
+                warnings.append(f"this replaces a drain of {domain}, so no more of its jobs are evicted")
+        self.directory.facts.hold(hold)
         return pb.HoldDomainResponse(hold=hold, warnings=warnings, enforced=await self.enforcement.commit())
 
     async def UnholdDomain(self, request: pb.UnholdDomainRequest) -> pb.UnholdDomainResponse:

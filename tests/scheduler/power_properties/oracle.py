@@ -50,10 +50,14 @@ class Oracle:
         members = self._members(domain)
         pdus = {pdu for node in members for pdu in self._live_feeds(node)}
         if not domain.startswith("pdu:"):
-            return sum(map(self._draw, members)) + sum(ceil(self._excess(pdu)) for pdu in pdus)
+            banks = {}
+            for pdu in pdus:
+                if all(node in members for node in self._members(pdu)):
+                    banks.setdefault(self._names_on(pdu), []).append(self._excess(pdu))
+            return sum(map(self._draw, members)) + sum(ceil(max(sum(bank), 0)) for bank in banks.values())
         if domain in self.down:
             return 0
-        return max(self._load(domain, lost) for lost in (None, *pdus - {domain}))
+        return max(self._load(domain, lost) for lost in pdus - {domain} or [None])
 
     def grants_on(self, card):
         return [(grant, at_ns) for shard, at_ns in self.shards for grant in shard.devices if grant.uuid == card.uuid]
@@ -64,21 +68,29 @@ class Oracle:
     def _live_feeds(self, node):
         return feeds_of(node.labels) - self.down
 
+    def _names_on(self, pdu):
+        return frozenset(node.name for node in self._members(pdu))
+
     def _load(self, pdu, lost):
         members = self._members(pdu)
-        load = self._excess(pdu) + sum(Fraction(self._draw(n), len(self._live_feeds(n) - {lost})) for n in members)
+        excesses = [self._excess(pdu)]
         if common := [feeds for feeds in map(self._live_feeds, members) if lost in feeds]:
-            load += self._excess(lost) * max(Fraction(1, len(feeds) - 1) for feeds in common)
-        return load
+            excesses.append(self._excess(lost) * max(Fraction(1, len(feeds) - 1) for feeds in common))
+        if self._names_on(pdu) != self._names_on(lost):
+            excesses = [max(excess, 0) for excess in excesses]
+        return max(sum(excesses), 0) + sum(Fraction(self._draw(n), len(self._live_feeds(n) - {lost})) for n in members)
 
     def _excess(self, pdu):
+        """Negative where it reads less than its nodes count for."""
+        members, moved = self._members(pdu), 0
+        for other in self.down:
+            shares = [Fraction(1, len(self._live_feeds(node))) for node in members if other in feeds_of(node.labels)]
+            if shares and (meter := self.meters.get((METER_KIND_PDU, other))):
+                moved += meter.watts * max(shares)
         if (meter := self.meters.get((METER_KIND_PDU, pdu))) is None:
-            return 0
-        unexplained = sum(
-            Fraction(self._too_recent(node, meter) - self._draw(node), len(self._live_feeds(node)))
-            for node in self._members(pdu)
-        )
-        return max(0, meter.watts + unexplained)
+            return moved
+        unexplained = (Fraction(self._too_recent(n, meter) - self._draw(n), len(self._live_feeds(n))) for n in members)
+        return meter.watts + moved + sum(unexplained)
 
     def _draw(self, node):
         host_watts = sum(shard.host_watts for shard, _ in self.shards if shard.node == node.name)

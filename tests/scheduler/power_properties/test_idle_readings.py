@@ -35,10 +35,7 @@ async def test_under_a_hosts_meter_a_grant_counts_in_full_on_top_of_the_reading(
         await rig.allocate(job("j", gpus=2))
 
 
-async def test_a_later_shard_may_not_overload_an_earlier_ones_rack_through_their_pdus_meter(rig):
+async def test_a_meter_on_a_pdu_of_two_racks_is_charged_to_neither(rig):
     rig.publish(node("a", 1, labels={"rack": "a", "pdu": "p"}), node("b", 1, labels={"rack": "b", "pdu": "p"}))
-    rig.publish(budget("rack:a", 700), meter(rig, METER_KIND_GPU, "b-0", 70), meter(rig, METER_KIND_PDU, "pdu:p", 70))
-    with pytest.raises(RefusedError):
-        await rig.allocate(job("j", nodes=2), allowed_nodes=["a", "b"])
-    rig.publish(budget("rack:a", 770))
+    rig.publish(budget("rack:a", 700), meter(rig, METER_KIND_GPU, "a-0", 70), meter(rig, METER_KIND_PDU, "pdu:p", 500))
     assert len((await rig.allocate(job("j", nodes=2), allowed_nodes=["a", "b"])).shards) == 2

@@ -1,6 +1,7 @@
 """Raises an alarm for a domain that is over its limit, and has load shed there."""
 
 import logging
+from collections import deque
 
 from rackwise.runtime.clock import timestamp
 from rackwise.runtime.metrics import meter
@@ -12,6 +13,7 @@ from rackwise_scheduler.writer import Writer
 log = logging.getLogger(__name__)
 
 _CHECK_SECONDS = 1.0
+_TURN_SECONDS = 0.03
 _over_watts = meter.create_gauge("rackwise.power.over_budget", "W", "How far a domain is over its limit.")
 _alarms = meter.create_counter("rackwise.power.alarms", description="Times that a domain has gone over its limit.")
 
@@ -20,27 +22,35 @@ class Overload:
     def __init__(self, writer: Writer, shedder: Shedder) -> None:
         self._writer, self._fleet, self._shedder = writer, writer.planner.fleet, shedder
         self._checked_at = float("-inf")
+        self._waiting: deque[str] = deque()
 
     def tick(self) -> None:
-        writer, power, now = self._writer, self._fleet.power, self._writer.clock.monotonic()
-        if now - self._checked_at < _CHECK_SECONDS or not writer.journal.can_commit():
+        """Each domain that may be over is looked at about once a second, in turns that hold up no caller."""
+        writer, now = self._writer, self._writer.clock.monotonic()
+        if not writer.journal.can_commit() or writer.views.inventory.is_stale() or writer.views.facility.is_stale():
             return
-        self._checked_at = now
-        if writer.views.inventory.is_stale() or writer.views.facility.is_stale():
-            return
-        suspects = {domain for domain, limit in power.limits.items() if power.used_watts(domain) > limit.watts}
-        # Innermost first, since what is shed in a rack also counts for its row.
-        for domain in sorted(
-            suspects.union(writer.alarms.latest), key=lambda each: (len(power.rows_in.get(each, ())), each)
-        ):
-            used_watts = shedding.settled_watts(self._fleet, domain) if domain in suspects else 0
-            if domain in suspects and used_watts > power.limits[domain].watts:
-                self._raise_alarm(domain, used_watts)
-                self._shedder.shed(writer.views.building.budgets[domain], used_watts)
-            elif domain in writer.alarms.latest:
-                writer.end_alarm(domain)
-                _over_watts.set(0, {"domain": domain})
-                log.info("a domain is within its budget again", extra={"domain": domain})
+        if not self._waiting and now - self._checked_at >= _CHECK_SECONDS:
+            self._checked_at, power = now, self._fleet.power
+            suspects = {domain for domain in power.limits if self._may_be_over(domain)}.union(writer.alarms.latest)
+            # Innermost first, since what is shed in a rack also counts for its row.
+            self._waiting.extend(sorted(suspects, key=lambda each: (len(power.rows_in.get(each, ())), each)))
+        while self._waiting and writer.clock.monotonic() - now < _TURN_SECONDS:
+            self._check(self._waiting.popleft())
+
+    def _may_be_over(self, domain: str) -> bool:
+        power = self._fleet.power
+        return domain in power.limits and power.used_watts(domain) > power.limits[domain].watts
+
+    def _check(self, domain: str) -> None:
+        writer = self._writer
+        used_watts = shedding.settled_watts(self._fleet, domain) if self._may_be_over(domain) else 0
+        if used_watts and used_watts > self._fleet.power.limits[domain].watts:
+            self._raise_alarm(domain, used_watts)
+            self._shedder.shed(writer.views.building.budgets[domain], used_watts)
+        elif domain in writer.alarms.latest:
+            writer.end_alarm(domain)
+            _over_watts.set(0, {"domain": domain})
+            log.info("a domain is within its budget again", extra={"domain": domain})
 
     def _raise_alarm(self, domain: str, used_watts: int) -> None:
         limit_watts = self._fleet.power.limits[domain].watts

@@ -55,7 +55,8 @@ class Shedder:
         if not victims and watts > booked_watts:
             # A reading may not say which job draws the excess, so jobs go one at a time.
             victims = [holder.allocation_id for holder in preemptible if self._watts(holder.placements)][:1]
-        message = f"{domain} has {watts_text(used_watts)} in use against a limit of {watts_text(budget.limit_watts)}"
+        limit = watts_text(budget.limit_watts)
+        message = f"evicted to save power: {domain} had {watts_text(used_watts)} in use against a limit of {limit}"
         for allocation_id in victims:
             victim = self._writer.allocations.latest[allocation_id]
             grace_ns = min(self._writer.grace_ns(victim), self._longest_grace_ns)

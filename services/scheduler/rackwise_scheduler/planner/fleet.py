@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from rackwise.facts.domains import domains_of
+from rackwise.facts.domains import domains_of, is_pdu
 from rackwise.limits import MAX_MPS_CLIENTS
 from rackwise_scheduler.planner.change_log import ChangeLog
 from rackwise_scheduler.planner.columns import Columns, DeviceFlag, NodeFlag, Numbers
@@ -138,13 +138,15 @@ class Fleet:
         pdus = {domain}
         for row in sorted(self.power.rows_in.get(domain, ())):
             node = self.nodes[row]
-            pdus.update(self.power.feeds.live(self.power.group_of(row)))
+            pdus.update(self.power.group_of(row))
             if not node.retired:
                 uuids = (device.uuid for device in node.devices if device.uuid in self._gpu_readings)
                 yield from ((uuid, self._gpu_readings[uuid]) for uuid in uuids)
                 if node.name in self._host_readings:
                     yield node.name, self._host_readings[node.name]
-        yield from ((pdu, self.power.pdu_readings[pdu]) for pdu in sorted(pdus & self.power.pdu_readings.keys()))
+        for pdu in sorted(pdus & self.power.pdu_readings.keys()):
+            if is_pdu(domain) or self.power.is_within(pdu, domain):
+                yield pdu, self.power.pdu_readings[pdu]
 
     def name_ranks(self) -> Numbers:
         """Each row's place in the order of names."""

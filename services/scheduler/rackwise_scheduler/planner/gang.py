@@ -10,7 +10,7 @@ from rackwise.facts.domains import LEVELS
 from rackwise_scheduler.planner.columns import Mask
 from rackwise_scheduler.planner.decision import Placement
 from rackwise_scheduler.planner.preference import INFEASIBLE
-from rackwise_scheduler.planner.rules.power import short_of_power
+from rackwise_scheduler.planner.rules.power import least_added_watts, short_of_power
 from rackwise_scheduler.planner.search import Search
 
 
@@ -32,15 +32,23 @@ class Gang:
         if self._nodes == 1 and not self._search.ranking.sieve.shard.keep_within:
             placement = self._search.best(self._allowed)
             return (placement,) if placement else None
-        for scope in self.scopes():
-            if len(scope.candidates) < self._nodes:
-                break
+        for scope in self.promising_scopes():
             # The preferred nodes may use up a budget that less hungry ones would all fit in.
             for frugal in (False, True):
                 with self.filled(scope, frugal=frugal) as placements:
                     if len(placements) == self._nodes:
                         return tuple(placements)
         return None
+
+    def promising_scopes(self) -> Iterator[Scope]:
+        """Without those that plain arithmetic rules out, which is far quicker than trying."""
+        for scope in self.scopes():
+            if len(scope.candidates) < self._nodes:
+                return
+            rows = np.array(scope.candidates, np.intp)
+            watts = least_added_watts(self._fleet, rows, self._search.ranking.sieve, self._search.terms)
+            if self._fleet.power.most_that_fit(scope.candidates, watts.tolist()) >= self._nodes:
+                yield scope
 
     def scopes(self) -> list[Scope]:
         """The one with the most candidates first."""
@@ -72,16 +80,7 @@ class Gang:
                 self._fleet.book(placement)
                 placements.append(placement)
                 open_rows[self._fleet.row_of[placement.node]] = False
-                if self._overloads(placements[:-1]):
-                    self._fleet.unbook(placements.pop())
             yield placements
         finally:
             for placement in placements:
                 self._fleet.unbook(placement)
-
-    def _overloads(self, earlier: list[Placement]) -> bool:
-        """A shard can add to a PDU's excess, which counts in every rack that the PDU feeds, and not only its own."""
-        if not earlier or not self._fleet.power.pdu_readings:
-            return False
-        rows = np.array([self._fleet.row_of[placement.node] for placement in earlier], np.intp)
-        return bool(self._fleet.power.headrooms_watts(rows).min() < 0)

@@ -1,7 +1,9 @@
 """The one planner, which serves Allocate, `validate_only`, Explain and trace replay."""
 
-from collections.abc import Collection
+from bisect import bisect_left
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -43,19 +45,21 @@ class Planner:
         if placements or not job.min_gpu_watts:
             return search, placements
 
-        def capped_at(watts: int) -> tuple[Search, tuple[Placement, ...] | None]:
-            capped = replace(search, terms=replace(job.power, cap_watts=watts))
-            return capped, Gang(capped, job.nodes, allowed).place()
+        def capped_at(watts: int) -> Search:
+            return replace(search, terms=replace(job.power, cap_watts=watts))
 
-        fits, too_high = job.min_gpu_watts, self.fleet.most_card_watts
-        best = capped_at(fits)
-        while best[1] and too_high - fits > 1:
-            middle = (fits + too_high) // 2
-            if (attempt := capped_at(middle))[1]:
-                fits, best = middle, attempt
-            else:
-                too_high = middle
-        return best
+        def may_fit(watts: int) -> bool:
+            return any(Gang(capped_at(watts), job.nodes, allowed).promising_scopes())
+
+        @cache
+        def placed_at(watts: int) -> tuple[Placement, ...] | None:
+            return Gang(capped_at(watts), job.nodes, allowed).place()
+
+        # Arithmetic nearly always finds the cap. Where it is too hopeful, real attempts search below it.
+        watts = _highest(may_fit, job.min_gpu_watts, self.fleet.most_card_watts - 1)
+        if not placed_at(watts):
+            watts = _highest(placed_at, job.min_gpu_watts, watts - 1)
+        return capped_at(watts), placed_at(watts)
 
     def _allowed(self, names: Collection[str]) -> Mask | None:
         if not names:
@@ -63,3 +67,10 @@ class Planner:
         allowed = np.zeros(len(self.fleet.nodes), np.bool_)
         allowed[[self.fleet.row_of[name] for name in names if name in self.fleet.row_of]] = True
         return allowed
+
+
+def _highest(holds: Callable[[int], object], least: int, most: int) -> int:
+    """For something that holds up to some point. Gives `least` if it does not hold even there."""
+    if most <= least or not holds(least):
+        return least
+    return least + bisect_left(range(least + 1, most + 1), True, key=lambda watts: not holds(watts))

@@ -41,7 +41,7 @@ class Feeds:
             self._forget_headrooms_on(pdu)
 
     def set_excess(self, pdu: str, scaled: int) -> None:
-        """What its meter shows beyond the nodes' own figures."""
+        """What its meter shows beyond the nodes' own figures; negative if it shows less."""
         if scaled != self._excess.get(pdu, 0):
             self._excess[pdu] = scaled
             for other in (pdu, *self.partners(pdu)):
@@ -57,11 +57,15 @@ class Feeds:
         """The live PDUs that share a node with it."""
         return sorted({other for group in self._groups_of.get(pdu, ()) for other in self.live(group)} - {pdu})
 
-    def is_degraded(self, pdu: str) -> bool:
-        return any(self.live(group) != group for group in self._groups_of.get(pdu, ()))
+    def down_partners(self, pdu: str) -> set[str]:
+        return (
+            {other for group in self._groups_of.get(pdu, ()) for other in group if other in self.down}
+            if self.down
+            else set()
+        )
 
-    def has_excess_on_all(self, group: Group) -> bool:
-        return bool(group) and all(self._excess.get(pdu) for pdu in self.live(group))
+    def is_degraded(self, pdu: str) -> bool:
+        return bool(self.down_partners(pdu))
 
     def share(self, group: Group, pdu: str, lost: str = "") -> int:
         """How much of each of the group's watts the PDU carries."""
@@ -71,11 +75,25 @@ class Feeds:
     def nodes_load(self, pdu: str, lost: str = "") -> int:
         return sum(self._draw[group] * self.share(group, pdu, lost) for group in self._groups_of.get(pdu, ()))
 
+    def bank(self, pdu: str) -> list[str]:
+        """The live PDUs that feed exactly the same nodes, itself included. Their readings can be added up."""
+        groups = self._groups_of.get(pdu, set())
+        return [other for other in self.live(next(iter(groups), ())) if self._groups_of[other] == groups] or [pdu]
+
+    def taken_over(self, pdu: str, other: str, lost: str = "") -> int:
+        """How much of each of the other's watts it gets. Which nodes drew them is unknown, so it is the most."""
+        return max(
+            (self.share(group, pdu, lost) for group in self._groups_of.get(pdu, ()) if other in group), default=0
+        )
+
     def load(self, pdu: str, lost: str = "") -> int:
-        # Which nodes the lost feed's excess came from is unknown, so it moves as the worst of them would.
-        groups = self._groups_of.get(pdu, ())
-        moving = max((self.share(group, pdu, lost) for group in groups if lost in group), default=0)
-        return self.nodes_load(pdu, lost) + self._excess.get(pdu, 0) - (-self._excess.get(lost, 0) * moving // SCALE)
+        own, moved = self._excess.get(pdu, 0), self._excess.get(lost, 0)
+        if moved:
+            moved = -(-moved * self.taken_over(pdu, lost, lost) // SCALE)
+        # Hosts need not draw evenly from their feeds, so on the same nodes, one's shortfall offsets the other's excess.
+        if (own < 0 or moved < 0) and self._groups_of.get(pdu) != self._groups_of.get(lost):
+            own, moved = max(own, 0), max(moved, 0)
+        return self.nodes_load(pdu, lost) + max(own + moved, 0)
 
     def worst(self, pdu: str) -> tuple[int, str]:
         """Its greatest load in watts, and the feed whose loss causes it; empty if it has no partner."""

@@ -1,7 +1,9 @@
 """Each domain's nodes, and its use against its limit."""
 
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -35,7 +37,11 @@ class PowerLedger:
         self._codes = np.zeros((0, len(LOCATION_LEVELS) + 1), np.intp)  # The last column is the group of feeds.
         self._places: dict[int, tuple[list[int], Group]] = {}
         self._draw_watts: dict[int, int] = {}
-        self._passed_up: dict[str, tuple[int, set[int]]] = {}
+        self._unramped: dict[str, dict[int, int]] = {}  # For each metered PDU, by row.
+        self._unramped_total: Counter[str] = Counter()
+        self._excess: dict[str, int] = {}
+        self._passed_up: dict[str, tuple[int, list[int]]] = {}
+        self._rows_of_code: Counter[tuple[str, int]] = Counter()  # How many of a PDU's nodes are in a place.
 
     def set_limit(self, domain: str, limit: Limit | None) -> None:
         before = self._limit_watts(domain)
@@ -54,13 +60,13 @@ class PowerLedger:
         if down_reason is not None:
             self.feeds.down[pdu] = down_reason
         self.feeds.forget_headrooms()
-        self._recount_meters([pdu, *self.feeds.partners(pdu)])
+        self._recount([pdu, *self.feeds.partners(pdu)])
 
     def set_pdu_reading(self, pdu: str, reading: Reading | None) -> None:
         self.pdu_readings.pop(pdu, None)
         if reading is not None:
             self.pdu_readings[pdu] = reading
-        self._recount_meter(pdu)
+        self._recount([pdu, *(self.feeds.partners(pdu) if pdu in self.feeds.down else ())])
 
     def set_domains(self, row: int, domains: tuple[str, ...]) -> None:
         if self.domains_of.get(row) == domains:
@@ -69,6 +75,9 @@ class PowerLedger:
         if row in self._places:
             self.set_draw(row, 0)
             self.feeds.join(left, -1)
+            self._rows_of_code.subtract(product(left, self._places[row][0]))
+            for pdu in left:
+                self._set_unramped(pdu, row, 0)
         for domain in self.domains_of.get(row, ()):
             self.rows_in[domain].remove(row)
         for domain in domains:
@@ -77,12 +86,14 @@ class PowerLedger:
         group = tuple(sorted(filter(is_pdu, domains)))
         self.domains_of[row], self._places[row] = domains, (codes, group)
         self.feeds.join(group, 1)
+        self._rows_of_code.update(product(group, codes))
         if row >= len(self._codes):
             self._codes = np.pad(self._codes, ((0, row + 1), (0, 0)))
         group_code = self._group_code_of.setdefault(group, len(self._group_code_of))
         self._codes[row] = [*codes, *[0] * (len(LOCATION_LEVELS) - len(codes)), group_code]
         self.set_draw(row, draw_watts)
-        self._recount_meters(left)
+        if self.pdu_readings:
+            self._settle({other for pdu in (*left, *group) for other in (pdu, *self.feeds.partners(pdu))})
 
     def set_draw(self, row: int, draw_watts: int) -> None:
         change = draw_watts - self._draw_watts.get(row, 0)
@@ -92,7 +103,10 @@ class PowerLedger:
             self._spare_watts[code] -= change
         if group:
             self.feeds.add_draw(group, change)
-            self._recount_meters(group)
+            if self.pdu_readings:
+                for pdu in group:
+                    self._count_unramped(pdu, row)
+                self._settle(group)
 
     def group_of(self, row: int) -> Group:
         return self._places[row][1] if row in self._places else ()
@@ -116,9 +130,27 @@ class PowerLedger:
         return headrooms
 
     def pdu_meters_lead(self, rows: Rows) -> Mask:
-        """Whether every feed of the node reads more than its nodes count for."""
-        leads: Mask = np.array([self.feeds.has_excess_on_all(group) for group in self._group_code_of])
-        return leads[self._codes[rows, -1]]
+        """Whether a feed is the node's tightest domain, and every feed reads more than its nodes count for."""
+        groups, codes = self._group_code_of, self._codes[rows, -1]
+        leads = np.array([bool(group) and all(map(self._meter_leads, self.feeds.live(group))) for group in groups])
+        on_feeds = np.array([self.feeds.headroom(group)[0] for group in groups])
+        tightest: Mask = on_feeds[codes] == self.headrooms_watts(rows)
+        return tightest & leads[codes]
+
+    def most_that_fit(self, rows: list[int], added_watts: list[int]) -> int:
+        """No more of these nodes than this can each add their watts at once."""
+        spare, spare_of_group = list(self._spare_watts), dict[Group, int]()
+        in_places = on_feeds = 0
+        # Places nest, and groups of feeds do not overlap, so in either, taking the least first gives the most.
+        for watts, row in sorted(zip(added_watts, rows, strict=True)):
+            codes, group = self._places[row]
+            if all(spare[code] >= watts for code in codes):
+                in_places += 1
+                for code in codes:
+                    spare[code] -= watts
+            spare_of_group[group] = spare_of_group.get(group, self.feeds.headroom(group)[0]) - watts
+            on_feeds += spare_of_group[group] >= 0
+        return min(in_places, on_feeds)
 
     def tightest_domain(self, row: int) -> str:
         """The innermost, where several are as tight."""
@@ -126,30 +158,64 @@ class PowerLedger:
         allowances = [(self._spare_watts[self._code_of[domain]], domain) for domain in places]
         return min([*allowances, self.feeds.headroom(self.group_of(row))], key=lambda each: each[0])[1]
 
-    def _recount_meters(self, pdus: Iterable[str]) -> None:
-        for pdu in pdus:
-            if pdu in self.pdu_readings:
-                self._recount_meter(pdu)
+    def is_within(self, pdu: str, domain: str) -> bool:
+        """Whether all the PDU's nodes are in that site, room, row or rack."""
+        return self._rows_of_code[pdu, self._code_of.get(domain, 0)] == len(self.rows_in.get(pdu, ())) > 0
 
-    def _recount_meter(self, pdu: str) -> None:
-        """A PDU's excess also counts, in full, in every rack, row, room and site that it feeds."""
-        watts, codes = self._passed_up.pop(pdu, (0, set()))
+    def _meter_leads(self, pdu: str) -> bool:
+        return pdu in self.pdu_readings and self._excess.get(pdu, 0) > 0
+
+    def _recount(self, pdus: list[str]) -> None:
+        for pdu in pdus:
+            for row in self.rows_in.get(pdu, ()):
+                self._count_unramped(pdu, row)
+        self._settle({mate for pdu in pdus for mate in (pdu, *self.feeds.bank(pdu))})
+
+    def _count_unramped(self, pdu: str, row: int) -> None:
+        reading = self.pdu_readings.get(pdu)
+        watts = self._unramped_watts(row, reading) if reading else 0
+        self._set_unramped(pdu, row, watts and watts * self.feeds.share(self.group_of(row), pdu))
+
+    def _set_unramped(self, pdu: str, row: int, scaled: int) -> None:
+        by_row = self._unramped.setdefault(pdu, {})
+        self._unramped_total[pdu] += scaled - by_row.pop(row, 0)
+        if scaled:
+            by_row[row] = scaled
+
+    def _settle(self, pdus: Collection[str]) -> None:
+        """The PDUs given must include all of each one's bank."""
+        for pdu in pdus:
+            self._excess[pdu] = self._meter_excess(pdu)
+            self.feeds.set_excess(pdu, self._excess[pdu])
+        for pdu in pdus:
+            self._pass_up(pdu)
+
+    def _meter_excess(self, pdu: str) -> int:
+        """What a PDU that is marked down still reads is about to move to its partners, or already has."""
+        feeds, readings = self.feeds, self.pdu_readings
+        if pdu in feeds.down:
+            return 0
+        moved = sum(
+            readings[other].watts * feeds.taken_over(pdu, other)
+            for other in feeds.down_partners(pdu)
+            if other in readings
+        )
+        if pdu not in readings:
+            return moved
+        return readings[pdu].watts * SCALE + moved + self._unramped_total[pdu] - feeds.nodes_load(pdu)
+
+    def _pass_up(self, pdu: str) -> None:
+        """A bank's excess also counts in each place that holds all its nodes. No smaller place can be blamed for it."""
+        watts, codes = self._passed_up.pop(pdu, (0, []))
         for code in codes:
             self._spare_watts[code] += watts
-        scaled = 0
-        if (reading := self.pdu_readings.get(pdu)) and pdu not in self.feeds.down:
-            rows = self.rows_in.get(pdu, set())
-            unramped = sum(
-                self._unramped_watts(row, reading) * self.feeds.share(self.group_of(row), pdu) for row in rows
-            )
-            scaled = max(reading.watts * SCALE + unramped - self.feeds.nodes_load(pdu), 0)
-            watts, codes = self._passed_up[pdu] = (
-                -(-scaled // SCALE),
-                {code for row in rows for code in self._places[row][0]},
-            )
+        bank, rows = self.feeds.bank(pdu), self.rows_in.get(pdu)
+        scaled = sum(self._excess.get(mate, 0) for mate in bank)
+        if pdu == bank[0] and rows and scaled > 0:
+            codes = [code for code in self._places[next(iter(rows))][0] if self._rows_of_code[pdu, code] == len(rows)]
+            watts, _ = self._passed_up[pdu] = -(-scaled // SCALE), codes
             for code in codes:
                 self._spare_watts[code] -= watts
-        self.feeds.set_excess(pdu, scaled)
 
     def _limit_watts(self, domain: str) -> int:
         return self.limits[domain].watts if domain in self.limits else UNLIMITED

@@ -124,10 +124,10 @@ def _cappable(fleet: Fleet, domain: str, holder: Holder) -> list[tuple[int, str,
 
 
 def _rows_around(fleet: Fleet, domain: str) -> set[int]:
-    """Its nodes, and the others on their PDUs, whose draw decides how much of a PDU's reading is excess."""
+    """Its nodes; for a PDU also its partners', whose draw decides how much of their readings is excess."""
     power = fleet.power
-    rows = power.rows_in.get(domain, set())
-    return rows.union(*(power.rows_in[pdu] for pdu in {pdu for row in rows for pdu in power.group_of(row)}))
+    partners = power.feeds.partners(domain) if is_pdu(domain) else ()
+    return power.rows_in.get(domain, set()).union(*(power.rows_in[pdu] for pdu in partners))
 
 
 def _ledger(fleet: Fleet, domain: str, draw: Draw, pdu_readings: Mapping[str, Reading]) -> PowerLedger:
@@ -137,5 +137,6 @@ def _ledger(fleet: Fleet, domain: str, draw: Draw, pdu_readings: Mapping[str, Re
         ledger.set_domains(row, fleet.power.domains_of[row])
         ledger.set_draw(row, draw.of_node(fleet.nodes[row]))
     for pdu in filter(is_pdu, {domain, *ledger.rows_in} & pdu_readings.keys()):
-        ledger.set_pdu_reading(pdu, pdu_readings[pdu])
+        if len(ledger.rows_in.get(pdu, ())) == len(fleet.power.rows_in.get(pdu, ())) and pdu not in ledger.feeds.down:
+            ledger.set_pdu_reading(pdu, pdu_readings[pdu])
     return ledger
