@@ -134,8 +134,8 @@ class PowerLedger:
         groups, codes = self._group_code_of, self._codes[rows, -1]
         leads = np.array([bool(group) and all(map(self._meter_leads, self.feeds.live(group))) for group in groups])
         on_feeds = np.array([self.feeds.headroom(group)[0] for group in groups])
-        tightest: Mask = on_feeds[codes] == self.headrooms_watts(rows)
-        return tightest & leads[codes]
+        leading: Mask = leads[codes] & (on_feeds[codes] == self.headrooms_watts(rows))
+        return leading
 
     def most_that_fit(self, rows: list[int], added_watts: list[int]) -> int:
         """No more of these nodes than this can each add their watts at once."""
