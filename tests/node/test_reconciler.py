@@ -126,6 +126,7 @@ async def test_a_killed_process_that_the_driver_still_lists_keeps_its_share_book
         (replace(GOOD, xids=(48,)), "is quarantined: the driver raised XID 48"),
         (BackendError("it broke"), "may be in use"),
     ],
+    ids=["stranger", "unlisted memory", "xid", "unreadable"],
 )
 async def test_prepare_looks_at_a_whole_card_afresh_and_claims_nothing_unfit(node, answer, words):
     node.scheduler.claimable["a"] = unprepared("a", "GPU-a")
