@@ -63,7 +63,7 @@ def test_the_sample_is_read_however_it_was_saved(simulate, encoding, newline):
         ("margin_percent: 10", "when_over: panic", "line 11: .*when_over.*evict"),
         ("gpus: 1}", "gpus: 1, min_power_limit_watts: 0.8kW}", "line 9: .*needs a power_limit_watts above it"),
         ('"rack:r01"', '"rack:r1"', "line 11: .*did you mean rack:r01"),
-        ('"rack:r01"', "r01", "line 11: .*r01"),
+        ('"rack:r01"', "r99", "line 11: .*r99"),
         ("budgets:", "---\nbudgets:", "line 10: is not valid YAML.*document"),
         (SAMPLE, "", "neither nodes nor budgets"),
         (SAMPLE, "- a", "must hold keys"),

@@ -100,7 +100,9 @@ def test_a_refusal_can_be_read_in_grpcurl(grpcurl):
     printed = grpcurl(ALLOCATE, data={"job": {"id": "big", "gpus": 8, "models": ["H100"]}})
     assert "Code: ResourceExhausted" in printed
     message = re.search(r"Message: (.*)", printed)[1]
-    assert all(part in message for part in ("rack:fra/a/1/r01", "14.2 kW", "18 kW", "20 kW cap", "5.6 kW")), message
+    assert all(part in message for part in ("rack:fra/a/1/r01", "18 kW", "20 kW cap")), message
+    # Once the free cards' idle readings have arrived, their 880 W count as in use, and not again as needed.
+    assert re.search(r"has (\S+) kW.*needs (\S+) kW", message).groups() in {("14.2", "5.6"), ("15.08", "4.72")}
     assert '"reason": "POWER_LIMIT"' in printed
     assert "rackwise.v1.Explanation" in printed
     assert "@error" not in printed
