@@ -44,3 +44,14 @@ async def test_a_card_that_refuses_fails_the_shard_which_is_then_freed(shared_ca
     assert set(cards.node.scheduler.failures) == {"a"}
     assert await cards.release("a") == ""
     assert await cards.correct()
+
+
+async def test_a_repeated_prepare_that_fails_does_not_end_a_job_that_may_be_running(shared_cards):
+    cards = await shared_cards()
+    await cards.prepare("a", **turn(50))
+    cards.tools.answer("nvidia-smi", "compute-policy *", "Not Supported", status=3)
+    await cards.start()
+    cards.node.scheduler.claimable["a"] = cards.node.agent.holdings.assignment.shards[0]
+    with pytest.raises(FailedPreconditionError, match=r"Not Supported.*allocation is kept"):
+        await cards.node.agent.prepare("a")
+    assert not cards.node.scheduler.failures

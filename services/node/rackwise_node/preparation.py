@@ -79,6 +79,9 @@ class Preparation:
             if holdings.is_running(allocation_id):
                 if not claimed_before:
                     holdings.has_run.setdefault(allocation_id, False)
+                if holdings.has_run.get(allocation_id, True):
+                    message = f"{clipped(str(failure))}. The allocation is kept, since its job may be running"
+                    raise FailedPreconditionError(message, reason="DEVICE_FAILED") from None
                 raise await self._fail(allocation_id, clipped(str(failure))) from None
             access = Access()
         if not holdings.is_running(allocation_id):
