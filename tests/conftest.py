@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -22,3 +24,9 @@ def pytest_runtest_makereport(item):
         if not without_data:
             report.outcome, report.longrepr = "failed", f"only gpu tests may skip: {report.longrepr}"
     return report
+
+
+def pytest_sessionstart():
+    # A shell's background job ignores Ctrl-C, and the commands that the tests interrupt would inherit that.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
