@@ -14,7 +14,11 @@ DEFAULT_ADDRESSES = {
     "attestation": "127.0.0.1:7403",
 }
 
+# gRPC answers a message on a quiet connection with a ping to size its window. That makes heartbeats dearer.
+NO_WINDOW_PROBES = ("grpc.http2.bdp_probe", 0)
+
 CHANNEL_OPTIONS = (
+    NO_WINDOW_PROBES,
     ("grpc.max_receive_message_length", MAX_RESPONSE_BYTES),
     # gRPC's own backoff grows to two minutes, which would turn a restart into an outage.
     ("grpc.initial_reconnect_backoff_ms", 100),

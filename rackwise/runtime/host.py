@@ -11,6 +11,7 @@ from google.protobuf.descriptor import ServiceDescriptor
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
+from rackwise.addresses import NO_WINDOW_PROBES
 from rackwise.errors import RackwiseError
 from rackwise.limits import MAX_MESSAGE_BYTES
 from rackwise.runtime.access import Authenticator, authorize
@@ -22,6 +23,7 @@ from rackwise.runtime.startup import StartupError
 Background = Callable[[], Coroutine[Any, Any, object]]
 
 _SERVER_OPTIONS = (
+    NO_WINDOW_PROBES,
     # gRPC's default would let a second server share the port, and split the callers between two allocators.
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),

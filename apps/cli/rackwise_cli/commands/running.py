@@ -113,7 +113,12 @@ def serve(
     machines = []
     if service is ServiceName.NODE:
         machines = simulated_machines(read_fleet_file(simulate)) if simulate else [this_machine(settings)]
-    run_until_stopped(f"rackwise-{service}", settings, lambda process: start_one(process, service.value, machines))
+    run_until_stopped(
+        f"rackwise-{service}",
+        settings,
+        lambda process: start_one(process, service.value, machines),
+        has_node=service is ServiceName.NODE,
+    )
 
 
 @app.command()

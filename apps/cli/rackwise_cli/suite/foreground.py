@@ -8,6 +8,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+import uvloop
+
 from rackwise import AsyncClient
 from rackwise.addresses import DEFAULT_ADDRESSES
 from rackwise.errors import FailedPreconditionError, InternalError
@@ -29,13 +31,15 @@ _POLL_SECONDS = 0.5
 Start = Callable[[Process], Awaitable[None]]
 
 
-def run_until_stopped(name: str, settings: SuiteSettings, start: Start) -> None:
+def run_until_stopped(name: str, settings: SuiteSettings, start: Start, *, has_node: bool = True) -> None:
     configure_logs(settings.log_level, settings.log_format)
     raise_open_file_limit()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     tracing, metrics = configure_tracing(name), configure_metrics(name)
     try:
-        asyncio.run(_run(settings, start))
+        # uvloop wakes more cheaply, but starts programs with fork(), which is unsafe beside gRPC's threads.
+        with asyncio.Runner(loop_factory=None if has_node else uvloop.new_event_loop) as runner:
+            runner.run(_run(settings, start))
     finally:
         tracing.shutdown()
         metrics.shutdown()
