@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from rackwise import FailedPreconditionError
-from rackwise.v1.job_pb2 import OPTIMIZATION_PERFORMANCE, SHARING_MODE_MPS
+from rackwise.v1.job_pb2 import OPTIMIZATION_PERFORMANCE, SHARING_MODE_EXCLUSIVE, SHARING_MODE_MPS
 from tests.node.backends.mps_stand_in import SERVER_PID
 from tests.node.backends.nvml_double import Gpu
 
@@ -131,3 +131,14 @@ async def test_a_mode_is_offered_only_with_its_tool(shared_cards):
     await cards.node.monitor.detect()
     device = await cards.reported()
     assert (device.supports_mps, device.supports_time_slicing) == (False, False)
+
+
+async def test_a_share_beside_a_whole_card_fails_the_shard_which_is_then_freed(shared_cards):
+    cards = await shared_cards(Gpu(), Gpu())
+    cards.book("a", **SHARE)
+    mixed = cards.node.scheduler.claimable["a"]
+    mixed.shard.devices.add(uuid=cards.uuids[1], mode=SHARING_MODE_EXCLUSIVE)
+    cards.node.assign(mixed)
+    with pytest.raises(FailedPreconditionError, match=r"cannot be mixed with other modes.*allocation has ended"):
+        await cards.node.agent.prepare("a")
+    assert await cards.release("a") == ""
