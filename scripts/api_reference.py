@@ -16,7 +16,8 @@ from google.protobuf.descriptor_pb2 import (
 
 from rackwise._sdk.identity_calls import role_word
 from rackwise._sdk.routing import owner_of
-from rackwise.runtime.access import RULES, Permission
+from rackwise.runtime.access.callers import Permission
+from rackwise.runtime.access.rpcs import rpc_at
 from rackwise.runtime.identity.roles import PERMISSIONS
 
 Place = tuple[int, ...]
@@ -123,7 +124,7 @@ def _page_name(file: FileDescriptorProto) -> str:
 
 
 def _callers(method: str) -> str:
-    needed = RULES.get(method, frozenset())
+    needed = rpc_at(method).permissions
     if Permission.JOIN in needed:
         return "a join token"
     roles = [role_word(role) for role, granted in PERMISSIONS.items() if granted & needed]

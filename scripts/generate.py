@@ -17,7 +17,7 @@ REFERENCE = ROOT / "docs/api"
 # The folder that protos are named from, the one that Python imports from, and the package in both.
 CONTRACTS = (
     (ROOT / "proto", ROOT, Path("rackwise/v1")),
-    (ROOT / "services/node", ROOT / "services/node", Path("rackwise_node/kubelet/wire")),
+    (ROOT / "services/node", ROOT / "services/node", Path("rackwise_node/drivers/kubelet/wire")),
 )
 
 

@@ -119,7 +119,7 @@ class CreateAcceleratorRequest(_message.Message):
     persistent_allocation_id: _builtins.str
     """Held for as long as the accelerator exists."""
     running_allocation_id: _builtins.str
-    """Held only while the container runs. Its job needs the annotation rackwise.io/held=while-running."""
+    """Held only while the container runs. Its job needs LIFETIME_CONTAINER_RUN."""
     of_one_container: _builtins.bool
     """It is for the container of this name, which the node's engine must show within a minute."""
     def __init__(

@@ -5,6 +5,7 @@ An allocation: what a job was given, and where it is in its life."""
 
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
+from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
@@ -97,6 +98,12 @@ class _EndReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EndReason.V
     """It asked to be queued again, and one of its GPUs was quarantined or went missing."""
     END_REASON_ATTESTATION_FAILED: _EndReason.ValueType  # 15
     """One of its GPUs failed attestation."""
+    END_REASON_FORGOTTEN: _EndReason.ValueType  # 16
+    """A restored backup had it in the queue, and it had started since. Its work goes on, without a booking."""
+    END_REASON_WORKLOAD_ENDED: _EndReason.ValueType  # 17
+    """It was an attempt of a submitted job, and its workload ended or failed."""
+    END_REASON_NODE_LOST: _EndReason.ValueType  # 18
+    """It was an attempt of a submitted job, and one of its nodes stayed silent for the submission's replace_after."""
 
 class EndReason(_EndReason, metaclass=_EndReasonEnumTypeWrapper):
     """Why an allocation ended, or is about to."""
@@ -133,6 +140,12 @@ END_REASON_GPU_FAULT: EndReason.ValueType  # 14
 """It asked to be queued again, and one of its GPUs was quarantined or went missing."""
 END_REASON_ATTESTATION_FAILED: EndReason.ValueType  # 15
 """One of its GPUs failed attestation."""
+END_REASON_FORGOTTEN: EndReason.ValueType  # 16
+"""A restored backup had it in the queue, and it had started since. Its work goes on, without a booking."""
+END_REASON_WORKLOAD_ENDED: EndReason.ValueType  # 17
+"""It was an attempt of a submitted job, and its workload ended or failed."""
+END_REASON_NODE_LOST: EndReason.ValueType  # 18
+"""It was an attempt of a submitted job, and one of its nodes stayed silent for the submission's replace_after."""
 Global___EndReason: _TypeAlias = EndReason  # noqa: Y015
 
 class _PowerBasis:
@@ -144,11 +157,15 @@ class _PowerBasisEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_PowerBasis
     POWER_BASIS_UNSPECIFIED: _PowerBasis.ValueType  # 0
     """Its draw is unknown, and nothing is booked."""
     POWER_BASIS_DERIVED: _PowerBasis.ValueType  # 1
-    """Its power limit, or the default for an unknown one. A shared card counts once, in full."""
+    """Its power limit, or the operator's default_gpu_watts for an unknown one.
+    A shared card counts once, in full.
+    """
     POWER_BASIS_DECLARED: _PowerBasis.ValueType  # 2
     """Its part of the job's declared figure."""
     POWER_BASIS_CAPPED: _PowerBasis.ValueType  # 3
     """A lower limit, which its node sets."""
+    POWER_BASIS_ASSUMED: _PowerBasis.ValueType  # 4
+    """Its draw is unknown, so budgets and quotas count the most that a card draws. No energy is billed from it."""
 
 class PowerBasis(_PowerBasis, metaclass=_PowerBasisEnumTypeWrapper):
     """Where the watts booked for a card come from."""
@@ -156,11 +173,15 @@ class PowerBasis(_PowerBasis, metaclass=_PowerBasisEnumTypeWrapper):
 POWER_BASIS_UNSPECIFIED: PowerBasis.ValueType  # 0
 """Its draw is unknown, and nothing is booked."""
 POWER_BASIS_DERIVED: PowerBasis.ValueType  # 1
-"""Its power limit, or the default for an unknown one. A shared card counts once, in full."""
+"""Its power limit, or the operator's default_gpu_watts for an unknown one.
+A shared card counts once, in full.
+"""
 POWER_BASIS_DECLARED: PowerBasis.ValueType  # 2
 """Its part of the job's declared figure."""
 POWER_BASIS_CAPPED: PowerBasis.ValueType  # 3
 """A lower limit, which its node sets."""
+POWER_BASIS_ASSUMED: PowerBasis.ValueType  # 4
+"""Its draw is unknown, so budgets and quotas count the most that a card draws. No energy is billed from it."""
 Global___PowerBasis: _TypeAlias = PowerBasis  # noqa: Y015
 
 class _ShardState:
@@ -191,6 +212,90 @@ SHARD_STATE_FREED: ShardState.ValueType  # 3
 """No longer booked."""
 Global___ShardState: _TypeAlias = ShardState  # noqa: Y015
 
+class _RunState:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _RunStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunState.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    RUN_STATE_UNSPECIFIED: _RunState.ValueType  # 0
+    """Its node has said nothing."""
+    RUN_STATE_PREPARED: _RunState.ValueType  # 1
+    """All that could fail before its start is done."""
+    RUN_STATE_STARTED: _RunState.ValueType  # 2
+    """It was started."""
+    RUN_STATE_ENDED: _RunState.ValueType  # 3
+    """It has ended, or will never start."""
+
+class RunState(_RunState, metaclass=_RunStateEnumTypeWrapper):
+    """A workload's life on one shard, in order."""
+
+RUN_STATE_UNSPECIFIED: RunState.ValueType  # 0
+"""Its node has said nothing."""
+RUN_STATE_PREPARED: RunState.ValueType  # 1
+"""All that could fail before its start is done."""
+RUN_STATE_STARTED: RunState.ValueType  # 2
+"""It was started."""
+RUN_STATE_ENDED: RunState.ValueType  # 3
+"""It has ended, or will never start."""
+Global___RunState: _TypeAlias = RunState  # noqa: Y015
+
+class _EndCause:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _EndCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EndCause.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    END_CAUSE_UNSPECIFIED: _EndCause.ValueType  # 0
+    """It has not ended."""
+    END_CAUSE_EXITED: _EndCause.ValueType  # 1
+    """By itself, with any status."""
+    END_CAUSE_NOT_STARTED: _EndCause.ValueType  # 2
+    """Its node could not start it."""
+    END_CAUSE_OUT_OF_MEMORY: _EndCause.ValueType  # 3
+    """The kernel killed it for lack of host memory."""
+    END_CAUSE_TIMEOUT: _EndCause.ValueType  # 4
+    """It reached its timeout or its max_duration."""
+    END_CAUSE_STOPPED: _EndCause.ValueType  # 5
+    """Its user, an operator or its service stopped it."""
+    END_CAUSE_PREEMPTED: _EndCause.ValueType  # 6
+    """A job of higher priority, or a reservation, needed its place."""
+    END_CAUSE_DRAINED: _EndCause.ValueType  # 7
+    """Its hardware was drained, or lost its power or its budget."""
+    END_CAUSE_HARDWARE_FAULT: _EndCause.ValueType  # 8
+    """A GPU failed, could not be set up, or failed attestation."""
+    END_CAUSE_NODE_LOST: _EndCause.ValueType  # 9
+    """Its node restarted, or stayed silent."""
+    END_CAUSE_DEPENDENCY: _EndCause.ValueType  # 10
+    """A submission that it depended on did not succeed."""
+
+class EndCause(_EndCause, metaclass=_EndCauseEnumTypeWrapper):
+    """Why a submitted job's workload ended, or never began."""
+
+END_CAUSE_UNSPECIFIED: EndCause.ValueType  # 0
+"""It has not ended."""
+END_CAUSE_EXITED: EndCause.ValueType  # 1
+"""By itself, with any status."""
+END_CAUSE_NOT_STARTED: EndCause.ValueType  # 2
+"""Its node could not start it."""
+END_CAUSE_OUT_OF_MEMORY: EndCause.ValueType  # 3
+"""The kernel killed it for lack of host memory."""
+END_CAUSE_TIMEOUT: EndCause.ValueType  # 4
+"""It reached its timeout or its max_duration."""
+END_CAUSE_STOPPED: EndCause.ValueType  # 5
+"""Its user, an operator or its service stopped it."""
+END_CAUSE_PREEMPTED: EndCause.ValueType  # 6
+"""A job of higher priority, or a reservation, needed its place."""
+END_CAUSE_DRAINED: EndCause.ValueType  # 7
+"""Its hardware was drained, or lost its power or its budget."""
+END_CAUSE_HARDWARE_FAULT: EndCause.ValueType  # 8
+"""A GPU failed, could not be set up, or failed attestation."""
+END_CAUSE_NODE_LOST: EndCause.ValueType  # 9
+"""Its node restarted, or stayed silent."""
+END_CAUSE_DEPENDENCY: EndCause.ValueType  # 10
+"""A submission that it depended on did not succeed."""
+Global___EndCause: _TypeAlias = EndCause  # noqa: Y015
+
 @_typing.final
 class DeviceGrant(_message.Message):
     """A job's share of one device."""
@@ -214,6 +319,7 @@ class DeviceGrant(_message.Message):
     OPTIMIZATION_FIELD_NUMBER: _builtins.int
     MIG_SIZE_FIELD_NUMBER: _builtins.int
     GRANTED_POWER_WATTS_FIELD_NUMBER: _builtins.int
+    COUNTED_MILLI_FIELD_NUMBER: _builtins.int
     uuid: _builtins.str
     """The device's id."""
     mig_profile: _builtins.str
@@ -248,6 +354,10 @@ class DeviceGrant(_message.Message):
     """How many positions the MIG instance covers."""
     granted_power_watts: _builtins.int
     """What power_watts was at the grant, if a cap has since lowered it. Estimates of energy rest on it."""
+    counted_milli: _builtins.int
+    """Thousandths of the card that quotas, fair share, reserves and metering count, where the memory that the share
+    keeps from others is a larger part than its compute. 0 means compute_milli.
+    """
     def __init__(
         self,
         *,
@@ -268,10 +378,11 @@ class DeviceGrant(_message.Message):
         optimization: _job_pb2.Optimization.ValueType = ...,
         mig_size: _builtins.int = ...,
         granted_power_watts: _builtins.int = ...,
+        counted_milli: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "_mig_start", b"_mig_start", "_power_cap_watts", b"_power_cap_watts", "_power_watts", b"_power_watts", "memory_mib", b"memory_mib", "mig_start", b"mig_start", "power_cap_watts", b"power_cap_watts", "power_watts", b"power_watts"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "_mig_start", b"_mig_start", "_power_cap_watts", b"_power_cap_watts", "_power_watts", b"_power_watts", "compute_milli", b"compute_milli", "granted_power_watts", b"granted_power_watts", "memory_mib", b"memory_mib", "mig_profile", b"mig_profile", "mig_size", b"mig_size", "mig_start", b"mig_start", "mode", b"mode", "model", b"model", "optimization", b"optimization", "power_basis", b"power_basis", "power_cap_watts", b"power_cap_watts", "power_watts", b"power_watts", "request", b"request", "simulated", b"simulated", "time_quantum_ms", b"time_quantum_ms", "time_slice_ms", b"time_slice_ms", "uuid", b"uuid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "_mig_start", b"_mig_start", "_power_cap_watts", b"_power_cap_watts", "_power_watts", b"_power_watts", "compute_milli", b"compute_milli", "counted_milli", b"counted_milli", "granted_power_watts", b"granted_power_watts", "memory_mib", b"memory_mib", "mig_profile", b"mig_profile", "mig_size", b"mig_size", "mig_start", b"mig_start", "mode", b"mode", "model", b"model", "optimization", b"optimization", "power_basis", b"power_basis", "power_cap_watts", b"power_cap_watts", "power_watts", b"power_watts", "request", b"request", "simulated", b"simulated", "time_quantum_ms", b"time_quantum_ms", "time_slice_ms", b"time_slice_ms", "uuid", b"uuid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__memory_mib: _TypeAlias = _typing.Literal["memory_mib"]  # noqa: Y015
     _WhichOneofArgType__memory_mib: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib"]  # noqa: Y015
@@ -308,6 +419,7 @@ class Shard(_message.Message):
     SIMULATED_FIELD_NUMBER: _builtins.int
     HOST_WATTS_FIELD_NUMBER: _builtins.int
     CAPS_PENDING_FIELD_NUMBER: _builtins.int
+    RUN_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     """The node's name."""
     power_watts: _builtins.int
@@ -330,6 +442,10 @@ class Shard(_message.Message):
     def devices(self) -> _containers.RepeatedCompositeFieldContainer[Global___DeviceGrant]:
         """Empty for a CPU-only job."""
 
+    @_builtins.property
+    def run(self) -> Global___ShardRun:
+        """For an attempt of a submitted job, what its node last said of the workload."""
+
     def __init__(
         self,
         *,
@@ -343,14 +459,265 @@ class Shard(_message.Message):
         simulated: _builtins.bool = ...,
         host_watts: _builtins.int = ...,
         caps_pending: _builtins.bool = ...,
+        run: Global___ShardRun | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caps_pending", b"caps_pending", "cpu_milli", b"cpu_milli", "devices", b"devices", "host_memory_mib", b"host_memory_mib", "host_watts", b"host_watts", "node", b"node", "power_watts", b"power_watts", "reset_error", b"reset_error", "simulated", b"simulated", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caps_pending", b"caps_pending", "cpu_milli", b"cpu_milli", "devices", b"devices", "host_memory_mib", b"host_memory_mib", "host_watts", b"host_watts", "node", b"node", "power_watts", b"power_watts", "reset_error", b"reset_error", "run", b"run", "simulated", b"simulated", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Shard: _TypeAlias = Shard  # noqa: Y015
+
+@_typing.final
+class GpuUse(_message.Message):
+    """How much a workload used its cards, from its node's readings. A shared card's utilisation includes its neighbours'."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MEAN_UTILIZATION_PERCENT_FIELD_NUMBER: _builtins.int
+    PEAK_UTILIZATION_PERCENT_FIELD_NUMBER: _builtins.int
+    MEAN_MEMORY_MIB_FIELD_NUMBER: _builtins.int
+    PEAK_MEMORY_MIB_FIELD_NUMBER: _builtins.int
+    READINGS_FIELD_NUMBER: _builtins.int
+    mean_utilization_percent: _builtins.float
+    """Over its cards and its time."""
+    peak_utilization_percent: _builtins.float
+    """Of one card, in one reading."""
+    mean_memory_mib: _builtins.int
+    """Of one card."""
+    peak_memory_mib: _builtins.int
+    """Likewise."""
+    readings: _builtins.int
+    """How many readings of a card these rest on."""
+    def __init__(
+        self,
+        *,
+        mean_utilization_percent: _builtins.float = ...,
+        peak_utilization_percent: _builtins.float = ...,
+        mean_memory_mib: _builtins.int = ...,
+        peak_memory_mib: _builtins.int = ...,
+        readings: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["mean_memory_mib", b"mean_memory_mib", "mean_utilization_percent", b"mean_utilization_percent", "peak_memory_mib", b"peak_memory_mib", "peak_utilization_percent", b"peak_utilization_percent", "readings", b"readings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GpuUse: _TypeAlias = GpuUse  # noqa: Y015
+
+@_typing.final
+class ShardRun(_message.Message):
+    """A submitted workload on one shard."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATE_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
+    MEETING_PORT_FIELD_NUMBER: _builtins.int
+    SERVICE_PORT_FIELD_NUMBER: _builtins.int
+    READY_FIELD_NUMBER: _builtins.int
+    EXIT_STATUS_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    GPU_USE_FIELD_NUMBER: _builtins.int
+    FALLBACK_DIRECTORY_FIELD_NUMBER: _builtins.int
+    state: Global___RunState.ValueType
+    """How far it has come."""
+    host: _builtins.str
+    """Where other hosts reach its node."""
+    meeting_port: _builtins.int
+    """A port that was free there, on which the shards of rank 0 and the others can meet."""
+    service_port: _builtins.int
+    """The host's port of a replica of rank 0 that has a check."""
+    ready: _builtins.bool
+    """It passes that check."""
+    exit_status: _builtins.int
+    """As in Receipt."""
+    cause: Global___EndCause.ValueType
+    """Exited, not started, out of memory, timeout, stopped, hardware fault or node lost."""
+    message: _builtins.str
+    """The same, in words."""
+    fallback_directory: _builtins.str
+    """As in ShardStart."""
+    @_builtins.property
+    def gpu_use(self) -> Global___GpuUse:
+        """Once it has ended; absent if its cards gave no readings."""
+
+    def __init__(
+        self,
+        *,
+        state: Global___RunState.ValueType = ...,
+        host: _builtins.str = ...,
+        meeting_port: _builtins.int = ...,
+        service_port: _builtins.int = ...,
+        ready: _builtins.bool = ...,
+        exit_status: _builtins.int = ...,
+        cause: Global___EndCause.ValueType = ...,
+        message: _builtins.str = ...,
+        gpu_use: Global___GpuUse | None = ...,
+        fallback_directory: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["gpu_use", b"gpu_use"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "exit_status", b"exit_status", "fallback_directory", b"fallback_directory", "gpu_use", b"gpu_use", "host", b"host", "meeting_port", b"meeting_port", "message", b"message", "ready", b"ready", "service_port", b"service_port", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ShardRun: _TypeAlias = ShardRun  # noqa: Y015
+
+@_typing.final
+class AttemptStart(_message.Message):
+    """The stored word that an attempt may start. It is given once, when every shard is prepared."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TIME_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
+    MEETING_PORT_FIELD_NUMBER: _builtins.int
+    host: _builtins.str
+    """That of rank 0."""
+    meeting_port: _builtins.int
+    """Likewise."""
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp:
+        """When."""
+
+    def __init__(
+        self,
+        *,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        host: _builtins.str = ...,
+        meeting_port: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "meeting_port", b"meeting_port", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AttemptStart: _TypeAlias = AttemptStart  # noqa: Y015
+
+@_typing.final
+class AttemptTerms(_message.Message):
+    """What makes an allocation an attempt of a submitted job. Its nodes start the workload, with no caller."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUBMISSION_ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    INDEX_FIELD_NUMBER: _builtins.int
+    NUMBER_FIELD_NUMBER: _builtins.int
+    WORKLOAD_ID_FIELD_NUMBER: _builtins.int
+    TIMEOUT_FIELD_NUMBER: _builtins.int
+    IN_ARRAY_FIELD_NUMBER: _builtins.int
+    HAS_CHECK_FIELD_NUMBER: _builtins.int
+    CHECK_PORT_FIELD_NUMBER: _builtins.int
+    CHECK_PATH_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
+    IS_REPLICA_FIELD_NUMBER: _builtins.int
+    submission_id: _builtins.str
+    """The submission."""
+    name: _builtins.str
+    """Its name."""
+    index: _builtins.int
+    """The job's index."""
+    number: _builtins.int
+    """Which attempt of the job it is, from 1."""
+    workload_id: _builtins.str
+    """The key under which its workload is stored."""
+    in_array: _builtins.bool
+    """The job is one of an array."""
+    has_check: _builtins.bool
+    """The job is a replica that has a check."""
+    check_port: _builtins.int
+    """As in Readiness."""
+    check_path: _builtins.str
+    """Likewise."""
+    is_replica: _builtins.bool
+    """The job is one of a service."""
+    @_builtins.property
+    def timeout(self) -> _duration_pb2.Duration:
+        """As in Submission."""
+
+    @_builtins.property
+    def start(self) -> Global___AttemptStart:
+        """Absent until every shard is prepared."""
+
+    def __init__(
+        self,
+        *,
+        submission_id: _builtins.str = ...,
+        name: _builtins.str = ...,
+        index: _builtins.int = ...,
+        number: _builtins.int = ...,
+        workload_id: _builtins.str = ...,
+        timeout: _duration_pb2.Duration | None = ...,
+        in_array: _builtins.bool = ...,
+        has_check: _builtins.bool = ...,
+        check_port: _builtins.int = ...,
+        check_path: _builtins.str = ...,
+        start: Global___AttemptStart | None = ...,
+        is_replica: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["start", b"start", "timeout", b"timeout"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["check_path", b"check_path", "check_port", b"check_port", "has_check", b"has_check", "in_array", b"in_array", "index", b"index", "is_replica", b"is_replica", "name", b"name", "number", b"number", "start", b"start", "submission_id", b"submission_id", "timeout", b"timeout", "workload_id", b"workload_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AttemptTerms: _TypeAlias = AttemptTerms  # noqa: Y015
+
+@_typing.final
+class ShardProgress(_message.Message):
+    """One shard as its node's claim, capping or reset left it. The scheduler stores this in place of the whole allocation,
+    and the ledger shows it. The last reset releases the allocation, so it is stored and shown as an Allocation.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ALLOCATION_ID_FIELD_NUMBER: _builtins.int
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
+    RANK_FIELD_NUMBER: _builtins.int
+    SHARD_COUNT_FIELD_NUMBER: _builtins.int
+    SHARD_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    allocation_id: _builtins.str
+    """Its allocation."""
+    job_id: _builtins.str
+    """Its job."""
+    tenant: _builtins.str
+    """The job's tenant."""
+    rank: _builtins.int
+    """Its place among its job's shards, from 0."""
+    shard_count: _builtins.int
+    """How many shards its job has."""
+    revision: _builtins.int
+    """The scheduler revision of the change."""
+    @_builtins.property
+    def shard(self) -> Global___Shard:
+        """The shard, after the change."""
+
+    def __init__(
+        self,
+        *,
+        allocation_id: _builtins.str = ...,
+        job_id: _builtins.str = ...,
+        tenant: _builtins.str = ...,
+        rank: _builtins.int = ...,
+        shard_count: _builtins.int = ...,
+        shard: Global___Shard | None = ...,
+        revision: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["shard", b"shard"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation_id", b"allocation_id", "job_id", b"job_id", "rank", b"rank", "revision", b"revision", "shard", b"shard", "shard_count", b"shard_count", "tenant", b"tenant"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ShardProgress: _TypeAlias = ShardProgress  # noqa: Y015
 
 @_typing.final
 class DecisionBasis(_message.Message):
@@ -393,19 +760,24 @@ class Waiting(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     KEPT_NODES_FIELD_NUMBER: _builtins.int
     EXPECTED_START_TIME_FIELD_NUMBER: _builtins.int
+    WHY_NO_EXPECTED_START_FIELD_NUMBER: _builtins.int
     position: _builtins.int
-    """Its place in its pool's queue, from 1. A later job starts first only if it does not delay those with kept_nodes."""
+    """Its place in its pool's queue, from 1. A later job starts first only if it delays no backfill reservation."""
     reason: _builtins.str
     """As in a refusal, such as "GPUS_IN_USE" or "QUOTA_EXCEEDED"."""
     message: _builtins.str
-    """The same, in words."""
+    """The same, in words. The counts of nodes are in the allocation's explanation."""
+    why_no_expected_start: _builtins.str
+    """In Explain and the lists: why it has no expected start."""
     @_builtins.property
     def kept_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The nodes on which capacity is being kept for it."""
+        """The nodes of its backfill reservation, on which room is set aside for it."""
 
     @_builtins.property
     def expected_start_time(self) -> _timestamp_pb2.Timestamp:
-        """When the jobs in its way there must have ended; absent if one of them has no end."""
+        """When it should have started, if every job in its way runs for as long as it may. Allocate and GetAllocation give it
+        only for a job that has a backfill reservation. Explain and the lists play the queue for the others.
+        """
 
     def __init__(
         self,
@@ -415,10 +787,11 @@ class Waiting(_message.Message):
         message: _builtins.str = ...,
         kept_nodes: _abc.Iterable[_builtins.str] | None = ...,
         expected_start_time: _timestamp_pb2.Timestamp | None = ...,
+        why_no_expected_start: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["expected_start_time", b"expected_start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["expected_start_time", b"expected_start_time", "kept_nodes", b"kept_nodes", "message", b"message", "position", b"position", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expected_start_time", b"expected_start_time", "kept_nodes", b"kept_nodes", "message", b"message", "position", b"position", "reason", b"reason", "why_no_expected_start", b"why_no_expected_start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -455,6 +828,11 @@ class Allocation(_message.Message):
     POWER_TRUSTED_FIELD_NUMBER: _builtins.int
     STAYS_FIRST_FIELD_NUMBER: _builtins.int
     ASKED_BY_TENANT_FIELD_NUMBER: _builtins.int
+    UNCONFIRMED_TIME_FIELD_NUMBER: _builtins.int
+    EVICTION_TIME_FIELD_NUMBER: _builtins.int
+    LEASE_FROM_HOLDER_FIELD_NUMBER: _builtins.int
+    LEASE_DECLINED_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Never used twice. Empty in the answer to validate_only."""
     state: Global___AllocationState.ValueType
@@ -474,9 +852,13 @@ class Allocation(_message.Message):
     power_trusted: _builtins.bool
     """Its caller was trusted to declare power, kept if it may be placed later."""
     stays_first: _builtins.bool
-    """It is pending, and stays first for what is kept for it until it starts or a job of higher priority comes."""
+    """It is pending, and stays first for its backfill reservation until it starts or a job of higher priority comes."""
     asked_by_tenant: _builtins.bool
     """One of its tenant's own callers asked for it, so an operator of the same name as its user is someone else."""
+    lease_from_holder: _builtins.bool
+    """Its job gave no lease, and the one that it has now was set by its holder, through Renew."""
+    lease_declined: _builtins.bool
+    """Its job gave a lease of zero, so Renew sets none."""
     @_builtins.property
     def job(self) -> _job_pb2.Job:
         """The job, with its defaults filled in."""
@@ -533,6 +915,20 @@ class Allocation(_message.Message):
     def allowed_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Those of its request, kept if it may be placed later."""
 
+    @_builtins.property
+    def unconfirmed_time(self) -> _timestamp_pb2.Timestamp:
+        """It came back with a backup of this time, and nothing has shown that its job still exists. Time after this is not
+        billed. Its node, its holder or an operator confirms it, which clears this. If it ends first, this stays.
+        """
+
+    @_builtins.property
+    def eviction_time(self) -> _timestamp_pb2.Timestamp:
+        """When the grace that ends at eviction_deadline began; absent unless it was evicted."""
+
+    @_builtins.property
+    def attempt(self) -> Global___AttemptTerms:
+        """Present for an attempt of a submitted job, which its submission queues again, so it has no successor_id."""
+
     def __init__(
         self,
         *,
@@ -561,10 +957,15 @@ class Allocation(_message.Message):
         power_trusted: _builtins.bool = ...,
         stays_first: _builtins.bool = ...,
         asked_by_tenant: _builtins.bool = ...,
+        unconfirmed_time: _timestamp_pb2.Timestamp | None = ...,
+        eviction_time: _timestamp_pb2.Timestamp | None = ...,
+        lease_from_holder: _builtins.bool = ...,
+        lease_declined: _builtins.bool = ...,
+        attempt: Global___AttemptTerms | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "end_time", b"end_time", "eviction_deadline", b"eviction_deadline", "explanation", b"explanation", "grant_time", b"grant_time", "job", b"job", "queue_deadline", b"queue_deadline", "queue_time", b"queue_time", "stop_time", b"stop_time", "waiting", b"waiting"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "basis", b"basis", "end_time", b"end_time", "eviction_deadline", b"eviction_deadline", "eviction_time", b"eviction_time", "explanation", b"explanation", "grant_time", b"grant_time", "job", b"job", "queue_deadline", b"queue_deadline", "queue_time", b"queue_time", "stop_time", b"stop_time", "unconfirmed_time", b"unconfirmed_time", "waiting", b"waiting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "alerts", b"alerts", "allowed_nodes", b"allowed_nodes", "asked_by_tenant", b"asked_by_tenant", "basis", b"basis", "end_message", b"end_message", "end_reason", b"end_reason", "end_time", b"end_time", "eviction_deadline", b"eviction_deadline", "explanation", b"explanation", "grant_time", b"grant_time", "id", b"id", "job", b"job", "power_trusted", b"power_trusted", "queue_deadline", b"queue_deadline", "queue_time", b"queue_time", "request_ids", b"request_ids", "requeues", b"requeues", "revision", b"revision", "shards", b"shards", "state", b"state", "stays_first", b"stays_first", "stop_time", b"stop_time", "successor_id", b"successor_id", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "alerts", b"alerts", "allowed_nodes", b"allowed_nodes", "asked_by_tenant", b"asked_by_tenant", "attempt", b"attempt", "basis", b"basis", "end_message", b"end_message", "end_reason", b"end_reason", "end_time", b"end_time", "eviction_deadline", b"eviction_deadline", "eviction_time", b"eviction_time", "explanation", b"explanation", "grant_time", b"grant_time", "id", b"id", "job", b"job", "lease_declined", b"lease_declined", "lease_from_holder", b"lease_from_holder", "power_trusted", b"power_trusted", "queue_deadline", b"queue_deadline", "queue_time", b"queue_time", "request_ids", b"request_ids", "requeues", b"requeues", "revision", b"revision", "shards", b"shards", "state", b"state", "stays_first", b"stays_first", "stop_time", b"stop_time", "successor_id", b"successor_id", "unconfirmed_time", b"unconfirmed_time", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -5,6 +5,7 @@ Assignments: what the scheduler wants of each node. The scheduler serves them, a
 
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
+from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
@@ -38,6 +39,9 @@ class AssignedShard(_message.Message):
     FIRST_NODE_FIELD_NUMBER: _builtins.int
     EVICTION_DEADLINE_FIELD_NUMBER: _builtins.int
     END_MESSAGE_FIELD_NUMBER: _builtins.int
+    GRACE_FIELD_NUMBER: _builtins.int
+    UNCONFIRMED_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
     allocation_id: _builtins.str
     """Its allocation."""
     tenant: _builtins.str
@@ -52,6 +56,8 @@ class AssignedShard(_message.Message):
     """The node of the shard of rank 0."""
     end_message: _builtins.str
     """Why its job ended or is being evicted."""
+    unconfirmed: _builtins.bool
+    """It came back with a backup, and nothing has shown that its job still exists."""
     @_builtins.property
     def shard(self) -> _allocation_pb2.Shard:
         """What it holds."""
@@ -63,6 +69,14 @@ class AssignedShard(_message.Message):
     @_builtins.property
     def eviction_deadline(self) -> _timestamp_pb2.Timestamp:
         """When the work must have stopped; absent unless its job was evicted."""
+
+    @_builtins.property
+    def grace(self) -> _duration_pb2.Duration:
+        """The whole length of the grace that ends at eviction_deadline, for a node whose clock differs from the scheduler's."""
+
+    @_builtins.property
+    def attempt(self) -> _allocation_pb2.AttemptTerms:
+        """Present for an attempt of a submitted job, whose workload the node fetches and starts."""
 
     def __init__(
         self,
@@ -77,10 +91,13 @@ class AssignedShard(_message.Message):
         first_node: _builtins.str = ...,
         eviction_deadline: _timestamp_pb2.Timestamp | None = ...,
         end_message: _builtins.str = ...,
+        grace: _duration_pb2.Duration | None = ...,
+        unconfirmed: _builtins.bool = ...,
+        attempt: _allocation_pb2.AttemptTerms | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["eviction_deadline", b"eviction_deadline", "job", b"job", "shard", b"shard"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "eviction_deadline", b"eviction_deadline", "grace", b"grace", "job", b"job", "shard", b"shard"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation_id", b"allocation_id", "allocation_state", b"allocation_state", "end_message", b"end_message", "eviction_deadline", b"eviction_deadline", "first_node", b"first_node", "job", b"job", "job_id", b"job_id", "rank", b"rank", "shard", b"shard", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation_id", b"allocation_id", "allocation_state", b"allocation_state", "attempt", b"attempt", "end_message", b"end_message", "eviction_deadline", b"eviction_deadline", "first_node", b"first_node", "grace", b"grace", "job", b"job", "job_id", b"job_id", "rank", b"rank", "shard", b"shard", "tenant", b"tenant", "unconfirmed", b"unconfirmed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -96,6 +113,7 @@ class Assignment(_message.Message):
     GENERATION_FIELD_NUMBER: _builtins.int
     SHARDS_FIELD_NUMBER: _builtins.int
     MIG_LAYOUTS_FIELD_NUMBER: _builtins.int
+    BACKUP_TIME_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     """The node's name."""
     generation: _builtins.int
@@ -108,6 +126,10 @@ class Assignment(_message.Message):
     def mig_layouts(self) -> _containers.RepeatedCompositeFieldContainer[_mig_pb2.MigLayout]:
         """The fixed layouts of its cards, which it makes without waiting for a job."""
 
+    @_builtins.property
+    def backup_time(self) -> _timestamp_pb2.Timestamp:
+        """The scheduler was restored from a backup of this time, and grants nothing here until it has the node's holdings."""
+
     def __init__(
         self,
         *,
@@ -115,10 +137,11 @@ class Assignment(_message.Message):
         generation: _builtins.int = ...,
         shards: _abc.Iterable[Global___AssignedShard] | None = ...,
         mig_layouts: _abc.Iterable[_mig_pb2.MigLayout] | None = ...,
+        backup_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["backup_time", b"backup_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["generation", b"generation", "mig_layouts", b"mig_layouts", "node", b"node", "shards", b"shards"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backup_time", b"backup_time", "generation", b"generation", "mig_layouts", b"mig_layouts", "node", b"node", "shards", b"shards"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -249,6 +272,78 @@ class ShardReset(_message.Message):
 Global___ShardReset: _TypeAlias = ShardReset  # noqa: Y015
 
 @_typing.final
+class HeldShard(_message.Message):
+    """A job that a node knows to be running on it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ALLOCATION_ID_FIELD_NUMBER: _builtins.int
+    CLAIMED_FIELD_NUMBER: _builtins.int
+    DEVICE_UUIDS_FIELD_NUMBER: _builtins.int
+    allocation_id: _builtins.str
+    """Its allocation."""
+    claimed: _builtins.bool
+    """The node had claimed it."""
+    @_builtins.property
+    def device_uuids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Its devices."""
+
+    def __init__(
+        self,
+        *,
+        allocation_id: _builtins.str = ...,
+        claimed: _builtins.bool = ...,
+        device_uuids: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation_id", b"allocation_id", "claimed", b"claimed", "device_uuids", b"device_uuids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HeldShard: _TypeAlias = HeldShard  # noqa: Y015
+
+@_typing.final
+class Holdings(_message.Message):
+    """What runs on a node, for a scheduler that may have lost track of it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SHARDS_FIELD_NUMBER: _builtins.int
+    COMPLETE_TIME_FIELD_NUMBER: _builtins.int
+    FOREIGN_DEVICE_UUIDS_FIELD_NUMBER: _builtins.int
+    FINAL_FIELD_NUMBER: _builtins.int
+    final: _builtins.bool
+    """The node has acted on an earlier answer, so that foreign_device_uuids has the devices of all forgotten jobs."""
+    @_builtins.property
+    def shards(self) -> _containers.RepeatedCompositeFieldContainer[Global___HeldShard]:
+        """At most 1,000."""
+
+    @_builtins.property
+    def complete_time(self) -> _timestamp_pb2.Timestamp:
+        """The list has every running shard that was granted after this time and claimed; absent if the node cannot tell."""
+
+    @_builtins.property
+    def foreign_device_uuids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The devices that the node reports to inventory as in foreign use. The scheduler waits until it sees that."""
+
+    def __init__(
+        self,
+        *,
+        shards: _abc.Iterable[Global___HeldShard] | None = ...,
+        complete_time: _timestamp_pb2.Timestamp | None = ...,
+        foreign_device_uuids: _abc.Iterable[_builtins.str] | None = ...,
+        final: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["complete_time", b"complete_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["complete_time", b"complete_time", "final", b"final", "foreign_device_uuids", b"foreign_device_uuids", "shards", b"shards"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Holdings: _TypeAlias = Holdings  # noqa: Y015
+
+@_typing.final
 class ReportAssignmentRequest(_message.Message):
     """The request of ReportAssignment."""
 
@@ -258,10 +353,14 @@ class ReportAssignmentRequest(_message.Message):
     GENERATION_FIELD_NUMBER: _builtins.int
     RESETS_FIELD_NUMBER: _builtins.int
     CAPPED_ALLOCATION_IDS_FIELD_NUMBER: _builtins.int
+    ATTENDED_ALLOCATION_IDS_FIELD_NUMBER: _builtins.int
+    HOLDINGS_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     """The node's name."""
     generation: _builtins.int
-    """The generation of the assignment that the node acted on."""
+    """The generation of the assignment that the node acted on. What it says of a shard is ignored if that shard, or its
+    allocation as a whole, has changed since. Other shards' progress does not count.
+    """
     @_builtins.property
     def resets(self) -> _containers.RepeatedCompositeFieldContainer[Global___ShardReset]:
         """Resets of shards that are not releasing are ignored."""
@@ -270,6 +369,14 @@ class ReportAssignmentRequest(_message.Message):
     def capped_allocation_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The allocations with caps_pending whose caps are now set."""
 
+    @_builtins.property
+    def attended_allocation_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The allocations whose holders the node sees alive. This renews their leases."""
+
+    @_builtins.property
+    def holdings(self) -> Global___Holdings:
+        """Sent after a restore, and when a shard has left the assignment while the node was not connected."""
+
     def __init__(
         self,
         *,
@@ -277,10 +384,12 @@ class ReportAssignmentRequest(_message.Message):
         generation: _builtins.int = ...,
         resets: _abc.Iterable[Global___ShardReset] | None = ...,
         capped_allocation_ids: _abc.Iterable[_builtins.str] | None = ...,
+        attended_allocation_ids: _abc.Iterable[_builtins.str] | None = ...,
+        holdings: Global___Holdings | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["holdings", b"holdings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capped_allocation_ids", b"capped_allocation_ids", "generation", b"generation", "node", b"node", "resets", b"resets"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attended_allocation_ids", b"attended_allocation_ids", "capped_allocation_ids", b"capped_allocation_ids", "generation", b"generation", "holdings", b"holdings", "node", b"node", "resets", b"resets"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -292,12 +401,25 @@ class ReportAssignmentResponse(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    FORGOTTEN_ALLOCATION_IDS_FIELD_NUMBER: _builtins.int
+    ENDED_ALLOCATION_IDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def forgotten_allocation_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those among the holdings of which the scheduler has no record. They run on, and their devices stay out of use."""
+
+    @_builtins.property
+    def ended_allocation_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those among the holdings that have ended."""
+
     def __init__(
         self,
+        *,
+        forgotten_allocation_ids: _abc.Iterable[_builtins.str] | None = ...,
+        ended_allocation_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended_allocation_ids", b"ended_allocation_ids", "forgotten_allocation_ids", b"forgotten_allocation_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -87,7 +87,7 @@ class AssignmentServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ReportAssignment(self, request, context):
-        """Says which shards the node has reset, or could not, and whose lowered caps it has set.
+        """Says which shards the node has reset or could not, whose lowered caps it has set, and which it sees running.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -108,8 +108,8 @@ class AssignmentServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RetakeShard(self, request, context):
-        """Allocates an ended job of one node again, on that node, as when its container restarts. The job must have the
-        annotation rackwise.io/held=while-running, and not have been ended by an operator. It is refused as Allocate is.
+        """Allocates an ended job of one node again, on that node, as when its container restarts. The job must have
+        LIFETIME_CONTAINER_RUN, and not have been ended by an operator. It is refused as Allocate is.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

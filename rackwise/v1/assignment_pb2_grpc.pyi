@@ -40,14 +40,14 @@ class AssignmentServiceStub:
     From then on the shard stays booked until the node reports its reset.
     """
     ReportAssignment: _grpc.UnaryUnaryMultiCallable[_assignment_pb2.ReportAssignmentRequest, _assignment_pb2.ReportAssignmentResponse]
-    """Says which shards the node has reset, or could not, and whose lowered caps it has set."""
+    """Says which shards the node has reset or could not, whose lowered caps it has set, and which it sees running."""
     FailShard: _grpc.UnaryUnaryMultiCallable[_assignment_pb2.FailShardRequest, _assignment_pb2.FailShardResponse]
     """Says that the hardware of a claimed shard could not be set up. The whole job ends, and is free once it is reset."""
     ReleaseShard: _grpc.UnaryUnaryMultiCallable[_assignment_pb2.ReleaseShardRequest, _assignment_pb2.ReleaseShardResponse]
     """Says that a shard's workload is gone. The whole job ends, and is not queued again. Twice is fine."""
     RetakeShard: _grpc.UnaryUnaryMultiCallable[_assignment_pb2.RetakeShardRequest, _assignment_pb2.RetakeShardResponse]
-    """Allocates an ended job of one node again, on that node, as when its container restarts. The job must have the
-    annotation rackwise.io/held=while-running, and not have been ended by an operator. It is refused as Allocate is.
+    """Allocates an ended job of one node again, on that node, as when its container restarts. The job must have
+    LIFETIME_CONTAINER_RUN, and not have been ended by an operator. It is refused as Allocate is.
     """
 
 @_typing.type_check_only
@@ -62,14 +62,14 @@ class AssignmentServiceAsyncStub(AssignmentServiceStub):
     From then on the shard stays booked until the node reports its reset.
     """
     ReportAssignment: _aio.UnaryUnaryMultiCallable[_assignment_pb2.ReportAssignmentRequest, _assignment_pb2.ReportAssignmentResponse]  # type: ignore[assignment]
-    """Says which shards the node has reset, or could not, and whose lowered caps it has set."""
+    """Says which shards the node has reset or could not, whose lowered caps it has set, and which it sees running."""
     FailShard: _aio.UnaryUnaryMultiCallable[_assignment_pb2.FailShardRequest, _assignment_pb2.FailShardResponse]  # type: ignore[assignment]
     """Says that the hardware of a claimed shard could not be set up. The whole job ends, and is free once it is reset."""
     ReleaseShard: _aio.UnaryUnaryMultiCallable[_assignment_pb2.ReleaseShardRequest, _assignment_pb2.ReleaseShardResponse]  # type: ignore[assignment]
     """Says that a shard's workload is gone. The whole job ends, and is not queued again. Twice is fine."""
     RetakeShard: _aio.UnaryUnaryMultiCallable[_assignment_pb2.RetakeShardRequest, _assignment_pb2.RetakeShardResponse]  # type: ignore[assignment]
-    """Allocates an ended job of one node again, on that node, as when its container restarts. The job must have the
-    annotation rackwise.io/held=while-running, and not have been ended by an operator. It is refused as Allocate is.
+    """Allocates an ended job of one node again, on that node, as when its container restarts. The job must have
+    LIFETIME_CONTAINER_RUN, and not have been ended by an operator. It is refused as Allocate is.
     """
 
 class AssignmentServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -99,7 +99,7 @@ class AssignmentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _assignment_pb2.ReportAssignmentRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_assignment_pb2.ReportAssignmentResponse, _abc.Awaitable[_assignment_pb2.ReportAssignmentResponse]]:
-        """Says which shards the node has reset, or could not, and whose lowered caps it has set."""
+        """Says which shards the node has reset or could not, whose lowered caps it has set, and which it sees running."""
 
     @_abc_1.abstractmethod
     def FailShard(
@@ -123,8 +123,8 @@ class AssignmentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _assignment_pb2.RetakeShardRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_assignment_pb2.RetakeShardResponse, _abc.Awaitable[_assignment_pb2.RetakeShardResponse]]:
-        """Allocates an ended job of one node again, on that node, as when its container restarts. The job must have the
-        annotation rackwise.io/held=while-running, and not have been ended by an operator. It is refused as Allocate is.
+        """Allocates an ended job of one node again, on that node, as when its container restarts. The job must have
+        LIFETIME_CONTAINER_RUN, and not have been ended by an operator. It is refused as Allocate is.
         """
 
 def add_AssignmentServiceServicer_to_server(servicer: AssignmentServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

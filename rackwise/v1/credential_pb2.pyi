@@ -112,6 +112,9 @@ class Credential(_message.Message):
     CREATOR_FIELD_NUMBER: _builtins.int
     TOKEN_SHA256_FIELD_NUMBER: _builtins.int
     JOINED_KEY_SHA256_FIELD_NUMBER: _builtins.int
+    CREATOR_ID_FIELD_NUMBER: _builtins.int
+    REPLACED_IDS_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Its public id."""
     kind: Global___CredentialKind.ValueType
@@ -128,6 +131,12 @@ class Credential(_message.Message):
     """The SHA-256 of a token. Only services are sent it."""
     joined_key_sha256: _builtins.bytes
     """Of a join token that has been used: the SHA-256 of the public key that used it."""
+    creator_id: _builtins.str
+    """The id of the credential that made it, if that is known."""
+    held: _builtins.bool
+    """Of a token: it came back with a restored backup, and may have been revoked since; or its tenant's limits were lost
+    with the scheduler's store. It can only renew leases.
+    """
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The nodes that it speaks for. Only a simulation has several."""
@@ -144,6 +153,10 @@ class Credential(_message.Message):
     def expire_time(self) -> _timestamp_pb2.Timestamp:
         """When it ends; absent if never. Each renewal moves a certificate's."""
 
+    @_builtins.property
+    def replaced_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Of a node's certificate: the earlier ones, which end when inventory accepts the node under this one."""
+
     def __init__(
         self,
         *,
@@ -159,10 +172,13 @@ class Credential(_message.Message):
         creator: _builtins.str = ...,
         token_sha256: _builtins.bytes = ...,
         joined_key_sha256: _builtins.bytes = ...,
+        creator_id: _builtins.str = ...,
+        replaced_ids: _abc.Iterable[_builtins.str] | None = ...,
+        held: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "expire_time", b"expire_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "creator", b"creator", "expire_time", b"expire_time", "holder", b"holder", "id", b"id", "joined_key_sha256", b"joined_key_sha256", "kind", b"kind", "nodes", b"nodes", "role", b"role", "services", b"services", "tenant", b"tenant", "token_sha256", b"token_sha256"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "creator", b"creator", "creator_id", b"creator_id", "expire_time", b"expire_time", "held", b"held", "holder", b"holder", "id", b"id", "joined_key_sha256", b"joined_key_sha256", "kind", b"kind", "nodes", b"nodes", "replaced_ids", b"replaced_ids", "role", b"role", "services", b"services", "tenant", b"tenant", "token_sha256", b"token_sha256"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -250,10 +266,13 @@ class CreateJoinTokenRequest(_message.Message):
     SERVICE_FIELD_NUMBER: _builtins.int
     LIFETIME_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    UNLESS_REVOKED_FIELD_NUMBER: _builtins.int
     service: _builtins.str
     """The service that its certificate will be for: inventory, facility or scheduler."""
     request_id: _builtins.str
     """Makes a repeated call have the effect of one."""
+    unless_revoked: _builtins.bool
+    """For a program that invites hosts by itself: fail if one of them was revoked. Otherwise this call lets it back in."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The nodes that its certificate will speak for."""
@@ -269,10 +288,11 @@ class CreateJoinTokenRequest(_message.Message):
         service: _builtins.str = ...,
         lifetime: _duration_pb2.Duration | None = ...,
         request_id: _builtins.str = ...,
+        unless_revoked: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lifetime", b"lifetime"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lifetime", b"lifetime", "nodes", b"nodes", "request_id", b"request_id", "service", b"service"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lifetime", b"lifetime", "nodes", b"nodes", "request_id", b"request_id", "service", b"service", "unless_revoked", b"unless_revoked"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -473,16 +493,20 @@ class RevokeCredentialsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_OR_HOLDER_FIELD_NUMBER: _builtins.int
+    KEEP_ISSUED_FIELD_NUMBER: _builtins.int
     id_or_holder: _builtins.str
     """One credential's id; a holder, for all that it has; or a token itself, such as one that has leaked."""
+    keep_issued: _builtins.bool
+    """Spare the tokens that were made with them. The caller's own token, and hosts that have joined, are always spared."""
     def __init__(
         self,
         *,
         id_or_holder: _builtins.str = ...,
+        keep_issued: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id_or_holder", b"id_or_holder"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id_or_holder", b"id_or_holder", "keep_issued", b"keep_issued"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -521,6 +545,133 @@ class RevokeCredentialsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RevokeCredentialsResponse: _TypeAlias = RevokeCredentialsResponse  # noqa: Y015
+
+@_typing.final
+class ConfirmTokensRequest(_message.Message):
+    """Says which held tokens are still good."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IDS_OR_HOLDERS_FIELD_NUMBER: _builtins.int
+    ALL_FIELD_NUMBER: _builtins.int
+    all: _builtins.bool
+    """Every held token that the caller can see."""
+    @_builtins.property
+    def ids_or_holders(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Credentials' ids, or holders."""
+
+    def __init__(
+        self,
+        *,
+        ids_or_holders: _abc.Iterable[_builtins.str] | None = ...,
+        all: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all", b"all", "ids_or_holders", b"ids_or_holders"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConfirmTokensRequest: _TypeAlias = ConfirmTokensRequest  # noqa: Y015
+
+@_typing.final
+class ConfirmTokensResponse(_message.Message):
+    """What was confirmed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CREDENTIALS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def credentials(self) -> _containers.RepeatedCompositeFieldContainer[Global___Credential]:
+        """Empty if none of them was held."""
+
+    def __init__(
+        self,
+        *,
+        credentials: _abc.Iterable[Global___Credential] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["credentials", b"credentials"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConfirmTokensResponse: _TypeAlias = ConfirmTokensResponse  # noqa: Y015
+
+@_typing.final
+class RevokeTenantTokensRequest(_message.Message):
+    """Says whose tokens to revoke."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TENANTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def tenants(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The tenants."""
+
+    def __init__(
+        self,
+        *,
+        tenants: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["tenants", b"tenants"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RevokeTenantTokensRequest: _TypeAlias = RevokeTenantTokensRequest  # noqa: Y015
+
+@_typing.final
+class RevokeTenantTokensResponse(_message.Message):
+    """The tokens are revoked."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RevokeTenantTokensResponse: _TypeAlias = RevokeTenantTokensResponse  # noqa: Y015
+
+@_typing.final
+class HoldTenantTokensRequest(_message.Message):
+    """Asks for the tenants' tokens to be held."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HoldTenantTokensRequest: _TypeAlias = HoldTenantTokensRequest  # noqa: Y015
+
+@_typing.final
+class HoldTenantTokensResponse(_message.Message):
+    """The tokens are held, in the scheduler's copy too."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HoldTenantTokensResponse: _TypeAlias = HoldTenantTokensResponse  # noqa: Y015
 
 @_typing.final
 class WatchCredentialsRequest(_message.Message):

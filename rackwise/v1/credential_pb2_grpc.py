@@ -65,6 +65,21 @@ class CredentialServiceStub:
                 request_serializer=rackwise_dot_v1_dot_credential__pb2.RevokeCredentialsRequest.SerializeToString,
                 response_deserializer=rackwise_dot_v1_dot_credential__pb2.RevokeCredentialsResponse.FromString,
                 _registered_method=True)
+        self.ConfirmTokens = channel.unary_unary(
+                '/rackwise.v1.CredentialService/ConfirmTokens',
+                request_serializer=rackwise_dot_v1_dot_credential__pb2.ConfirmTokensRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_credential__pb2.ConfirmTokensResponse.FromString,
+                _registered_method=True)
+        self.RevokeTenantTokens = channel.unary_unary(
+                '/rackwise.v1.CredentialService/RevokeTenantTokens',
+                request_serializer=rackwise_dot_v1_dot_credential__pb2.RevokeTenantTokensRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_credential__pb2.RevokeTenantTokensResponse.FromString,
+                _registered_method=True)
+        self.HoldTenantTokens = channel.unary_unary(
+                '/rackwise.v1.CredentialService/HoldTenantTokens',
+                request_serializer=rackwise_dot_v1_dot_credential__pb2.HoldTenantTokensRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_credential__pb2.HoldTenantTokensResponse.FromString,
+                _registered_method=True)
         self.WatchCredentials = channel.unary_stream(
                 '/rackwise.v1.CredentialService/WatchCredentials',
                 request_serializer=rackwise_dot_v1_dot_credential__pb2.WatchCredentialsRequest.SerializeToString,
@@ -82,7 +97,8 @@ class CredentialServiceServicer:
     """
 
     def CreateToken(self, request, context):
-        """Makes a bearer token. Its secret is in the answer and nowhere else. A tenant's admin makes only its tenant's.
+        """Makes a bearer token. Its secret is in the answer and nowhere else. A tenant's admin makes only its tenant's. An
+        admin's call for a tenant's token fails unless the scheduler answers, and knows that tenant.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -96,7 +112,8 @@ class CredentialServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Join(self, request, context):
-        """Trades the join token that the call bears for a certificate. Repeating it with the same key is fine.
+        """Trades the join token that the call bears for a certificate. Repeating it with the same key is fine. A node's
+        earlier certificate ends at once, or if a live host has the name, when inventory accepts the new one.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -117,7 +134,28 @@ class CredentialServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RevokeCredentials(self, request, context):
-        """Ends credentials, and the streams that were opened with them. It is a restricting call.
+        """Ends credentials, the tokens that were made with them, and their streams. It is a restricting call.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ConfirmTokens(self, request, context):
+        """Lets tokens work again that have been held since a backup was restored, or the scheduler's store was lost.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RevokeTenantTokens(self, request, context):
+        """Ends every token of tenants that are being removed. Only the scheduler calls it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def HoldTenantTokens(self, request, context):
+        """Holds every token of every tenant. Only the scheduler calls it, when it has lost its store and so their limits.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -169,6 +207,21 @@ def add_CredentialServiceServicer_to_server(servicer, server):
                     servicer.RevokeCredentials,
                     request_deserializer=rackwise_dot_v1_dot_credential__pb2.RevokeCredentialsRequest.FromString,
                     response_serializer=rackwise_dot_v1_dot_credential__pb2.RevokeCredentialsResponse.SerializeToString,
+            ),
+            'ConfirmTokens': grpc.unary_unary_rpc_method_handler(
+                    servicer.ConfirmTokens,
+                    request_deserializer=rackwise_dot_v1_dot_credential__pb2.ConfirmTokensRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_credential__pb2.ConfirmTokensResponse.SerializeToString,
+            ),
+            'RevokeTenantTokens': grpc.unary_unary_rpc_method_handler(
+                    servicer.RevokeTenantTokens,
+                    request_deserializer=rackwise_dot_v1_dot_credential__pb2.RevokeTenantTokensRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_credential__pb2.RevokeTenantTokensResponse.SerializeToString,
+            ),
+            'HoldTenantTokens': grpc.unary_unary_rpc_method_handler(
+                    servicer.HoldTenantTokens,
+                    request_deserializer=rackwise_dot_v1_dot_credential__pb2.HoldTenantTokensRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_credential__pb2.HoldTenantTokensResponse.SerializeToString,
             ),
             'WatchCredentials': grpc.unary_stream_rpc_method_handler(
                     servicer.WatchCredentials,
@@ -344,6 +397,87 @@ class CredentialService:
             '/rackwise.v1.CredentialService/RevokeCredentials',
             rackwise_dot_v1_dot_credential__pb2.RevokeCredentialsRequest.SerializeToString,
             rackwise_dot_v1_dot_credential__pb2.RevokeCredentialsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ConfirmTokens(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.CredentialService/ConfirmTokens',
+            rackwise_dot_v1_dot_credential__pb2.ConfirmTokensRequest.SerializeToString,
+            rackwise_dot_v1_dot_credential__pb2.ConfirmTokensResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RevokeTenantTokens(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.CredentialService/RevokeTenantTokens',
+            rackwise_dot_v1_dot_credential__pb2.RevokeTenantTokensRequest.SerializeToString,
+            rackwise_dot_v1_dot_credential__pb2.RevokeTenantTokensResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def HoldTenantTokens(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.CredentialService/HoldTenantTokens',
+            rackwise_dot_v1_dot_credential__pb2.HoldTenantTokensRequest.SerializeToString,
+            rackwise_dot_v1_dot_credential__pb2.HoldTenantTokensResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -34,17 +34,27 @@ class CredentialServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> CredentialServiceAsyncStub: ...
     CreateToken: _grpc.UnaryUnaryMultiCallable[_credential_pb2.CreateTokenRequest, _credential_pb2.CreateTokenResponse]
-    """Makes a bearer token. Its secret is in the answer and nowhere else. A tenant's admin makes only its tenant's."""
+    """Makes a bearer token. Its secret is in the answer and nowhere else. A tenant's admin makes only its tenant's. An
+    admin's call for a tenant's token fails unless the scheduler answers, and knows that tenant.
+    """
     CreateJoinToken: _grpc.UnaryUnaryMultiCallable[_credential_pb2.CreateJoinTokenRequest, _credential_pb2.CreateJoinTokenResponse]
     """Makes a token that one node or service can trade, once, for a certificate. Only an admin makes a service's."""
     Join: _grpc.UnaryUnaryMultiCallable[_credential_pb2.JoinRequest, _credential_pb2.JoinResponse]
-    """Trades the join token that the call bears for a certificate. Repeating it with the same key is fine."""
+    """Trades the join token that the call bears for a certificate. Repeating it with the same key is fine. A node's
+    earlier certificate ends at once, or if a live host has the name, when inventory accepts the new one.
+    """
     RenewCertificate: _grpc.UnaryUnaryMultiCallable[_credential_pb2.RenewCertificateRequest, _credential_pb2.RenewCertificateResponse]
     """Gives the caller, who is known by its certificate, a new one."""
     ListCredentials: _grpc.UnaryUnaryMultiCallable[_credential_pb2.ListCredentialsRequest, _credential_pb2.ListCredentialsResponse]
     """The credentials that are in force. A tenant's admin sees its tenant's."""
     RevokeCredentials: _grpc.UnaryUnaryMultiCallable[_credential_pb2.RevokeCredentialsRequest, _credential_pb2.RevokeCredentialsResponse]
-    """Ends credentials, and the streams that were opened with them. It is a restricting call."""
+    """Ends credentials, the tokens that were made with them, and their streams. It is a restricting call."""
+    ConfirmTokens: _grpc.UnaryUnaryMultiCallable[_credential_pb2.ConfirmTokensRequest, _credential_pb2.ConfirmTokensResponse]
+    """Lets tokens work again that have been held since a backup was restored, or the scheduler's store was lost."""
+    RevokeTenantTokens: _grpc.UnaryUnaryMultiCallable[_credential_pb2.RevokeTenantTokensRequest, _credential_pb2.RevokeTenantTokensResponse]
+    """Ends every token of tenants that are being removed. Only the scheduler calls it."""
+    HoldTenantTokens: _grpc.UnaryUnaryMultiCallable[_credential_pb2.HoldTenantTokensRequest, _credential_pb2.HoldTenantTokensResponse]
+    """Holds every token of every tenant. Only the scheduler calls it, when it has lost its store and so their limits."""
     WatchCredentials: _grpc.UnaryStreamMultiCallable[_credential_pb2.WatchCredentialsRequest, _credential_pb2.WatchCredentialsResponse]
     """What each service keeps its copy by."""
     AcknowledgeCredentials: _grpc.UnaryUnaryMultiCallable[_credential_pb2.AcknowledgeCredentialsRequest, _credential_pb2.AcknowledgeCredentialsResponse]
@@ -56,17 +66,27 @@ class CredentialServiceAsyncStub(CredentialServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     CreateToken: _aio.UnaryUnaryMultiCallable[_credential_pb2.CreateTokenRequest, _credential_pb2.CreateTokenResponse]  # type: ignore[assignment]
-    """Makes a bearer token. Its secret is in the answer and nowhere else. A tenant's admin makes only its tenant's."""
+    """Makes a bearer token. Its secret is in the answer and nowhere else. A tenant's admin makes only its tenant's. An
+    admin's call for a tenant's token fails unless the scheduler answers, and knows that tenant.
+    """
     CreateJoinToken: _aio.UnaryUnaryMultiCallable[_credential_pb2.CreateJoinTokenRequest, _credential_pb2.CreateJoinTokenResponse]  # type: ignore[assignment]
     """Makes a token that one node or service can trade, once, for a certificate. Only an admin makes a service's."""
     Join: _aio.UnaryUnaryMultiCallable[_credential_pb2.JoinRequest, _credential_pb2.JoinResponse]  # type: ignore[assignment]
-    """Trades the join token that the call bears for a certificate. Repeating it with the same key is fine."""
+    """Trades the join token that the call bears for a certificate. Repeating it with the same key is fine. A node's
+    earlier certificate ends at once, or if a live host has the name, when inventory accepts the new one.
+    """
     RenewCertificate: _aio.UnaryUnaryMultiCallable[_credential_pb2.RenewCertificateRequest, _credential_pb2.RenewCertificateResponse]  # type: ignore[assignment]
     """Gives the caller, who is known by its certificate, a new one."""
     ListCredentials: _aio.UnaryUnaryMultiCallable[_credential_pb2.ListCredentialsRequest, _credential_pb2.ListCredentialsResponse]  # type: ignore[assignment]
     """The credentials that are in force. A tenant's admin sees its tenant's."""
     RevokeCredentials: _aio.UnaryUnaryMultiCallable[_credential_pb2.RevokeCredentialsRequest, _credential_pb2.RevokeCredentialsResponse]  # type: ignore[assignment]
-    """Ends credentials, and the streams that were opened with them. It is a restricting call."""
+    """Ends credentials, the tokens that were made with them, and their streams. It is a restricting call."""
+    ConfirmTokens: _aio.UnaryUnaryMultiCallable[_credential_pb2.ConfirmTokensRequest, _credential_pb2.ConfirmTokensResponse]  # type: ignore[assignment]
+    """Lets tokens work again that have been held since a backup was restored, or the scheduler's store was lost."""
+    RevokeTenantTokens: _aio.UnaryUnaryMultiCallable[_credential_pb2.RevokeTenantTokensRequest, _credential_pb2.RevokeTenantTokensResponse]  # type: ignore[assignment]
+    """Ends every token of tenants that are being removed. Only the scheduler calls it."""
+    HoldTenantTokens: _aio.UnaryUnaryMultiCallable[_credential_pb2.HoldTenantTokensRequest, _credential_pb2.HoldTenantTokensResponse]  # type: ignore[assignment]
+    """Holds every token of every tenant. Only the scheduler calls it, when it has lost its store and so their limits."""
     WatchCredentials: _aio.UnaryStreamMultiCallable[_credential_pb2.WatchCredentialsRequest, _credential_pb2.WatchCredentialsResponse]  # type: ignore[assignment]
     """What each service keeps its copy by."""
     AcknowledgeCredentials: _aio.UnaryUnaryMultiCallable[_credential_pb2.AcknowledgeCredentialsRequest, _credential_pb2.AcknowledgeCredentialsResponse]  # type: ignore[assignment]
@@ -81,7 +101,9 @@ class CredentialServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _credential_pb2.CreateTokenRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_credential_pb2.CreateTokenResponse, _abc.Awaitable[_credential_pb2.CreateTokenResponse]]:
-        """Makes a bearer token. Its secret is in the answer and nowhere else. A tenant's admin makes only its tenant's."""
+        """Makes a bearer token. Its secret is in the answer and nowhere else. A tenant's admin makes only its tenant's. An
+        admin's call for a tenant's token fails unless the scheduler answers, and knows that tenant.
+        """
 
     @_abc_1.abstractmethod
     def CreateJoinToken(
@@ -97,7 +119,9 @@ class CredentialServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _credential_pb2.JoinRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_credential_pb2.JoinResponse, _abc.Awaitable[_credential_pb2.JoinResponse]]:
-        """Trades the join token that the call bears for a certificate. Repeating it with the same key is fine."""
+        """Trades the join token that the call bears for a certificate. Repeating it with the same key is fine. A node's
+        earlier certificate ends at once, or if a live host has the name, when inventory accepts the new one.
+        """
 
     @_abc_1.abstractmethod
     def RenewCertificate(
@@ -121,7 +145,31 @@ class CredentialServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _credential_pb2.RevokeCredentialsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_credential_pb2.RevokeCredentialsResponse, _abc.Awaitable[_credential_pb2.RevokeCredentialsResponse]]:
-        """Ends credentials, and the streams that were opened with them. It is a restricting call."""
+        """Ends credentials, the tokens that were made with them, and their streams. It is a restricting call."""
+
+    @_abc_1.abstractmethod
+    def ConfirmTokens(
+        self,
+        request: _credential_pb2.ConfirmTokensRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_credential_pb2.ConfirmTokensResponse, _abc.Awaitable[_credential_pb2.ConfirmTokensResponse]]:
+        """Lets tokens work again that have been held since a backup was restored, or the scheduler's store was lost."""
+
+    @_abc_1.abstractmethod
+    def RevokeTenantTokens(
+        self,
+        request: _credential_pb2.RevokeTenantTokensRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_credential_pb2.RevokeTenantTokensResponse, _abc.Awaitable[_credential_pb2.RevokeTenantTokensResponse]]:
+        """Ends every token of tenants that are being removed. Only the scheduler calls it."""
+
+    @_abc_1.abstractmethod
+    def HoldTenantTokens(
+        self,
+        request: _credential_pb2.HoldTenantTokensRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_credential_pb2.HoldTenantTokensResponse, _abc.Awaitable[_credential_pb2.HoldTenantTokensResponse]]:
+        """Holds every token of every tenant. Only the scheduler calls it, when it has lost its store and so their limits."""
 
     @_abc_1.abstractmethod
     def WatchCredentials(

@@ -39,6 +39,8 @@ class _ExecutionOutcomeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Exec
     """By its owner, an eviction, a release, or another shard's failure."""
     EXECUTION_OUTCOME_LOST: _ExecutionOutcome.ValueType  # 4
     """It was never started, or its host restarted."""
+    EXECUTION_OUTCOME_OUT_OF_MEMORY: _ExecutionOutcome.ValueType  # 5
+    """The kernel killed it for lack of host memory."""
 
 class ExecutionOutcome(_ExecutionOutcome, metaclass=_ExecutionOutcomeEnumTypeWrapper):
     """How a shard's workload ended."""
@@ -53,6 +55,8 @@ EXECUTION_OUTCOME_STOPPED: ExecutionOutcome.ValueType  # 3
 """By its owner, an eviction, a release, or another shard's failure."""
 EXECUTION_OUTCOME_LOST: ExecutionOutcome.ValueType  # 4
 """It was never started, or its host restarted."""
+EXECUTION_OUTCOME_OUT_OF_MEMORY: ExecutionOutcome.ValueType  # 5
+"""The kernel killed it for lack of host memory."""
 Global___ExecutionOutcome: _TypeAlias = ExecutionOutcome  # noqa: Y015
 
 @_typing.final
@@ -116,8 +120,34 @@ class BindMount(_message.Message):
 Global___BindMount: _TypeAlias = BindMount  # noqa: Y015
 
 @_typing.final
+class TerminalSize(_message.Message):
+    """The size of a terminal, in characters."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROWS_FIELD_NUMBER: _builtins.int
+    COLUMNS_FIELD_NUMBER: _builtins.int
+    rows: _builtins.int
+    """Up to 65535; 0 means 24."""
+    columns: _builtins.int
+    """Up to 65535; 0 means 80."""
+    def __init__(
+        self,
+        *,
+        rows: _builtins.int = ...,
+        columns: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "rows", b"rows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TerminalSize: _TypeAlias = TerminalSize  # noqa: Y015
+
+@_typing.final
 class Workload(_message.Message):
-    """What to run. It has no standard input, and at most 256 KiB in all."""
+    """What to run. It has at most 256 KiB in all."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -141,16 +171,57 @@ class Workload(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class EscrowedSecretsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.bytes
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.bytes = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     COMMAND_FIELD_NUMBER: _builtins.int
     IMAGE_FIELD_NUMBER: _builtins.int
     ENVIRONMENT_FIELD_NUMBER: _builtins.int
     WORKING_DIRECTORY_FIELD_NUMBER: _builtins.int
     PORTS_FIELD_NUMBER: _builtins.int
     MOUNTS_FIELD_NUMBER: _builtins.int
+    STANDARD_INPUT_FIELD_NUMBER: _builtins.int
+    TERMINAL_FIELD_NUMBER: _builtins.int
+    PREFERRED_DIRECTORY_FIELD_NUMBER: _builtins.int
+    SCRIPT_FIELD_NUMBER: _builtins.int
+    SCRIPT_POSITION_FIELD_NUMBER: _builtins.int
+    OUTPUT_PATH_FIELD_NUMBER: _builtins.int
+    ESCROWED_SECRETS_FIELD_NUMBER: _builtins.int
     image: _builtins.str
     """Empty runs the command on the node itself."""
     working_directory: _builtins.str
-    """Absolute; empty means the image's own, or the user's home."""
+    """Absolute; empty means the image's own, or for a command preferred_directory, or else the user's home."""
+    standard_input: _builtins.bool
+    """Rank 0 reads what WriteInput sends. Without this or a terminal, and on other ranks, a workload reads end of file."""
+    preferred_directory: _builtins.str
+    """Absolute. A command without a working_directory starts here, on the nodes where its user can enter it."""
+    script: _builtins.bytes
+    """The text of a script, as it was when the workload was made. Only for a command, whose word at script_position is
+    replaced by the path of a copy.
+    """
+    script_position: _builtins.int
+    """0 for a script that is the program, and 1 for one that follows its interpreter."""
+    output_path: _builtins.str
+    """A file to which all its output is added, as its user. It is taken from the folder that the command starts in. %j is
+    replaced by its job's id, %a by its index, %t by its attempt's number, %r by its rank, and %% by %.
+    """
     @_builtins.property
     def command(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The program and its arguments, which no shell reads. With an image, empty means the image's own."""
@@ -167,6 +238,14 @@ class Workload(_message.Message):
     def mounts(self) -> _containers.RepeatedCompositeFieldContainer[Global___BindMount]:
         """Only with an image."""
 
+    @_builtins.property
+    def terminal(self) -> Global___TerminalSize:
+        """Rank 0 runs on a terminal of this size, which WriteInput types at. Its output is never stored, since it echoes that."""
+
+    @_builtins.property
+    def escrowed_secrets(self) -> _containers.ScalarMap[_builtins.str, _builtins.bytes]:
+        """For a submission: its job's declared secrets, by name, each sealed to the key that GetEscrowKey gives."""
+
     def __init__(
         self,
         *,
@@ -176,10 +255,17 @@ class Workload(_message.Message):
         working_directory: _builtins.str = ...,
         ports: _abc.Iterable[Global___PublishedPort] | None = ...,
         mounts: _abc.Iterable[Global___BindMount] | None = ...,
+        standard_input: _builtins.bool = ...,
+        terminal: Global___TerminalSize | None = ...,
+        preferred_directory: _builtins.str = ...,
+        script: _builtins.bytes = ...,
+        script_position: _builtins.int = ...,
+        output_path: _builtins.str = ...,
+        escrowed_secrets: _abc.Mapping[_builtins.str, _builtins.bytes] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["terminal", b"terminal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "environment", b"environment", "image", b"image", "mounts", b"mounts", "ports", b"ports", "working_directory", b"working_directory"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "environment", b"environment", "escrowed_secrets", b"escrowed_secrets", "image", b"image", "mounts", b"mounts", "output_path", b"output_path", "ports", b"ports", "preferred_directory", b"preferred_directory", "script", b"script", "script_position", b"script_position", "standard_input", b"standard_input", "terminal", b"terminal", "working_directory", b"working_directory"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -328,7 +414,7 @@ class ShardOutput(_message.Message):
     cursor: _builtins.int
     """Where to resume after these."""
     skipped: _builtins.bool
-    """Output before these has been dropped, since a node keeps only the newest 64 MiB."""
+    """Output before these has been dropped, since a node keeps only the newest 64 MiB, or 1 MiB of a terminal's."""
     @_builtins.property
     def chunks(self) -> _containers.RepeatedCompositeFieldContainer[Global___OutputChunk]:
         """In order."""
@@ -356,6 +442,40 @@ class ShardOutput(_message.Message):
 Global___ShardOutput: _TypeAlias = ShardOutput  # noqa: Y015
 
 @_typing.final
+class ShardStart(_message.Message):
+    """How one shard's start went."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: _builtins.int
+    EXIT_STATUS_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    FALLBACK_DIRECTORY_FIELD_NUMBER: _builtins.int
+    node: _builtins.str
+    """Its node."""
+    exit_status: _builtins.int
+    """0 if it started. 127 if its program or folder was not found, 126 if that cannot be used, 125 if the engine failed."""
+    message: _builtins.str
+    """Why it did not start."""
+    fallback_directory: _builtins.str
+    """The folder that it started in, if its user could not enter preferred_directory."""
+    def __init__(
+        self,
+        *,
+        node: _builtins.str = ...,
+        exit_status: _builtins.int = ...,
+        message: _builtins.str = ...,
+        fallback_directory: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exit_status", b"exit_status", "fallback_directory", b"fallback_directory", "message", b"message", "node", b"node"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ShardStart: _TypeAlias = ShardStart  # noqa: Y015
+
+@_typing.final
 class ExecuteResponse(_message.Message):
     """One message of Execute."""
 
@@ -363,21 +483,27 @@ class ExecuteResponse(_message.Message):
 
     EXECUTION_ID_FIELD_NUMBER: _builtins.int
     SHARD_FIELD_NUMBER: _builtins.int
+    STARTS_FIELD_NUMBER: _builtins.int
     execution_id: _builtins.str
     """The execution's id."""
     @_builtins.property
     def shard(self) -> Global___ShardOutput:
         """Absent in the first message."""
 
+    @_builtins.property
+    def starts(self) -> _containers.RepeatedCompositeFieldContainer[Global___ShardStart]:
+        """In the first message: the shards that did not start, or not in preferred_directory."""
+
     def __init__(
         self,
         *,
         execution_id: _builtins.str = ...,
         shard: Global___ShardOutput | None = ...,
+        starts: _abc.Iterable[Global___ShardStart] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["shard", b"shard"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["execution_id", b"execution_id", "shard", b"shard"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["execution_id", b"execution_id", "shard", b"shard", "starts", b"starts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -533,8 +659,11 @@ class DescribeImageRequest(_message.Message):
 
     IMAGE_FIELD_NUMBER: _builtins.int
     ALLOWED_NODES_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
     image: _builtins.str
     """Its name."""
+    tenant: _builtins.str
+    """Whose registry logins to use; empty means the caller's tenant, or "default"."""
     @_builtins.property
     def allowed_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Ask only these nodes; empty means any."""
@@ -544,10 +673,11 @@ class DescribeImageRequest(_message.Message):
         *,
         image: _builtins.str = ...,
         allowed_nodes: _abc.Iterable[_builtins.str] | None = ...,
+        tenant: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_nodes", b"allowed_nodes", "image", b"image"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_nodes", b"allowed_nodes", "image", b"image", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -574,6 +704,172 @@ class DescribeImageResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DescribeImageResponse: _TypeAlias = DescribeImageResponse  # noqa: Y015
+
+@_typing.final
+class WriteInputRequest(_message.Message):
+    """One request of WriteInput."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ALLOCATION_ID_FIELD_NUMBER: _builtins.int
+    EXECUTION_ID_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    allocation_id: _builtins.str
+    """The allocation. It is the same in every request of a stream."""
+    execution_id: _builtins.str
+    """Empty means the one named "main", or else the newest."""
+    offset: _builtins.int
+    """How many bytes of input come before these. What the node has already taken is skipped, so a repeat does no harm."""
+    data: _builtins.bytes
+    """At most 256 KiB."""
+    end: _builtins.bool
+    """The input ends after these."""
+    @_builtins.property
+    def size(self) -> Global___TerminalSize:
+        """The terminal's new size, if it has changed."""
+
+    def __init__(
+        self,
+        *,
+        allocation_id: _builtins.str = ...,
+        execution_id: _builtins.str = ...,
+        offset: _builtins.int = ...,
+        data: _builtins.bytes = ...,
+        end: _builtins.bool = ...,
+        size: Global___TerminalSize | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["size", b"size"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation_id", b"allocation_id", "data", b"data", "end", b"end", "execution_id", b"execution_id", "offset", b"offset", "size", b"size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WriteInputRequest: _TypeAlias = WriteInputRequest  # noqa: Y015
+
+@_typing.final
+class WriteInputResponse(_message.Message):
+    """The answer to one request of WriteInput."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OFFSET_FIELD_NUMBER: _builtins.int
+    CLOSED_FIELD_NUMBER: _builtins.int
+    offset: _builtins.int
+    """How many bytes the node has taken in all. It may be 0 once the input is closed."""
+    closed: _builtins.bool
+    """The workload takes no more: it has ended, or its input has."""
+    def __init__(
+        self,
+        *,
+        offset: _builtins.int = ...,
+        closed: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["closed", b"closed", "offset", b"offset"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WriteInputResponse: _TypeAlias = WriteInputResponse  # noqa: Y015
+
+@_typing.final
+class PortData(_message.Message):
+    """A piece of what one side of a TCP connection sends."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DATA_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    RESET_FIELD_NUMBER: _builtins.int
+    data: _builtins.bytes
+    """At most 64 KiB."""
+    end: _builtins.bool
+    """That side sends no more, though it may still read."""
+    reset: _builtins.bool
+    """That side has dropped the connection. This piece has nothing else, and may follow the end."""
+    def __init__(
+        self,
+        *,
+        data: _builtins.bytes = ...,
+        end: _builtins.bool = ...,
+        reset: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "end", b"end", "reset", b"reset"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PortData: _TypeAlias = PortData  # noqa: Y015
+
+@_typing.final
+class ForwardRequest(_message.Message):
+    """One request of Forward. The first names the port, and the others have only a piece."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ALLOCATION_ID_FIELD_NUMBER: _builtins.int
+    RANK_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
+    PIECE_FIELD_NUMBER: _builtins.int
+    allocation_id: _builtins.str
+    """An allocation that has not ended."""
+    rank: _builtins.int
+    """The place of the node among its shards."""
+    port: _builtins.int
+    """As the server sees it, which for a container is in the container's own network. If no process of the job listens
+    there, the call is FAILED_PRECONDITION with the reason PORT_NOT_LISTENING.
+    """
+    validate_only: _builtins.bool
+    """Only check that it could connect."""
+    @_builtins.property
+    def piece(self) -> Global___PortData:
+        """For the server."""
+
+    def __init__(
+        self,
+        *,
+        allocation_id: _builtins.str = ...,
+        rank: _builtins.int = ...,
+        port: _builtins.int = ...,
+        validate_only: _builtins.bool = ...,
+        piece: Global___PortData | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["piece", b"piece"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation_id", b"allocation_id", "piece", b"piece", "port", b"port", "rank", b"rank", "validate_only", b"validate_only"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ForwardRequest: _TypeAlias = ForwardRequest  # noqa: Y015
+
+@_typing.final
+class ForwardResponse(_message.Message):
+    """One response of Forward."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PIECE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def piece(self) -> Global___PortData:
+        """From the server. Absent in the first response."""
+
+    def __init__(
+        self,
+        *,
+        piece: Global___PortData | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["piece", b"piece"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["piece", b"piece"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ForwardResponse: _TypeAlias = ForwardResponse  # noqa: Y015
 
 @_typing.final
 class Rendezvous(_message.Message):
@@ -694,6 +990,36 @@ class SignalOrder(_message.Message):
 Global___SignalOrder: _TypeAlias = SignalOrder  # noqa: Y015
 
 @_typing.final
+class ConnectOrder(_message.Message):
+    """Connects to a port of a job."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ALLOCATION_ID_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    TUNNEL_ID_FIELD_NUMBER: _builtins.int
+    allocation_id: _builtins.str
+    """The allocation."""
+    port: _builtins.int
+    """The port."""
+    tunnel_id: _builtins.str
+    """What to call Tunnel with; empty only checks the port."""
+    def __init__(
+        self,
+        *,
+        allocation_id: _builtins.str = ...,
+        port: _builtins.int = ...,
+        tunnel_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation_id", b"allocation_id", "port", b"port", "tunnel_id", b"tunnel_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConnectOrder: _TypeAlias = ConnectOrder  # noqa: Y015
+
+@_typing.final
 class RelayResponse(_message.Message):
     """One order to a node."""
 
@@ -706,6 +1032,8 @@ class RelayResponse(_message.Message):
     READ_FIELD_NUMBER: _builtins.int
     SIGNAL_FIELD_NUMBER: _builtins.int
     DESCRIBE_FIELD_NUMBER: _builtins.int
+    WRITE_FIELD_NUMBER: _builtins.int
+    CONNECT_FIELD_NUMBER: _builtins.int
     order_id: _builtins.int
     """Its answer carries this."""
     node: _builtins.str
@@ -716,7 +1044,7 @@ class RelayResponse(_message.Message):
 
     @_builtins.property
     def start(self) -> Global___StartOrder:
-        """Start it."""
+        """Start it. Answered with started."""
 
     @_builtins.property
     def read(self) -> Global___ReadOrder:
@@ -730,6 +1058,14 @@ class RelayResponse(_message.Message):
     def describe(self) -> Global___DescribeImageRequest:
         """Answered with image."""
 
+    @_builtins.property
+    def write(self) -> Global___WriteInputRequest:
+        """Answered with written, after some seconds even if the workload has not made room."""
+
+    @_builtins.property
+    def connect(self) -> Global___ConnectOrder:
+        """Answered once the node has connected."""
+
     def __init__(
         self,
         *,
@@ -740,12 +1076,14 @@ class RelayResponse(_message.Message):
         read: Global___ReadOrder | None = ...,
         signal: Global___SignalOrder | None = ...,
         describe: Global___DescribeImageRequest | None = ...,
+        write: Global___WriteInputRequest | None = ...,
+        connect: Global___ConnectOrder | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["describe", b"describe", "order", b"order", "read", b"read", "ready", b"ready", "signal", b"signal", "start", b"start"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["connect", b"connect", "describe", b"describe", "order", b"order", "read", b"read", "ready", b"ready", "signal", b"signal", "start", b"start", "write", b"write"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["describe", b"describe", "node", b"node", "order", b"order", "order_id", b"order_id", "read", b"read", "ready", b"ready", "signal", b"signal", "start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["connect", b"connect", "describe", b"describe", "node", b"node", "order", b"order", "order_id", b"order_id", "read", b"read", "ready", b"ready", "signal", b"signal", "start", b"start", "write", b"write"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_order: _TypeAlias = _typing.Literal["ready", "start", "read", "signal", "describe"]  # noqa: Y015
+    _WhichOneofReturnType_order: _TypeAlias = _typing.Literal["ready", "start", "read", "signal", "describe", "write", "connect"]  # noqa: Y015
     _WhichOneofArgType_order: _TypeAlias = _typing.Literal["order", b"order"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_order) -> _WhichOneofReturnType_order | None: ...
 
@@ -765,6 +1103,8 @@ class RelayRequest(_message.Message):
     OUTPUT_FIELD_NUMBER: _builtins.int
     SIGNALLED_FIELD_NUMBER: _builtins.int
     IMAGE_FIELD_NUMBER: _builtins.int
+    STARTED_FIELD_NUMBER: _builtins.int
+    WRITTEN_FIELD_NUMBER: _builtins.int
     runs_images: _builtins.bool
     """In the greeting: they run images."""
     order_id: _builtins.int
@@ -793,6 +1133,14 @@ class RelayRequest(_message.Message):
     def image(self) -> Global___DescribeImageResponse:
         """To describe."""
 
+    @_builtins.property
+    def started(self) -> Global___ShardStart:
+        """To start."""
+
+    @_builtins.property
+    def written(self) -> Global___WriteInputResponse:
+        """To write."""
+
     def __init__(
         self,
         *,
@@ -804,16 +1152,70 @@ class RelayRequest(_message.Message):
         output: Global___ShardOutput | None = ...,
         signalled: Global___SignalExecutionResponse | None = ...,
         image: Global___DescribeImageResponse | None = ...,
+        started: Global___ShardStart | None = ...,
+        written: Global___WriteInputResponse | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "error", b"error", "image", b"image", "output", b"output", "rendezvous", b"rendezvous", "signalled", b"signalled"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "error", b"error", "image", b"image", "output", b"output", "rendezvous", b"rendezvous", "signalled", b"signalled", "started", b"started", "written", b"written"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "error", b"error", "image", b"image", "nodes", b"nodes", "order_id", b"order_id", "output", b"output", "rendezvous", b"rendezvous", "runs_images", b"runs_images", "signalled", b"signalled"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "error", b"error", "image", b"image", "nodes", b"nodes", "order_id", b"order_id", "output", b"output", "rendezvous", b"rendezvous", "runs_images", b"runs_images", "signalled", b"signalled", "started", b"started", "written", b"written"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_answer: _TypeAlias = _typing.Literal["error", "rendezvous", "output", "signalled", "image"]  # noqa: Y015
+    _WhichOneofReturnType_answer: _TypeAlias = _typing.Literal["error", "rendezvous", "output", "signalled", "image", "started", "written"]  # noqa: Y015
     _WhichOneofArgType_answer: _TypeAlias = _typing.Literal["answer", b"answer"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_answer) -> _WhichOneofReturnType_answer | None: ...
 
 Global___RelayRequest: _TypeAlias = RelayRequest  # noqa: Y015
+
+@_typing.final
+class TunnelRequest(_message.Message):
+    """One request of Tunnel."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TUNNEL_ID_FIELD_NUMBER: _builtins.int
+    PIECE_FIELD_NUMBER: _builtins.int
+    tunnel_id: _builtins.str
+    """In the first request: that of the order."""
+    @_builtins.property
+    def piece(self) -> Global___PortData:
+        """In the others: from the server."""
+
+    def __init__(
+        self,
+        *,
+        tunnel_id: _builtins.str = ...,
+        piece: Global___PortData | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["piece", b"piece"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["piece", b"piece", "tunnel_id", b"tunnel_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TunnelRequest: _TypeAlias = TunnelRequest  # noqa: Y015
+
+@_typing.final
+class TunnelResponse(_message.Message):
+    """One response of Tunnel."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PIECE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def piece(self) -> Global___PortData:
+        """For the server."""
+
+    def __init__(
+        self,
+        *,
+        piece: Global___PortData | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["piece", b"piece"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["piece", b"piece"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TunnelResponse: _TypeAlias = TunnelResponse  # noqa: Y015
 
 @_typing.final
 class ReportExitRequest(_message.Message):

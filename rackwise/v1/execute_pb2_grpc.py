@@ -56,6 +56,16 @@ class ExecutionServiceStub:
                 request_serializer=rackwise_dot_v1_dot_execute__pb2.DescribeImageRequest.SerializeToString,
                 response_deserializer=rackwise_dot_v1_dot_execute__pb2.DescribeImageResponse.FromString,
                 _registered_method=True)
+        self.WriteInput = channel.stream_stream(
+                '/rackwise.v1.ExecutionService/WriteInput',
+                request_serializer=rackwise_dot_v1_dot_execute__pb2.WriteInputRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_execute__pb2.WriteInputResponse.FromString,
+                _registered_method=True)
+        self.Forward = channel.stream_stream(
+                '/rackwise.v1.ExecutionService/Forward',
+                request_serializer=rackwise_dot_v1_dot_execute__pb2.ForwardRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_execute__pb2.ForwardResponse.FromString,
+                _registered_method=True)
 
 
 class ExecutionServiceServicer:
@@ -65,7 +75,8 @@ class ExecutionServiceServicer:
 
     def Execute(self, request, context):
         """Starts a workload on every shard or on none, and streams its output and then each shard's receipt. The first
-        message has only the execution's id. One shard's failure stops the others. The caller's leaving stops nothing.
+        message has the execution's id and no output. One shard's failure stops the others. The caller's leaving stops
+        nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -86,7 +97,25 @@ class ExecutionServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DescribeImage(self, request, context):
-        """Has a node that runs images fetch one, and returns its runtime label. Any caller that may allocate may ask.
+        """Has a node that runs images fetch one with a tenant's logins, and returns its runtime label. Any caller that may
+        allocate for that tenant may ask.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WriteInput(self, request_iterator, context):
+        """Writes to the standard input or the terminal of rank 0. Each request is answered once the node has taken it, which
+        waits for as long as the workload does not read. After a break, send the unanswered requests again on a new stream.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Forward(self, request_iterator, context):
+        """Carries one TCP connection to a port on which a process of the job listens. The first response is empty, and says
+        that it is connected. The stream ends once both sides have sent `end`. A caller that closes without it resets
+        the connection. A reset by the server, or a lost node, is UNAVAILABLE with the reason CONNECTION_BROKEN.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -114,6 +143,16 @@ def add_ExecutionServiceServicer_to_server(servicer, server):
                     servicer.DescribeImage,
                     request_deserializer=rackwise_dot_v1_dot_execute__pb2.DescribeImageRequest.FromString,
                     response_serializer=rackwise_dot_v1_dot_execute__pb2.DescribeImageResponse.SerializeToString,
+            ),
+            'WriteInput': grpc.stream_stream_rpc_method_handler(
+                    servicer.WriteInput,
+                    request_deserializer=rackwise_dot_v1_dot_execute__pb2.WriteInputRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_execute__pb2.WriteInputResponse.SerializeToString,
+            ),
+            'Forward': grpc.stream_stream_rpc_method_handler(
+                    servicer.Forward,
+                    request_deserializer=rackwise_dot_v1_dot_execute__pb2.ForwardRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_execute__pb2.ForwardResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -236,6 +275,60 @@ class ExecutionService:
             metadata,
             _registered_method=True)
 
+    @staticmethod
+    def WriteInput(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/rackwise.v1.ExecutionService/WriteInput',
+            rackwise_dot_v1_dot_execute__pb2.WriteInputRequest.SerializeToString,
+            rackwise_dot_v1_dot_execute__pb2.WriteInputResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Forward(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/rackwise.v1.ExecutionService/Forward',
+            rackwise_dot_v1_dot_execute__pb2.ForwardRequest.SerializeToString,
+            rackwise_dot_v1_dot_execute__pb2.ForwardResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
 
 class RelayServiceStub:
     """The nodes' side.
@@ -257,6 +350,11 @@ class RelayServiceStub:
                 request_serializer=rackwise_dot_v1_dot_execute__pb2.ReportExitRequest.SerializeToString,
                 response_deserializer=rackwise_dot_v1_dot_execute__pb2.ReportExitResponse.FromString,
                 _registered_method=True)
+        self.Tunnel = channel.stream_stream(
+                '/rackwise.v1.RelayService/Tunnel',
+                request_serializer=rackwise_dot_v1_dot_execute__pb2.TunnelRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_execute__pb2.TunnelResponse.FromString,
+                _registered_method=True)
 
 
 class RelayServiceServicer:
@@ -277,6 +375,13 @@ class RelayServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Tunnel(self, request_iterator, context):
+        """Carries the node's half of one forwarded connection, which a ConnectOrder asked for.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RelayServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -289,6 +394,11 @@ def add_RelayServiceServicer_to_server(servicer, server):
                     servicer.ReportExit,
                     request_deserializer=rackwise_dot_v1_dot_execute__pb2.ReportExitRequest.FromString,
                     response_serializer=rackwise_dot_v1_dot_execute__pb2.ReportExitResponse.SerializeToString,
+            ),
+            'Tunnel': grpc.stream_stream_rpc_method_handler(
+                    servicer.Tunnel,
+                    request_deserializer=rackwise_dot_v1_dot_execute__pb2.TunnelRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_execute__pb2.TunnelResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -346,6 +456,33 @@ class RelayService:
             '/rackwise.v1.RelayService/ReportExit',
             rackwise_dot_v1_dot_execute__pb2.ReportExitRequest.SerializeToString,
             rackwise_dot_v1_dot_execute__pb2.ReportExitResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Tunnel(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/rackwise.v1.RelayService/Tunnel',
+            rackwise_dot_v1_dot_execute__pb2.TunnelRequest.SerializeToString,
+            rackwise_dot_v1_dot_execute__pb2.TunnelResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -37,14 +37,26 @@ class ExecutionServiceStub:
     def __new__(cls, channel: _aio.Channel) -> ExecutionServiceAsyncStub: ...
     Execute: _grpc.UnaryStreamMultiCallable[_execute_pb2.ExecuteRequest, _execute_pb2.ExecuteResponse]
     """Starts a workload on every shard or on none, and streams its output and then each shard's receipt. The first
-    message has only the execution's id. One shard's failure stops the others. The caller's leaving stops nothing.
+    message has the execution's id and no output. One shard's failure stops the others. The caller's leaving stops
+    nothing.
     """
     ReadOutput: _grpc.UnaryStreamMultiCallable[_execute_pb2.ReadOutputRequest, _execute_pb2.ReadOutputResponse]
     """Streams the output that the nodes have kept, and the receipts of the shards that have ended."""
     SignalExecution: _grpc.UnaryUnaryMultiCallable[_execute_pb2.SignalExecutionRequest, _execute_pb2.SignalExecutionResponse]
     """Sends a signal to every shard."""
     DescribeImage: _grpc.UnaryUnaryMultiCallable[_execute_pb2.DescribeImageRequest, _execute_pb2.DescribeImageResponse]
-    """Has a node that runs images fetch one, and returns its runtime label. Any caller that may allocate may ask."""
+    """Has a node that runs images fetch one with a tenant's logins, and returns its runtime label. Any caller that may
+    allocate for that tenant may ask.
+    """
+    WriteInput: _grpc.StreamStreamMultiCallable[_execute_pb2.WriteInputRequest, _execute_pb2.WriteInputResponse]
+    """Writes to the standard input or the terminal of rank 0. Each request is answered once the node has taken it, which
+    waits for as long as the workload does not read. After a break, send the unanswered requests again on a new stream.
+    """
+    Forward: _grpc.StreamStreamMultiCallable[_execute_pb2.ForwardRequest, _execute_pb2.ForwardResponse]
+    """Carries one TCP connection to a port on which a process of the job listens. The first response is empty, and says
+    that it is connected. The stream ends once both sides have sent `end`. A caller that closes without it resets
+    the connection. A reset by the server, or a lost node, is UNAVAILABLE with the reason CONNECTION_BROKEN.
+    """
 
 @_typing.type_check_only
 class ExecutionServiceAsyncStub(ExecutionServiceStub):
@@ -55,14 +67,26 @@ class ExecutionServiceAsyncStub(ExecutionServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Execute: _aio.UnaryStreamMultiCallable[_execute_pb2.ExecuteRequest, _execute_pb2.ExecuteResponse]  # type: ignore[assignment]
     """Starts a workload on every shard or on none, and streams its output and then each shard's receipt. The first
-    message has only the execution's id. One shard's failure stops the others. The caller's leaving stops nothing.
+    message has the execution's id and no output. One shard's failure stops the others. The caller's leaving stops
+    nothing.
     """
     ReadOutput: _aio.UnaryStreamMultiCallable[_execute_pb2.ReadOutputRequest, _execute_pb2.ReadOutputResponse]  # type: ignore[assignment]
     """Streams the output that the nodes have kept, and the receipts of the shards that have ended."""
     SignalExecution: _aio.UnaryUnaryMultiCallable[_execute_pb2.SignalExecutionRequest, _execute_pb2.SignalExecutionResponse]  # type: ignore[assignment]
     """Sends a signal to every shard."""
     DescribeImage: _aio.UnaryUnaryMultiCallable[_execute_pb2.DescribeImageRequest, _execute_pb2.DescribeImageResponse]  # type: ignore[assignment]
-    """Has a node that runs images fetch one, and returns its runtime label. Any caller that may allocate may ask."""
+    """Has a node that runs images fetch one with a tenant's logins, and returns its runtime label. Any caller that may
+    allocate for that tenant may ask.
+    """
+    WriteInput: _aio.StreamStreamMultiCallable[_execute_pb2.WriteInputRequest, _execute_pb2.WriteInputResponse]  # type: ignore[assignment]
+    """Writes to the standard input or the terminal of rank 0. Each request is answered once the node has taken it, which
+    waits for as long as the workload does not read. After a break, send the unanswered requests again on a new stream.
+    """
+    Forward: _aio.StreamStreamMultiCallable[_execute_pb2.ForwardRequest, _execute_pb2.ForwardResponse]  # type: ignore[assignment]
+    """Carries one TCP connection to a port on which a process of the job listens. The first response is empty, and says
+    that it is connected. The stream ends once both sides have sent `end`. A caller that closes without it resets
+    the connection. A reset by the server, or a lost node, is UNAVAILABLE with the reason CONNECTION_BROKEN.
+    """
 
 class ExecutionServiceServicer(metaclass=_abc_1.ABCMeta):
     """Each call is open only to the user whose job the allocation is. A node that is down, or whose operator has not turned
@@ -76,7 +100,8 @@ class ExecutionServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_execute_pb2.ExecuteResponse], _abc.AsyncIterator[_execute_pb2.ExecuteResponse]]:
         """Starts a workload on every shard or on none, and streams its output and then each shard's receipt. The first
-        message has only the execution's id. One shard's failure stops the others. The caller's leaving stops nothing.
+        message has the execution's id and no output. One shard's failure stops the others. The caller's leaving stops
+        nothing.
         """
 
     @_abc_1.abstractmethod
@@ -101,7 +126,30 @@ class ExecutionServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _execute_pb2.DescribeImageRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_execute_pb2.DescribeImageResponse, _abc.Awaitable[_execute_pb2.DescribeImageResponse]]:
-        """Has a node that runs images fetch one, and returns its runtime label. Any caller that may allocate may ask."""
+        """Has a node that runs images fetch one with a tenant's logins, and returns its runtime label. Any caller that may
+        allocate for that tenant may ask.
+        """
+
+    @_abc_1.abstractmethod
+    def WriteInput(
+        self,
+        request_iterator: _MaybeAsyncIterator[_execute_pb2.WriteInputRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_execute_pb2.WriteInputResponse], _abc.AsyncIterator[_execute_pb2.WriteInputResponse]]:
+        """Writes to the standard input or the terminal of rank 0. Each request is answered once the node has taken it, which
+        waits for as long as the workload does not read. After a break, send the unanswered requests again on a new stream.
+        """
+
+    @_abc_1.abstractmethod
+    def Forward(
+        self,
+        request_iterator: _MaybeAsyncIterator[_execute_pb2.ForwardRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_execute_pb2.ForwardResponse], _abc.AsyncIterator[_execute_pb2.ForwardResponse]]:
+        """Carries one TCP connection to a port on which a process of the job listens. The first response is empty, and says
+        that it is connected. The stream ends once both sides have sent `end`. A caller that closes without it resets
+        the connection. A reset by the server, or a lost node, is UNAVAILABLE with the reason CONNECTION_BROKEN.
+        """
 
 def add_ExecutionServiceServicer_to_server(servicer: ExecutionServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 
@@ -116,6 +164,8 @@ class RelayServiceStub:
     """Carries orders to nodes, and their answers back. The first request names the nodes."""
     ReportExit: _grpc.UnaryUnaryMultiCallable[_execute_pb2.ReportExitRequest, _execute_pb2.ReportExitResponse]
     """Says that a shard's workload has ended. It is repeated until it succeeds."""
+    Tunnel: _grpc.StreamStreamMultiCallable[_execute_pb2.TunnelRequest, _execute_pb2.TunnelResponse]
+    """Carries the node's half of one forwarded connection, which a ConnectOrder asked for."""
 
 @_typing.type_check_only
 class RelayServiceAsyncStub(RelayServiceStub):
@@ -126,6 +176,8 @@ class RelayServiceAsyncStub(RelayServiceStub):
     """Carries orders to nodes, and their answers back. The first request names the nodes."""
     ReportExit: _aio.UnaryUnaryMultiCallable[_execute_pb2.ReportExitRequest, _execute_pb2.ReportExitResponse]  # type: ignore[assignment]
     """Says that a shard's workload has ended. It is repeated until it succeeds."""
+    Tunnel: _aio.StreamStreamMultiCallable[_execute_pb2.TunnelRequest, _execute_pb2.TunnelResponse]  # type: ignore[assignment]
+    """Carries the node's half of one forwarded connection, which a ConnectOrder asked for."""
 
 class RelayServiceServicer(metaclass=_abc_1.ABCMeta):
     """The nodes' side."""
@@ -145,5 +197,13 @@ class RelayServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_execute_pb2.ReportExitResponse, _abc.Awaitable[_execute_pb2.ReportExitResponse]]:
         """Says that a shard's workload has ended. It is repeated until it succeeds."""
+
+    @_abc_1.abstractmethod
+    def Tunnel(
+        self,
+        request_iterator: _MaybeAsyncIterator[_execute_pb2.TunnelRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_execute_pb2.TunnelResponse], _abc.AsyncIterator[_execute_pb2.TunnelResponse]]:
+        """Carries the node's half of one forwarded connection, which a ConnectOrder asked for."""
 
 def add_RelayServiceServicer_to_server(servicer: RelayServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

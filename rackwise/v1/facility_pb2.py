@@ -25,66 +25,73 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from rackwise.v1 import event_pb2 as rackwise_dot_v1_dot_event__pb2
+from rackwise.v1 import patch_pb2 as rackwise_dot_v1_dot_patch__pb2
 from rackwise.v1 import power_pb2 as rackwise_dot_v1_dot_power__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1arackwise/v1/facility.proto\x12\x0brackwise.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17rackwise/v1/event.proto\x1a\x17rackwise/v1/power.proto\"\x1d\n\x0bMeterUpdate\x12\x0e\n\x06meters\x18\x01 \x01(\x05\"\xbd\x01\n\x0c\x46\x61\x63ilityFact\x12%\n\x06\x62udget\x18\x01 \x01(\x0b\x32\x13.rackwise.v1.BudgetH\x00\x12!\n\x04hold\x18\x02 \x01(\x0b\x32\x11.rackwise.v1.HoldH\x00\x12)\n\x06outage\x18\x03 \x01(\x0b\x32\x17.rackwise.v1.FeedOutageH\x00\x12\x30\n\x0cmeter_update\x18\x04 \x01(\x0b\x32\x18.rackwise.v1.MeterUpdateH\x00\x42\x06\n\x04\x66\x61\x63t\"\\\n\x0e\x46\x61\x63ilityChange\x12!\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.rackwise.v1.Event\x12\'\n\x04\x66\x61\x63t\x18\x02 \x01(\x0b\x32\x19.rackwise.v1.FacilityFact\"\xdb\x02\n\x06\x44omain\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x18\n\x0blimit_watts\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x17\n\nused_watts\x18\x03 \x01(\x03H\x01\x88\x01\x01\x12#\n\x06\x62udget\x18\x04 \x01(\x0b\x32\x13.rackwise.v1.Budget\x12\r\n\x05nodes\x18\x05 \x01(\x05\x12\x1f\n\x12measured_gpu_watts\x18\x06 \x01(\x03H\x02\x88\x01\x01\x12\x15\n\rmeasured_gpus\x18\x07 \x01(\x05\x12 \n\x05holds\x18\x08 \x03(\x0b\x32\x11.rackwise.v1.Hold\x12\'\n\x06outage\x18\t \x01(\x0b\x32\x17.rackwise.v1.FeedOutage\x12#\n\x03use\x18\n \x01(\x0b\x32\x16.rackwise.v1.DomainUseB\x0e\n\x0c_limit_wattsB\r\n\x0b_used_wattsB\x15\n\x13_measured_gpu_watts\"\x8f\x01\n\x13\x41pplyBudgetsRequest\x12$\n\x07\x62udgets\x18\x01 \x03(\x0b\x32\x13.rackwise.v1.Budget\x12\r\n\x05prune\x18\x02 \x01(\x08\x12\x15\n\rvalidate_only\x18\x03 \x01(\x08\x12\x13\n\x0b\x65xact_names\x18\x04 \x01(\x08\x12\x17\n\x0fremoved_domains\x18\x05 \x03(\t\"[\n\x10\x42udgetDifference\x12#\n\x06\x62\x65\x66ore\x18\x01 \x01(\x0b\x32\x13.rackwise.v1.Budget\x12\"\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x13.rackwise.v1.Budget\"n\n\x14\x41pplyBudgetsResponse\x12\x32\n\x0b\x64ifferences\x18\x01 \x03(\x0b\x32\x1d.rackwise.v1.BudgetDifference\x12\x10\n\x08warnings\x18\x02 \x03(\t\x12\x10\n\x08\x65nforced\x18\x03 \x01(\x08\"\xca\x01\n\x11HoldDomainRequest\x12\x0e\n\x06\x64omain\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\r\n\x05\x64rain\x18\x03 \x01(\x08\x12.\n\nstart_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\x05grace\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\"Y\n\x12HoldDomainResponse\x12\x1f\n\x04hold\x18\x01 \x01(\x0b\x32\x11.rackwise.v1.Hold\x12\x10\n\x08warnings\x18\x02 \x03(\t\x12\x10\n\x08\x65nforced\x18\x03 \x01(\x08\"=\n\x13UnholdDomainRequest\x12\x0e\n\x06\x64omain\x18\x01 \x01(\t\x12\x16\n\x0einclude_future\x18\x02 \x01(\x08\"s\n\x14UnholdDomainResponse\x12 \n\x05holds\x18\x01 \x03(\x0b\x32\x11.rackwise.v1.Hold\x12\'\n\x0c\x66uture_holds\x18\x02 \x03(\x0b\x32\x11.rackwise.v1.Hold\x12\x10\n\x08\x65nforced\x18\x03 \x01(\x08\"i\n\x0fMarkFeedRequest\x12\x0e\n\x06\x64omain\x18\x01 \x01(\t\x12\x0c\n\x04\x64own\x18\x02 \x01(\x08\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12(\n\x05grace\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\"_\n\x10MarkFeedResponse\x12\x0e\n\x06\x64omain\x18\x01 \x01(\t\x12\x17\n\x0funpowered_nodes\x18\x02 \x03(\t\x12\x10\n\x08warnings\x18\x03 \x03(\t\x12\x10\n\x08\x65nforced\x18\x04 \x01(\x08\";\n\x13PushReadingsRequest\x12$\n\x08readings\x18\x01 \x03(\x0b\x32\x12.rackwise.v1.Meter\"(\n\x14PushReadingsResponse\x12\x10\n\x08\x65nforced\x18\x01 \x01(\x08\"O\n\x11ListMetersRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x13\n\x0bonly_silent\x18\x03 \x01(\x08\"Q\n\x12ListMetersResponse\x12\"\n\x06meters\x18\x01 \x03(\x0b\x32\x12.rackwise.v1.Meter\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"%\n\x12\x43learMetersRequest\x12\x0f\n\x07subject\x18\x01 \x01(\t\"K\n\x13\x43learMetersResponse\x12\"\n\x06meters\x18\x01 \x03(\x0b\x32\x12.rackwise.v1.Meter\x12\x10\n\x08\x65nforced\x18\x02 \x01(\x08\";\n\x12ListDomainsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"T\n\x13ListDomainsResponse\x12$\n\x07\x64omains\x18\x01 \x03(\x0b\x32\x13.rackwise.v1.Domain\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\">\n\x14WatchFacilityRequest\x12&\n\x05start\x18\x01 \x01(\x0b\x32\x17.rackwise.v1.WatchStart\"\xab\x01\n\x15WatchFacilityResponse\x12,\n\x08position\x18\x01 \x01(\x0b\x32\x1a.rackwise.v1.WatchPosition\x12,\n\x07\x63hanges\x18\x02 \x03(\x0b\x32\x1b.rackwise.v1.FacilityChange\x12\"\n\x06meters\x18\x03 \x03(\x0b\x32\x12.rackwise.v1.Meter\x12\x12\n\nall_meters\x18\x04 \x01(\x08\"S\n\x1a\x41\x63knowledgeFacilityRequest\x12\x35\n\x0f\x61\x63knowledgement\x18\x01 \x01(\x0b\x32\x1c.rackwise.v1.Acknowledgement\"I\n\x1b\x41\x63knowledgeFacilityResponse\x12*\n\x06latest\x18\x01 \x01(\x0b\x32\x1a.rackwise.v1.WatchPosition2\xdf\x06\n\x0f\x46\x61\x63ilityService\x12S\n\x0c\x41pplyBudgets\x12 .rackwise.v1.ApplyBudgetsRequest\x1a!.rackwise.v1.ApplyBudgetsResponse\x12M\n\nHoldDomain\x12\x1e.rackwise.v1.HoldDomainRequest\x1a\x1f.rackwise.v1.HoldDomainResponse\x12S\n\x0cUnholdDomain\x12 .rackwise.v1.UnholdDomainRequest\x1a!.rackwise.v1.UnholdDomainResponse\x12G\n\x08MarkFeed\x12\x1c.rackwise.v1.MarkFeedRequest\x1a\x1d.rackwise.v1.MarkFeedResponse\x12S\n\x0cPushReadings\x12 .rackwise.v1.PushReadingsRequest\x1a!.rackwise.v1.PushReadingsResponse\x12M\n\nListMeters\x12\x1e.rackwise.v1.ListMetersRequest\x1a\x1f.rackwise.v1.ListMetersResponse\x12P\n\x0b\x43learMeters\x12\x1f.rackwise.v1.ClearMetersRequest\x1a .rackwise.v1.ClearMetersResponse\x12P\n\x0bListDomains\x12\x1f.rackwise.v1.ListDomainsRequest\x1a .rackwise.v1.ListDomainsResponse\x12X\n\rWatchFacility\x12!.rackwise.v1.WatchFacilityRequest\x1a\".rackwise.v1.WatchFacilityResponse0\x01\x12h\n\x13\x41\x63knowledgeFacility\x12\'.rackwise.v1.AcknowledgeFacilityRequest\x1a(.rackwise.v1.AcknowledgeFacilityResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1arackwise/v1/facility.proto\x12\x0brackwise.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17rackwise/v1/event.proto\x1a\x17rackwise/v1/patch.proto\x1a\x17rackwise/v1/power.proto\"\x1d\n\x0bMeterUpdate\x12\x0e\n\x06meters\x18\x01 \x01(\x05\"\xbd\x01\n\x0c\x46\x61\x63ilityFact\x12%\n\x06\x62udget\x18\x01 \x01(\x0b\x32\x13.rackwise.v1.BudgetH\x00\x12!\n\x04hold\x18\x02 \x01(\x0b\x32\x11.rackwise.v1.HoldH\x00\x12)\n\x06outage\x18\x03 \x01(\x0b\x32\x17.rackwise.v1.FeedOutageH\x00\x12\x30\n\x0cmeter_update\x18\x04 \x01(\x0b\x32\x18.rackwise.v1.MeterUpdateH\x00\x42\x06\n\x04\x66\x61\x63t\"\\\n\x0e\x46\x61\x63ilityChange\x12!\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.rackwise.v1.Event\x12\'\n\x04\x66\x61\x63t\x18\x02 \x01(\x0b\x32\x19.rackwise.v1.FacilityFact\"\x92\x03\n\x06\x44omain\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x18\n\x0blimit_watts\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x17\n\nused_watts\x18\x03 \x01(\x03H\x01\x88\x01\x01\x12#\n\x06\x62udget\x18\x04 \x01(\x0b\x32\x13.rackwise.v1.Budget\x12\r\n\x05nodes\x18\x05 \x01(\x05\x12\x1f\n\x12measured_gpu_watts\x18\x06 \x01(\x03H\x02\x88\x01\x01\x12\x15\n\rmeasured_gpus\x18\x07 \x01(\x05\x12 \n\x05holds\x18\x08 \x03(\x0b\x32\x11.rackwise.v1.Hold\x12\'\n\x06outage\x18\t \x01(\x0b\x32\x17.rackwise.v1.FeedOutage\x12#\n\x03use\x18\n \x01(\x0b\x32\x16.rackwise.v1.DomainUse\x12\x17\n\x0f\x65stimated_hosts\x18\x0b \x01(\x05\x12\x1c\n\x14\x65stimated_host_watts\x18\x0c \x01(\x03\x42\x0e\n\x0c_limit_wattsB\r\n\x0b_used_wattsB\x15\n\x13_measured_gpu_watts\"\xee\x01\n\x13\x41pplyBudgetsRequest\x12$\n\x07\x62udgets\x18\x01 \x03(\x0b\x32\x13.rackwise.v1.Budget\x12\r\n\x05prune\x18\x02 \x01(\x08\x12\x15\n\rvalidate_only\x18\x03 \x01(\x08\x12\x13\n\x0b\x65xact_names\x18\x04 \x01(\x08\x12\x17\n\x0fremoved_domains\x18\x05 \x03(\t\x12\'\n\x06resets\x18\x06 \x03(\x0b\x32\x17.rackwise.v1.FieldReset\x12\r\n\x05\x66orce\x18\x07 \x01(\x08\x12%\n\x08supplies\x18\x08 \x03(\x0b\x32\x13.rackwise.v1.Supply\"[\n\x10\x42udgetDifference\x12#\n\x06\x62\x65\x66ore\x18\x01 \x01(\x0b\x32\x13.rackwise.v1.Budget\x12\"\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x13.rackwise.v1.Budget\"\x95\x01\n\x14\x41pplyBudgetsResponse\x12\x32\n\x0b\x64ifferences\x18\x01 \x03(\x0b\x32\x1d.rackwise.v1.BudgetDifference\x12\x10\n\x08warnings\x18\x02 \x03(\t\x12\x10\n\x08\x65nforced\x18\x03 \x01(\x08\x12%\n\x08supplies\x18\x04 \x03(\x0b\x32\x13.rackwise.v1.Supply\"\xd9\x01\n\x11HoldDomainRequest\x12\x0e\n\x06\x64omain\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\r\n\x05\x64rain\x18\x03 \x01(\x08\x12.\n\nstart_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\x05grace\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\r\n\x05\x66orce\x18\x07 \x01(\x08\"Y\n\x12HoldDomainResponse\x12\x1f\n\x04hold\x18\x01 \x01(\x0b\x32\x11.rackwise.v1.Hold\x12\x10\n\x08warnings\x18\x02 \x03(\t\x12\x10\n\x08\x65nforced\x18\x03 \x01(\x08\"N\n\x13UnholdDomainRequest\x12\x0e\n\x06\x64omain\x18\x01 \x01(\t\x12\x16\n\x0einclude_future\x18\x02 \x01(\x08\x12\x0f\n\x07hold_id\x18\x03 \x01(\t\"\x9f\x01\n\x14UnholdDomainResponse\x12 \n\x05holds\x18\x01 \x03(\x0b\x32\x11.rackwise.v1.Hold\x12\'\n\x0c\x66uture_holds\x18\x02 \x03(\x0b\x32\x11.rackwise.v1.Hold\x12\x10\n\x08\x65nforced\x18\x03 \x01(\x08\x12*\n\x0fremaining_holds\x18\x04 \x03(\x0b\x32\x11.rackwise.v1.Hold\"x\n\x0fMarkFeedRequest\x12\x0e\n\x06\x64omain\x18\x01 \x01(\t\x12\x0c\n\x04\x64own\x18\x02 \x01(\x08\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12(\n\x05grace\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\r\n\x05\x66orce\x18\x05 \x01(\x08\"_\n\x10MarkFeedResponse\x12\x0e\n\x06\x64omain\x18\x01 \x01(\t\x12\x17\n\x0funpowered_nodes\x18\x02 \x03(\t\x12\x10\n\x08warnings\x18\x03 \x03(\t\x12\x10\n\x08\x65nforced\x18\x04 \x01(\x08\";\n\x13PushReadingsRequest\x12$\n\x08readings\x18\x01 \x03(\x0b\x32\x12.rackwise.v1.Meter\"(\n\x14PushReadingsResponse\x12\x10\n\x08\x65nforced\x18\x01 \x01(\x08\"O\n\x11ListMetersRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x13\n\x0bonly_silent\x18\x03 \x01(\x08\"Q\n\x12ListMetersResponse\x12\"\n\x06meters\x18\x01 \x03(\x0b\x32\x12.rackwise.v1.Meter\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"%\n\x12\x43learMetersRequest\x12\x0f\n\x07subject\x18\x01 \x01(\t\"K\n\x13\x43learMetersResponse\x12\"\n\x06meters\x18\x01 \x03(\x0b\x32\x12.rackwise.v1.Meter\x12\x10\n\x08\x65nforced\x18\x02 \x01(\x08\";\n\x12ListDomainsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"T\n\x13ListDomainsResponse\x12$\n\x07\x64omains\x18\x01 \x03(\x0b\x32\x13.rackwise.v1.Domain\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\">\n\x14WatchFacilityRequest\x12&\n\x05start\x18\x01 \x01(\x0b\x32\x17.rackwise.v1.WatchStart\"\xab\x01\n\x15WatchFacilityResponse\x12,\n\x08position\x18\x01 \x01(\x0b\x32\x1a.rackwise.v1.WatchPosition\x12,\n\x07\x63hanges\x18\x02 \x03(\x0b\x32\x1b.rackwise.v1.FacilityChange\x12\"\n\x06meters\x18\x03 \x03(\x0b\x32\x12.rackwise.v1.Meter\x12\x12\n\nall_meters\x18\x04 \x01(\x08\"X\n\x17\x46indRestrictionsRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x17\n\x0fpresent_domains\x18\x02 \x03(\t\x12\x16\n\x0ewanted_domains\x18\x03 \x03(\t\"R\n\x12\x44omainRestrictions\x12\x0e\n\x06\x64omain\x18\x01 \x01(\t\x12\x10\n\x08\x62udgeted\x18\x02 \x01(\x08\x12\x0c\n\x04held\x18\x03 \x01(\x08\x12\x0c\n\x04\x64own\x18\x04 \x01(\x08\"L\n\x18\x46indRestrictionsResponse\x12\x30\n\x07\x64omains\x18\x01 \x03(\x0b\x32\x1f.rackwise.v1.DomainRestrictions\"S\n\x1a\x41\x63knowledgeFacilityRequest\x12\x35\n\x0f\x61\x63knowledgement\x18\x01 \x01(\x0b\x32\x1c.rackwise.v1.Acknowledgement\"I\n\x1b\x41\x63knowledgeFacilityResponse\x12*\n\x06latest\x18\x01 \x01(\x0b\x32\x1a.rackwise.v1.WatchPosition2\xc0\x07\n\x0f\x46\x61\x63ilityService\x12S\n\x0c\x41pplyBudgets\x12 .rackwise.v1.ApplyBudgetsRequest\x1a!.rackwise.v1.ApplyBudgetsResponse\x12M\n\nHoldDomain\x12\x1e.rackwise.v1.HoldDomainRequest\x1a\x1f.rackwise.v1.HoldDomainResponse\x12S\n\x0cUnholdDomain\x12 .rackwise.v1.UnholdDomainRequest\x1a!.rackwise.v1.UnholdDomainResponse\x12G\n\x08MarkFeed\x12\x1c.rackwise.v1.MarkFeedRequest\x1a\x1d.rackwise.v1.MarkFeedResponse\x12S\n\x0cPushReadings\x12 .rackwise.v1.PushReadingsRequest\x1a!.rackwise.v1.PushReadingsResponse\x12M\n\nListMeters\x12\x1e.rackwise.v1.ListMetersRequest\x1a\x1f.rackwise.v1.ListMetersResponse\x12P\n\x0b\x43learMeters\x12\x1f.rackwise.v1.ClearMetersRequest\x1a .rackwise.v1.ClearMetersResponse\x12P\n\x0bListDomains\x12\x1f.rackwise.v1.ListDomainsRequest\x1a .rackwise.v1.ListDomainsResponse\x12X\n\rWatchFacility\x12!.rackwise.v1.WatchFacilityRequest\x1a\".rackwise.v1.WatchFacilityResponse0\x01\x12_\n\x10\x46indRestrictions\x12$.rackwise.v1.FindRestrictionsRequest\x1a%.rackwise.v1.FindRestrictionsResponse\x12h\n\x13\x41\x63knowledgeFacility\x12\'.rackwise.v1.AcknowledgeFacilityRequest\x1a(.rackwise.v1.AcknowledgeFacilityResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rackwise.v1.facility_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_METERUPDATE']._serialized_start=158
-  _globals['_METERUPDATE']._serialized_end=187
-  _globals['_FACILITYFACT']._serialized_start=190
-  _globals['_FACILITYFACT']._serialized_end=379
-  _globals['_FACILITYCHANGE']._serialized_start=381
-  _globals['_FACILITYCHANGE']._serialized_end=473
-  _globals['_DOMAIN']._serialized_start=476
-  _globals['_DOMAIN']._serialized_end=823
-  _globals['_APPLYBUDGETSREQUEST']._serialized_start=826
-  _globals['_APPLYBUDGETSREQUEST']._serialized_end=969
-  _globals['_BUDGETDIFFERENCE']._serialized_start=971
-  _globals['_BUDGETDIFFERENCE']._serialized_end=1062
-  _globals['_APPLYBUDGETSRESPONSE']._serialized_start=1064
-  _globals['_APPLYBUDGETSRESPONSE']._serialized_end=1174
-  _globals['_HOLDDOMAINREQUEST']._serialized_start=1177
-  _globals['_HOLDDOMAINREQUEST']._serialized_end=1379
-  _globals['_HOLDDOMAINRESPONSE']._serialized_start=1381
-  _globals['_HOLDDOMAINRESPONSE']._serialized_end=1470
-  _globals['_UNHOLDDOMAINREQUEST']._serialized_start=1472
-  _globals['_UNHOLDDOMAINREQUEST']._serialized_end=1533
-  _globals['_UNHOLDDOMAINRESPONSE']._serialized_start=1535
-  _globals['_UNHOLDDOMAINRESPONSE']._serialized_end=1650
-  _globals['_MARKFEEDREQUEST']._serialized_start=1652
-  _globals['_MARKFEEDREQUEST']._serialized_end=1757
-  _globals['_MARKFEEDRESPONSE']._serialized_start=1759
-  _globals['_MARKFEEDRESPONSE']._serialized_end=1854
-  _globals['_PUSHREADINGSREQUEST']._serialized_start=1856
-  _globals['_PUSHREADINGSREQUEST']._serialized_end=1915
-  _globals['_PUSHREADINGSRESPONSE']._serialized_start=1917
-  _globals['_PUSHREADINGSRESPONSE']._serialized_end=1957
-  _globals['_LISTMETERSREQUEST']._serialized_start=1959
-  _globals['_LISTMETERSREQUEST']._serialized_end=2038
-  _globals['_LISTMETERSRESPONSE']._serialized_start=2040
-  _globals['_LISTMETERSRESPONSE']._serialized_end=2121
-  _globals['_CLEARMETERSREQUEST']._serialized_start=2123
-  _globals['_CLEARMETERSREQUEST']._serialized_end=2160
-  _globals['_CLEARMETERSRESPONSE']._serialized_start=2162
-  _globals['_CLEARMETERSRESPONSE']._serialized_end=2237
-  _globals['_LISTDOMAINSREQUEST']._serialized_start=2239
-  _globals['_LISTDOMAINSREQUEST']._serialized_end=2298
-  _globals['_LISTDOMAINSRESPONSE']._serialized_start=2300
-  _globals['_LISTDOMAINSRESPONSE']._serialized_end=2384
-  _globals['_WATCHFACILITYREQUEST']._serialized_start=2386
-  _globals['_WATCHFACILITYREQUEST']._serialized_end=2448
-  _globals['_WATCHFACILITYRESPONSE']._serialized_start=2451
-  _globals['_WATCHFACILITYRESPONSE']._serialized_end=2622
-  _globals['_ACKNOWLEDGEFACILITYREQUEST']._serialized_start=2624
-  _globals['_ACKNOWLEDGEFACILITYREQUEST']._serialized_end=2707
-  _globals['_ACKNOWLEDGEFACILITYRESPONSE']._serialized_start=2709
-  _globals['_ACKNOWLEDGEFACILITYRESPONSE']._serialized_end=2782
-  _globals['_FACILITYSERVICE']._serialized_start=2785
-  _globals['_FACILITYSERVICE']._serialized_end=3648
+  _globals['_METERUPDATE']._serialized_start=183
+  _globals['_METERUPDATE']._serialized_end=212
+  _globals['_FACILITYFACT']._serialized_start=215
+  _globals['_FACILITYFACT']._serialized_end=404
+  _globals['_FACILITYCHANGE']._serialized_start=406
+  _globals['_FACILITYCHANGE']._serialized_end=498
+  _globals['_DOMAIN']._serialized_start=501
+  _globals['_DOMAIN']._serialized_end=903
+  _globals['_APPLYBUDGETSREQUEST']._serialized_start=906
+  _globals['_APPLYBUDGETSREQUEST']._serialized_end=1144
+  _globals['_BUDGETDIFFERENCE']._serialized_start=1146
+  _globals['_BUDGETDIFFERENCE']._serialized_end=1237
+  _globals['_APPLYBUDGETSRESPONSE']._serialized_start=1240
+  _globals['_APPLYBUDGETSRESPONSE']._serialized_end=1389
+  _globals['_HOLDDOMAINREQUEST']._serialized_start=1392
+  _globals['_HOLDDOMAINREQUEST']._serialized_end=1609
+  _globals['_HOLDDOMAINRESPONSE']._serialized_start=1611
+  _globals['_HOLDDOMAINRESPONSE']._serialized_end=1700
+  _globals['_UNHOLDDOMAINREQUEST']._serialized_start=1702
+  _globals['_UNHOLDDOMAINREQUEST']._serialized_end=1780
+  _globals['_UNHOLDDOMAINRESPONSE']._serialized_start=1783
+  _globals['_UNHOLDDOMAINRESPONSE']._serialized_end=1942
+  _globals['_MARKFEEDREQUEST']._serialized_start=1944
+  _globals['_MARKFEEDREQUEST']._serialized_end=2064
+  _globals['_MARKFEEDRESPONSE']._serialized_start=2066
+  _globals['_MARKFEEDRESPONSE']._serialized_end=2161
+  _globals['_PUSHREADINGSREQUEST']._serialized_start=2163
+  _globals['_PUSHREADINGSREQUEST']._serialized_end=2222
+  _globals['_PUSHREADINGSRESPONSE']._serialized_start=2224
+  _globals['_PUSHREADINGSRESPONSE']._serialized_end=2264
+  _globals['_LISTMETERSREQUEST']._serialized_start=2266
+  _globals['_LISTMETERSREQUEST']._serialized_end=2345
+  _globals['_LISTMETERSRESPONSE']._serialized_start=2347
+  _globals['_LISTMETERSRESPONSE']._serialized_end=2428
+  _globals['_CLEARMETERSREQUEST']._serialized_start=2430
+  _globals['_CLEARMETERSREQUEST']._serialized_end=2467
+  _globals['_CLEARMETERSRESPONSE']._serialized_start=2469
+  _globals['_CLEARMETERSRESPONSE']._serialized_end=2544
+  _globals['_LISTDOMAINSREQUEST']._serialized_start=2546
+  _globals['_LISTDOMAINSREQUEST']._serialized_end=2605
+  _globals['_LISTDOMAINSRESPONSE']._serialized_start=2607
+  _globals['_LISTDOMAINSRESPONSE']._serialized_end=2691
+  _globals['_WATCHFACILITYREQUEST']._serialized_start=2693
+  _globals['_WATCHFACILITYREQUEST']._serialized_end=2755
+  _globals['_WATCHFACILITYRESPONSE']._serialized_start=2758
+  _globals['_WATCHFACILITYRESPONSE']._serialized_end=2929
+  _globals['_FINDRESTRICTIONSREQUEST']._serialized_start=2931
+  _globals['_FINDRESTRICTIONSREQUEST']._serialized_end=3019
+  _globals['_DOMAINRESTRICTIONS']._serialized_start=3021
+  _globals['_DOMAINRESTRICTIONS']._serialized_end=3103
+  _globals['_FINDRESTRICTIONSRESPONSE']._serialized_start=3105
+  _globals['_FINDRESTRICTIONSRESPONSE']._serialized_end=3181
+  _globals['_ACKNOWLEDGEFACILITYREQUEST']._serialized_start=3183
+  _globals['_ACKNOWLEDGEFACILITYREQUEST']._serialized_end=3266
+  _globals['_ACKNOWLEDGEFACILITYRESPONSE']._serialized_start=3268
+  _globals['_ACKNOWLEDGEFACILITYRESPONSE']._serialized_end=3341
+  _globals['_FACILITYSERVICE']._serialized_start=3344
+  _globals['_FACILITYSERVICE']._serialized_end=4304
 # @@protoc_insertion_point(module_scope)

@@ -10,6 +10,7 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from rackwise.v1 import event_pb2 as _event_pb2
+from rackwise.v1 import patch_pb2 as _patch_pb2
 from rackwise.v1 import power_pb2 as _power_pb2
 import builtins as _builtins
 import sys
@@ -134,6 +135,8 @@ class Domain(_message.Message):
     HOLDS_FIELD_NUMBER: _builtins.int
     OUTAGE_FIELD_NUMBER: _builtins.int
     USE_FIELD_NUMBER: _builtins.int
+    ESTIMATED_HOSTS_FIELD_NUMBER: _builtins.int
+    ESTIMATED_HOST_WATTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Its full name."""
     limit_watts: _builtins.int
@@ -146,6 +149,10 @@ class Domain(_message.Message):
     """What its GPUs draw, added up over those with a recent reading; absent if none has one."""
     measured_gpus: _builtins.int
     """How many GPUs that figure covers."""
+    estimated_hosts: _builtins.int
+    """How many of its nodes have no idle_watts, so that their own draw is estimated."""
+    estimated_host_watts: _builtins.int
+    """What those estimates add up to."""
     @_builtins.property
     def budget(self) -> _power_pb2.Budget:
         """Absent if it has none."""
@@ -175,10 +182,12 @@ class Domain(_message.Message):
         holds: _abc.Iterable[_power_pb2.Hold] | None = ...,
         outage: _power_pb2.FeedOutage | None = ...,
         use: _power_pb2.DomainUse | None = ...,
+        estimated_hosts: _builtins.int = ...,
+        estimated_host_watts: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_limit_watts", b"_limit_watts", "_measured_gpu_watts", b"_measured_gpu_watts", "_used_watts", b"_used_watts", "budget", b"budget", "limit_watts", b"limit_watts", "measured_gpu_watts", b"measured_gpu_watts", "outage", b"outage", "use", b"use", "used_watts", b"used_watts"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_limit_watts", b"_limit_watts", "_measured_gpu_watts", b"_measured_gpu_watts", "_used_watts", b"_used_watts", "budget", b"budget", "holds", b"holds", "limit_watts", b"limit_watts", "measured_gpu_watts", b"measured_gpu_watts", "measured_gpus", b"measured_gpus", "name", b"name", "nodes", b"nodes", "outage", b"outage", "use", b"use", "used_watts", b"used_watts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_limit_watts", b"_limit_watts", "_measured_gpu_watts", b"_measured_gpu_watts", "_used_watts", b"_used_watts", "budget", b"budget", "estimated_host_watts", b"estimated_host_watts", "estimated_hosts", b"estimated_hosts", "holds", b"holds", "limit_watts", b"limit_watts", "measured_gpu_watts", b"measured_gpu_watts", "measured_gpus", b"measured_gpus", "name", b"name", "nodes", b"nodes", "outage", b"outage", "use", b"use", "used_watts", b"used_watts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__limit_watts: _TypeAlias = _typing.Literal["limit_watts"]  # noqa: Y015
     _WhichOneofArgType__limit_watts: _TypeAlias = _typing.Literal["_limit_watts", b"_limit_watts"]  # noqa: Y015
@@ -206,19 +215,32 @@ class ApplyBudgetsRequest(_message.Message):
     VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
     EXACT_NAMES_FIELD_NUMBER: _builtins.int
     REMOVED_DOMAINS_FIELD_NUMBER: _builtins.int
+    RESETS_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
+    SUPPLIES_FIELD_NUMBER: _builtins.int
     prune: _builtins.bool
-    """Also remove every budget that is not listed."""
+    """Also remove every budget that is not listed, and reset the fields that the listed ones leave out."""
     validate_only: _builtins.bool
     """Say what would change, and change nothing."""
     exact_names: _builtins.bool
     """Take each domain as a full name, even one of a single part that no node is in yet."""
+    force: _builtins.bool
+    """Accept a domain that no node is in, so that a budget can be there before its rack is."""
     @_builtins.property
     def budgets(self) -> _containers.RepeatedCompositeFieldContainer[_power_pb2.Budget]:
-        """The budgets to set."""
+        """The budgets to set. A field that one leaves out, or gives as 0, keeps its stored value. A new one needs a cap."""
 
     @_builtins.property
     def removed_domains(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Also remove the budgets of these domains."""
+
+    @_builtins.property
+    def resets(self) -> _containers.RepeatedCompositeFieldContainer[_patch_pb2.FieldReset]:
+        """Fields to put back to their defaults: margin_percent or when_over. Each names a domain as `budgets` does."""
+
+    @_builtins.property
+    def supplies(self) -> _containers.RepeatedCompositeFieldContainer[_power_pb2.Supply]:
+        """Also record, in the same transaction, which domains have power."""
 
     def __init__(
         self,
@@ -228,10 +250,13 @@ class ApplyBudgetsRequest(_message.Message):
         validate_only: _builtins.bool = ...,
         exact_names: _builtins.bool = ...,
         removed_domains: _abc.Iterable[_builtins.str] | None = ...,
+        resets: _abc.Iterable[_patch_pb2.FieldReset] | None = ...,
+        force: _builtins.bool = ...,
+        supplies: _abc.Iterable[_power_pb2.Supply] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budgets", b"budgets", "exact_names", b"exact_names", "prune", b"prune", "removed_domains", b"removed_domains", "validate_only", b"validate_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budgets", b"budgets", "exact_names", b"exact_names", "force", b"force", "prune", b"prune", "removed_domains", b"removed_domains", "resets", b"resets", "supplies", b"supplies", "validate_only", b"validate_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -276,6 +301,7 @@ class ApplyBudgetsResponse(_message.Message):
     DIFFERENCES_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     ENFORCED_FIELD_NUMBER: _builtins.int
+    SUPPLIES_FIELD_NUMBER: _builtins.int
     enforced: _builtins.bool
     """The scheduler has applied the change."""
     @_builtins.property
@@ -286,16 +312,21 @@ class ApplyBudgetsResponse(_message.Message):
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Budgets that are on a domain without nodes, with the nearest names."""
 
+    @_builtins.property
+    def supplies(self) -> _containers.RepeatedCompositeFieldContainer[_power_pb2.Supply]:
+        """The supplies that changed, or would."""
+
     def __init__(
         self,
         *,
         differences: _abc.Iterable[Global___BudgetDifference] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         enforced: _builtins.bool = ...,
+        supplies: _abc.Iterable[_power_pb2.Supply] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["differences", b"differences", "enforced", b"enforced", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["differences", b"differences", "enforced", b"enforced", "supplies", b"supplies", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -313,12 +344,15 @@ class HoldDomainRequest(_message.Message):
     START_TIME_FIELD_NUMBER: _builtins.int
     END_TIME_FIELD_NUMBER: _builtins.int
     GRACE_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
     domain: _builtins.str
     """The domain."""
     reason: _builtins.str
     """Shown in refusals, and to the holders of a drain."""
     drain: _builtins.bool
     """Evict the jobs that are there, as fast as their spread groups' min_available allows."""
+    force: _builtins.bool
+    """Accept a domain that no node is in."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """When it begins; absent means at once."""
@@ -340,10 +374,11 @@ class HoldDomainRequest(_message.Message):
         start_time: _timestamp_pb2.Timestamp | None = ...,
         end_time: _timestamp_pb2.Timestamp | None = ...,
         grace: _duration_pb2.Duration | None = ...,
+        force: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "grace", b"grace", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["domain", b"domain", "drain", b"drain", "end_time", b"end_time", "grace", b"grace", "reason", b"reason", "start_time", b"start_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["domain", b"domain", "drain", b"drain", "end_time", b"end_time", "force", b"force", "grace", b"grace", "reason", b"reason", "start_time", b"start_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -362,7 +397,7 @@ class HoldDomainResponse(_message.Message):
     """The scheduler has applied the change."""
     @_builtins.property
     def hold(self) -> _power_pb2.Hold:
-        """The hold as stored."""
+        """The hold as stored. The same request again, from the same caller, gives the same hold."""
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -391,19 +426,23 @@ class UnholdDomainRequest(_message.Message):
 
     DOMAIN_FIELD_NUMBER: _builtins.int
     INCLUDE_FUTURE_FIELD_NUMBER: _builtins.int
+    HOLD_ID_FIELD_NUMBER: _builtins.int
     domain: _builtins.str
     """The domain."""
     include_future: _builtins.bool
-    """Also lift its holds that have not begun."""
+    """Lift every hold, even one that has not begun."""
+    hold_id: _builtins.str
+    """Lift only the hold with this id, whether or not it has begun."""
     def __init__(
         self,
         *,
         domain: _builtins.str = ...,
         include_future: _builtins.bool = ...,
+        hold_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["domain", b"domain", "include_future", b"include_future"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["domain", b"domain", "hold_id", b"hold_id", "include_future", b"include_future"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -418,6 +457,7 @@ class UnholdDomainResponse(_message.Message):
     HOLDS_FIELD_NUMBER: _builtins.int
     FUTURE_HOLDS_FIELD_NUMBER: _builtins.int
     ENFORCED_FIELD_NUMBER: _builtins.int
+    REMAINING_HOLDS_FIELD_NUMBER: _builtins.int
     enforced: _builtins.bool
     """The scheduler has applied the change."""
     @_builtins.property
@@ -428,16 +468,21 @@ class UnholdDomainResponse(_message.Message):
     def future_holds(self) -> _containers.RepeatedCompositeFieldContainer[_power_pb2.Hold]:
         """Its holds that have not begun, and stay."""
 
+    @_builtins.property
+    def remaining_holds(self) -> _containers.RepeatedCompositeFieldContainer[_power_pb2.Hold]:
+        """Its holds that are still in force."""
+
     def __init__(
         self,
         *,
         holds: _abc.Iterable[_power_pb2.Hold] | None = ...,
         future_holds: _abc.Iterable[_power_pb2.Hold] | None = ...,
         enforced: _builtins.bool = ...,
+        remaining_holds: _abc.Iterable[_power_pb2.Hold] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["enforced", b"enforced", "future_holds", b"future_holds", "holds", b"holds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["enforced", b"enforced", "future_holds", b"future_holds", "holds", b"holds", "remaining_holds", b"remaining_holds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -453,12 +498,15 @@ class MarkFeedRequest(_message.Message):
     DOWN_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     GRACE_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
     domain: _builtins.str
     """The PDU's domain."""
     down: _builtins.bool
     """Down, or else up."""
     reason: _builtins.str
     """Shown in refusals, and to the jobs that lose power."""
+    force: _builtins.bool
+    """Accept a PDU that no node is on."""
     @_builtins.property
     def grace(self) -> _duration_pb2.Duration:
         """How long those jobs have to stop; absent means each job's own grace."""
@@ -470,10 +518,11 @@ class MarkFeedRequest(_message.Message):
         down: _builtins.bool = ...,
         reason: _builtins.str = ...,
         grace: _duration_pb2.Duration | None = ...,
+        force: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["grace", b"grace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["domain", b"domain", "down", b"down", "grace", b"grace", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["domain", b"domain", "down", b"down", "force", b"force", "grace", b"grace", "reason", b"reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -792,6 +841,98 @@ class WatchFacilityResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WatchFacilityResponse: _TypeAlias = WatchFacilityResponse  # noqa: Y015
+
+@_typing.final
+class FindRestrictionsRequest(_message.Message):
+    """The request of FindRestrictions."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: _builtins.int
+    PRESENT_DOMAINS_FIELD_NUMBER: _builtins.int
+    WANTED_DOMAINS_FIELD_NUMBER: _builtins.int
+    node: _builtins.str
+    """The node whose domains would change."""
+    @_builtins.property
+    def present_domains(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The full names of the domains that it is in."""
+
+    @_builtins.property
+    def wanted_domains(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those that it would be in."""
+
+    def __init__(
+        self,
+        *,
+        node: _builtins.str = ...,
+        present_domains: _abc.Iterable[_builtins.str] | None = ...,
+        wanted_domains: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "present_domains", b"present_domains", "wanted_domains", b"wanted_domains"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FindRestrictionsRequest: _TypeAlias = FindRestrictionsRequest  # noqa: Y015
+
+@_typing.final
+class DomainRestrictions(_message.Message):
+    """What restricts one domain."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DOMAIN_FIELD_NUMBER: _builtins.int
+    BUDGETED_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
+    DOWN_FIELD_NUMBER: _builtins.int
+    domain: _builtins.str
+    """Its full name."""
+    budgeted: _builtins.bool
+    """It has a budget."""
+    held: _builtins.bool
+    """It has a hold, now or later."""
+    down: _builtins.bool
+    """It is a PDU that is marked down."""
+    def __init__(
+        self,
+        *,
+        domain: _builtins.str = ...,
+        budgeted: _builtins.bool = ...,
+        held: _builtins.bool = ...,
+        down: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budgeted", b"budgeted", "domain", b"domain", "down", b"down", "held", b"held"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DomainRestrictions: _TypeAlias = DomainRestrictions  # noqa: Y015
+
+@_typing.final
+class FindRestrictionsResponse(_message.Message):
+    """The response of FindRestrictions."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DOMAINS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def domains(self) -> _containers.RepeatedCompositeFieldContainer[Global___DomainRestrictions]:
+        """Those of the domains that are restricted, and the restricted domains that a wanted one could be taken for."""
+
+    def __init__(
+        self,
+        *,
+        domains: _abc.Iterable[Global___DomainRestrictions] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["domains", b"domains"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FindRestrictionsResponse: _TypeAlias = FindRestrictionsResponse  # noqa: Y015
 
 @_typing.final
 class AcknowledgeFacilityRequest(_message.Message):

@@ -28,7 +28,8 @@ if _version_not_supported:
 class FacilityServiceStub:
     """Keeps budgets, holds, feed outages and readings. A domain is "level:path", such as "rack:fra/a/1/r01" or
     "pdu:fra/p1"; a node's site, room, row, rack and pdu labels say which domains it is in. As input, the end of the
-    path will do where that is unambiguous.
+    path will do where that is unambiguous. A restriction on a domain that no node is in is INVALID_ARGUMENT, with the
+    nearest names, unless it is forced.
 
     In every response, `enforced` means that the scheduler has applied the change. If it is false, the change is
     stored, and in force within the staleness limit.
@@ -85,6 +86,11 @@ class FacilityServiceStub:
                 request_serializer=rackwise_dot_v1_dot_facility__pb2.WatchFacilityRequest.SerializeToString,
                 response_deserializer=rackwise_dot_v1_dot_facility__pb2.WatchFacilityResponse.FromString,
                 _registered_method=True)
+        self.FindRestrictions = channel.unary_unary(
+                '/rackwise.v1.FacilityService/FindRestrictions',
+                request_serializer=rackwise_dot_v1_dot_facility__pb2.FindRestrictionsRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_facility__pb2.FindRestrictionsResponse.FromString,
+                _registered_method=True)
         self.AcknowledgeFacility = channel.unary_unary(
                 '/rackwise.v1.FacilityService/AcknowledgeFacility',
                 request_serializer=rackwise_dot_v1_dot_facility__pb2.AcknowledgeFacilityRequest.SerializeToString,
@@ -95,7 +101,8 @@ class FacilityServiceStub:
 class FacilityServiceServicer:
     """Keeps budgets, holds, feed outages and readings. A domain is "level:path", such as "rack:fra/a/1/r01" or
     "pdu:fra/p1"; a node's site, room, row, rack and pdu labels say which domains it is in. As input, the end of the
-    path will do where that is unambiguous.
+    path will do where that is unambiguous. A restriction on a domain that no node is in is INVALID_ARGUMENT, with the
+    nearest names, unless it is forced.
 
     In every response, `enforced` means that the scheduler has applied the change. If it is false, the change is
     stored, and in force within the staleness limit.
@@ -109,14 +116,15 @@ class FacilityServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def HoldDomain(self, request, context):
-        """Keeps new work out of a domain, now or later, and can drain it. It replaces a hold with the same start.
+        """Keeps new work out of a domain, now or later, and can drain it. Its other holds stay in force.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def UnholdDomain(self, request, context):
-        """Lifts a domain's holds. It does not call off evictions that have begun.
+        """Lifts one of a domain's holds, or all. It does not call off evictions that have begun. Where several are in force,
+        it is refused as SEVERAL_HOLDS without hold_id or include_future.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -159,6 +167,13 @@ class FacilityServiceServicer:
 
     def WatchFacility(self, request, context):
         """Streams a snapshot of the budgets, holds and outages, and then each change, with the readings that matter.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FindRestrictions(self, request, context):
+        """For inventory, before a node's domains change: which of them are restricted.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -219,6 +234,11 @@ def add_FacilityServiceServicer_to_server(servicer, server):
                     request_deserializer=rackwise_dot_v1_dot_facility__pb2.WatchFacilityRequest.FromString,
                     response_serializer=rackwise_dot_v1_dot_facility__pb2.WatchFacilityResponse.SerializeToString,
             ),
+            'FindRestrictions': grpc.unary_unary_rpc_method_handler(
+                    servicer.FindRestrictions,
+                    request_deserializer=rackwise_dot_v1_dot_facility__pb2.FindRestrictionsRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_facility__pb2.FindRestrictionsResponse.SerializeToString,
+            ),
             'AcknowledgeFacility': grpc.unary_unary_rpc_method_handler(
                     servicer.AcknowledgeFacility,
                     request_deserializer=rackwise_dot_v1_dot_facility__pb2.AcknowledgeFacilityRequest.FromString,
@@ -235,7 +255,8 @@ def add_FacilityServiceServicer_to_server(servicer, server):
 class FacilityService:
     """Keeps budgets, holds, feed outages and readings. A domain is "level:path", such as "rack:fra/a/1/r01" or
     "pdu:fra/p1"; a node's site, room, row, rack and pdu labels say which domains it is in. As input, the end of the
-    path will do where that is unambiguous.
+    path will do where that is unambiguous. A restriction on a domain that no node is in is INVALID_ARGUMENT, with the
+    nearest names, unless it is forced.
 
     In every response, `enforced` means that the scheduler has applied the change. If it is false, the change is
     stored, and in force within the staleness limit.
@@ -474,6 +495,33 @@ class FacilityService:
             '/rackwise.v1.FacilityService/WatchFacility',
             rackwise_dot_v1_dot_facility__pb2.WatchFacilityRequest.SerializeToString,
             rackwise_dot_v1_dot_facility__pb2.WatchFacilityResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FindRestrictions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.FacilityService/FindRestrictions',
+            rackwise_dot_v1_dot_facility__pb2.FindRestrictionsRequest.SerializeToString,
+            rackwise_dot_v1_dot_facility__pb2.FindRestrictionsResponse.FromString,
             options,
             channel_credentials,
             insecure,

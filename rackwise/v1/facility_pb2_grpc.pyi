@@ -29,7 +29,8 @@ GRPC_VERSION: str
 class FacilityServiceStub:
     """Keeps budgets, holds, feed outages and readings. A domain is "level:path", such as "rack:fra/a/1/r01" or
     "pdu:fra/p1"; a node's site, room, row, rack and pdu labels say which domains it is in. As input, the end of the
-    path will do where that is unambiguous.
+    path will do where that is unambiguous. A restriction on a domain that no node is in is INVALID_ARGUMENT, with the
+    nearest names, unless it is forced.
 
     In every response, `enforced` means that the scheduler has applied the change. If it is false, the change is
     stored, and in force within the staleness limit.
@@ -42,9 +43,11 @@ class FacilityServiceStub:
     ApplyBudgets: _grpc.UnaryUnaryMultiCallable[_facility_pb2.ApplyBudgetsRequest, _facility_pb2.ApplyBudgetsResponse]
     """Sets budgets, all or nothing."""
     HoldDomain: _grpc.UnaryUnaryMultiCallable[_facility_pb2.HoldDomainRequest, _facility_pb2.HoldDomainResponse]
-    """Keeps new work out of a domain, now or later, and can drain it. It replaces a hold with the same start."""
+    """Keeps new work out of a domain, now or later, and can drain it. Its other holds stay in force."""
     UnholdDomain: _grpc.UnaryUnaryMultiCallable[_facility_pb2.UnholdDomainRequest, _facility_pb2.UnholdDomainResponse]
-    """Lifts a domain's holds. It does not call off evictions that have begun."""
+    """Lifts one of a domain's holds, or all. It does not call off evictions that have begun. Where several are in force,
+    it is refused as SEVERAL_HOLDS without hold_id or include_future.
+    """
     MarkFeed: _grpc.UnaryUnaryMultiCallable[_facility_pb2.MarkFeedRequest, _facility_pb2.MarkFeedResponse]
     """Marks a PDU down or up. Marking it down evicts only the jobs on nodes that are left with no feed."""
     PushReadings: _grpc.UnaryUnaryMultiCallable[_facility_pb2.PushReadingsRequest, _facility_pb2.PushReadingsResponse]
@@ -57,6 +60,8 @@ class FacilityServiceStub:
     """Lists the domains that have a node, a budget, a hold or an outage, by name."""
     WatchFacility: _grpc.UnaryStreamMultiCallable[_facility_pb2.WatchFacilityRequest, _facility_pb2.WatchFacilityResponse]
     """Streams a snapshot of the budgets, holds and outages, and then each change, with the readings that matter."""
+    FindRestrictions: _grpc.UnaryUnaryMultiCallable[_facility_pb2.FindRestrictionsRequest, _facility_pb2.FindRestrictionsResponse]
+    """For inventory, before a node's domains change: which of them are restricted."""
     AcknowledgeFacility: _grpc.UnaryUnaryMultiCallable[_facility_pb2.AcknowledgeFacilityRequest, _facility_pb2.AcknowledgeFacilityResponse]
     """For the scheduler: confirms the changes that it has applied."""
 
@@ -64,7 +69,8 @@ class FacilityServiceStub:
 class FacilityServiceAsyncStub(FacilityServiceStub):
     """Keeps budgets, holds, feed outages and readings. A domain is "level:path", such as "rack:fra/a/1/r01" or
     "pdu:fra/p1"; a node's site, room, row, rack and pdu labels say which domains it is in. As input, the end of the
-    path will do where that is unambiguous.
+    path will do where that is unambiguous. A restriction on a domain that no node is in is INVALID_ARGUMENT, with the
+    nearest names, unless it is forced.
 
     In every response, `enforced` means that the scheduler has applied the change. If it is false, the change is
     stored, and in force within the staleness limit.
@@ -74,9 +80,11 @@ class FacilityServiceAsyncStub(FacilityServiceStub):
     ApplyBudgets: _aio.UnaryUnaryMultiCallable[_facility_pb2.ApplyBudgetsRequest, _facility_pb2.ApplyBudgetsResponse]  # type: ignore[assignment]
     """Sets budgets, all or nothing."""
     HoldDomain: _aio.UnaryUnaryMultiCallable[_facility_pb2.HoldDomainRequest, _facility_pb2.HoldDomainResponse]  # type: ignore[assignment]
-    """Keeps new work out of a domain, now or later, and can drain it. It replaces a hold with the same start."""
+    """Keeps new work out of a domain, now or later, and can drain it. Its other holds stay in force."""
     UnholdDomain: _aio.UnaryUnaryMultiCallable[_facility_pb2.UnholdDomainRequest, _facility_pb2.UnholdDomainResponse]  # type: ignore[assignment]
-    """Lifts a domain's holds. It does not call off evictions that have begun."""
+    """Lifts one of a domain's holds, or all. It does not call off evictions that have begun. Where several are in force,
+    it is refused as SEVERAL_HOLDS without hold_id or include_future.
+    """
     MarkFeed: _aio.UnaryUnaryMultiCallable[_facility_pb2.MarkFeedRequest, _facility_pb2.MarkFeedResponse]  # type: ignore[assignment]
     """Marks a PDU down or up. Marking it down evicts only the jobs on nodes that are left with no feed."""
     PushReadings: _aio.UnaryUnaryMultiCallable[_facility_pb2.PushReadingsRequest, _facility_pb2.PushReadingsResponse]  # type: ignore[assignment]
@@ -89,13 +97,16 @@ class FacilityServiceAsyncStub(FacilityServiceStub):
     """Lists the domains that have a node, a budget, a hold or an outage, by name."""
     WatchFacility: _aio.UnaryStreamMultiCallable[_facility_pb2.WatchFacilityRequest, _facility_pb2.WatchFacilityResponse]  # type: ignore[assignment]
     """Streams a snapshot of the budgets, holds and outages, and then each change, with the readings that matter."""
+    FindRestrictions: _aio.UnaryUnaryMultiCallable[_facility_pb2.FindRestrictionsRequest, _facility_pb2.FindRestrictionsResponse]  # type: ignore[assignment]
+    """For inventory, before a node's domains change: which of them are restricted."""
     AcknowledgeFacility: _aio.UnaryUnaryMultiCallable[_facility_pb2.AcknowledgeFacilityRequest, _facility_pb2.AcknowledgeFacilityResponse]  # type: ignore[assignment]
     """For the scheduler: confirms the changes that it has applied."""
 
 class FacilityServiceServicer(metaclass=_abc_1.ABCMeta):
     """Keeps budgets, holds, feed outages and readings. A domain is "level:path", such as "rack:fra/a/1/r01" or
     "pdu:fra/p1"; a node's site, room, row, rack and pdu labels say which domains it is in. As input, the end of the
-    path will do where that is unambiguous.
+    path will do where that is unambiguous. A restriction on a domain that no node is in is INVALID_ARGUMENT, with the
+    nearest names, unless it is forced.
 
     In every response, `enforced` means that the scheduler has applied the change. If it is false, the change is
     stored, and in force within the staleness limit.
@@ -115,7 +126,7 @@ class FacilityServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _facility_pb2.HoldDomainRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_facility_pb2.HoldDomainResponse, _abc.Awaitable[_facility_pb2.HoldDomainResponse]]:
-        """Keeps new work out of a domain, now or later, and can drain it. It replaces a hold with the same start."""
+        """Keeps new work out of a domain, now or later, and can drain it. Its other holds stay in force."""
 
     @_abc_1.abstractmethod
     def UnholdDomain(
@@ -123,7 +134,9 @@ class FacilityServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _facility_pb2.UnholdDomainRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_facility_pb2.UnholdDomainResponse, _abc.Awaitable[_facility_pb2.UnholdDomainResponse]]:
-        """Lifts a domain's holds. It does not call off evictions that have begun."""
+        """Lifts one of a domain's holds, or all. It does not call off evictions that have begun. Where several are in force,
+        it is refused as SEVERAL_HOLDS without hold_id or include_future.
+        """
 
     @_abc_1.abstractmethod
     def MarkFeed(
@@ -172,6 +185,14 @@ class FacilityServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_facility_pb2.WatchFacilityResponse], _abc.AsyncIterator[_facility_pb2.WatchFacilityResponse]]:
         """Streams a snapshot of the budgets, holds and outages, and then each change, with the readings that matter."""
+
+    @_abc_1.abstractmethod
+    def FindRestrictions(
+        self,
+        request: _facility_pb2.FindRestrictionsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_facility_pb2.FindRestrictionsResponse, _abc.Awaitable[_facility_pb2.FindRestrictionsResponse]]:
+        """For inventory, before a node's domains change: which of them are restricted."""
 
     @_abc_1.abstractmethod
     def AcknowledgeFacility(

@@ -51,6 +51,30 @@ NODE_STATE_RETIRED: NodeState.ValueType  # 3
 """An operator retired it."""
 Global___NodeState: _TypeAlias = NodeState  # noqa: Y015
 
+class _HostDrawBasis:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _HostDrawBasisEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_HostDrawBasis.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    HOST_DRAW_BASIS_UNSPECIFIED: _HostDrawBasis.ValueType  # 0
+    """In a report, it was given unless it is 0 on a real host."""
+    HOST_DRAW_BASIS_GIVEN: _HostDrawBasis.ValueType  # 1
+    """An operator gave it, even if it is 0."""
+    HOST_DRAW_BASIS_ESTIMATED: _HostDrawBasis.ValueType  # 2
+    """Inventory estimates it from the host's cards and processors."""
+
+class HostDrawBasis(_HostDrawBasis, metaclass=_HostDrawBasisEnumTypeWrapper):
+    """Where a node's idle_watts comes from."""
+
+HOST_DRAW_BASIS_UNSPECIFIED: HostDrawBasis.ValueType  # 0
+"""In a report, it was given unless it is 0 on a real host."""
+HOST_DRAW_BASIS_GIVEN: HostDrawBasis.ValueType  # 1
+"""An operator gave it, even if it is 0."""
+HOST_DRAW_BASIS_ESTIMATED: HostDrawBasis.ValueType  # 2
+"""Inventory estimates it from the host's cards and processors."""
+Global___HostDrawBasis: _TypeAlias = HostDrawBasis  # noqa: Y015
+
 @_typing.final
 class Node(_message.Message):
     """One GPU host."""
@@ -117,6 +141,26 @@ class Node(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class KeptLabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     HOST_ID_FIELD_NUMBER: _builtins.int
     BOOT_ID_FIELD_NUMBER: _builtins.int
@@ -133,6 +177,14 @@ class Node(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
     OBSERVE_ONLY_FIELD_NUMBER: _builtins.int
+    IDLE_WATTS_BASIS_FIELD_NUMBER: _builtins.int
+    PROCESSORS_FIELD_NUMBER: _builtins.int
+    INSTANCE_ID_FIELD_NUMBER: _builtins.int
+    KEPT_LABELS_FIELD_NUMBER: _builtins.int
+    KEPT_LABELS_REASON_FIELD_NUMBER: _builtins.int
+    FORMER_NAMES_FIELD_NUMBER: _builtins.int
+    CREDENTIAL_ID_FIELD_NUMBER: _builtins.int
+    CONFINEMENT_GAPS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique in the fleet."""
     host_id: _builtins.str
@@ -144,7 +196,7 @@ class Node(_message.Message):
     host_memory_mib: _builtins.int
     """The host's memory."""
     idle_watts: _builtins.int
-    """What the host draws with nothing running."""
+    """What the host counts for in a budget, apart from its cards."""
     simulated: _builtins.bool
     """It is not real hardware."""
     state: Global___NodeState.ValueType
@@ -153,6 +205,16 @@ class Node(_message.Message):
     """The revision at which it last changed. Set by inventory."""
     observe_only: _builtins.bool
     """It reports its hardware, but takes no new work and is never touched."""
+    idle_watts_basis: Global___HostDrawBasis.ValueType
+    """Where idle_watts comes from."""
+    processors: _builtins.int
+    """Its logical processors, reserved ones too; 0 means those of cpu_milli."""
+    instance_id: _builtins.str
+    """Identifies the node service that reports it, across restarts, so that a second one cannot take it over."""
+    kept_labels_reason: _builtins.str
+    """Why it has kept_labels. Set by inventory."""
+    credential_id: _builtins.str
+    """The certificate with which it last reported; empty without TLS. Set by inventory."""
     @_builtins.property
     def reported_labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The labels that the node gives itself. Several values, as of "pdu", are joined by commas."""
@@ -177,6 +239,20 @@ class Node(_message.Message):
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When it first registered. Set by inventory."""
 
+    @_builtins.property
+    def kept_labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Its earlier own labels, which stay in force since the reported ones would take it out of a restriction. An empty
+        value stands for a label that it did not have. Set by inventory.
+        """
+
+    @_builtins.property
+    def former_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names that this host had before, oldest first. Set by inventory."""
+
+    @_builtins.property
+    def confinement_gaps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What its service cannot hold a job to, and why; empty where jobs are confined in full."""
+
     def __init__(
         self,
         *,
@@ -196,10 +272,18 @@ class Node(_message.Message):
         create_time: _timestamp_pb2.Timestamp | None = ...,
         revision: _builtins.int = ...,
         observe_only: _builtins.bool = ...,
+        idle_watts_basis: Global___HostDrawBasis.ValueType = ...,
+        processors: _builtins.int = ...,
+        instance_id: _builtins.str = ...,
+        kept_labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        kept_labels_reason: _builtins.str = ...,
+        former_names: _abc.Iterable[_builtins.str] | None = ...,
+        credential_id: _builtins.str = ...,
+        confinement_gaps: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["boot_id", b"boot_id", "cpu_milli", b"cpu_milli", "create_time", b"create_time", "detection_notes", b"detection_notes", "devices", b"devices", "host_id", b"host_id", "host_memory_mib", b"host_memory_mib", "idle_watts", b"idle_watts", "labels", b"labels", "name", b"name", "observe_only", b"observe_only", "operator_labels", b"operator_labels", "reported_labels", b"reported_labels", "revision", b"revision", "simulated", b"simulated", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boot_id", b"boot_id", "confinement_gaps", b"confinement_gaps", "cpu_milli", b"cpu_milli", "create_time", b"create_time", "credential_id", b"credential_id", "detection_notes", b"detection_notes", "devices", b"devices", "former_names", b"former_names", "host_id", b"host_id", "host_memory_mib", b"host_memory_mib", "idle_watts", b"idle_watts", "idle_watts_basis", b"idle_watts_basis", "instance_id", b"instance_id", "kept_labels", b"kept_labels", "kept_labels_reason", b"kept_labels_reason", "labels", b"labels", "name", b"name", "observe_only", b"observe_only", "operator_labels", b"operator_labels", "processors", b"processors", "reported_labels", b"reported_labels", "revision", b"revision", "simulated", b"simulated", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -272,6 +356,9 @@ class RegisterNodeRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NODE_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
+    force: _builtins.bool
+    """Accept a new node whose labels put it in the twin of another domain. It does nothing for a known node."""
     @_builtins.property
     def node(self) -> Global___Node:
         """What the node knows of itself. Fields that inventory sets are ignored."""
@@ -280,10 +367,11 @@ class RegisterNodeRequest(_message.Message):
         self,
         *,
         node: Global___Node | None = ...,
+        force: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["node", b"node"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["force", b"force", "node", b"node"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -297,6 +385,11 @@ class RegisterNodeResponse(_message.Message):
 
     NODE_FIELD_NUMBER: _builtins.int
     HEARTBEAT_INTERVAL_FIELD_NUMBER: _builtins.int
+    RENAME_PENDING_FIELD_NUMBER: _builtins.int
+    rename_pending: _builtins.bool
+    """The scheduler may still have the node's jobs under a former name. Until a later call says otherwise, the node
+    must not take its assignment as complete.
+    """
     @_builtins.property
     def node(self) -> Global___Node:
         """The node as stored."""
@@ -310,10 +403,11 @@ class RegisterNodeResponse(_message.Message):
         *,
         node: Global___Node | None = ...,
         heartbeat_interval: _duration_pb2.Duration | None = ...,
+        rename_pending: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["heartbeat_interval", b"heartbeat_interval", "node", b"node"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["heartbeat_interval", b"heartbeat_interval", "node", b"node"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["heartbeat_interval", b"heartbeat_interval", "node", b"node", "rename_pending", b"rename_pending"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -328,10 +422,13 @@ class NodeBeat(_message.Message):
     NODE_FIELD_NUMBER: _builtins.int
     HOST_ID_FIELD_NUMBER: _builtins.int
     READINGS_FIELD_NUMBER: _builtins.int
+    INSTANCE_ID_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     """The node's name."""
     host_id: _builtins.str
     """The host_id that it registered with."""
+    instance_id: _builtins.str
+    """The instance_id that it registered with."""
     @_builtins.property
     def readings(self) -> _containers.RepeatedCompositeFieldContainer[_device_pb2.Reading]:
         """The newest reading of each device that has one. They replace the node's last ones."""
@@ -342,10 +439,11 @@ class NodeBeat(_message.Message):
         node: _builtins.str = ...,
         host_id: _builtins.str = ...,
         readings: _abc.Iterable[_device_pb2.Reading] | None = ...,
+        instance_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["host_id", b"host_id", "node", b"node", "readings", b"readings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["host_id", b"host_id", "instance_id", b"instance_id", "node", b"node", "readings", b"readings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -872,8 +970,11 @@ class LabelNodeRequest(_message.Message):
     NODE_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     REMOVE_KEYS_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     """The node's name."""
+    force: _builtins.bool
+    """Do it even if the node leaves a restriction, or its new domain is the twin of another."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Labels to set. An empty value hides the node's own label of that key."""
@@ -888,10 +989,11 @@ class LabelNodeRequest(_message.Message):
         node: _builtins.str = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         remove_keys: _abc.Iterable[_builtins.str] | None = ...,
+        force: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels", "node", b"node", "remove_keys", b"remove_keys"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["force", b"force", "labels", b"labels", "node", b"node", "remove_keys", b"remove_keys"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -905,21 +1007,27 @@ class LabelNodeResponse(_message.Message):
 
     NODE_FIELD_NUMBER: _builtins.int
     ENFORCED_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     enforced: _builtins.bool
     """The scheduler has applied the change. If false, it is stored, and in force within the staleness limit."""
     @_builtins.property
     def node(self) -> Global___Node:
         """The node as stored."""
 
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The restrictions that the node has left."""
+
     def __init__(
         self,
         *,
         node: Global___Node | None = ...,
         enforced: _builtins.bool = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["node", b"node"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["enforced", b"enforced", "node", b"node"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["enforced", b"enforced", "node", b"node", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -982,16 +1090,20 @@ class RestoreNodeRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NODE_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     """The node's name."""
+    force: _builtins.bool
+    """Do it even if its labels now put it in the twin of another domain."""
     def __init__(
         self,
         *,
         node: _builtins.str = ...,
+        force: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["force", b"force", "node", b"node"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1269,6 +1381,11 @@ class AcknowledgeNodesRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ACKNOWLEDGEMENT_FIELD_NUMBER: _builtins.int
+    RESTRICTING_FIELD_NUMBER: _builtins.int
+    restricting: _builtins.bool
+    """For facility, which is about to restrict a domain: a move that it has answered for, and that is not yet stored,
+    must ask again.
+    """
     @_builtins.property
     def acknowledgement(self) -> _event_pb2.Acknowledgement:
         """What the scheduler has applied."""
@@ -1277,10 +1394,11 @@ class AcknowledgeNodesRequest(_message.Message):
         self,
         *,
         acknowledgement: _event_pb2.Acknowledgement | None = ...,
+        restricting: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["acknowledgement", b"acknowledgement"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledgement", b"acknowledgement"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledgement", b"acknowledgement", "restricting", b"restricting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -133,7 +133,8 @@ class InventoryServiceServicer:
 
     def RegisterNode(self, request, context):
         """Adds a node, or replaces its last report. A node calls it when it starts and whenever its facts change.
-        ALREADY_EXISTS if another live host has its name, or another live node has one of its devices.
+        ALREADY_EXISTS if another live host or node service has its name, or another live node has one of its devices.
+        A host that comes back under another name takes the place of its former node.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -196,7 +197,8 @@ class InventoryServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def LabelNode(self, request, context):
-        """Sets or removes an operator's labels, which are stored and win over the node's own.
+        """Sets or removes an operator's labels, which are stored and win over the node's own. FAILED_PRECONDITION, unless
+        forced, if the node would slip out of a budget, a hold or a feed's mark, or be in the twin of another domain.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

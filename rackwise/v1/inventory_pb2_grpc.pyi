@@ -35,7 +35,8 @@ class InventoryServiceStub:
     def __new__(cls, channel: _aio.Channel) -> InventoryServiceAsyncStub: ...
     RegisterNode: _grpc.UnaryUnaryMultiCallable[_inventory_pb2.RegisterNodeRequest, _inventory_pb2.RegisterNodeResponse]
     """Adds a node, or replaces its last report. A node calls it when it starts and whenever its facts change.
-    ALREADY_EXISTS if another live host has its name, or another live node has one of its devices.
+    ALREADY_EXISTS if another live host or node service has its name, or another live node has one of its devices.
+    A host that comes back under another name takes the place of its former node.
     """
     Heartbeat: _grpc.UnaryUnaryMultiCallable[_inventory_pb2.HeartbeatRequest, _inventory_pb2.HeartbeatResponse]
     """Says that nodes are alive. A node that stops calling turns silent, and takes no new work."""
@@ -54,7 +55,9 @@ class InventoryServiceStub:
     WatchDevices: _grpc.UnaryStreamMultiCallable[_inventory_pb2.WatchDevicesRequest, _inventory_pb2.WatchDevicesResponse]
     """Streams a snapshot of the devices, and then each change."""
     LabelNode: _grpc.UnaryUnaryMultiCallable[_inventory_pb2.LabelNodeRequest, _inventory_pb2.LabelNodeResponse]
-    """Sets or removes an operator's labels, which are stored and win over the node's own."""
+    """Sets or removes an operator's labels, which are stored and win over the node's own. FAILED_PRECONDITION, unless
+    forced, if the node would slip out of a budget, a hold or a feed's mark, or be in the twin of another domain.
+    """
     RetireNode: _grpc.UnaryUnaryMultiCallable[_inventory_pb2.RetireNodeRequest, _inventory_pb2.RetireNodeResponse]
     """Takes a node out of the fleet, keeping its history. Its jobs are flagged, not ended: drain it first."""
     RestoreNode: _grpc.UnaryUnaryMultiCallable[_inventory_pb2.RestoreNodeRequest, _inventory_pb2.RestoreNodeResponse]
@@ -83,7 +86,8 @@ class InventoryServiceAsyncStub(InventoryServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     RegisterNode: _aio.UnaryUnaryMultiCallable[_inventory_pb2.RegisterNodeRequest, _inventory_pb2.RegisterNodeResponse]  # type: ignore[assignment]
     """Adds a node, or replaces its last report. A node calls it when it starts and whenever its facts change.
-    ALREADY_EXISTS if another live host has its name, or another live node has one of its devices.
+    ALREADY_EXISTS if another live host or node service has its name, or another live node has one of its devices.
+    A host that comes back under another name takes the place of its former node.
     """
     Heartbeat: _aio.UnaryUnaryMultiCallable[_inventory_pb2.HeartbeatRequest, _inventory_pb2.HeartbeatResponse]  # type: ignore[assignment]
     """Says that nodes are alive. A node that stops calling turns silent, and takes no new work."""
@@ -102,7 +106,9 @@ class InventoryServiceAsyncStub(InventoryServiceStub):
     WatchDevices: _aio.UnaryStreamMultiCallable[_inventory_pb2.WatchDevicesRequest, _inventory_pb2.WatchDevicesResponse]  # type: ignore[assignment]
     """Streams a snapshot of the devices, and then each change."""
     LabelNode: _aio.UnaryUnaryMultiCallable[_inventory_pb2.LabelNodeRequest, _inventory_pb2.LabelNodeResponse]  # type: ignore[assignment]
-    """Sets or removes an operator's labels, which are stored and win over the node's own."""
+    """Sets or removes an operator's labels, which are stored and win over the node's own. FAILED_PRECONDITION, unless
+    forced, if the node would slip out of a budget, a hold or a feed's mark, or be in the twin of another domain.
+    """
     RetireNode: _aio.UnaryUnaryMultiCallable[_inventory_pb2.RetireNodeRequest, _inventory_pb2.RetireNodeResponse]  # type: ignore[assignment]
     """Takes a node out of the fleet, keeping its history. Its jobs are flagged, not ended: drain it first."""
     RestoreNode: _aio.UnaryUnaryMultiCallable[_inventory_pb2.RestoreNodeRequest, _inventory_pb2.RestoreNodeResponse]  # type: ignore[assignment]
@@ -134,7 +140,8 @@ class InventoryServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_inventory_pb2.RegisterNodeResponse, _abc.Awaitable[_inventory_pb2.RegisterNodeResponse]]:
         """Adds a node, or replaces its last report. A node calls it when it starts and whenever its facts change.
-        ALREADY_EXISTS if another live host has its name, or another live node has one of its devices.
+        ALREADY_EXISTS if another live host or node service has its name, or another live node has one of its devices.
+        A host that comes back under another name takes the place of its former node.
         """
 
     @_abc_1.abstractmethod
@@ -207,7 +214,9 @@ class InventoryServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _inventory_pb2.LabelNodeRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_inventory_pb2.LabelNodeResponse, _abc.Awaitable[_inventory_pb2.LabelNodeResponse]]:
-        """Sets or removes an operator's labels, which are stored and win over the node's own."""
+        """Sets or removes an operator's labels, which are stored and win over the node's own. FAILED_PRECONDITION, unless
+        forced, if the node would slip out of a budget, a hold or a feed's mark, or be in the twin of another domain.
+        """
 
     @_abc_1.abstractmethod
     def RetireNode(

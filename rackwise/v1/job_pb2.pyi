@@ -105,6 +105,48 @@ WORKLOAD_CLASS_BATCH: WorkloadClass.ValueType  # 2
 """It can wait."""
 Global___WorkloadClass: _TypeAlias = WorkloadClass  # noqa: Y015
 
+class _Lifetime:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _LifetimeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Lifetime.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    LIFETIME_UNSPECIFIED: _Lifetime.ValueType  # 0
+    """Until it is released, or its lease runs out."""
+    LIFETIME_LAUNCHER: _Lifetime.ValueType  # 1
+    """The process that launches it on its node, as `rackwise run` does."""
+    LIFETIME_EXECUTION: _Lifetime.ValueType  # 2
+    """An execution with release_after."""
+    LIFETIME_ACCELERATOR: _Lifetime.ValueType  # 3
+    """A named accelerator."""
+    LIFETIME_CONTAINER: _Lifetime.ValueType  # 4
+    """A container, until that is removed."""
+    LIFETIME_CONTAINER_RUN: _Lifetime.ValueType  # 5
+    """One run of a container. Its node allocates the job again at the next start."""
+    LIFETIME_ATTEMPT: _Lifetime.ValueType  # 6
+    """One attempt of a submitted job. Only the scheduler sets it."""
+
+class Lifetime(_Lifetime, metaclass=_LifetimeEnumTypeWrapper):
+    """What an allocation lasts as long as. With any but the first, its node releases it if nothing has been started on it a
+    minute after the grant.
+    """
+
+LIFETIME_UNSPECIFIED: Lifetime.ValueType  # 0
+"""Until it is released, or its lease runs out."""
+LIFETIME_LAUNCHER: Lifetime.ValueType  # 1
+"""The process that launches it on its node, as `rackwise run` does."""
+LIFETIME_EXECUTION: Lifetime.ValueType  # 2
+"""An execution with release_after."""
+LIFETIME_ACCELERATOR: Lifetime.ValueType  # 3
+"""A named accelerator."""
+LIFETIME_CONTAINER: Lifetime.ValueType  # 4
+"""A container, until that is removed."""
+LIFETIME_CONTAINER_RUN: Lifetime.ValueType  # 5
+"""One run of a container. Its node allocates the job again at the next start."""
+LIFETIME_ATTEMPT: Lifetime.ValueType  # 6
+"""One attempt of a submitted job. Only the scheduler sets it."""
+Global___Lifetime: _TypeAlias = Lifetime  # noqa: Y015
+
 @_typing.final
 class Sharing(_message.Message):
     """A job's share of each card."""
@@ -261,6 +303,7 @@ class Job(_message.Message):
     MAX_VERDICT_AGE_FIELD_NUMBER: _builtins.int
     ANNOTATIONS_FIELD_NUMBER: _builtins.int
     REQUEUE_FIELD_NUMBER: _builtins.int
+    LIFETIME_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The caller's name for the job. Required. It can be used again after release."""
     tenant: _builtins.str
@@ -303,17 +346,22 @@ class Job(_message.Message):
     limit that does. 0 means full power only.
     """
     min_available: _builtins.int
-    """A drain waits rather than leave fewer active jobs than this in its spread_group."""
+    """A drain waits, for at most the scheduler's drain_pacing_seconds, rather than leave fewer active jobs than this in
+    its spread_group.
+    """
     min_trust_tier: _trust_pb2.TrustTier.ValueType
     """Only devices with a fresh pass of this tier or higher. Its pool may demand more."""
     requeue: _builtins.bool
     """Queue it again, as a new allocation, after a drain, a preemption, a loss of power or a GPU fault. With this, a
     GPU that is quarantined or goes missing evicts it.
     """
+    lifetime: Global___Lifetime.ValueType
+    """What the allocation lasts as long as, beside its lease. Its node releases it when that is over."""
     @_builtins.property
     def models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Any of these models; empty means any. A name matches a card whose model has all of its words, in any case:
-        "H100" matches "NVIDIA H100 80GB HBM3", and "A10" does not match an A100.
+        "H100" and "H100-SXM" match "NVIDIA H100 80GB HBM3", and "A10" does not match an A100. The job gets one model
+        wherever it can, and two vendors' only if it names both.
         """
 
     @_builtins.property
@@ -383,10 +431,11 @@ class Job(_message.Message):
         max_verdict_age: _duration_pb2.Duration | None = ...,
         annotations: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         requeue: _builtins.bool = ...,
+        lifetime: Global___Lifetime.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_power_watts", b"_power_watts", "grace", b"grace", "lease", b"lease", "max_duration", b"max_duration", "max_verdict_age", b"max_verdict_age", "power_watts", b"power_watts", "sharing", b"sharing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_power_watts", b"_power_watts", "annotations", b"annotations", "cpu_milli", b"cpu_milli", "external", b"external", "gpus", b"gpus", "grace", b"grace", "host_memory_mib", b"host_memory_mib", "id", b"id", "keep_within", b"keep_within", "lease", b"lease", "max_duration", b"max_duration", "max_verdict_age", b"max_verdict_age", "min_available", b"min_available", "min_gpu_watts", b"min_gpu_watts", "min_memory_mib", b"min_memory_mib", "min_trust_tier", b"min_trust_tier", "models", b"models", "nodes", b"nodes", "pool", b"pool", "power_watts", b"power_watts", "preemptible", b"preemptible", "priority", b"priority", "requests", b"requests", "requeue", b"requeue", "selector", b"selector", "sharing", b"sharing", "spread_group", b"spread_group", "tenant", b"tenant", "user", b"user", "uuids", b"uuids", "workload_class", b"workload_class"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_power_watts", b"_power_watts", "annotations", b"annotations", "cpu_milli", b"cpu_milli", "external", b"external", "gpus", b"gpus", "grace", b"grace", "host_memory_mib", b"host_memory_mib", "id", b"id", "keep_within", b"keep_within", "lease", b"lease", "lifetime", b"lifetime", "max_duration", b"max_duration", "max_verdict_age", b"max_verdict_age", "min_available", b"min_available", "min_gpu_watts", b"min_gpu_watts", "min_memory_mib", b"min_memory_mib", "min_trust_tier", b"min_trust_tier", "models", b"models", "nodes", b"nodes", "pool", b"pool", "power_watts", b"power_watts", "preemptible", b"preemptible", "priority", b"priority", "requests", b"requests", "requeue", b"requeue", "selector", b"selector", "sharing", b"sharing", "spread_group", b"spread_group", "tenant", b"tenant", "user", b"user", "uuids", b"uuids", "workload_class", b"workload_class"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__power_watts: _TypeAlias = _typing.Literal["power_watts"]  # noqa: Y015
     _WhichOneofArgType__power_watts: _TypeAlias = _typing.Literal["_power_watts", b"_power_watts"]  # noqa: Y015

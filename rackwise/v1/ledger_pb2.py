@@ -26,7 +26,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from rackwise.v1 import journal_pb2 as rackwise_dot_v1_dot_journal__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18rackwise/v1/ledger.proto\x12\x0brackwise.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19rackwise/v1/journal.proto\"x\n\x0bLedgerEntry\x12\r\n\x05index\x18\x01 \x01(\x03\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\x10\n\x08store_id\x18\x03 \x01(\t\x12*\n\x06record\x18\x04 \x01(\x0b\x32\x1a.rackwise.v1.JournalRecord\x12\x0c\n\x04salt\x18\x05 \x01(\x0c\"\x7f\n\x10LedgerCheckpoint\x12\x0c\n\x04size\x18\x01 \x01(\x03\x12\x0c\n\x04root\x18\x02 \x01(\x0c\x12(\n\x04time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\npublic_key\x18\x04 \x01(\x0c\x12\x11\n\tsignature\x18\x05 \x01(\x0c\"\xf5\x01\n\x18ListLedgerEntriesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x14\n\x0cnewest_first\x18\x03 \x01(\x08\x12\x0e\n\x06\x61\x63tion\x18\x04 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x05 \x01(\t\x12\x0f\n\x07subject\x18\x06 \x01(\t\x12\x0e\n\x06tenant\x18\x07 \x01(\t\x12.\n\nstart_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"x\n\x19ListLedgerEntriesResponse\x12)\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x18.rackwise.v1.LedgerEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x17\n\x0flagging_sources\x18\x03 \x03(\t\"2\n\x1aGetLedgerCheckpointRequest\x12\x14\n\x0c\x65\x61rlier_size\x18\x01 \x01(\x03\"\x84\x01\n\x1bGetLedgerCheckpointResponse\x12\x31\n\ncheckpoint\x18\x01 \x01(\x0b\x32\x1d.rackwise.v1.LedgerCheckpoint\x12\x19\n\x11\x63onsistency_proof\x18\x02 \x03(\x0c\x12\x17\n\x0flagging_sources\x18\x03 \x03(\t\"h\n\x0bLedgerFault\x12*\n\x04kind\x18\x01 \x01(\x0e\x32\x1c.rackwise.v1.LedgerFaultKind\x12\x12\n\x05index\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x0f\n\x07message\x18\x03 \x01(\tB\x08\n\x06_index\"E\n\x13VerifyLedgerRequest\x12.\n\x07\x65\x61rlier\x18\x01 \x01(\x0b\x32\x1d.rackwise.v1.LedgerCheckpoint\"\xc0\x01\n\x14VerifyLedgerResponse\x12\x0f\n\x07\x65ntries\x18\x01 \x01(\x03\x12\x0c\n\x04\x64one\x18\x02 \x01(\x08\x12(\n\x06\x66\x61ults\x18\x03 \x03(\x0b\x32\x18.rackwise.v1.LedgerFault\x12\x13\n\x0bmore_faults\x18\x04 \x01(\x03\x12\x31\n\ncheckpoint\x18\x05 \x01(\x0b\x32\x1d.rackwise.v1.LedgerCheckpoint\x12\x17\n\x0flagging_sources\x18\x06 \x03(\t\"(\n\x16RotateLedgerKeyRequest\x12\x0e\n\x06reseal\x18\x01 \x01(\x08\"m\n\x17RotateLedgerKeyResponse\x12\x13\n\x0bkey_version\x18\x01 \x01(\x05\x12\x18\n\x10resealed_entries\x18\x02 \x01(\x03\x12\x0c\n\x04\x64one\x18\x03 \x01(\x08\x12\x15\n\rkept_versions\x18\x04 \x03(\x05\",\n\x13\x45xportLedgerRequest\x12\x15\n\rrecipient_key\x18\x01 \x01(\x0c\"+\n\x14\x45xportLedgerResponse\x12\x13\n\x0bsealed_part\x18\x01 \x01(\x0c\"U\n\x10LedgerExportPart\x12\x31\n\ncheckpoint\x18\x01 \x01(\x0b\x32\x1d.rackwise.v1.LedgerCheckpoint\x12\x0e\n\x06leaves\x18\x02 \x03(\x0c\"g\n\x18ReportNodeActionsRequest\x12\x10\n\x08store_id\x18\x01 \x01(\t\x12+\n\x07records\x18\x02 \x03(\x0b\x32\x1a.rackwise.v1.JournalRecord\x12\x0c\n\x04node\x18\x03 \x01(\t\"\x1b\n\x19ReportNodeActionsResponse\"\xd1\x01\n\nLedgerHead\x12\x31\n\ncheckpoint\x18\x01 \x01(\x0b\x32\x1d.rackwise.v1.LedgerCheckpoint\x12\r\n\x05peaks\x18\x02 \x03(\x0c\x12\x35\n\x07\x63ursors\x18\x03 \x03(\x0b\x32$.rackwise.v1.LedgerHead.CursorsEntry\x1aJ\n\x0c\x43ursorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.rackwise.v1.JournalCursor:\x02\x38\x01\"\x1d\n\nLedgerNote\x12\x0f\n\x07message\x18\x01 \x01(\t*\xdc\x01\n\x0fLedgerFaultKind\x12!\n\x1dLEDGER_FAULT_KIND_UNSPECIFIED\x10\x00\x12\x1d\n\x19LEDGER_FAULT_KIND_ALTERED\x10\x01\x12\x1d\n\x19LEDGER_FAULT_KIND_DROPPED\x10\x02\x12\x1f\n\x1bLEDGER_FAULT_KIND_REORDERED\x10\x03\x12!\n\x1dLEDGER_FAULT_KIND_ROLLED_BACK\x10\x04\x12$\n LEDGER_FAULT_KIND_BAD_CHECKPOINT\x10\x05\x32\xcf\x04\n\rLedgerService\x12\x62\n\x11ListLedgerEntries\x12%.rackwise.v1.ListLedgerEntriesRequest\x1a&.rackwise.v1.ListLedgerEntriesResponse\x12h\n\x13GetLedgerCheckpoint\x12\'.rackwise.v1.GetLedgerCheckpointRequest\x1a(.rackwise.v1.GetLedgerCheckpointResponse\x12U\n\x0cVerifyLedger\x12 .rackwise.v1.VerifyLedgerRequest\x1a!.rackwise.v1.VerifyLedgerResponse0\x01\x12^\n\x0fRotateLedgerKey\x12#.rackwise.v1.RotateLedgerKeyRequest\x1a$.rackwise.v1.RotateLedgerKeyResponse0\x01\x12U\n\x0c\x45xportLedger\x12 .rackwise.v1.ExportLedgerRequest\x1a!.rackwise.v1.ExportLedgerResponse0\x01\x12\x62\n\x11ReportNodeActions\x12%.rackwise.v1.ReportNodeActionsRequest\x1a&.rackwise.v1.ReportNodeActionsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18rackwise/v1/ledger.proto\x12\x0brackwise.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19rackwise/v1/journal.proto\"x\n\x0bLedgerEntry\x12\r\n\x05index\x18\x01 \x01(\x03\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\x10\n\x08store_id\x18\x03 \x01(\t\x12*\n\x06record\x18\x04 \x01(\x0b\x32\x1a.rackwise.v1.JournalRecord\x12\x0c\n\x04salt\x18\x05 \x01(\x0c\"\x7f\n\x10LedgerCheckpoint\x12\x0c\n\x04size\x18\x01 \x01(\x03\x12\x0c\n\x04root\x18\x02 \x01(\x0c\x12(\n\x04time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\npublic_key\x18\x04 \x01(\x0c\x12\x11\n\tsignature\x18\x05 \x01(\x0c\"\xf5\x01\n\x18ListLedgerEntriesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x14\n\x0cnewest_first\x18\x03 \x01(\x08\x12\x0e\n\x06\x61\x63tion\x18\x04 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x05 \x01(\t\x12\x0f\n\x07subject\x18\x06 \x01(\t\x12\x0e\n\x06tenant\x18\x07 \x01(\t\x12.\n\nstart_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"x\n\x19ListLedgerEntriesResponse\x12)\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x18.rackwise.v1.LedgerEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x17\n\x0flagging_sources\x18\x03 \x03(\t\"2\n\x1aGetLedgerCheckpointRequest\x12\x14\n\x0c\x65\x61rlier_size\x18\x01 \x01(\x03\"\x84\x01\n\x1bGetLedgerCheckpointResponse\x12\x31\n\ncheckpoint\x18\x01 \x01(\x0b\x32\x1d.rackwise.v1.LedgerCheckpoint\x12\x19\n\x11\x63onsistency_proof\x18\x02 \x03(\x0c\x12\x17\n\x0flagging_sources\x18\x03 \x03(\t\"\x19\n\x17GetLedgerSourcesRequest\"*\n\x18GetLedgerSourcesResponse\x12\x0e\n\x06stores\x18\x01 \x03(\t\"h\n\x0bLedgerFault\x12*\n\x04kind\x18\x01 \x01(\x0e\x32\x1c.rackwise.v1.LedgerFaultKind\x12\x12\n\x05index\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x0f\n\x07message\x18\x03 \x01(\tB\x08\n\x06_index\"E\n\x13VerifyLedgerRequest\x12.\n\x07\x65\x61rlier\x18\x01 \x01(\x0b\x32\x1d.rackwise.v1.LedgerCheckpoint\"\xc0\x01\n\x14VerifyLedgerResponse\x12\x0f\n\x07\x65ntries\x18\x01 \x01(\x03\x12\x0c\n\x04\x64one\x18\x02 \x01(\x08\x12(\n\x06\x66\x61ults\x18\x03 \x03(\x0b\x32\x18.rackwise.v1.LedgerFault\x12\x13\n\x0bmore_faults\x18\x04 \x01(\x03\x12\x31\n\ncheckpoint\x18\x05 \x01(\x0b\x32\x1d.rackwise.v1.LedgerCheckpoint\x12\x17\n\x0flagging_sources\x18\x06 \x03(\t\"(\n\x16RotateLedgerKeyRequest\x12\x0e\n\x06reseal\x18\x01 \x01(\x08\"m\n\x17RotateLedgerKeyResponse\x12\x13\n\x0bkey_version\x18\x01 \x01(\x05\x12\x18\n\x10resealed_entries\x18\x02 \x01(\x03\x12\x0c\n\x04\x64one\x18\x03 \x01(\x08\x12\x15\n\rkept_versions\x18\x04 \x03(\x05\",\n\x13\x45xportLedgerRequest\x12\x15\n\rrecipient_key\x18\x01 \x01(\x0c\"+\n\x14\x45xportLedgerResponse\x12\x13\n\x0bsealed_part\x18\x01 \x01(\x0c\"U\n\x10LedgerExportPart\x12\x31\n\ncheckpoint\x18\x01 \x01(\x0b\x32\x1d.rackwise.v1.LedgerCheckpoint\x12\x0e\n\x06leaves\x18\x02 \x03(\x0c\"g\n\x18ReportNodeActionsRequest\x12\x10\n\x08store_id\x18\x01 \x01(\t\x12+\n\x07records\x18\x02 \x03(\x0b\x32\x1a.rackwise.v1.JournalRecord\x12\x0c\n\x04node\x18\x03 \x01(\t\"\x1b\n\x19ReportNodeActionsResponse\"\xd1\x01\n\nLedgerHead\x12\x31\n\ncheckpoint\x18\x01 \x01(\x0b\x32\x1d.rackwise.v1.LedgerCheckpoint\x12\r\n\x05peaks\x18\x02 \x03(\x0c\x12\x35\n\x07\x63ursors\x18\x03 \x03(\x0b\x32$.rackwise.v1.LedgerHead.CursorsEntry\x1aJ\n\x0c\x43ursorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.rackwise.v1.JournalCursor:\x02\x38\x01\"\x1d\n\nLedgerNote\x12\x0f\n\x07message\x18\x01 \x01(\t*\xdc\x01\n\x0fLedgerFaultKind\x12!\n\x1dLEDGER_FAULT_KIND_UNSPECIFIED\x10\x00\x12\x1d\n\x19LEDGER_FAULT_KIND_ALTERED\x10\x01\x12\x1d\n\x19LEDGER_FAULT_KIND_DROPPED\x10\x02\x12\x1f\n\x1bLEDGER_FAULT_KIND_REORDERED\x10\x03\x12!\n\x1dLEDGER_FAULT_KIND_ROLLED_BACK\x10\x04\x12$\n LEDGER_FAULT_KIND_BAD_CHECKPOINT\x10\x05\x32\xb0\x05\n\rLedgerService\x12\x62\n\x11ListLedgerEntries\x12%.rackwise.v1.ListLedgerEntriesRequest\x1a&.rackwise.v1.ListLedgerEntriesResponse\x12h\n\x13GetLedgerCheckpoint\x12\'.rackwise.v1.GetLedgerCheckpointRequest\x1a(.rackwise.v1.GetLedgerCheckpointResponse\x12_\n\x10GetLedgerSources\x12$.rackwise.v1.GetLedgerSourcesRequest\x1a%.rackwise.v1.GetLedgerSourcesResponse\x12U\n\x0cVerifyLedger\x12 .rackwise.v1.VerifyLedgerRequest\x1a!.rackwise.v1.VerifyLedgerResponse0\x01\x12^\n\x0fRotateLedgerKey\x12#.rackwise.v1.RotateLedgerKeyRequest\x1a$.rackwise.v1.RotateLedgerKeyResponse0\x01\x12U\n\x0c\x45xportLedger\x12 .rackwise.v1.ExportLedgerRequest\x1a!.rackwise.v1.ExportLedgerResponse0\x01\x12\x62\n\x11ReportNodeActions\x12%.rackwise.v1.ReportNodeActionsRequest\x1a&.rackwise.v1.ReportNodeActionsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,8 +35,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_LEDGERHEAD_CURSORSENTRY']._loaded_options = None
   _globals['_LEDGERHEAD_CURSORSENTRY']._serialized_options = b'8\001'
-  _globals['_LEDGERFAULTKIND']._serialized_start=1990
-  _globals['_LEDGERFAULTKIND']._serialized_end=2210
+  _globals['_LEDGERFAULTKIND']._serialized_start=2061
+  _globals['_LEDGERFAULTKIND']._serialized_end=2281
   _globals['_LEDGERENTRY']._serialized_start=101
   _globals['_LEDGERENTRY']._serialized_end=221
   _globals['_LEDGERCHECKPOINT']._serialized_start=223
@@ -49,32 +49,36 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETLEDGERCHECKPOINTREQUEST']._serialized_end=772
   _globals['_GETLEDGERCHECKPOINTRESPONSE']._serialized_start=775
   _globals['_GETLEDGERCHECKPOINTRESPONSE']._serialized_end=907
-  _globals['_LEDGERFAULT']._serialized_start=909
-  _globals['_LEDGERFAULT']._serialized_end=1013
-  _globals['_VERIFYLEDGERREQUEST']._serialized_start=1015
-  _globals['_VERIFYLEDGERREQUEST']._serialized_end=1084
-  _globals['_VERIFYLEDGERRESPONSE']._serialized_start=1087
-  _globals['_VERIFYLEDGERRESPONSE']._serialized_end=1279
-  _globals['_ROTATELEDGERKEYREQUEST']._serialized_start=1281
-  _globals['_ROTATELEDGERKEYREQUEST']._serialized_end=1321
-  _globals['_ROTATELEDGERKEYRESPONSE']._serialized_start=1323
-  _globals['_ROTATELEDGERKEYRESPONSE']._serialized_end=1432
-  _globals['_EXPORTLEDGERREQUEST']._serialized_start=1434
-  _globals['_EXPORTLEDGERREQUEST']._serialized_end=1478
-  _globals['_EXPORTLEDGERRESPONSE']._serialized_start=1480
-  _globals['_EXPORTLEDGERRESPONSE']._serialized_end=1523
-  _globals['_LEDGEREXPORTPART']._serialized_start=1525
-  _globals['_LEDGEREXPORTPART']._serialized_end=1610
-  _globals['_REPORTNODEACTIONSREQUEST']._serialized_start=1612
-  _globals['_REPORTNODEACTIONSREQUEST']._serialized_end=1715
-  _globals['_REPORTNODEACTIONSRESPONSE']._serialized_start=1717
-  _globals['_REPORTNODEACTIONSRESPONSE']._serialized_end=1744
-  _globals['_LEDGERHEAD']._serialized_start=1747
-  _globals['_LEDGERHEAD']._serialized_end=1956
-  _globals['_LEDGERHEAD_CURSORSENTRY']._serialized_start=1882
-  _globals['_LEDGERHEAD_CURSORSENTRY']._serialized_end=1956
-  _globals['_LEDGERNOTE']._serialized_start=1958
-  _globals['_LEDGERNOTE']._serialized_end=1987
-  _globals['_LEDGERSERVICE']._serialized_start=2213
-  _globals['_LEDGERSERVICE']._serialized_end=2804
+  _globals['_GETLEDGERSOURCESREQUEST']._serialized_start=909
+  _globals['_GETLEDGERSOURCESREQUEST']._serialized_end=934
+  _globals['_GETLEDGERSOURCESRESPONSE']._serialized_start=936
+  _globals['_GETLEDGERSOURCESRESPONSE']._serialized_end=978
+  _globals['_LEDGERFAULT']._serialized_start=980
+  _globals['_LEDGERFAULT']._serialized_end=1084
+  _globals['_VERIFYLEDGERREQUEST']._serialized_start=1086
+  _globals['_VERIFYLEDGERREQUEST']._serialized_end=1155
+  _globals['_VERIFYLEDGERRESPONSE']._serialized_start=1158
+  _globals['_VERIFYLEDGERRESPONSE']._serialized_end=1350
+  _globals['_ROTATELEDGERKEYREQUEST']._serialized_start=1352
+  _globals['_ROTATELEDGERKEYREQUEST']._serialized_end=1392
+  _globals['_ROTATELEDGERKEYRESPONSE']._serialized_start=1394
+  _globals['_ROTATELEDGERKEYRESPONSE']._serialized_end=1503
+  _globals['_EXPORTLEDGERREQUEST']._serialized_start=1505
+  _globals['_EXPORTLEDGERREQUEST']._serialized_end=1549
+  _globals['_EXPORTLEDGERRESPONSE']._serialized_start=1551
+  _globals['_EXPORTLEDGERRESPONSE']._serialized_end=1594
+  _globals['_LEDGEREXPORTPART']._serialized_start=1596
+  _globals['_LEDGEREXPORTPART']._serialized_end=1681
+  _globals['_REPORTNODEACTIONSREQUEST']._serialized_start=1683
+  _globals['_REPORTNODEACTIONSREQUEST']._serialized_end=1786
+  _globals['_REPORTNODEACTIONSRESPONSE']._serialized_start=1788
+  _globals['_REPORTNODEACTIONSRESPONSE']._serialized_end=1815
+  _globals['_LEDGERHEAD']._serialized_start=1818
+  _globals['_LEDGERHEAD']._serialized_end=2027
+  _globals['_LEDGERHEAD_CURSORSENTRY']._serialized_start=1953
+  _globals['_LEDGERHEAD_CURSORSENTRY']._serialized_end=2027
+  _globals['_LEDGERNOTE']._serialized_start=2029
+  _globals['_LEDGERNOTE']._serialized_end=2058
+  _globals['_LEDGERSERVICE']._serialized_start=2284
+  _globals['_LEDGERSERVICE']._serialized_end=2972
 # @@protoc_insertion_point(module_scope)

@@ -288,6 +288,47 @@ class GetLedgerCheckpointResponse(_message.Message):
 Global___GetLedgerCheckpointResponse: _TypeAlias = GetLedgerCheckpointResponse  # noqa: Y015
 
 @_typing.final
+class GetLedgerSourcesRequest(_message.Message):
+    """Asks which stores have existed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetLedgerSourcesRequest: _TypeAlias = GetLedgerSourcesRequest  # noqa: Y015
+
+@_typing.final
+class GetLedgerSourcesResponse(_message.Message):
+    """The stores that have existed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STORES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def stores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Such as "scheduler"."""
+
+    def __init__(
+        self,
+        *,
+        stores: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["stores", b"stores"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetLedgerSourcesResponse: _TypeAlias = GetLedgerSourcesResponse  # noqa: Y015
+
+@_typing.final
 class LedgerFault(_message.Message):
     """One thing that is wrong."""
 

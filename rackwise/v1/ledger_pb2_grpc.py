@@ -45,6 +45,11 @@ class LedgerServiceStub:
                 request_serializer=rackwise_dot_v1_dot_ledger__pb2.GetLedgerCheckpointRequest.SerializeToString,
                 response_deserializer=rackwise_dot_v1_dot_ledger__pb2.GetLedgerCheckpointResponse.FromString,
                 _registered_method=True)
+        self.GetLedgerSources = channel.unary_unary(
+                '/rackwise.v1.LedgerService/GetLedgerSources',
+                request_serializer=rackwise_dot_v1_dot_ledger__pb2.GetLedgerSourcesRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_ledger__pb2.GetLedgerSourcesResponse.FromString,
+                _registered_method=True)
         self.VerifyLedger = channel.unary_stream(
                 '/rackwise.v1.LedgerService/VerifyLedger',
                 request_serializer=rackwise_dot_v1_dot_ledger__pb2.VerifyLedgerRequest.SerializeToString,
@@ -80,6 +85,13 @@ class LedgerServiceServicer:
 
     def GetLedgerCheckpoint(self, request, context):
         """The newest checkpoint, with the proof that it extends an earlier one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetLedgerSources(self, request, context):
+        """The stores that the ledger has had events from. A service asks before it makes its store anew.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -125,6 +137,11 @@ def add_LedgerServiceServicer_to_server(servicer, server):
                     servicer.GetLedgerCheckpoint,
                     request_deserializer=rackwise_dot_v1_dot_ledger__pb2.GetLedgerCheckpointRequest.FromString,
                     response_serializer=rackwise_dot_v1_dot_ledger__pb2.GetLedgerCheckpointResponse.SerializeToString,
+            ),
+            'GetLedgerSources': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetLedgerSources,
+                    request_deserializer=rackwise_dot_v1_dot_ledger__pb2.GetLedgerSourcesRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_ledger__pb2.GetLedgerSourcesResponse.SerializeToString,
             ),
             'VerifyLedger': grpc.unary_stream_rpc_method_handler(
                     servicer.VerifyLedger,
@@ -202,6 +219,33 @@ class LedgerService:
             '/rackwise.v1.LedgerService/GetLedgerCheckpoint',
             rackwise_dot_v1_dot_ledger__pb2.GetLedgerCheckpointRequest.SerializeToString,
             rackwise_dot_v1_dot_ledger__pb2.GetLedgerCheckpointResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetLedgerSources(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.LedgerService/GetLedgerSources',
+            rackwise_dot_v1_dot_ledger__pb2.GetLedgerSourcesRequest.SerializeToString,
+            rackwise_dot_v1_dot_ledger__pb2.GetLedgerSourcesResponse.FromString,
             options,
             channel_credentials,
             insecure,

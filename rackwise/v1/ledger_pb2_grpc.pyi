@@ -37,6 +37,8 @@ class LedgerServiceStub:
     """Entries, oldest or newest first."""
     GetLedgerCheckpoint: _grpc.UnaryUnaryMultiCallable[_ledger_pb2.GetLedgerCheckpointRequest, _ledger_pb2.GetLedgerCheckpointResponse]
     """The newest checkpoint, with the proof that it extends an earlier one."""
+    GetLedgerSources: _grpc.UnaryUnaryMultiCallable[_ledger_pb2.GetLedgerSourcesRequest, _ledger_pb2.GetLedgerSourcesResponse]
+    """The stores that the ledger has had events from. A service asks before it makes its store anew."""
     VerifyLedger: _grpc.UnaryStreamMultiCallable[_ledger_pb2.VerifyLedgerRequest, _ledger_pb2.VerifyLedgerResponse]
     """Opens every stored entry and builds the tree again. Sends progress, and last the result."""
     RotateLedgerKey: _grpc.UnaryStreamMultiCallable[_ledger_pb2.RotateLedgerKeyRequest, _ledger_pb2.RotateLedgerKeyResponse]
@@ -55,6 +57,8 @@ class LedgerServiceAsyncStub(LedgerServiceStub):
     """Entries, oldest or newest first."""
     GetLedgerCheckpoint: _aio.UnaryUnaryMultiCallable[_ledger_pb2.GetLedgerCheckpointRequest, _ledger_pb2.GetLedgerCheckpointResponse]  # type: ignore[assignment]
     """The newest checkpoint, with the proof that it extends an earlier one."""
+    GetLedgerSources: _aio.UnaryUnaryMultiCallable[_ledger_pb2.GetLedgerSourcesRequest, _ledger_pb2.GetLedgerSourcesResponse]  # type: ignore[assignment]
+    """The stores that the ledger has had events from. A service asks before it makes its store anew."""
     VerifyLedger: _aio.UnaryStreamMultiCallable[_ledger_pb2.VerifyLedgerRequest, _ledger_pb2.VerifyLedgerResponse]  # type: ignore[assignment]
     """Opens every stored entry and builds the tree again. Sends progress, and last the result."""
     RotateLedgerKey: _aio.UnaryStreamMultiCallable[_ledger_pb2.RotateLedgerKeyRequest, _ledger_pb2.RotateLedgerKeyResponse]  # type: ignore[assignment]
@@ -82,6 +86,14 @@ class LedgerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_ledger_pb2.GetLedgerCheckpointResponse, _abc.Awaitable[_ledger_pb2.GetLedgerCheckpointResponse]]:
         """The newest checkpoint, with the proof that it extends an earlier one."""
+
+    @_abc_1.abstractmethod
+    def GetLedgerSources(
+        self,
+        request: _ledger_pb2.GetLedgerSourcesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_ledger_pb2.GetLedgerSourcesResponse, _abc.Awaitable[_ledger_pb2.GetLedgerSourcesResponse]]:
+        """The stores that the ledger has had events from. A service asks before it makes its store anew."""
 
     @_abc_1.abstractmethod
     def VerifyLedger(

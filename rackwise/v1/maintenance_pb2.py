@@ -27,7 +27,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from rackwise.v1 import event_pb2 as rackwise_dot_v1_dot_event__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1drackwise/v1/maintenance.proto\x12\x0brackwise.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17rackwise/v1/event.proto\"\xc7\x01\n\x0bOfflineMark\x12\x0e\n\x04node\x18\x01 \x01(\tH\x00\x12\x15\n\x0b\x64\x65vice_uuid\x18\x02 \x01(\tH\x00\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x04 \x01(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x64rain\x18\x06 \x01(\x08\x12(\n\x05grace\x18\x07 \x01(\x0b\x32\x19.google.protobuf.DurationB\x08\n\x06target\"^\n\x11OfflineMarkChange\x12!\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.rackwise.v1.Event\x12&\n\x04mark\x18\x02 \x01(\x0b\x32\x18.rackwise.v1.OfflineMark\"\xa1\x01\n\x12TakeOfflineRequest\x12\x0e\n\x04node\x18\x01 \x01(\tH\x00\x12\x15\n\x0b\x64\x65vice_uuid\x18\x02 \x01(\tH\x00\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\r\n\x05\x64rain\x18\x04 \x01(\x08\x12(\n\x05grace\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x11\n\tkeep_jobs\x18\x06 \x01(\x08\x42\x08\n\x06target\"^\n\x13TakeOfflineResponse\x12&\n\x04mark\x18\x01 \x01(\x0b\x32\x18.rackwise.v1.OfflineMark\x12\x1f\n\x17\x64raining_allocation_ids\x18\x02 \x03(\t\"E\n\x12\x42ringOnlineRequest\x12\x0e\n\x04node\x18\x01 \x01(\tH\x00\x12\x15\n\x0b\x64\x65vice_uuid\x18\x02 \x01(\tH\x00\x42\x08\n\x06target\"=\n\x13\x42ringOnlineResponse\x12&\n\x04mark\x18\x01 \x01(\x0b\x32\x18.rackwise.v1.OfflineMark\"@\n\x17ListOfflineMarksRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"\\\n\x18ListOfflineMarksResponse\x12\'\n\x05marks\x18\x01 \x03(\x0b\x32\x18.rackwise.v1.OfflineMark\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"B\n\x18WatchOfflineMarksRequest\x12&\n\x05start\x18\x01 \x01(\x0b\x32\x17.rackwise.v1.WatchStart\"z\n\x19WatchOfflineMarksResponse\x12,\n\x08position\x18\x01 \x01(\x0b\x32\x1a.rackwise.v1.WatchPosition\x12/\n\x07\x63hanges\x18\x02 \x03(\x0b\x32\x1e.rackwise.v1.OfflineMarkChange2\xff\x02\n\x12MaintenanceService\x12P\n\x0bTakeOffline\x12\x1f.rackwise.v1.TakeOfflineRequest\x1a .rackwise.v1.TakeOfflineResponse\x12P\n\x0b\x42ringOnline\x12\x1f.rackwise.v1.BringOnlineRequest\x1a .rackwise.v1.BringOnlineResponse\x12_\n\x10ListOfflineMarks\x12$.rackwise.v1.ListOfflineMarksRequest\x1a%.rackwise.v1.ListOfflineMarksResponse\x12\x64\n\x11WatchOfflineMarks\x12%.rackwise.v1.WatchOfflineMarksRequest\x1a&.rackwise.v1.WatchOfflineMarksResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1drackwise/v1/maintenance.proto\x12\x0brackwise.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17rackwise/v1/event.proto\"\xf7\x01\n\x0bOfflineMark\x12\x0e\n\x04node\x18\x01 \x01(\tH\x00\x12\x15\n\x0b\x64\x65vice_uuid\x18\x02 \x01(\tH\x00\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x04 \x01(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x64rain\x18\x06 \x01(\x08\x12(\n\x05grace\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12.\n\ndrain_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x08\n\x06target\"^\n\x11OfflineMarkChange\x12!\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.rackwise.v1.Event\x12&\n\x04mark\x18\x02 \x01(\x0b\x32\x18.rackwise.v1.OfflineMark\"\xa1\x01\n\x12TakeOfflineRequest\x12\x0e\n\x04node\x18\x01 \x01(\tH\x00\x12\x15\n\x0b\x64\x65vice_uuid\x18\x02 \x01(\tH\x00\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\r\n\x05\x64rain\x18\x04 \x01(\x08\x12(\n\x05grace\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x11\n\tkeep_jobs\x18\x06 \x01(\x08\x42\x08\n\x06target\"^\n\x13TakeOfflineResponse\x12&\n\x04mark\x18\x01 \x01(\x0b\x32\x18.rackwise.v1.OfflineMark\x12\x1f\n\x17\x64raining_allocation_ids\x18\x02 \x03(\t\"E\n\x12\x42ringOnlineRequest\x12\x0e\n\x04node\x18\x01 \x01(\tH\x00\x12\x15\n\x0b\x64\x65vice_uuid\x18\x02 \x01(\tH\x00\x42\x08\n\x06target\"=\n\x13\x42ringOnlineResponse\x12&\n\x04mark\x18\x01 \x01(\x0b\x32\x18.rackwise.v1.OfflineMark\"@\n\x17ListOfflineMarksRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"\\\n\x18ListOfflineMarksResponse\x12\'\n\x05marks\x18\x01 \x03(\x0b\x32\x18.rackwise.v1.OfflineMark\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"B\n\x18WatchOfflineMarksRequest\x12&\n\x05start\x18\x01 \x01(\x0b\x32\x17.rackwise.v1.WatchStart\"z\n\x19WatchOfflineMarksResponse\x12,\n\x08position\x18\x01 \x01(\x0b\x32\x1a.rackwise.v1.WatchPosition\x12/\n\x07\x63hanges\x18\x02 \x03(\x0b\x32\x1e.rackwise.v1.OfflineMarkChange2\xff\x02\n\x12MaintenanceService\x12P\n\x0bTakeOffline\x12\x1f.rackwise.v1.TakeOfflineRequest\x1a .rackwise.v1.TakeOfflineResponse\x12P\n\x0b\x42ringOnline\x12\x1f.rackwise.v1.BringOnlineRequest\x1a .rackwise.v1.BringOnlineResponse\x12_\n\x10ListOfflineMarks\x12$.rackwise.v1.ListOfflineMarksRequest\x1a%.rackwise.v1.ListOfflineMarksResponse\x12\x64\n\x11WatchOfflineMarks\x12%.rackwise.v1.WatchOfflineMarksRequest\x1a&.rackwise.v1.WatchOfflineMarksResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,25 +35,25 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rackwise.v1.maintenance_pb2
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_OFFLINEMARK']._serialized_start=137
-  _globals['_OFFLINEMARK']._serialized_end=336
-  _globals['_OFFLINEMARKCHANGE']._serialized_start=338
-  _globals['_OFFLINEMARKCHANGE']._serialized_end=432
-  _globals['_TAKEOFFLINEREQUEST']._serialized_start=435
-  _globals['_TAKEOFFLINEREQUEST']._serialized_end=596
-  _globals['_TAKEOFFLINERESPONSE']._serialized_start=598
-  _globals['_TAKEOFFLINERESPONSE']._serialized_end=692
-  _globals['_BRINGONLINEREQUEST']._serialized_start=694
-  _globals['_BRINGONLINEREQUEST']._serialized_end=763
-  _globals['_BRINGONLINERESPONSE']._serialized_start=765
-  _globals['_BRINGONLINERESPONSE']._serialized_end=826
-  _globals['_LISTOFFLINEMARKSREQUEST']._serialized_start=828
-  _globals['_LISTOFFLINEMARKSREQUEST']._serialized_end=892
-  _globals['_LISTOFFLINEMARKSRESPONSE']._serialized_start=894
-  _globals['_LISTOFFLINEMARKSRESPONSE']._serialized_end=986
-  _globals['_WATCHOFFLINEMARKSREQUEST']._serialized_start=988
-  _globals['_WATCHOFFLINEMARKSREQUEST']._serialized_end=1054
-  _globals['_WATCHOFFLINEMARKSRESPONSE']._serialized_start=1056
-  _globals['_WATCHOFFLINEMARKSRESPONSE']._serialized_end=1178
-  _globals['_MAINTENANCESERVICE']._serialized_start=1181
-  _globals['_MAINTENANCESERVICE']._serialized_end=1564
+  _globals['_OFFLINEMARK']._serialized_end=384
+  _globals['_OFFLINEMARKCHANGE']._serialized_start=386
+  _globals['_OFFLINEMARKCHANGE']._serialized_end=480
+  _globals['_TAKEOFFLINEREQUEST']._serialized_start=483
+  _globals['_TAKEOFFLINEREQUEST']._serialized_end=644
+  _globals['_TAKEOFFLINERESPONSE']._serialized_start=646
+  _globals['_TAKEOFFLINERESPONSE']._serialized_end=740
+  _globals['_BRINGONLINEREQUEST']._serialized_start=742
+  _globals['_BRINGONLINEREQUEST']._serialized_end=811
+  _globals['_BRINGONLINERESPONSE']._serialized_start=813
+  _globals['_BRINGONLINERESPONSE']._serialized_end=874
+  _globals['_LISTOFFLINEMARKSREQUEST']._serialized_start=876
+  _globals['_LISTOFFLINEMARKSREQUEST']._serialized_end=940
+  _globals['_LISTOFFLINEMARKSRESPONSE']._serialized_start=942
+  _globals['_LISTOFFLINEMARKSRESPONSE']._serialized_end=1034
+  _globals['_WATCHOFFLINEMARKSREQUEST']._serialized_start=1036
+  _globals['_WATCHOFFLINEMARKSREQUEST']._serialized_end=1102
+  _globals['_WATCHOFFLINEMARKSRESPONSE']._serialized_start=1104
+  _globals['_WATCHOFFLINEMARKSRESPONSE']._serialized_end=1226
+  _globals['_MAINTENANCESERVICE']._serialized_start=1229
+  _globals['_MAINTENANCESERVICE']._serialized_end=1612
 # @@protoc_insertion_point(module_scope)

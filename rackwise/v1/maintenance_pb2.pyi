@@ -34,6 +34,7 @@ class OfflineMark(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     DRAIN_FIELD_NUMBER: _builtins.int
     GRACE_FIELD_NUMBER: _builtins.int
+    DRAIN_TIME_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     """A node's name."""
     device_uuid: _builtins.str
@@ -43,7 +44,7 @@ class OfflineMark(_message.Message):
     actor: _builtins.str
     """Who set it."""
     drain: _builtins.bool
-    """The jobs that hold it are evicted, as fast as their spread groups' min_available allows."""
+    """The jobs that hold it are evicted, paced for a while by their spread groups' min_available."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When it was set."""
@@ -51,6 +52,10 @@ class OfflineMark(_message.Message):
     @_builtins.property
     def grace(self) -> _duration_pb2.Duration:
         """How long they have to stop; absent means each job's own grace."""
+
+    @_builtins.property
+    def drain_time(self) -> _timestamp_pb2.Timestamp:
+        """When the drain began, from which its pacing is timed; absent without one."""
 
     def __init__(
         self,
@@ -62,10 +67,11 @@ class OfflineMark(_message.Message):
         create_time: _timestamp_pb2.Timestamp | None = ...,
         drain: _builtins.bool = ...,
         grace: _duration_pb2.Duration | None = ...,
+        drain_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "device_uuid", b"device_uuid", "grace", b"grace", "node", b"node", "target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "device_uuid", b"device_uuid", "drain_time", b"drain_time", "grace", b"grace", "node", b"node", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "create_time", b"create_time", "device_uuid", b"device_uuid", "drain", b"drain", "grace", b"grace", "node", b"node", "reason", b"reason", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "create_time", b"create_time", "device_uuid", b"device_uuid", "drain", b"drain", "drain_time", b"drain_time", "grace", b"grace", "node", b"node", "reason", b"reason", "target", b"target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_target: _TypeAlias = _typing.Literal["node", "device_uuid"]  # noqa: Y015
     _WhichOneofArgType_target: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015

@@ -187,18 +187,24 @@ class GetHostResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NODES_FIELD_NUMBER: _builtins.int
+    CONFINEMENT_GAPS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """One, unless they are simulated."""
+
+    @_builtins.property
+    def confinement_gaps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the service cannot hold a job to, and why; empty where jobs are confined in full."""
 
     def __init__(
         self,
         *,
         nodes: _abc.Iterable[_builtins.str] | None = ...,
+        confinement_gaps: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["nodes", b"nodes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confinement_gaps", b"confinement_gaps", "nodes", b"nodes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -285,6 +291,7 @@ class PrepareShardRequest(_message.Message):
     NODE_FIELD_NUMBER: _builtins.int
     ALLOCATION_ID_FIELD_NUMBER: _builtins.int
     LAUNCHER_FIELD_NUMBER: _builtins.int
+    PROCESS_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     """Which node; needed only where the service runs several simulated ones."""
     allocation_id: _builtins.str
@@ -295,16 +302,23 @@ class PrepareShardRequest(_message.Message):
         job's processes, on a device or not.
         """
 
+    @_builtins.property
+    def process(self) -> Global___HostProcess:
+        """The job's first process, for the node to put in the job's control group. It must be a child of the launcher, have
+        been started with RACKWISE_ALLOCATION_ID, and wait for this call to return before it runs the job.
+        """
+
     def __init__(
         self,
         *,
         node: _builtins.str = ...,
         allocation_id: _builtins.str = ...,
         launcher: Global___HostProcess | None = ...,
+        process: Global___HostProcess | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["launcher", b"launcher"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["launcher", b"launcher", "process", b"process"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation_id", b"allocation_id", "launcher", b"launcher", "node", b"node"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation_id", b"allocation_id", "launcher", b"launcher", "node", b"node", "process", b"process"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -338,6 +352,11 @@ class PrepareShardResponse(_message.Message):
 
     SHARD_FIELD_NUMBER: _builtins.int
     ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    CONTAINED_FIELD_NUMBER: _builtins.int
+    contained: _builtins.bool
+    """The process is in the job's control group. At an eviction the node then sends SIGTERM to all of the job's
+    processes. Otherwise that is left to the launcher. Either way the launcher first gets SIGURG.
+    """
     @_builtins.property
     def shard(self) -> _assignment_pb2.AssignedShard:
         """The shard, claimed."""
@@ -351,10 +370,11 @@ class PrepareShardResponse(_message.Message):
         *,
         shard: _assignment_pb2.AssignedShard | None = ...,
         environment: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        contained: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["shard", b"shard"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "shard", b"shard"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["contained", b"contained", "environment", b"environment", "shard", b"shard"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -34,6 +34,7 @@ class PluginDevice(_message.Message):
     PCI_ADDRESS_FIELD_NUMBER: _builtins.int
     TROUBLE_FIELD_NUMBER: _builtins.int
     FAULT_FIELD_NUMBER: _builtins.int
+    DEVICE_NODES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique in the plugin, and the same after a reboot. Letters, digits and . _ : -, and at most 40 of them."""
     kind: _builtins.str
@@ -56,6 +57,12 @@ class PluginDevice(_message.Message):
     def runtimes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What it can run, each with the newest version that it supports, such as "com.example/fpga/compress:1.2"."""
 
+    @_builtins.property
+    def device_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The absolute paths of the host's device nodes that are this device's alone; at most 128. A job that does not hold
+        it cannot open them, even if they are of a kind that every job may open, such as a disk or a serial port.
+        """
+
     def __init__(
         self,
         *,
@@ -69,10 +76,11 @@ class PluginDevice(_message.Message):
         pci_address: _builtins.str = ...,
         trouble: _builtins.str = ...,
         fault: _builtins.str = ...,
+        device_nodes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "_power_limit_watts", b"_power_limit_watts", "memory_mib", b"memory_mib", "power_limit_watts", b"power_limit_watts"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "_power_limit_watts", b"_power_limit_watts", "fault", b"fault", "id", b"id", "kind", b"kind", "memory_mib", b"memory_mib", "model", b"model", "pci_address", b"pci_address", "power_limit_watts", b"power_limit_watts", "runtimes", b"runtimes", "trouble", b"trouble", "vendor", b"vendor"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "_power_limit_watts", b"_power_limit_watts", "device_nodes", b"device_nodes", "fault", b"fault", "id", b"id", "kind", b"kind", "memory_mib", b"memory_mib", "model", b"model", "pci_address", b"pci_address", "power_limit_watts", b"power_limit_watts", "runtimes", b"runtimes", "trouble", b"trouble", "vendor", b"vendor"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__memory_mib: _TypeAlias = _typing.Literal["memory_mib"]  # noqa: Y015
     _WhichOneofArgType__memory_mib: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib"]  # noqa: Y015

@@ -10,6 +10,7 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from rackwise.v1 import event_pb2 as _event_pb2
 from rackwise.v1 import job_pb2 as _job_pb2
+from rackwise.v1 import patch_pb2 as _patch_pb2
 from rackwise.v1 import trust_pb2 as _trust_pb2
 import builtins as _builtins
 import sys
@@ -92,7 +93,9 @@ class Pool(_message.Message):
     optimization: _job_pb2.Optimization.ValueType
     """How the virtual GPUs of a card share it."""
     time_quantum_ms: _builtins.int
-    """The length of a virtual GPU's turn, and what the time_slice_ms of a card's jobs may add up to; 0 means 100."""
+    """The length of a virtual GPU's turn, and what the time_slice_ms of a card's jobs may add up to. 0 means 100,
+    or 30,000 with OPTIMIZATION_SECURITY. A quantum that is at its default follows a change of optimization.
+    """
     fixed_mig_only: _builtins.bool
     """MIG jobs get only the instances of cards that an operator has partitioned."""
     tenants_share_mps: _builtins.bool
@@ -225,6 +228,8 @@ class PoolStatus(_message.Message):
     TOTAL_VIRTUAL_GPUS_FIELD_NUMBER: _builtins.int
     AVAILABLE_VIRTUAL_GPUS_FIELD_NUMBER: _builtins.int
     ALLOCATIONS_FIELD_NUMBER: _builtins.int
+    COUNTS_HIDDEN_FIELD_NUMBER: _builtins.int
+    WITHHELD_NODES_FIELD_NUMBER: _builtins.int
     total_devices: _builtins.int
     """Its devices, retired ones left out."""
     available_devices: _builtins.int
@@ -235,9 +240,17 @@ class PoolStatus(_message.Message):
     """How many more its cards in service have the compute for."""
     allocations: _builtins.int
     """Its allocations that are not released."""
+    counts_hidden: _builtins.bool
+    """The caller may not see its members or its counts of devices, so they are left out."""
     @_builtins.property
     def pool(self) -> Global___Pool:
         """The pool, with its defaults filled in."""
+
+    @_builtins.property
+    def withheld_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Nodes with devices that left this restricted pool by a change of labels or of name. Nobody gets those devices
+        until they are back, a pool names them, or ApplyPools releases them. At most 1000 are listed.
+        """
 
     def __init__(
         self,
@@ -248,14 +261,48 @@ class PoolStatus(_message.Message):
         total_virtual_gpus: _builtins.int = ...,
         available_virtual_gpus: _builtins.int = ...,
         allocations: _builtins.int = ...,
+        counts_hidden: _builtins.bool = ...,
+        withheld_nodes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["pool", b"pool"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocations", b"allocations", "available_devices", b"available_devices", "available_virtual_gpus", b"available_virtual_gpus", "pool", b"pool", "total_devices", b"total_devices", "total_virtual_gpus", b"total_virtual_gpus"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocations", b"allocations", "available_devices", b"available_devices", "available_virtual_gpus", b"available_virtual_gpus", "counts_hidden", b"counts_hidden", "pool", b"pool", "total_devices", b"total_devices", "total_virtual_gpus", b"total_virtual_gpus", "withheld_nodes", b"withheld_nodes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PoolStatus: _TypeAlias = PoolStatus  # noqa: Y015
+
+@_typing.final
+class PoolMembers(_message.Message):
+    """The devices of one node that were last seen in a restricted pool: one with a tenant or with users."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POOL_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
+    DEVICE_UUIDS_FIELD_NUMBER: _builtins.int
+    pool: _builtins.str
+    """The pool."""
+    node: _builtins.str
+    """The node's name at that time."""
+    @_builtins.property
+    def device_uuids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Its devices that were in the pool."""
+
+    def __init__(
+        self,
+        *,
+        pool: _builtins.str = ...,
+        node: _builtins.str = ...,
+        device_uuids: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["device_uuids", b"device_uuids", "node", b"node", "pool", b"pool"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PoolMembers: _TypeAlias = PoolMembers  # noqa: Y015
 
 @_typing.final
 class ApplyPoolsRequest(_message.Message):
@@ -267,17 +314,31 @@ class ApplyPoolsRequest(_message.Message):
     PRUNE_FIELD_NUMBER: _builtins.int
     VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
     REMOVED_NAMES_FIELD_NUMBER: _builtins.int
+    RESETS_FIELD_NUMBER: _builtins.int
+    RELEASED_FIELD_NUMBER: _builtins.int
     prune: _builtins.bool
-    """Also remove every pool that is not listed. FAILED_PRECONDITION if one of them still has a job."""
+    """Also remove every pool that is not listed, and reset the fields that the listed ones leave out, apart from
+    `tenant` and `users`. FAILED_PRECONDITION if a pool to be removed still has a job.
+    """
     validate_only: _builtins.bool
     """Say what would change, and change nothing."""
     @_builtins.property
     def pools(self) -> _containers.RepeatedCompositeFieldContainer[Global___Pool]:
-        """The pools to set. Each replaces the one of its name."""
+        """The pools to set. A field that one leaves out keeps its stored value, and a list that it gives replaces the stored."""
 
     @_builtins.property
     def removed_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Also remove these pools, on the same condition. Their devices return to "default"."""
+
+    @_builtins.property
+    def resets(self) -> _containers.RepeatedCompositeFieldContainer[_patch_pb2.FieldReset]:
+        """Fields to put back to their defaults, such as a private pool's tenant."""
+
+    @_builtins.property
+    def released(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Pools, nodes or devices that may lose their restriction. A call is refused with WOULD_OPEN if any other device
+        of a pool with a tenant or users would fall to a more open pool that the call does not give it to.
+        """
 
     def __init__(
         self,
@@ -286,10 +347,12 @@ class ApplyPoolsRequest(_message.Message):
         prune: _builtins.bool = ...,
         validate_only: _builtins.bool = ...,
         removed_names: _abc.Iterable[_builtins.str] | None = ...,
+        resets: _abc.Iterable[_patch_pb2.FieldReset] | None = ...,
+        released: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["pools", b"pools", "prune", b"prune", "removed_names", b"removed_names", "validate_only", b"validate_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pools", b"pools", "prune", b"prune", "released", b"released", "removed_names", b"removed_names", "resets", b"resets", "validate_only", b"validate_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -462,3 +525,87 @@ class WatchPoolsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WatchPoolsResponse: _TypeAlias = WatchPoolsResponse  # noqa: Y015
+
+@_typing.final
+class WatchPoolMembersRequest(_message.Message):
+    """The request of WatchPoolMembers."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    START_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def start(self) -> _event_pb2.WatchStart:
+        """Where to resume; absent begins with a snapshot."""
+
+    def __init__(
+        self,
+        *,
+        start: _event_pb2.WatchStart | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["start", b"start"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["start", b"start"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchPoolMembersRequest: _TypeAlias = WatchPoolMembersRequest  # noqa: Y015
+
+@_typing.final
+class PoolMembersChange(_message.Message):
+    """A node's members of a restricted pool, and the event that changed them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EVENT_FIELD_NUMBER: _builtins.int
+    MEMBERS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def event(self) -> _event_pb2.Event:
+        """Absent in a snapshot."""
+
+    @_builtins.property
+    def members(self) -> Global___PoolMembers:
+        """The members after the change."""
+
+    def __init__(
+        self,
+        *,
+        event: _event_pb2.Event | None = ...,
+        members: Global___PoolMembers | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "members", b"members"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "members", b"members"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PoolMembersChange: _TypeAlias = PoolMembersChange  # noqa: Y015
+
+@_typing.final
+class WatchPoolMembersResponse(_message.Message):
+    """One message of WatchPoolMembers."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POSITION_FIELD_NUMBER: _builtins.int
+    CHANGES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def position(self) -> _event_pb2.WatchPosition:
+        """What this message holds, and where to resume."""
+
+    @_builtins.property
+    def changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___PoolMembersChange]:
+        """Empty in a heartbeat."""
+
+    def __init__(
+        self,
+        *,
+        position: _event_pb2.WatchPosition | None = ...,
+        changes: _abc.Iterable[Global___PoolMembersChange] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["position", b"position"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "position", b"position"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchPoolMembersResponse: _TypeAlias = WatchPoolMembersResponse  # noqa: Y015

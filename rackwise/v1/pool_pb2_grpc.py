@@ -50,6 +50,11 @@ class PoolServiceStub:
                 request_serializer=rackwise_dot_v1_dot_pool__pb2.WatchPoolsRequest.SerializeToString,
                 response_deserializer=rackwise_dot_v1_dot_pool__pb2.WatchPoolsResponse.FromString,
                 _registered_method=True)
+        self.WatchPoolMembers = channel.unary_stream(
+                '/rackwise.v1.PoolService/WatchPoolMembers',
+                request_serializer=rackwise_dot_v1_dot_pool__pb2.WatchPoolMembersRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_pool__pb2.WatchPoolMembersResponse.FromString,
+                _registered_method=True)
 
 
 class PoolServiceServicer:
@@ -78,6 +83,13 @@ class PoolServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def WatchPoolMembers(self, request, context):
+        """Streams a snapshot of the devices that were last seen in restricted pools, and then each change.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_PoolServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -95,6 +107,11 @@ def add_PoolServiceServicer_to_server(servicer, server):
                     servicer.WatchPools,
                     request_deserializer=rackwise_dot_v1_dot_pool__pb2.WatchPoolsRequest.FromString,
                     response_serializer=rackwise_dot_v1_dot_pool__pb2.WatchPoolsResponse.SerializeToString,
+            ),
+            'WatchPoolMembers': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchPoolMembers,
+                    request_deserializer=rackwise_dot_v1_dot_pool__pb2.WatchPoolMembersRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_pool__pb2.WatchPoolMembersResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -179,6 +196,33 @@ class PoolService:
             '/rackwise.v1.PoolService/WatchPools',
             rackwise_dot_v1_dot_pool__pb2.WatchPoolsRequest.SerializeToString,
             rackwise_dot_v1_dot_pool__pb2.WatchPoolsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchPoolMembers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/rackwise.v1.PoolService/WatchPoolMembers',
+            rackwise_dot_v1_dot_pool__pb2.WatchPoolMembersRequest.SerializeToString,
+            rackwise_dot_v1_dot_pool__pb2.WatchPoolMembersResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -41,6 +41,8 @@ class PoolServiceStub:
     """Lists the pools by name, with their counts."""
     WatchPools: _grpc.UnaryStreamMultiCallable[_pool_pb2.WatchPoolsRequest, _pool_pb2.WatchPoolsResponse]
     """Streams a snapshot of the pools that have been set, and then each change."""
+    WatchPoolMembers: _grpc.UnaryStreamMultiCallable[_pool_pb2.WatchPoolMembersRequest, _pool_pb2.WatchPoolMembersResponse]
+    """Streams a snapshot of the devices that were last seen in restricted pools, and then each change."""
 
 @_typing.type_check_only
 class PoolServiceAsyncStub(PoolServiceStub):
@@ -55,6 +57,8 @@ class PoolServiceAsyncStub(PoolServiceStub):
     """Lists the pools by name, with their counts."""
     WatchPools: _aio.UnaryStreamMultiCallable[_pool_pb2.WatchPoolsRequest, _pool_pb2.WatchPoolsResponse]  # type: ignore[assignment]
     """Streams a snapshot of the pools that have been set, and then each change."""
+    WatchPoolMembers: _aio.UnaryStreamMultiCallable[_pool_pb2.WatchPoolMembersRequest, _pool_pb2.WatchPoolMembersResponse]  # type: ignore[assignment]
+    """Streams a snapshot of the devices that were last seen in restricted pools, and then each change."""
 
 class PoolServiceServicer(metaclass=_abc_1.ABCMeta):
     """Keeps the pools. Every device is in exactly one, and those in no other are in "default", which always exists."""
@@ -84,5 +88,13 @@ class PoolServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_pool_pb2.WatchPoolsResponse], _abc.AsyncIterator[_pool_pb2.WatchPoolsResponse]]:
         """Streams a snapshot of the pools that have been set, and then each change."""
+
+    @_abc_1.abstractmethod
+    def WatchPoolMembers(
+        self,
+        request: _pool_pb2.WatchPoolMembersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_pool_pb2.WatchPoolMembersResponse], _abc.AsyncIterator[_pool_pb2.WatchPoolMembersResponse]]:
+        """Streams a snapshot of the devices that were last seen in restricted pools, and then each change."""
 
 def add_PoolServiceServicer_to_server(servicer: PoolServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -117,7 +117,7 @@ Global___Budget: _TypeAlias = Budget  # noqa: Y015
 
 @_typing.final
 class Hold(_message.Message):
-    """Keeps new work out of a domain. A domain has at most one hold for each start time."""
+    """Keeps new work out of a domain. A domain's holds add up: each is in force until it ends or is lifted."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -128,6 +128,8 @@ class Hold(_message.Message):
     END_TIME_FIELD_NUMBER: _builtins.int
     GRACE_FIELD_NUMBER: _builtins.int
     ACTOR_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    CREATE_TIME_FIELD_NUMBER: _builtins.int
     domain: _builtins.str
     """The domain's full name."""
     reason: _builtins.str
@@ -136,6 +138,8 @@ class Hold(_message.Message):
     """Evict the jobs that are there."""
     actor: _builtins.str
     """Who set it."""
+    id: _builtins.str
+    """Tells it from the domain's other holds. In a watch, it is empty for one that version 0.1.0 stored."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """When it begins; absent means at once."""
@@ -148,6 +152,10 @@ class Hold(_message.Message):
     def grace(self) -> _duration_pb2.Duration:
         """How long drained jobs have to stop; absent means each job's own grace."""
 
+    @_builtins.property
+    def create_time(self) -> _timestamp_pb2.Timestamp:
+        """When it was set."""
+
     def __init__(
         self,
         *,
@@ -158,10 +166,12 @@ class Hold(_message.Message):
         end_time: _timestamp_pb2.Timestamp | None = ...,
         grace: _duration_pb2.Duration | None = ...,
         actor: _builtins.str = ...,
+        id: _builtins.str = ...,
+        create_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "grace", b"grace", "start_time", b"start_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "grace", b"grace", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "domain", b"domain", "drain", b"drain", "end_time", b"end_time", "grace", b"grace", "reason", b"reason", "start_time", b"start_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "create_time", b"create_time", "domain", b"domain", "drain", b"drain", "end_time", b"end_time", "grace", b"grace", "id", b"id", "reason", b"reason", "start_time", b"start_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -177,12 +187,15 @@ class FeedOutage(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     GRACE_FIELD_NUMBER: _builtins.int
     ACTOR_FIELD_NUMBER: _builtins.int
+    IMPORTED_FIELD_NUMBER: _builtins.int
     domain: _builtins.str
     """The PDU's full name."""
     reason: _builtins.str
     """Shown in refusals, and to the jobs that lose power."""
     actor: _builtins.str
     """Who set it."""
+    imported: _builtins.bool
+    """It comes from a Supply that is off, and not from MarkFeed. It keeps new work away, and evicts nothing."""
     @_builtins.property
     def grace(self) -> _duration_pb2.Duration:
         """How long those jobs have to stop; absent means each job's own grace."""
@@ -194,14 +207,45 @@ class FeedOutage(_message.Message):
         reason: _builtins.str = ...,
         grace: _duration_pb2.Duration | None = ...,
         actor: _builtins.str = ...,
+        imported: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["grace", b"grace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "domain", b"domain", "grace", b"grace", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "domain", b"domain", "grace", b"grace", "imported", b"imported", "reason", b"reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___FeedOutage: _TypeAlias = FeedOutage  # noqa: Y015
+
+@_typing.final
+class Supply(_message.Message):
+    """Whether a rack or a PDU has power, according to a record of the building such as NetBox."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DOMAIN_FIELD_NUMBER: _builtins.int
+    OFF_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    domain: _builtins.str
+    """The domain."""
+    off: _builtins.bool
+    """It has none. A PDU is then marked down, and any other domain is held. False lifts only what true has set."""
+    reason: _builtins.str
+    """Why it is off. It is shown in refusals."""
+    def __init__(
+        self,
+        *,
+        domain: _builtins.str = ...,
+        off: _builtins.bool = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["domain", b"domain", "off", b"off", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Supply: _TypeAlias = Supply  # noqa: Y015
 
 @_typing.final
 class Meter(_message.Message):
@@ -326,10 +370,13 @@ class DomainUse(_message.Message):
     SILENT_METERS_FIELD_NUMBER: _builtins.int
     ALARM_FIELD_NUMBER: _builtins.int
     DRAIN_FIELD_NUMBER: _builtins.int
+    ASSUMED_GPUS_FIELD_NUMBER: _builtins.int
     used_watts: _builtins.int
     """What a new grant must fit on top of. For a PDU, it is the load after the worst loss of one other feed."""
     unknown_gpus: _builtins.int
-    """Held cards whose draw is unknown, and so is not counted."""
+    """Held cards whose draw is unknown, and is not counted since default_gpu_watts is 0."""
+    assumed_gpus: _builtins.int
+    """Held cards whose draw is unknown, and which count for default_gpu_watts."""
     @_builtins.property
     def silent_meters(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The meters that have gone silent, and whose last readings still count; at most 20."""
@@ -350,10 +397,11 @@ class DomainUse(_message.Message):
         silent_meters: _abc.Iterable[_builtins.str] | None = ...,
         alarm: Global___PowerAlarm | None = ...,
         drain: Global___DrainProgress | None = ...,
+        assumed_gpus: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["alarm", b"alarm", "drain", b"drain"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alarm", b"alarm", "drain", b"drain", "silent_meters", b"silent_meters", "unknown_gpus", b"unknown_gpus", "used_watts", b"used_watts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alarm", b"alarm", "assumed_gpus", b"assumed_gpus", "drain", b"drain", "silent_meters", b"silent_meters", "unknown_gpus", b"unknown_gpus", "used_watts", b"used_watts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -38,6 +38,7 @@ class AllocateRequest(_message.Message):
     ALLOWED_NODES_FIELD_NUMBER: _builtins.int
     QUEUE_TIMEOUT_FIELD_NUMBER: _builtins.int
     FOR_TENANT_FIELD_NUMBER: _builtins.int
+    TENANT_UNVERIFIED_FIELD_NUMBER: _builtins.int
     validate_only: _builtins.bool
     """Say where the job would go, and book nothing."""
     queue: _builtins.bool
@@ -51,6 +52,10 @@ class AllocateRequest(_message.Message):
     for_tenant: _builtins.bool
     """For an operator's program that passes on what tenants ask: hold the job to its tenant's entitlements, and do not
     take its power_watts on trust.
+    """
+    tenant_unverified: _builtins.bool
+    """Such a program took the tenant's name from something that an operator did not choose, such as a namespace. The
+    job is then refused if any tenant is set, or if that name has a private pool or a reservation.
     """
     @_builtins.property
     def job(self) -> _job_pb2.Job:
@@ -74,10 +79,11 @@ class AllocateRequest(_message.Message):
         allowed_nodes: _abc.Iterable[_builtins.str] | None = ...,
         queue_timeout: _duration_pb2.Duration | None = ...,
         for_tenant: _builtins.bool = ...,
+        tenant_unverified: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "queue_timeout", b"queue_timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_nodes", b"allowed_nodes", "for_tenant", b"for_tenant", "job", b"job", "queue", b"queue", "queue_timeout", b"queue_timeout", "request_id", b"request_id", "validate_only", b"validate_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_nodes", b"allowed_nodes", "for_tenant", b"for_tenant", "job", b"job", "queue", b"queue", "queue_timeout", b"queue_timeout", "request_id", b"request_id", "tenant_unverified", b"tenant_unverified", "validate_only", b"validate_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -308,22 +314,28 @@ class RenewRequest(_message.Message):
     TENANT_FIELD_NUMBER: _builtins.int
     JOB_ID_FIELD_NUMBER: _builtins.int
     ALLOCATION_ID_FIELD_NUMBER: _builtins.int
+    LEASE_FIELD_NUMBER: _builtins.int
     tenant: _builtins.str
     """The job's tenant; empty means "default", or with allocation_id, whichever it has."""
     job_id: _builtins.str
     """The job's id."""
     allocation_id: _builtins.str
     """Only this allocation."""
+    @_builtins.property
+    def lease(self) -> _duration_pb2.Duration:
+        """Give this lease to a job that said nothing of one, or with zero take it away again."""
+
     def __init__(
         self,
         *,
         tenant: _builtins.str = ...,
         job_id: _builtins.str = ...,
         allocation_id: _builtins.str = ...,
+        lease: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation_id", b"allocation_id", "job_id", b"job_id", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation_id", b"allocation_id", "job_id", b"job_id", "lease", b"lease", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -362,22 +374,30 @@ class GetAllocationRequest(_message.Message):
     TENANT_FIELD_NUMBER: _builtins.int
     JOB_ID_FIELD_NUMBER: _builtins.int
     ALLOCATION_ID_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
+    PREFER_OWN_FIELD_NUMBER: _builtins.int
     tenant: _builtins.str
     """The job's tenant; empty means "default", or with allocation_id, whichever it has."""
     job_id: _builtins.str
     """The job's id. Alone, it finds the job's newest allocation."""
     allocation_id: _builtins.str
     """Only this allocation."""
+    node: _builtins.str
+    """With allocation_id: if it is live and has a shard on this node, its other shards and allowed_nodes are left out."""
+    prefer_own: _builtins.bool
+    """With job_id alone: the caller's own newest allocation of that id, if it has one, though another's is newer."""
     def __init__(
         self,
         *,
         tenant: _builtins.str = ...,
         job_id: _builtins.str = ...,
         allocation_id: _builtins.str = ...,
+        node: _builtins.str = ...,
+        prefer_own: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation_id", b"allocation_id", "job_id", b"job_id", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation_id", b"allocation_id", "job_id", b"job_id", "node", b"node", "prefer_own", b"prefer_own", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

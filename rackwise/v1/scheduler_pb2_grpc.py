@@ -169,7 +169,8 @@ class SchedulerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def WatchAllocations(self, request, context):
-        """Streams a snapshot of the allocations that are not released, and then each change.
+        """Streams a snapshot of the allocations that are not released, and then each change. For a job on more than 16
+        nodes, shards' claims, cappings and resets that come close together are sent as one change.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

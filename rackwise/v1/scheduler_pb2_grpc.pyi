@@ -54,7 +54,9 @@ class SchedulerServiceStub:
     ListAllocations: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ListAllocationsRequest, _scheduler_pb2.ListAllocationsResponse]
     """Lists allocations, oldest first."""
     WatchAllocations: _grpc.UnaryStreamMultiCallable[_scheduler_pb2.WatchAllocationsRequest, _scheduler_pb2.WatchAllocationsResponse]
-    """Streams a snapshot of the allocations that are not released, and then each change."""
+    """Streams a snapshot of the allocations that are not released, and then each change. For a job on more than 16
+    nodes, shards' claims, cappings and resets that come close together are sent as one change.
+    """
     Evict: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.EvictRequest, _scheduler_pb2.EvictResponse]
     """Tells a whole job to stop, and ends it when its grace has passed."""
     ForceRelease: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ForceReleaseRequest, _scheduler_pb2.ForceReleaseResponse]
@@ -98,7 +100,9 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
     ListAllocations: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ListAllocationsRequest, _scheduler_pb2.ListAllocationsResponse]  # type: ignore[assignment]
     """Lists allocations, oldest first."""
     WatchAllocations: _aio.UnaryStreamMultiCallable[_scheduler_pb2.WatchAllocationsRequest, _scheduler_pb2.WatchAllocationsResponse]  # type: ignore[assignment]
-    """Streams a snapshot of the allocations that are not released, and then each change."""
+    """Streams a snapshot of the allocations that are not released, and then each change. For a job on more than 16
+    nodes, shards' claims, cappings and resets that come close together are sent as one change.
+    """
     Evict: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.EvictRequest, _scheduler_pb2.EvictResponse]  # type: ignore[assignment]
     """Tells a whole job to stop, and ends it when its grace has passed."""
     ForceRelease: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ForceReleaseRequest, _scheduler_pb2.ForceReleaseResponse]  # type: ignore[assignment]
@@ -187,7 +191,9 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _scheduler_pb2.WatchAllocationsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_scheduler_pb2.WatchAllocationsResponse], _abc.AsyncIterator[_scheduler_pb2.WatchAllocationsResponse]]:
-        """Streams a snapshot of the allocations that are not released, and then each change."""
+        """Streams a snapshot of the allocations that are not released, and then each change. For a job on more than 16
+        nodes, shards' claims, cappings and resets that come close together are sent as one change.
+        """
 
     @_abc_1.abstractmethod
     def Evict(

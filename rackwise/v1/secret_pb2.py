@@ -25,13 +25,15 @@ _sym_db = _symbol_database.Default()
 from rackwise.v1 import trust_pb2 as rackwise_dot_v1_dot_trust__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18rackwise/v1/secret.proto\x12\x0brackwise.v1\x1a\x17rackwise/v1/trust.proto\"\\\n\x0cSealedSecret\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06sealed\x18\x02 \x01(\x0c\x12.\n\x0emin_trust_tier\x18\x03 \x01(\x0e\x32\x16.rackwise.v1.TrustTier\"o\n\x0cShardSecrets\x12\x15\n\rallocation_id\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\x12*\n\x07secrets\x18\x03 \x03(\x0b\x32\x19.rackwise.v1.SealedSecret\x12\x0e\n\x06tenant\x18\x04 \x01(\t\"M\n\nSealingKey\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\x0c\x12$\n\x04tier\x18\x03 \x01(\x0e\x32\x16.rackwise.v1.TrustTier\"^\n\x15GetSealingKeysRequest\x12\x15\n\rallocation_id\x18\x01 \x01(\t\x12.\n\x0emin_trust_tier\x18\x02 \x01(\x0e\x32\x16.rackwise.v1.TrustTier\"?\n\x16GetSealingKeysResponse\x12%\n\x04keys\x18\x01 \x03(\x0b\x32\x17.rackwise.v1.SealingKey\"=\n\x11PutSecretsRequest\x12(\n\x05shard\x18\x01 \x01(\x0b\x32\x19.rackwise.v1.ShardSecrets\"\x14\n\x12PutSecretsResponse\":\n\x13\x46\x65tchSecretsRequest\x12\x15\n\rallocation_id\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\"B\n\x14\x46\x65tchSecretsResponse\x12*\n\x07secrets\x18\x01 \x03(\x0b\x32\x19.rackwise.v1.SealedSecret2\x8e\x02\n\rSecretService\x12Y\n\x0eGetSealingKeys\x12\".rackwise.v1.GetSealingKeysRequest\x1a#.rackwise.v1.GetSealingKeysResponse\x12M\n\nPutSecrets\x12\x1e.rackwise.v1.PutSecretsRequest\x1a\x1f.rackwise.v1.PutSecretsResponse\x12S\n\x0c\x46\x65tchSecrets\x12 .rackwise.v1.FetchSecretsRequest\x1a!.rackwise.v1.FetchSecretsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18rackwise/v1/secret.proto\x12\x0brackwise.v1\x1a\x17rackwise/v1/trust.proto\"\\\n\x0cSealedSecret\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06sealed\x18\x02 \x01(\x0c\x12.\n\x0emin_trust_tier\x18\x03 \x01(\x0e\x32\x16.rackwise.v1.TrustTier\"o\n\x0cShardSecrets\x12\x15\n\rallocation_id\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\x12*\n\x07secrets\x18\x03 \x03(\x0b\x32\x19.rackwise.v1.SealedSecret\x12\x0e\n\x06tenant\x18\x04 \x01(\t\"M\n\nSealingKey\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\x0c\x12$\n\x04tier\x18\x03 \x01(\x0e\x32\x16.rackwise.v1.TrustTier\"^\n\x15GetSealingKeysRequest\x12\x15\n\rallocation_id\x18\x01 \x01(\t\x12.\n\x0emin_trust_tier\x18\x02 \x01(\x0e\x32\x16.rackwise.v1.TrustTier\"?\n\x16GetSealingKeysResponse\x12%\n\x04keys\x18\x01 \x03(\x0b\x32\x17.rackwise.v1.SealingKey\"=\n\x11PutSecretsRequest\x12(\n\x05shard\x18\x01 \x01(\x0b\x32\x19.rackwise.v1.ShardSecrets\"\x14\n\x12PutSecretsResponse\"\xc3\x01\n\x13\x46\x65tchSecretsRequest\x12\x15\n\rallocation_id\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\x12O\n\x10\x65scrowed_secrets\x18\x03 \x03(\x0b\x32\x35.rackwise.v1.FetchSecretsRequest.EscrowedSecretsEntry\x1a\x36\n\x14\x45scrowedSecretsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"B\n\x14\x46\x65tchSecretsResponse\x12*\n\x07secrets\x18\x01 \x03(\x0b\x32\x19.rackwise.v1.SealedSecret\"\x15\n\x13GetEscrowKeyRequest\"#\n\x14GetEscrowKeyResponse\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x32\xe3\x02\n\rSecretService\x12Y\n\x0eGetSealingKeys\x12\".rackwise.v1.GetSealingKeysRequest\x1a#.rackwise.v1.GetSealingKeysResponse\x12M\n\nPutSecrets\x12\x1e.rackwise.v1.PutSecretsRequest\x1a\x1f.rackwise.v1.PutSecretsResponse\x12S\n\x0c\x46\x65tchSecrets\x12 .rackwise.v1.FetchSecretsRequest\x1a!.rackwise.v1.FetchSecretsResponse\x12S\n\x0cGetEscrowKey\x12 .rackwise.v1.GetEscrowKeyRequest\x1a!.rackwise.v1.GetEscrowKeyResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rackwise.v1.secret_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_FETCHSECRETSREQUEST_ESCROWEDSECRETSENTRY']._loaded_options = None
+  _globals['_FETCHSECRETSREQUEST_ESCROWEDSECRETSENTRY']._serialized_options = b'8\001'
   _globals['_SEALEDSECRET']._serialized_start=66
   _globals['_SEALEDSECRET']._serialized_end=158
   _globals['_SHARDSECRETS']._serialized_start=160
@@ -46,10 +48,16 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PUTSECRETSREQUEST']._serialized_end=574
   _globals['_PUTSECRETSRESPONSE']._serialized_start=576
   _globals['_PUTSECRETSRESPONSE']._serialized_end=596
-  _globals['_FETCHSECRETSREQUEST']._serialized_start=598
-  _globals['_FETCHSECRETSREQUEST']._serialized_end=656
-  _globals['_FETCHSECRETSRESPONSE']._serialized_start=658
-  _globals['_FETCHSECRETSRESPONSE']._serialized_end=724
-  _globals['_SECRETSERVICE']._serialized_start=727
-  _globals['_SECRETSERVICE']._serialized_end=997
+  _globals['_FETCHSECRETSREQUEST']._serialized_start=599
+  _globals['_FETCHSECRETSREQUEST']._serialized_end=794
+  _globals['_FETCHSECRETSREQUEST_ESCROWEDSECRETSENTRY']._serialized_start=740
+  _globals['_FETCHSECRETSREQUEST_ESCROWEDSECRETSENTRY']._serialized_end=794
+  _globals['_FETCHSECRETSRESPONSE']._serialized_start=796
+  _globals['_FETCHSECRETSRESPONSE']._serialized_end=862
+  _globals['_GETESCROWKEYREQUEST']._serialized_start=864
+  _globals['_GETESCROWKEYREQUEST']._serialized_end=885
+  _globals['_GETESCROWKEYRESPONSE']._serialized_start=887
+  _globals['_GETESCROWKEYRESPONSE']._serialized_end=922
+  _globals['_SECRETSERVICE']._serialized_start=925
+  _globals['_SECRETSERVICE']._serialized_end=1280
 # @@protoc_insertion_point(module_scope)

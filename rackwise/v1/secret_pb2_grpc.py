@@ -26,7 +26,8 @@ if _version_not_supported:
 
 
 class SecretServiceStub:
-    """Carries sealed secrets from a job's owner to its nodes. It cannot open them, and drops them when the job ends.
+    """Carries sealed secrets from a job's owner to its nodes. It cannot open those that are sealed to a node, and drops them
+    when the job ends. A submitted job's wait with its submission, sealed to this service.
     """
 
     def __init__(self, channel):
@@ -50,10 +51,16 @@ class SecretServiceStub:
                 request_serializer=rackwise_dot_v1_dot_secret__pb2.FetchSecretsRequest.SerializeToString,
                 response_deserializer=rackwise_dot_v1_dot_secret__pb2.FetchSecretsResponse.FromString,
                 _registered_method=True)
+        self.GetEscrowKey = channel.unary_unary(
+                '/rackwise.v1.SecretService/GetEscrowKey',
+                request_serializer=rackwise_dot_v1_dot_secret__pb2.GetEscrowKeyRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_secret__pb2.GetEscrowKeyResponse.FromString,
+                _registered_method=True)
 
 
 class SecretServiceServicer:
-    """Carries sealed secrets from a job's owner to its nodes. It cannot open them, and drops them when the job ends.
+    """Carries sealed secrets from a job's owner to its nodes. It cannot open those that are sealed to a node, and drops them
+    when the job ends. A submitted job's wait with its submission, sealed to this service.
     """
 
     def GetSealingKeys(self, request, context):
@@ -77,6 +84,13 @@ class SecretServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetEscrowKey(self, request, context):
+        """Gives the public key to which a submission's secrets are sealed, since its nodes are not known yet.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SecretServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -95,6 +109,11 @@ def add_SecretServiceServicer_to_server(servicer, server):
                     request_deserializer=rackwise_dot_v1_dot_secret__pb2.FetchSecretsRequest.FromString,
                     response_serializer=rackwise_dot_v1_dot_secret__pb2.FetchSecretsResponse.SerializeToString,
             ),
+            'GetEscrowKey': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetEscrowKey,
+                    request_deserializer=rackwise_dot_v1_dot_secret__pb2.GetEscrowKeyRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_secret__pb2.GetEscrowKeyResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'rackwise.v1.SecretService', rpc_method_handlers)
@@ -104,7 +123,8 @@ def add_SecretServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class SecretService:
-    """Carries sealed secrets from a job's owner to its nodes. It cannot open them, and drops them when the job ends.
+    """Carries sealed secrets from a job's owner to its nodes. It cannot open those that are sealed to a node, and drops them
+    when the job ends. A submitted job's wait with its submission, sealed to this service.
     """
 
     @staticmethod
@@ -178,6 +198,33 @@ class SecretService:
             '/rackwise.v1.SecretService/FetchSecrets',
             rackwise_dot_v1_dot_secret__pb2.FetchSecretsRequest.SerializeToString,
             rackwise_dot_v1_dot_secret__pb2.FetchSecretsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetEscrowKey(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.SecretService/GetEscrowKey',
+            rackwise_dot_v1_dot_secret__pb2.GetEscrowKeyRequest.SerializeToString,
+            rackwise_dot_v1_dot_secret__pb2.GetEscrowKeyResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -27,7 +27,9 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class SecretServiceStub:
-    """Carries sealed secrets from a job's owner to its nodes. It cannot open them, and drops them when the job ends."""
+    """Carries sealed secrets from a job's owner to its nodes. It cannot open those that are sealed to a node, and drops them
+    when the job ends. A submitted job's wait with its submission, sealed to this service.
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -39,10 +41,14 @@ class SecretServiceStub:
     """Stores secrets for one node of an allocation, each in place of any of the same name."""
     FetchSecrets: _grpc.UnaryUnaryMultiCallable[_secret_pb2.FetchSecretsRequest, _secret_pb2.FetchSecretsResponse]
     """For a node: gives what was sealed to it for an allocation, if its devices still have their passes."""
+    GetEscrowKey: _grpc.UnaryUnaryMultiCallable[_secret_pb2.GetEscrowKeyRequest, _secret_pb2.GetEscrowKeyResponse]
+    """Gives the public key to which a submission's secrets are sealed, since its nodes are not known yet."""
 
 @_typing.type_check_only
 class SecretServiceAsyncStub(SecretServiceStub):
-    """Carries sealed secrets from a job's owner to its nodes. It cannot open them, and drops them when the job ends."""
+    """Carries sealed secrets from a job's owner to its nodes. It cannot open those that are sealed to a node, and drops them
+    when the job ends. A submitted job's wait with its submission, sealed to this service.
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetSealingKeys: _aio.UnaryUnaryMultiCallable[_secret_pb2.GetSealingKeysRequest, _secret_pb2.GetSealingKeysResponse]  # type: ignore[assignment]
@@ -51,9 +57,13 @@ class SecretServiceAsyncStub(SecretServiceStub):
     """Stores secrets for one node of an allocation, each in place of any of the same name."""
     FetchSecrets: _aio.UnaryUnaryMultiCallable[_secret_pb2.FetchSecretsRequest, _secret_pb2.FetchSecretsResponse]  # type: ignore[assignment]
     """For a node: gives what was sealed to it for an allocation, if its devices still have their passes."""
+    GetEscrowKey: _aio.UnaryUnaryMultiCallable[_secret_pb2.GetEscrowKeyRequest, _secret_pb2.GetEscrowKeyResponse]  # type: ignore[assignment]
+    """Gives the public key to which a submission's secrets are sealed, since its nodes are not known yet."""
 
 class SecretServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Carries sealed secrets from a job's owner to its nodes. It cannot open them, and drops them when the job ends."""
+    """Carries sealed secrets from a job's owner to its nodes. It cannot open those that are sealed to a node, and drops them
+    when the job ends. A submitted job's wait with its submission, sealed to this service.
+    """
 
     @_abc_1.abstractmethod
     def GetSealingKeys(
@@ -78,5 +88,13 @@ class SecretServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_secret_pb2.FetchSecretsResponse, _abc.Awaitable[_secret_pb2.FetchSecretsResponse]]:
         """For a node: gives what was sealed to it for an allocation, if its devices still have their passes."""
+
+    @_abc_1.abstractmethod
+    def GetEscrowKey(
+        self,
+        request: _secret_pb2.GetEscrowKeyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_secret_pb2.GetEscrowKeyResponse, _abc.Awaitable[_secret_pb2.GetEscrowKeyResponse]]:
+        """Gives the public key to which a submission's secrets are sealed, since its nodes are not known yet."""
 
 def add_SecretServiceServicer_to_server(servicer: SecretServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -10,6 +10,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from rackwise.v1 import event_pb2 as _event_pb2
 from rackwise.v1 import job_pb2 as _job_pb2
+from rackwise.v1 import patch_pb2 as _patch_pb2
 from rackwise.v1 import pool_pb2 as _pool_pb2
 import builtins as _builtins
 import sys
@@ -104,7 +105,7 @@ class TenantUser(_message.Message):
     """Its part of the tenant's share when jobs wait, against the other users' weights; 0 means 1."""
     @_builtins.property
     def quota(self) -> Global___Quota:
-        """It applies as well as the tenant's. Absent means the tenant's user_quota."""
+        """It applies as well as the tenant's. Absent means the tenant's user_quota, which is also what a new one starts from."""
 
     def __init__(
         self,
@@ -136,6 +137,11 @@ class Tenant(_message.Message):
     CLASSES_FIELD_NUMBER: _builtins.int
     EXTERNAL_ONLY_FIELD_NUMBER: _builtins.int
     MAX_GRACE_FIELD_NUMBER: _builtins.int
+    SUSPENDED_FIELD_NUMBER: _builtins.int
+    SUSPENSION_REASON_FIELD_NUMBER: _builtins.int
+    POOLS_FIELD_NUMBER: _builtins.int
+    SITES_FIELD_NUMBER: _builtins.int
+    IMPLICIT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique."""
     weight: _builtins.int
@@ -144,6 +150,14 @@ class Tenant(_message.Message):
     """The highest priority that its own callers may give a job."""
     external_only: _builtins.bool
     """Every job of it is external, whatever it says."""
+    suspended: _builtins.bool
+    """It is granted nothing new. Its running jobs go on, and its queued ones wait. Only a reset that names this field
+    ends a suspension.
+    """
+    suspension_reason: _builtins.str
+    """Why it is suspended. Its callers are told."""
+    implicit: _builtins.bool
+    """Output only. No operator has set it: it is kept for a name that was in use. It does not make other names unknown."""
     @_builtins.property
     def quota(self) -> Global___Quota:
         """For all its jobs together."""
@@ -164,6 +178,16 @@ class Tenant(_message.Message):
     def max_grace(self) -> _duration_pb2.Duration:
         """The longest grace that its own callers may give a job; absent means an hour."""
 
+    @_builtins.property
+    def pools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The only pools that it may use; empty means any. A job that names none gets "default" if that is listed, and
+        otherwise the first.
+        """
+
+    @_builtins.property
+    def sites(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Its jobs go only to nodes with one of these site labels; empty means any node."""
+
     def __init__(
         self,
         *,
@@ -176,10 +200,15 @@ class Tenant(_message.Message):
         classes: _abc.Iterable[_job_pb2.WorkloadClass.ValueType] | None = ...,
         external_only: _builtins.bool = ...,
         max_grace: _duration_pb2.Duration | None = ...,
+        suspended: _builtins.bool = ...,
+        suspension_reason: _builtins.str = ...,
+        pools: _abc.Iterable[_builtins.str] | None = ...,
+        sites: _abc.Iterable[_builtins.str] | None = ...,
+        implicit: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["max_grace", b"max_grace", "quota", b"quota", "user_quota", b"user_quota"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "external_only", b"external_only", "max_grace", b"max_grace", "max_priority", b"max_priority", "name", b"name", "quota", b"quota", "user_quota", b"user_quota", "users", b"users", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "external_only", b"external_only", "implicit", b"implicit", "max_grace", b"max_grace", "max_priority", b"max_priority", "name", b"name", "pools", b"pools", "quota", b"quota", "sites", b"sites", "suspended", b"suspended", "suspension_reason", b"suspension_reason", "user_quota", b"user_quota", "users", b"users", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -321,21 +350,41 @@ class ApplyTenantsRequest(_message.Message):
     VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
     REMOVED_NAMES_FIELD_NUMBER: _builtins.int
     POOLS_FIELD_NUMBER: _builtins.int
+    RESETS_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
+    KNOWN_ONLY_FIELD_NUMBER: _builtins.int
     prune: _builtins.bool
-    """Also remove every tenant that is not listed. Its jobs go on, without a quota."""
+    """Also remove every tenant that is not listed, but for "default", and reset the fields that the listed ones leave out,
+    unless that would lift a restriction: a quota, a user's quota, a confinement, a suspension, classes, external_only,
+    or a max_priority or max_grace below the default. Only `resets` lifts those.
+    """
     validate_only: _builtins.bool
     """Say what would change, and change nothing."""
+    force: _builtins.bool
+    """Remove a tenant even if it has tokens, jobs or reservations. Its tokens are revoked, its jobs are evicted with
+    their grace, and its reservations are cancelled. Without this, that is FAILED_PRECONDITION.
+    """
+    known_only: _builtins.bool
+    """Fail with NOT_FOUND rather than make a tenant of an unknown name. One that may be named but is not set stays
+    implicit.
+    """
     @_builtins.property
     def tenants(self) -> _containers.RepeatedCompositeFieldContainer[Global___Tenant]:
-        """The tenants to set. Each replaces the one of its name, users included."""
+        """The tenants to set. A field that one leaves out keeps its stored value. Quotas merge by field and model, and
+        users by name.
+        """
 
     @_builtins.property
     def removed_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Also remove these tenants."""
+        """Also remove these tenants. A removed tenant is refused until it is set again."""
 
     @_builtins.property
     def pools(self) -> _pool_pb2.ApplyPoolsRequest:
         """Pools to set in the same transaction, as ApplyPools would. Its own validate_only is ignored."""
+
+    @_builtins.property
+    def resets(self) -> _containers.RepeatedCompositeFieldContainer[_patch_pb2.FieldReset]:
+        """Fields to put back to their defaults, such as a quota."""
 
     def __init__(
         self,
@@ -345,10 +394,13 @@ class ApplyTenantsRequest(_message.Message):
         validate_only: _builtins.bool = ...,
         removed_names: _abc.Iterable[_builtins.str] | None = ...,
         pools: _pool_pb2.ApplyPoolsRequest | None = ...,
+        resets: _abc.Iterable[_patch_pb2.FieldReset] | None = ...,
+        force: _builtins.bool = ...,
+        known_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["pools", b"pools"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["pools", b"pools", "prune", b"prune", "removed_names", b"removed_names", "tenants", b"tenants", "validate_only", b"validate_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["force", b"force", "known_only", b"known_only", "pools", b"pools", "prune", b"prune", "removed_names", b"removed_names", "resets", b"resets", "tenants", b"tenants", "validate_only", b"validate_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -399,7 +451,7 @@ class ApplyTenantsResponse(_message.Message):
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Quotas for a model that the fleet does not have."""
+        """Models and sites that the fleet does not have, and tenants in use that are refused from now on."""
 
     @_builtins.property
     def pools(self) -> _pool_pb2.ApplyPoolsResponse:
@@ -429,13 +481,18 @@ class SetTenantUserRequest(_message.Message):
     TENANT_FIELD_NUMBER: _builtins.int
     USER_FIELD_NUMBER: _builtins.int
     REMOVE_FIELD_NUMBER: _builtins.int
+    RESETS_FIELD_NUMBER: _builtins.int
     tenant: _builtins.str
     """Empty means the caller's own, or "default"."""
     remove: _builtins.bool
     """Remove the user of that name instead."""
     @_builtins.property
     def user(self) -> Global___TenantUser:
-        """It replaces the user of its name."""
+        """The fields to set. Those that it leaves out keep their stored values."""
+
+    @_builtins.property
+    def resets(self) -> _containers.RepeatedCompositeFieldContainer[_patch_pb2.FieldReset]:
+        """Fields of the user to put back to their defaults."""
 
     def __init__(
         self,
@@ -443,10 +500,11 @@ class SetTenantUserRequest(_message.Message):
         tenant: _builtins.str = ...,
         user: Global___TenantUser | None = ...,
         remove: _builtins.bool = ...,
+        resets: _abc.Iterable[_patch_pb2.FieldReset] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["user", b"user"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["remove", b"remove", "tenant", b"tenant", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["remove", b"remove", "resets", b"resets", "tenant", b"tenant", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -475,6 +533,45 @@ class SetTenantUserResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SetTenantUserResponse: _TypeAlias = SetTenantUserResponse  # noqa: Y015
+
+@_typing.final
+class CheckTenantRequest(_message.Message):
+    """The request of CheckTenant."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TENANT_FIELD_NUMBER: _builtins.int
+    tenant: _builtins.str
+    """The name."""
+    def __init__(
+        self,
+        *,
+        tenant: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["tenant", b"tenant"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckTenantRequest: _TypeAlias = CheckTenantRequest  # noqa: Y015
+
+@_typing.final
+class CheckTenantResponse(_message.Message):
+    """The response of CheckTenant."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckTenantResponse: _TypeAlias = CheckTenantResponse  # noqa: Y015
 
 @_typing.final
 class ListTenantsRequest(_message.Message):

@@ -26,7 +26,8 @@ if _version_not_supported:
 
 
 class TenantServiceStub:
-    """Keeps the tenants. One that has not been set has no quota, a weight of 1, and the default entitlements.
+    """Keeps the tenants. Until an operator sets one, any may be named, and has no quota. From then on, a name that is
+    not set is refused, but for "default".
     """
 
     def __init__(self, channel):
@@ -45,6 +46,11 @@ class TenantServiceStub:
                 request_serializer=rackwise_dot_v1_dot_tenant__pb2.SetTenantUserRequest.SerializeToString,
                 response_deserializer=rackwise_dot_v1_dot_tenant__pb2.SetTenantUserResponse.FromString,
                 _registered_method=True)
+        self.CheckTenant = channel.unary_unary(
+                '/rackwise.v1.TenantService/CheckTenant',
+                request_serializer=rackwise_dot_v1_dot_tenant__pb2.CheckTenantRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_tenant__pb2.CheckTenantResponse.FromString,
+                _registered_method=True)
         self.ListTenants = channel.unary_unary(
                 '/rackwise.v1.TenantService/ListTenants',
                 request_serializer=rackwise_dot_v1_dot_tenant__pb2.ListTenantsRequest.SerializeToString,
@@ -58,7 +64,8 @@ class TenantServiceStub:
 
 
 class TenantServiceServicer:
-    """Keeps the tenants. One that has not been set has no quota, a weight of 1, and the default entitlements.
+    """Keeps the tenants. Until an operator sets one, any may be named, and has no quota. From then on, a name that is
+    not set is refused, but for "default".
     """
 
     def ApplyTenants(self, request, context):
@@ -70,6 +77,13 @@ class TenantServiceServicer:
 
     def SetTenantUser(self, request, context):
         """Sets or removes one user of a tenant. A tenant's own admin may call it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CheckTenant(self, request, context):
+        """Fails with NOT_FOUND, and the nearest names, unless the tenant may be named.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -102,6 +116,11 @@ def add_TenantServiceServicer_to_server(servicer, server):
                     request_deserializer=rackwise_dot_v1_dot_tenant__pb2.SetTenantUserRequest.FromString,
                     response_serializer=rackwise_dot_v1_dot_tenant__pb2.SetTenantUserResponse.SerializeToString,
             ),
+            'CheckTenant': grpc.unary_unary_rpc_method_handler(
+                    servicer.CheckTenant,
+                    request_deserializer=rackwise_dot_v1_dot_tenant__pb2.CheckTenantRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_tenant__pb2.CheckTenantResponse.SerializeToString,
+            ),
             'ListTenants': grpc.unary_unary_rpc_method_handler(
                     servicer.ListTenants,
                     request_deserializer=rackwise_dot_v1_dot_tenant__pb2.ListTenantsRequest.FromString,
@@ -121,7 +140,8 @@ def add_TenantServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class TenantService:
-    """Keeps the tenants. One that has not been set has no quota, a weight of 1, and the default entitlements.
+    """Keeps the tenants. Until an operator sets one, any may be named, and has no quota. From then on, a name that is
+    not set is refused, but for "default".
     """
 
     @staticmethod
@@ -168,6 +188,33 @@ class TenantService:
             '/rackwise.v1.TenantService/SetTenantUser',
             rackwise_dot_v1_dot_tenant__pb2.SetTenantUserRequest.SerializeToString,
             rackwise_dot_v1_dot_tenant__pb2.SetTenantUserResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckTenant(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.TenantService/CheckTenant',
+            rackwise_dot_v1_dot_tenant__pb2.CheckTenantRequest.SerializeToString,
+            rackwise_dot_v1_dot_tenant__pb2.CheckTenantResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -27,7 +27,9 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class TenantServiceStub:
-    """Keeps the tenants. One that has not been set has no quota, a weight of 1, and the default entitlements."""
+    """Keeps the tenants. Until an operator sets one, any may be named, and has no quota. From then on, a name that is
+    not set is refused, but for "default".
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -37,6 +39,8 @@ class TenantServiceStub:
     """Sets tenants, all or nothing. A quota below what is in use ends no job, and refuses new ones."""
     SetTenantUser: _grpc.UnaryUnaryMultiCallable[_tenant_pb2.SetTenantUserRequest, _tenant_pb2.SetTenantUserResponse]
     """Sets or removes one user of a tenant. A tenant's own admin may call it."""
+    CheckTenant: _grpc.UnaryUnaryMultiCallable[_tenant_pb2.CheckTenantRequest, _tenant_pb2.CheckTenantResponse]
+    """Fails with NOT_FOUND, and the nearest names, unless the tenant may be named."""
     ListTenants: _grpc.UnaryUnaryMultiCallable[_tenant_pb2.ListTenantsRequest, _tenant_pb2.ListTenantsResponse]
     """Lists by name the tenants that are set or have jobs, with their use."""
     WatchTenants: _grpc.UnaryStreamMultiCallable[_tenant_pb2.WatchTenantsRequest, _tenant_pb2.WatchTenantsResponse]
@@ -44,20 +48,26 @@ class TenantServiceStub:
 
 @_typing.type_check_only
 class TenantServiceAsyncStub(TenantServiceStub):
-    """Keeps the tenants. One that has not been set has no quota, a weight of 1, and the default entitlements."""
+    """Keeps the tenants. Until an operator sets one, any may be named, and has no quota. From then on, a name that is
+    not set is refused, but for "default".
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ApplyTenants: _aio.UnaryUnaryMultiCallable[_tenant_pb2.ApplyTenantsRequest, _tenant_pb2.ApplyTenantsResponse]  # type: ignore[assignment]
     """Sets tenants, all or nothing. A quota below what is in use ends no job, and refuses new ones."""
     SetTenantUser: _aio.UnaryUnaryMultiCallable[_tenant_pb2.SetTenantUserRequest, _tenant_pb2.SetTenantUserResponse]  # type: ignore[assignment]
     """Sets or removes one user of a tenant. A tenant's own admin may call it."""
+    CheckTenant: _aio.UnaryUnaryMultiCallable[_tenant_pb2.CheckTenantRequest, _tenant_pb2.CheckTenantResponse]  # type: ignore[assignment]
+    """Fails with NOT_FOUND, and the nearest names, unless the tenant may be named."""
     ListTenants: _aio.UnaryUnaryMultiCallable[_tenant_pb2.ListTenantsRequest, _tenant_pb2.ListTenantsResponse]  # type: ignore[assignment]
     """Lists by name the tenants that are set or have jobs, with their use."""
     WatchTenants: _aio.UnaryStreamMultiCallable[_tenant_pb2.WatchTenantsRequest, _tenant_pb2.WatchTenantsResponse]  # type: ignore[assignment]
     """Streams a snapshot of the tenants that have been set, and then each change."""
 
 class TenantServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Keeps the tenants. One that has not been set has no quota, a weight of 1, and the default entitlements."""
+    """Keeps the tenants. Until an operator sets one, any may be named, and has no quota. From then on, a name that is
+    not set is refused, but for "default".
+    """
 
     @_abc_1.abstractmethod
     def ApplyTenants(
@@ -74,6 +84,14 @@ class TenantServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_tenant_pb2.SetTenantUserResponse, _abc.Awaitable[_tenant_pb2.SetTenantUserResponse]]:
         """Sets or removes one user of a tenant. A tenant's own admin may call it."""
+
+    @_abc_1.abstractmethod
+    def CheckTenant(
+        self,
+        request: _tenant_pb2.CheckTenantRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tenant_pb2.CheckTenantResponse, _abc.Awaitable[_tenant_pb2.CheckTenantResponse]]:
+        """Fails with NOT_FOUND, and the nearest names, unless the tenant may be named."""
 
     @_abc_1.abstractmethod
     def ListTenants(

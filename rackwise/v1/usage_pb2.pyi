@@ -86,10 +86,12 @@ class UsageAmount(_message.Message):
     RESERVED_GPU_HOURS_FIELD_NUMBER: _builtins.int
     WATT_HOURS_FIELD_NUMBER: _builtins.int
     ENERGY_BASIS_FIELD_NUMBER: _builtins.int
+    UNAVAILABLE_GPU_MILLI_MS_FIELD_NUMBER: _builtins.int
+    UNAVAILABLE_GPU_HOURS_FIELD_NUMBER: _builtins.int
     gpu_milli_ms: _builtins.int
-    """Milli-GPUs times milliseconds."""
+    """Milli-GPUs times milliseconds, to be billed. It adds up over any lines, and counts no time twice."""
     reserved_gpu_milli_ms: _builtins.int
-    """The part of it that was on the tenant's own reserved cards, and so is also in a reservation's line."""
+    """Further use, on the tenant's own reserved cards. The reservation's line bills it."""
     measured_millijoules: _builtins.int
     """From readings."""
     estimated_millijoules: _builtins.int
@@ -102,6 +104,10 @@ class UsageAmount(_message.Message):
     """Measured and estimated together."""
     energy_basis: Global___EnergyBasis.ValueType
     """Which of them it holds."""
+    unavailable_gpu_milli_ms: _builtins.int
+    """Further time that was booked and is not billed: its node was silent, or its card had failed or was lost."""
+    unavailable_gpu_hours: _builtins.float
+    """unavailable_gpu_milli_ms, in GPU-hours."""
     def __init__(
         self,
         *,
@@ -113,10 +119,12 @@ class UsageAmount(_message.Message):
         reserved_gpu_hours: _builtins.float = ...,
         watt_hours: _builtins.float = ...,
         energy_basis: Global___EnergyBasis.ValueType = ...,
+        unavailable_gpu_milli_ms: _builtins.int = ...,
+        unavailable_gpu_hours: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["energy_basis", b"energy_basis", "estimated_millijoules", b"estimated_millijoules", "gpu_hours", b"gpu_hours", "gpu_milli_ms", b"gpu_milli_ms", "measured_millijoules", b"measured_millijoules", "reserved_gpu_hours", b"reserved_gpu_hours", "reserved_gpu_milli_ms", b"reserved_gpu_milli_ms", "watt_hours", b"watt_hours"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["energy_basis", b"energy_basis", "estimated_millijoules", b"estimated_millijoules", "gpu_hours", b"gpu_hours", "gpu_milli_ms", b"gpu_milli_ms", "measured_millijoules", b"measured_millijoules", "reserved_gpu_hours", b"reserved_gpu_hours", "reserved_gpu_milli_ms", b"reserved_gpu_milli_ms", "unavailable_gpu_hours", b"unavailable_gpu_hours", "unavailable_gpu_milli_ms", b"unavailable_gpu_milli_ms", "watt_hours", b"watt_hours"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -466,7 +474,7 @@ class UsageDay(_message.Message):
 
     @_builtins.property
     def hours(self) -> _containers.MessageMap[_builtins.int, Global___UsageAmount]:
-        """By the hour of the day, from 0."""
+        """By the hour of the day, from 0. Here gpu_milli_ms includes the reserved and the unavailable time."""
 
     @_builtins.property
     def measured_ms(self) -> _containers.ScalarMap[_builtins.int, _builtins.int]:
@@ -486,6 +494,56 @@ class UsageDay(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___UsageDay: _TypeAlias = UsageDay  # noqa: Y015
+
+@_typing.final
+class Downtime(_message.Message):
+    """Stored: a time in which some of a job's or a reservation's hardware was of no use. One ends where the next begins."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OWNER_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    SHARDS_FIELD_NUMBER: _builtins.int
+    DEVICE_UUIDS_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
+    owner: _builtins.str
+    """The allocation's id, or "r/TENANT/ID" for a reservation."""
+    revision: _builtins.int
+    """The revision at which it began, which sets it apart from the owner's others."""
+    @_builtins.property
+    def shards(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The indexes of the shards whose nodes were silent or retired. A node's name can change."""
+
+    @_builtins.property
+    def device_uuids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The cards, on other nodes, that had failed or were lost."""
+
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """When the scheduler learnt of it."""
+
+    @_builtins.property
+    def end_time(self) -> _timestamp_pb2.Timestamp:
+        """Absent while it lasts."""
+
+    def __init__(
+        self,
+        *,
+        owner: _builtins.str = ...,
+        revision: _builtins.int = ...,
+        shards: _abc.Iterable[_builtins.int] | None = ...,
+        device_uuids: _abc.Iterable[_builtins.str] | None = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+        end_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "start_time", b"start_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["device_uuids", b"device_uuids", "end_time", b"end_time", "owner", b"owner", "revision", b"revision", "shards", b"shards", "start_time", b"start_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Downtime: _TypeAlias = Downtime  # noqa: Y015
 
 @_typing.final
 class RecentUse(_message.Message):

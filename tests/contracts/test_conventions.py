@@ -7,7 +7,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from tests.contracts.descriptors import FIELDS, METHODS
 
 INTEGERS = (FieldDescriptor.TYPE_INT32, FieldDescriptor.TYPE_INT64)
-UNRESUMABLE = {"WatchAssignments", "WatchChallenges", "WatchJournal", "WatchReadings"}
+UNRESUMABLE = {"WatchEndpoints", "WatchAssignments", "WatchChallenges", "WatchJournal", "WatchReadings"}
 
 
 def of_type(name):

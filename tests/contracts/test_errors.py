@@ -9,7 +9,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message_factory import GetMessageClass
 
 from rackwise import InternalError, InvalidArgumentError, RackwiseError
-from rackwise.runtime.access import RULES
+from rackwise.runtime.access.rpcs import rpc_at
 from rackwise.runtime.identity.roles import PERMISSIONS
 from rackwise.v1.credential_pb2 import ROLE_ADMIN
 from tests.contracts.descriptors import METHODS
@@ -21,7 +21,7 @@ CALLS = [
     method
     for method in METHODS
     if not method.server_streaming
-    and RULES.get(f"{method.containing_service.full_name}/{method.name}", set()) & PERMISSIONS[ROLE_ADMIN]
+    and rpc_at(f"{method.containing_service.full_name}/{method.name}").permissions & PERMISSIONS[ROLE_ADMIN]
 ]
 TEXTS = ("", "n", "SIM-n-0", "default", "rack:r1", "nothing", " ", "a\0b", "../x", "é" * 300, "%s{0}")
 NUMBERS = (0, 1, 2, -1, 1000, 2**31 - 1, -(2**31))

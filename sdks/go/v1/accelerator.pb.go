@@ -204,7 +204,7 @@ type CreateAcceleratorRequest struct {
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// Held for as long as the accelerator exists.
 	PersistentAllocationId string `protobuf:"bytes,3,opt,name=persistent_allocation_id,json=persistentAllocationId,proto3" json:"persistent_allocation_id,omitempty"`
-	// Held only while the container runs. Its job needs the annotation rackwise.io/held=while-running.
+	// Held only while the container runs. Its job needs LIFETIME_CONTAINER_RUN.
 	RunningAllocationId string `protobuf:"bytes,4,opt,name=running_allocation_id,json=runningAllocationId,proto3" json:"running_allocation_id,omitempty"`
 	// It is for the container of this name, which the node's engine must show within a minute.
 	OfOneContainer bool `protobuf:"varint,5,opt,name=of_one_container,json=ofOneContainer,proto3" json:"of_one_container,omitempty"`

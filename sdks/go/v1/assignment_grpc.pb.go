@@ -22,14 +22,14 @@ type AssignmentServiceClient interface {
 	// Says that the node is about to touch a shard's hardware. FAILED_PRECONDITION unless the allocation is active.
 	// From then on the shard stays booked until the node reports its reset.
 	ClaimShard(ctx context.Context, in *ClaimShardRequest, opts ...grpc.CallOption) (*ClaimShardResponse, error)
-	// Says which shards the node has reset, or could not, and whose lowered caps it has set.
+	// Says which shards the node has reset or could not, whose lowered caps it has set, and which it sees running.
 	ReportAssignment(ctx context.Context, in *ReportAssignmentRequest, opts ...grpc.CallOption) (*ReportAssignmentResponse, error)
 	// Says that the hardware of a claimed shard could not be set up. The whole job ends, and is free once it is reset.
 	FailShard(ctx context.Context, in *FailShardRequest, opts ...grpc.CallOption) (*FailShardResponse, error)
 	// Says that a shard's workload is gone. The whole job ends, and is not queued again. Twice is fine.
 	ReleaseShard(ctx context.Context, in *ReleaseShardRequest, opts ...grpc.CallOption) (*ReleaseShardResponse, error)
-	// Allocates an ended job of one node again, on that node, as when its container restarts. The job must have the
-	// annotation rackwise.io/held=while-running, and not have been ended by an operator. It is refused as Allocate is.
+	// Allocates an ended job of one node again, on that node, as when its container restarts. The job must have
+	// LIFETIME_CONTAINER_RUN, and not have been ended by an operator. It is refused as Allocate is.
 	RetakeShard(ctx context.Context, in *RetakeShardRequest, opts ...grpc.CallOption) (*RetakeShardResponse, error)
 }
 
@@ -127,14 +127,14 @@ type AssignmentServiceServer interface {
 	// Says that the node is about to touch a shard's hardware. FAILED_PRECONDITION unless the allocation is active.
 	// From then on the shard stays booked until the node reports its reset.
 	ClaimShard(context.Context, *ClaimShardRequest) (*ClaimShardResponse, error)
-	// Says which shards the node has reset, or could not, and whose lowered caps it has set.
+	// Says which shards the node has reset or could not, whose lowered caps it has set, and which it sees running.
 	ReportAssignment(context.Context, *ReportAssignmentRequest) (*ReportAssignmentResponse, error)
 	// Says that the hardware of a claimed shard could not be set up. The whole job ends, and is free once it is reset.
 	FailShard(context.Context, *FailShardRequest) (*FailShardResponse, error)
 	// Says that a shard's workload is gone. The whole job ends, and is not queued again. Twice is fine.
 	ReleaseShard(context.Context, *ReleaseShardRequest) (*ReleaseShardResponse, error)
-	// Allocates an ended job of one node again, on that node, as when its container restarts. The job must have the
-	// annotation rackwise.io/held=while-running, and not have been ended by an operator. It is refused as Allocate is.
+	// Allocates an ended job of one node again, on that node, as when its container restarts. The job must have
+	// LIFETIME_CONTAINER_RUN, and not have been ended by an operator. It is refused as Allocate is.
 	RetakeShard(context.Context, *RetakeShardRequest) (*RetakeShardResponse, error)
 	mustEmbedUnimplementedAssignmentServiceServer()
 }

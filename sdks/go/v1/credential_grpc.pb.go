@@ -17,18 +17,26 @@ const _ = grpc.SupportPackageIsVersion7
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 type CredentialServiceClient interface {
-	// Makes a bearer token. Its secret is in the answer and nowhere else. A tenant's admin makes only its tenant's.
+	// Makes a bearer token. Its secret is in the answer and nowhere else. A tenant's admin makes only its tenant's. An
+	// admin's call for a tenant's token fails unless the scheduler answers, and knows that tenant.
 	CreateToken(ctx context.Context, in *CreateTokenRequest, opts ...grpc.CallOption) (*CreateTokenResponse, error)
 	// Makes a token that one node or service can trade, once, for a certificate. Only an admin makes a service's.
 	CreateJoinToken(ctx context.Context, in *CreateJoinTokenRequest, opts ...grpc.CallOption) (*CreateJoinTokenResponse, error)
-	// Trades the join token that the call bears for a certificate. Repeating it with the same key is fine.
+	// Trades the join token that the call bears for a certificate. Repeating it with the same key is fine. A node's
+	// earlier certificate ends at once, or if a live host has the name, when inventory accepts the new one.
 	Join(ctx context.Context, in *JoinRequest, opts ...grpc.CallOption) (*JoinResponse, error)
 	// Gives the caller, who is known by its certificate, a new one.
 	RenewCertificate(ctx context.Context, in *RenewCertificateRequest, opts ...grpc.CallOption) (*RenewCertificateResponse, error)
 	// The credentials that are in force. A tenant's admin sees its tenant's.
 	ListCredentials(ctx context.Context, in *ListCredentialsRequest, opts ...grpc.CallOption) (*ListCredentialsResponse, error)
-	// Ends credentials, and the streams that were opened with them. It is a restricting call.
+	// Ends credentials, the tokens that were made with them, and their streams. It is a restricting call.
 	RevokeCredentials(ctx context.Context, in *RevokeCredentialsRequest, opts ...grpc.CallOption) (*RevokeCredentialsResponse, error)
+	// Lets tokens work again that have been held since a backup was restored, or the scheduler's store was lost.
+	ConfirmTokens(ctx context.Context, in *ConfirmTokensRequest, opts ...grpc.CallOption) (*ConfirmTokensResponse, error)
+	// Ends every token of tenants that are being removed. Only the scheduler calls it.
+	RevokeTenantTokens(ctx context.Context, in *RevokeTenantTokensRequest, opts ...grpc.CallOption) (*RevokeTenantTokensResponse, error)
+	// Holds every token of every tenant. Only the scheduler calls it, when it has lost its store and so their limits.
+	HoldTenantTokens(ctx context.Context, in *HoldTenantTokensRequest, opts ...grpc.CallOption) (*HoldTenantTokensResponse, error)
 	// What each service keeps its copy by.
 	WatchCredentials(ctx context.Context, in *WatchCredentialsRequest, opts ...grpc.CallOption) (CredentialService_WatchCredentialsClient, error)
 	// A service's word that its copy is stored and in force.
@@ -97,6 +105,33 @@ func (c *credentialServiceClient) RevokeCredentials(ctx context.Context, in *Rev
 	return out, nil
 }
 
+func (c *credentialServiceClient) ConfirmTokens(ctx context.Context, in *ConfirmTokensRequest, opts ...grpc.CallOption) (*ConfirmTokensResponse, error) {
+	out := new(ConfirmTokensResponse)
+	err := c.cc.Invoke(ctx, "/rackwise.v1.CredentialService/ConfirmTokens", in, out, opts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *credentialServiceClient) RevokeTenantTokens(ctx context.Context, in *RevokeTenantTokensRequest, opts ...grpc.CallOption) (*RevokeTenantTokensResponse, error) {
+	out := new(RevokeTenantTokensResponse)
+	err := c.cc.Invoke(ctx, "/rackwise.v1.CredentialService/RevokeTenantTokens", in, out, opts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *credentialServiceClient) HoldTenantTokens(ctx context.Context, in *HoldTenantTokensRequest, opts ...grpc.CallOption) (*HoldTenantTokensResponse, error) {
+	out := new(HoldTenantTokensResponse)
+	err := c.cc.Invoke(ctx, "/rackwise.v1.CredentialService/HoldTenantTokens", in, out, opts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *credentialServiceClient) WatchCredentials(ctx context.Context, in *WatchCredentialsRequest, opts ...grpc.CallOption) (CredentialService_WatchCredentialsClient, error) {
 	stream, err := c.cc.NewStream(ctx, &_CredentialService_serviceDesc.Streams[0], "/rackwise.v1.CredentialService/WatchCredentials", opts...)
 	if err != nil {
@@ -142,18 +177,26 @@ func (c *credentialServiceClient) AcknowledgeCredentials(ctx context.Context, in
 // All implementations must embed UnimplementedCredentialServiceServer
 // for forward compatibility
 type CredentialServiceServer interface {
-	// Makes a bearer token. Its secret is in the answer and nowhere else. A tenant's admin makes only its tenant's.
+	// Makes a bearer token. Its secret is in the answer and nowhere else. A tenant's admin makes only its tenant's. An
+	// admin's call for a tenant's token fails unless the scheduler answers, and knows that tenant.
 	CreateToken(context.Context, *CreateTokenRequest) (*CreateTokenResponse, error)
 	// Makes a token that one node or service can trade, once, for a certificate. Only an admin makes a service's.
 	CreateJoinToken(context.Context, *CreateJoinTokenRequest) (*CreateJoinTokenResponse, error)
-	// Trades the join token that the call bears for a certificate. Repeating it with the same key is fine.
+	// Trades the join token that the call bears for a certificate. Repeating it with the same key is fine. A node's
+	// earlier certificate ends at once, or if a live host has the name, when inventory accepts the new one.
 	Join(context.Context, *JoinRequest) (*JoinResponse, error)
 	// Gives the caller, who is known by its certificate, a new one.
 	RenewCertificate(context.Context, *RenewCertificateRequest) (*RenewCertificateResponse, error)
 	// The credentials that are in force. A tenant's admin sees its tenant's.
 	ListCredentials(context.Context, *ListCredentialsRequest) (*ListCredentialsResponse, error)
-	// Ends credentials, and the streams that were opened with them. It is a restricting call.
+	// Ends credentials, the tokens that were made with them, and their streams. It is a restricting call.
 	RevokeCredentials(context.Context, *RevokeCredentialsRequest) (*RevokeCredentialsResponse, error)
+	// Lets tokens work again that have been held since a backup was restored, or the scheduler's store was lost.
+	ConfirmTokens(context.Context, *ConfirmTokensRequest) (*ConfirmTokensResponse, error)
+	// Ends every token of tenants that are being removed. Only the scheduler calls it.
+	RevokeTenantTokens(context.Context, *RevokeTenantTokensRequest) (*RevokeTenantTokensResponse, error)
+	// Holds every token of every tenant. Only the scheduler calls it, when it has lost its store and so their limits.
+	HoldTenantTokens(context.Context, *HoldTenantTokensRequest) (*HoldTenantTokensResponse, error)
 	// What each service keeps its copy by.
 	WatchCredentials(*WatchCredentialsRequest, CredentialService_WatchCredentialsServer) error
 	// A service's word that its copy is stored and in force.
@@ -182,6 +225,15 @@ func (UnimplementedCredentialServiceServer) ListCredentials(context.Context, *Li
 }
 func (UnimplementedCredentialServiceServer) RevokeCredentials(context.Context, *RevokeCredentialsRequest) (*RevokeCredentialsResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method RevokeCredentials not implemented")
+}
+func (UnimplementedCredentialServiceServer) ConfirmTokens(context.Context, *ConfirmTokensRequest) (*ConfirmTokensResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method ConfirmTokens not implemented")
+}
+func (UnimplementedCredentialServiceServer) RevokeTenantTokens(context.Context, *RevokeTenantTokensRequest) (*RevokeTenantTokensResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method RevokeTenantTokens not implemented")
+}
+func (UnimplementedCredentialServiceServer) HoldTenantTokens(context.Context, *HoldTenantTokensRequest) (*HoldTenantTokensResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method HoldTenantTokens not implemented")
 }
 func (UnimplementedCredentialServiceServer) WatchCredentials(*WatchCredentialsRequest, CredentialService_WatchCredentialsServer) error {
 	return status.Errorf(codes.Unimplemented, "method WatchCredentials not implemented")
@@ -310,6 +362,60 @@ func _CredentialService_RevokeCredentials_Handler(srv interface{}, ctx context.C
 	return interceptor(ctx, in, info, handler)
 }
 
+func _CredentialService_ConfirmTokens_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ConfirmTokensRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(CredentialServiceServer).ConfirmTokens(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: "/rackwise.v1.CredentialService/ConfirmTokens",
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(CredentialServiceServer).ConfirmTokens(ctx, req.(*ConfirmTokensRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _CredentialService_RevokeTenantTokens_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RevokeTenantTokensRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(CredentialServiceServer).RevokeTenantTokens(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: "/rackwise.v1.CredentialService/RevokeTenantTokens",
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(CredentialServiceServer).RevokeTenantTokens(ctx, req.(*RevokeTenantTokensRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _CredentialService_HoldTenantTokens_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(HoldTenantTokensRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(CredentialServiceServer).HoldTenantTokens(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: "/rackwise.v1.CredentialService/HoldTenantTokens",
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(CredentialServiceServer).HoldTenantTokens(ctx, req.(*HoldTenantTokensRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _CredentialService_WatchCredentials_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(WatchCredentialsRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -376,6 +482,18 @@ var _CredentialService_serviceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RevokeCredentials",
 			Handler:    _CredentialService_RevokeCredentials_Handler,
+		},
+		{
+			MethodName: "ConfirmTokens",
+			Handler:    _CredentialService_ConfirmTokens_Handler,
+		},
+		{
+			MethodName: "RevokeTenantTokens",
+			Handler:    _CredentialService_RevokeTenantTokens_Handler,
+		},
+		{
+			MethodName: "HoldTenantTokens",
+			Handler:    _CredentialService_HoldTenantTokens_Handler,
 		},
 		{
 			MethodName: "AcknowledgeCredentials",

@@ -18,14 +18,23 @@ const _ = grpc.SupportPackageIsVersion7
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 type ExecutionServiceClient interface {
 	// Starts a workload on every shard or on none, and streams its output and then each shard's receipt. The first
-	// message has only the execution's id. One shard's failure stops the others. The caller's leaving stops nothing.
+	// message has the execution's id and no output. One shard's failure stops the others. The caller's leaving stops
+	// nothing.
 	Execute(ctx context.Context, in *ExecuteRequest, opts ...grpc.CallOption) (ExecutionService_ExecuteClient, error)
 	// Streams the output that the nodes have kept, and the receipts of the shards that have ended.
 	ReadOutput(ctx context.Context, in *ReadOutputRequest, opts ...grpc.CallOption) (ExecutionService_ReadOutputClient, error)
 	// Sends a signal to every shard.
 	SignalExecution(ctx context.Context, in *SignalExecutionRequest, opts ...grpc.CallOption) (*SignalExecutionResponse, error)
-	// Has a node that runs images fetch one, and returns its runtime label. Any caller that may allocate may ask.
+	// Has a node that runs images fetch one with a tenant's logins, and returns its runtime label. Any caller that may
+	// allocate for that tenant may ask.
 	DescribeImage(ctx context.Context, in *DescribeImageRequest, opts ...grpc.CallOption) (*DescribeImageResponse, error)
+	// Writes to the standard input or the terminal of rank 0. Each request is answered once the node has taken it, which
+	// waits for as long as the workload does not read. After a break, send the unanswered requests again on a new stream.
+	WriteInput(ctx context.Context, opts ...grpc.CallOption) (ExecutionService_WriteInputClient, error)
+	// Carries one TCP connection to a port on which a process of the job listens. The first response is empty, and says
+	// that it is connected. The stream ends once both sides have sent `end`. A caller that closes without it resets
+	// the connection. A reset by the server, or a lost node, is UNAVAILABLE with the reason CONNECTION_BROKEN.
+	Forward(ctx context.Context, opts ...grpc.CallOption) (ExecutionService_ForwardClient, error)
 }
 
 type executionServiceClient struct {
@@ -118,19 +127,90 @@ func (c *executionServiceClient) DescribeImage(ctx context.Context, in *Describe
 	return out, nil
 }
 
+func (c *executionServiceClient) WriteInput(ctx context.Context, opts ...grpc.CallOption) (ExecutionService_WriteInputClient, error) {
+	stream, err := c.cc.NewStream(ctx, &_ExecutionService_serviceDesc.Streams[2], "/rackwise.v1.ExecutionService/WriteInput", opts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &executionServiceWriteInputClient{stream}
+	return x, nil
+}
+
+type ExecutionService_WriteInputClient interface {
+	Send(*WriteInputRequest) error
+	Recv() (*WriteInputResponse, error)
+	grpc.ClientStream
+}
+
+type executionServiceWriteInputClient struct {
+	grpc.ClientStream
+}
+
+func (x *executionServiceWriteInputClient) Send(m *WriteInputRequest) error {
+	return x.ClientStream.SendMsg(m)
+}
+
+func (x *executionServiceWriteInputClient) Recv() (*WriteInputResponse, error) {
+	m := new(WriteInputResponse)
+	if err := x.ClientStream.RecvMsg(m); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+func (c *executionServiceClient) Forward(ctx context.Context, opts ...grpc.CallOption) (ExecutionService_ForwardClient, error) {
+	stream, err := c.cc.NewStream(ctx, &_ExecutionService_serviceDesc.Streams[3], "/rackwise.v1.ExecutionService/Forward", opts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &executionServiceForwardClient{stream}
+	return x, nil
+}
+
+type ExecutionService_ForwardClient interface {
+	Send(*ForwardRequest) error
+	Recv() (*ForwardResponse, error)
+	grpc.ClientStream
+}
+
+type executionServiceForwardClient struct {
+	grpc.ClientStream
+}
+
+func (x *executionServiceForwardClient) Send(m *ForwardRequest) error {
+	return x.ClientStream.SendMsg(m)
+}
+
+func (x *executionServiceForwardClient) Recv() (*ForwardResponse, error) {
+	m := new(ForwardResponse)
+	if err := x.ClientStream.RecvMsg(m); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
 // ExecutionServiceServer is the server API for ExecutionService service.
 // All implementations must embed UnimplementedExecutionServiceServer
 // for forward compatibility
 type ExecutionServiceServer interface {
 	// Starts a workload on every shard or on none, and streams its output and then each shard's receipt. The first
-	// message has only the execution's id. One shard's failure stops the others. The caller's leaving stops nothing.
+	// message has the execution's id and no output. One shard's failure stops the others. The caller's leaving stops
+	// nothing.
 	Execute(*ExecuteRequest, ExecutionService_ExecuteServer) error
 	// Streams the output that the nodes have kept, and the receipts of the shards that have ended.
 	ReadOutput(*ReadOutputRequest, ExecutionService_ReadOutputServer) error
 	// Sends a signal to every shard.
 	SignalExecution(context.Context, *SignalExecutionRequest) (*SignalExecutionResponse, error)
-	// Has a node that runs images fetch one, and returns its runtime label. Any caller that may allocate may ask.
+	// Has a node that runs images fetch one with a tenant's logins, and returns its runtime label. Any caller that may
+	// allocate for that tenant may ask.
 	DescribeImage(context.Context, *DescribeImageRequest) (*DescribeImageResponse, error)
+	// Writes to the standard input or the terminal of rank 0. Each request is answered once the node has taken it, which
+	// waits for as long as the workload does not read. After a break, send the unanswered requests again on a new stream.
+	WriteInput(ExecutionService_WriteInputServer) error
+	// Carries one TCP connection to a port on which a process of the job listens. The first response is empty, and says
+	// that it is connected. The stream ends once both sides have sent `end`. A caller that closes without it resets
+	// the connection. A reset by the server, or a lost node, is UNAVAILABLE with the reason CONNECTION_BROKEN.
+	Forward(ExecutionService_ForwardServer) error
 	mustEmbedUnimplementedExecutionServiceServer()
 }
 
@@ -149,6 +229,12 @@ func (UnimplementedExecutionServiceServer) SignalExecution(context.Context, *Sig
 }
 func (UnimplementedExecutionServiceServer) DescribeImage(context.Context, *DescribeImageRequest) (*DescribeImageResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method DescribeImage not implemented")
+}
+func (UnimplementedExecutionServiceServer) WriteInput(ExecutionService_WriteInputServer) error {
+	return status.Errorf(codes.Unimplemented, "method WriteInput not implemented")
+}
+func (UnimplementedExecutionServiceServer) Forward(ExecutionService_ForwardServer) error {
+	return status.Errorf(codes.Unimplemented, "method Forward not implemented")
 }
 func (UnimplementedExecutionServiceServer) mustEmbedUnimplementedExecutionServiceServer() {}
 
@@ -241,6 +327,58 @@ func _ExecutionService_DescribeImage_Handler(srv interface{}, ctx context.Contex
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ExecutionService_WriteInput_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(ExecutionServiceServer).WriteInput(&executionServiceWriteInputServer{stream})
+}
+
+type ExecutionService_WriteInputServer interface {
+	Send(*WriteInputResponse) error
+	Recv() (*WriteInputRequest, error)
+	grpc.ServerStream
+}
+
+type executionServiceWriteInputServer struct {
+	grpc.ServerStream
+}
+
+func (x *executionServiceWriteInputServer) Send(m *WriteInputResponse) error {
+	return x.ServerStream.SendMsg(m)
+}
+
+func (x *executionServiceWriteInputServer) Recv() (*WriteInputRequest, error) {
+	m := new(WriteInputRequest)
+	if err := x.ServerStream.RecvMsg(m); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+func _ExecutionService_Forward_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(ExecutionServiceServer).Forward(&executionServiceForwardServer{stream})
+}
+
+type ExecutionService_ForwardServer interface {
+	Send(*ForwardResponse) error
+	Recv() (*ForwardRequest, error)
+	grpc.ServerStream
+}
+
+type executionServiceForwardServer struct {
+	grpc.ServerStream
+}
+
+func (x *executionServiceForwardServer) Send(m *ForwardResponse) error {
+	return x.ServerStream.SendMsg(m)
+}
+
+func (x *executionServiceForwardServer) Recv() (*ForwardRequest, error) {
+	m := new(ForwardRequest)
+	if err := x.ServerStream.RecvMsg(m); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
 var _ExecutionService_serviceDesc = grpc.ServiceDesc{
 	ServiceName: "rackwise.v1.ExecutionService",
 	HandlerType: (*ExecutionServiceServer)(nil),
@@ -265,6 +403,18 @@ var _ExecutionService_serviceDesc = grpc.ServiceDesc{
 			Handler:       _ExecutionService_ReadOutput_Handler,
 			ServerStreams: true,
 		},
+		{
+			StreamName:    "WriteInput",
+			Handler:       _ExecutionService_WriteInput_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "Forward",
+			Handler:       _ExecutionService_Forward_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
 	},
 	Metadata: "rackwise/v1/execute.proto",
 }
@@ -277,6 +427,8 @@ type RelayServiceClient interface {
 	Relay(ctx context.Context, opts ...grpc.CallOption) (RelayService_RelayClient, error)
 	// Says that a shard's workload has ended. It is repeated until it succeeds.
 	ReportExit(ctx context.Context, in *ReportExitRequest, opts ...grpc.CallOption) (*ReportExitResponse, error)
+	// Carries the node's half of one forwarded connection, which a ConnectOrder asked for.
+	Tunnel(ctx context.Context, opts ...grpc.CallOption) (RelayService_TunnelClient, error)
 }
 
 type relayServiceClient struct {
@@ -327,6 +479,37 @@ func (c *relayServiceClient) ReportExit(ctx context.Context, in *ReportExitReque
 	return out, nil
 }
 
+func (c *relayServiceClient) Tunnel(ctx context.Context, opts ...grpc.CallOption) (RelayService_TunnelClient, error) {
+	stream, err := c.cc.NewStream(ctx, &_RelayService_serviceDesc.Streams[1], "/rackwise.v1.RelayService/Tunnel", opts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &relayServiceTunnelClient{stream}
+	return x, nil
+}
+
+type RelayService_TunnelClient interface {
+	Send(*TunnelRequest) error
+	Recv() (*TunnelResponse, error)
+	grpc.ClientStream
+}
+
+type relayServiceTunnelClient struct {
+	grpc.ClientStream
+}
+
+func (x *relayServiceTunnelClient) Send(m *TunnelRequest) error {
+	return x.ClientStream.SendMsg(m)
+}
+
+func (x *relayServiceTunnelClient) Recv() (*TunnelResponse, error) {
+	m := new(TunnelResponse)
+	if err := x.ClientStream.RecvMsg(m); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
 // RelayServiceServer is the server API for RelayService service.
 // All implementations must embed UnimplementedRelayServiceServer
 // for forward compatibility
@@ -335,6 +518,8 @@ type RelayServiceServer interface {
 	Relay(RelayService_RelayServer) error
 	// Says that a shard's workload has ended. It is repeated until it succeeds.
 	ReportExit(context.Context, *ReportExitRequest) (*ReportExitResponse, error)
+	// Carries the node's half of one forwarded connection, which a ConnectOrder asked for.
+	Tunnel(RelayService_TunnelServer) error
 	mustEmbedUnimplementedRelayServiceServer()
 }
 
@@ -347,6 +532,9 @@ func (UnimplementedRelayServiceServer) Relay(RelayService_RelayServer) error {
 }
 func (UnimplementedRelayServiceServer) ReportExit(context.Context, *ReportExitRequest) (*ReportExitResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method ReportExit not implemented")
+}
+func (UnimplementedRelayServiceServer) Tunnel(RelayService_TunnelServer) error {
+	return status.Errorf(codes.Unimplemented, "method Tunnel not implemented")
 }
 func (UnimplementedRelayServiceServer) mustEmbedUnimplementedRelayServiceServer() {}
 
@@ -405,6 +593,32 @@ func _RelayService_ReportExit_Handler(srv interface{}, ctx context.Context, dec 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _RelayService_Tunnel_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(RelayServiceServer).Tunnel(&relayServiceTunnelServer{stream})
+}
+
+type RelayService_TunnelServer interface {
+	Send(*TunnelResponse) error
+	Recv() (*TunnelRequest, error)
+	grpc.ServerStream
+}
+
+type relayServiceTunnelServer struct {
+	grpc.ServerStream
+}
+
+func (x *relayServiceTunnelServer) Send(m *TunnelResponse) error {
+	return x.ServerStream.SendMsg(m)
+}
+
+func (x *relayServiceTunnelServer) Recv() (*TunnelRequest, error) {
+	m := new(TunnelRequest)
+	if err := x.ServerStream.RecvMsg(m); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
 var _RelayService_serviceDesc = grpc.ServiceDesc{
 	ServiceName: "rackwise.v1.RelayService",
 	HandlerType: (*RelayServiceServer)(nil),
@@ -418,6 +632,12 @@ var _RelayService_serviceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Relay",
 			Handler:       _RelayService_Relay_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "Tunnel",
+			Handler:       _RelayService_Tunnel_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
 		},

@@ -19,9 +19,10 @@ const _ = grpc.SupportPackageIsVersion7
 type FacilityServiceClient interface {
 	// Sets budgets, all or nothing.
 	ApplyBudgets(ctx context.Context, in *ApplyBudgetsRequest, opts ...grpc.CallOption) (*ApplyBudgetsResponse, error)
-	// Keeps new work out of a domain, now or later, and can drain it. It replaces a hold with the same start.
+	// Keeps new work out of a domain, now or later, and can drain it. Its other holds stay in force.
 	HoldDomain(ctx context.Context, in *HoldDomainRequest, opts ...grpc.CallOption) (*HoldDomainResponse, error)
-	// Lifts a domain's holds. It does not call off evictions that have begun.
+	// Lifts one of a domain's holds, or all. It does not call off evictions that have begun. Where several are in force,
+	// it is refused as SEVERAL_HOLDS without hold_id or include_future.
 	UnholdDomain(ctx context.Context, in *UnholdDomainRequest, opts ...grpc.CallOption) (*UnholdDomainResponse, error)
 	// Marks a PDU down or up. Marking it down evicts only the jobs on nodes that are left with no feed.
 	MarkFeed(ctx context.Context, in *MarkFeedRequest, opts ...grpc.CallOption) (*MarkFeedResponse, error)
@@ -35,6 +36,8 @@ type FacilityServiceClient interface {
 	ListDomains(ctx context.Context, in *ListDomainsRequest, opts ...grpc.CallOption) (*ListDomainsResponse, error)
 	// Streams a snapshot of the budgets, holds and outages, and then each change, with the readings that matter.
 	WatchFacility(ctx context.Context, in *WatchFacilityRequest, opts ...grpc.CallOption) (FacilityService_WatchFacilityClient, error)
+	// For inventory, before a node's domains change: which of them are restricted.
+	FindRestrictions(ctx context.Context, in *FindRestrictionsRequest, opts ...grpc.CallOption) (*FindRestrictionsResponse, error)
 	// For the scheduler: confirms the changes that it has applied.
 	AcknowledgeFacility(ctx context.Context, in *AcknowledgeFacilityRequest, opts ...grpc.CallOption) (*AcknowledgeFacilityResponse, error)
 }
@@ -151,6 +154,15 @@ func (x *facilityServiceWatchFacilityClient) Recv() (*WatchFacilityResponse, err
 	return m, nil
 }
 
+func (c *facilityServiceClient) FindRestrictions(ctx context.Context, in *FindRestrictionsRequest, opts ...grpc.CallOption) (*FindRestrictionsResponse, error) {
+	out := new(FindRestrictionsResponse)
+	err := c.cc.Invoke(ctx, "/rackwise.v1.FacilityService/FindRestrictions", in, out, opts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *facilityServiceClient) AcknowledgeFacility(ctx context.Context, in *AcknowledgeFacilityRequest, opts ...grpc.CallOption) (*AcknowledgeFacilityResponse, error) {
 	out := new(AcknowledgeFacilityResponse)
 	err := c.cc.Invoke(ctx, "/rackwise.v1.FacilityService/AcknowledgeFacility", in, out, opts...)
@@ -166,9 +178,10 @@ func (c *facilityServiceClient) AcknowledgeFacility(ctx context.Context, in *Ack
 type FacilityServiceServer interface {
 	// Sets budgets, all or nothing.
 	ApplyBudgets(context.Context, *ApplyBudgetsRequest) (*ApplyBudgetsResponse, error)
-	// Keeps new work out of a domain, now or later, and can drain it. It replaces a hold with the same start.
+	// Keeps new work out of a domain, now or later, and can drain it. Its other holds stay in force.
 	HoldDomain(context.Context, *HoldDomainRequest) (*HoldDomainResponse, error)
-	// Lifts a domain's holds. It does not call off evictions that have begun.
+	// Lifts one of a domain's holds, or all. It does not call off evictions that have begun. Where several are in force,
+	// it is refused as SEVERAL_HOLDS without hold_id or include_future.
 	UnholdDomain(context.Context, *UnholdDomainRequest) (*UnholdDomainResponse, error)
 	// Marks a PDU down or up. Marking it down evicts only the jobs on nodes that are left with no feed.
 	MarkFeed(context.Context, *MarkFeedRequest) (*MarkFeedResponse, error)
@@ -182,6 +195,8 @@ type FacilityServiceServer interface {
 	ListDomains(context.Context, *ListDomainsRequest) (*ListDomainsResponse, error)
 	// Streams a snapshot of the budgets, holds and outages, and then each change, with the readings that matter.
 	WatchFacility(*WatchFacilityRequest, FacilityService_WatchFacilityServer) error
+	// For inventory, before a node's domains change: which of them are restricted.
+	FindRestrictions(context.Context, *FindRestrictionsRequest) (*FindRestrictionsResponse, error)
 	// For the scheduler: confirms the changes that it has applied.
 	AcknowledgeFacility(context.Context, *AcknowledgeFacilityRequest) (*AcknowledgeFacilityResponse, error)
 	mustEmbedUnimplementedFacilityServiceServer()
@@ -217,6 +232,9 @@ func (UnimplementedFacilityServiceServer) ListDomains(context.Context, *ListDoma
 }
 func (UnimplementedFacilityServiceServer) WatchFacility(*WatchFacilityRequest, FacilityService_WatchFacilityServer) error {
 	return status.Errorf(codes.Unimplemented, "method WatchFacility not implemented")
+}
+func (UnimplementedFacilityServiceServer) FindRestrictions(context.Context, *FindRestrictionsRequest) (*FindRestrictionsResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method FindRestrictions not implemented")
 }
 func (UnimplementedFacilityServiceServer) AcknowledgeFacility(context.Context, *AcknowledgeFacilityRequest) (*AcknowledgeFacilityResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method AcknowledgeFacility not implemented")
@@ -399,6 +417,24 @@ func (x *facilityServiceWatchFacilityServer) Send(m *WatchFacilityResponse) erro
 	return x.ServerStream.SendMsg(m)
 }
 
+func _FacilityService_FindRestrictions_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FindRestrictionsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(FacilityServiceServer).FindRestrictions(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: "/rackwise.v1.FacilityService/FindRestrictions",
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(FacilityServiceServer).FindRestrictions(ctx, req.(*FindRestrictionsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _FacilityService_AcknowledgeFacility_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(AcknowledgeFacilityRequest)
 	if err := dec(in); err != nil {
@@ -452,6 +488,10 @@ var _FacilityService_serviceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListDomains",
 			Handler:    _FacilityService_ListDomains_Handler,
+		},
+		{
+			MethodName: "FindRestrictions",
+			Handler:    _FacilityService_FindRestrictions_Handler,
 		},
 		{
 			MethodName: "AcknowledgeFacility",

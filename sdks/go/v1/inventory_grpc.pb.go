@@ -18,7 +18,8 @@ const _ = grpc.SupportPackageIsVersion7
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 type InventoryServiceClient interface {
 	// Adds a node, or replaces its last report. A node calls it when it starts and whenever its facts change.
-	// ALREADY_EXISTS if another live host has its name, or another live node has one of its devices.
+	// ALREADY_EXISTS if another live host or node service has its name, or another live node has one of its devices.
+	// A host that comes back under another name takes the place of its former node.
 	RegisterNode(ctx context.Context, in *RegisterNodeRequest, opts ...grpc.CallOption) (*RegisterNodeResponse, error)
 	// Says that nodes are alive. A node that stops calling turns silent, and takes no new work.
 	Heartbeat(ctx context.Context, in *HeartbeatRequest, opts ...grpc.CallOption) (*HeartbeatResponse, error)
@@ -36,7 +37,8 @@ type InventoryServiceClient interface {
 	ListDevices(ctx context.Context, in *ListDevicesRequest, opts ...grpc.CallOption) (*ListDevicesResponse, error)
 	// Streams a snapshot of the devices, and then each change.
 	WatchDevices(ctx context.Context, in *WatchDevicesRequest, opts ...grpc.CallOption) (InventoryService_WatchDevicesClient, error)
-	// Sets or removes an operator's labels, which are stored and win over the node's own.
+	// Sets or removes an operator's labels, which are stored and win over the node's own. FAILED_PRECONDITION, unless
+	// forced, if the node would slip out of a budget, a hold or a feed's mark, or be in the twin of another domain.
 	LabelNode(ctx context.Context, in *LabelNodeRequest, opts ...grpc.CallOption) (*LabelNodeResponse, error)
 	// Takes a node out of the fleet, keeping its history. Its jobs are flagged, not ended: drain it first.
 	RetireNode(ctx context.Context, in *RetireNodeRequest, opts ...grpc.CallOption) (*RetireNodeResponse, error)
@@ -302,7 +304,8 @@ func (c *inventoryServiceClient) AcknowledgeNodes(ctx context.Context, in *Ackno
 // for forward compatibility
 type InventoryServiceServer interface {
 	// Adds a node, or replaces its last report. A node calls it when it starts and whenever its facts change.
-	// ALREADY_EXISTS if another live host has its name, or another live node has one of its devices.
+	// ALREADY_EXISTS if another live host or node service has its name, or another live node has one of its devices.
+	// A host that comes back under another name takes the place of its former node.
 	RegisterNode(context.Context, *RegisterNodeRequest) (*RegisterNodeResponse, error)
 	// Says that nodes are alive. A node that stops calling turns silent, and takes no new work.
 	Heartbeat(context.Context, *HeartbeatRequest) (*HeartbeatResponse, error)
@@ -320,7 +323,8 @@ type InventoryServiceServer interface {
 	ListDevices(context.Context, *ListDevicesRequest) (*ListDevicesResponse, error)
 	// Streams a snapshot of the devices, and then each change.
 	WatchDevices(*WatchDevicesRequest, InventoryService_WatchDevicesServer) error
-	// Sets or removes an operator's labels, which are stored and win over the node's own.
+	// Sets or removes an operator's labels, which are stored and win over the node's own. FAILED_PRECONDITION, unless
+	// forced, if the node would slip out of a budget, a hold or a feed's mark, or be in the twin of another domain.
 	LabelNode(context.Context, *LabelNodeRequest) (*LabelNodeResponse, error)
 	// Takes a node out of the fleet, keeping its history. Its jobs are flagged, not ended: drain it first.
 	RetireNode(context.Context, *RetireNodeRequest) (*RetireNodeResponse, error)

@@ -21,6 +21,8 @@ type LedgerServiceClient interface {
 	ListLedgerEntries(ctx context.Context, in *ListLedgerEntriesRequest, opts ...grpc.CallOption) (*ListLedgerEntriesResponse, error)
 	// The newest checkpoint, with the proof that it extends an earlier one.
 	GetLedgerCheckpoint(ctx context.Context, in *GetLedgerCheckpointRequest, opts ...grpc.CallOption) (*GetLedgerCheckpointResponse, error)
+	// The stores that the ledger has had events from. A service asks before it makes its store anew.
+	GetLedgerSources(ctx context.Context, in *GetLedgerSourcesRequest, opts ...grpc.CallOption) (*GetLedgerSourcesResponse, error)
 	// Opens every stored entry and builds the tree again. Sends progress, and last the result.
 	VerifyLedger(ctx context.Context, in *VerifyLedgerRequest, opts ...grpc.CallOption) (LedgerService_VerifyLedgerClient, error)
 	// Seals new entries with a new key. Sends progress, and last the result.
@@ -51,6 +53,15 @@ func (c *ledgerServiceClient) ListLedgerEntries(ctx context.Context, in *ListLed
 func (c *ledgerServiceClient) GetLedgerCheckpoint(ctx context.Context, in *GetLedgerCheckpointRequest, opts ...grpc.CallOption) (*GetLedgerCheckpointResponse, error) {
 	out := new(GetLedgerCheckpointResponse)
 	err := c.cc.Invoke(ctx, "/rackwise.v1.LedgerService/GetLedgerCheckpoint", in, out, opts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *ledgerServiceClient) GetLedgerSources(ctx context.Context, in *GetLedgerSourcesRequest, opts ...grpc.CallOption) (*GetLedgerSourcesResponse, error) {
+	out := new(GetLedgerSourcesResponse)
+	err := c.cc.Invoke(ctx, "/rackwise.v1.LedgerService/GetLedgerSources", in, out, opts...)
 	if err != nil {
 		return nil, err
 	}
@@ -170,6 +181,8 @@ type LedgerServiceServer interface {
 	ListLedgerEntries(context.Context, *ListLedgerEntriesRequest) (*ListLedgerEntriesResponse, error)
 	// The newest checkpoint, with the proof that it extends an earlier one.
 	GetLedgerCheckpoint(context.Context, *GetLedgerCheckpointRequest) (*GetLedgerCheckpointResponse, error)
+	// The stores that the ledger has had events from. A service asks before it makes its store anew.
+	GetLedgerSources(context.Context, *GetLedgerSourcesRequest) (*GetLedgerSourcesResponse, error)
 	// Opens every stored entry and builds the tree again. Sends progress, and last the result.
 	VerifyLedger(*VerifyLedgerRequest, LedgerService_VerifyLedgerServer) error
 	// Seals new entries with a new key. Sends progress, and last the result.
@@ -190,6 +203,9 @@ func (UnimplementedLedgerServiceServer) ListLedgerEntries(context.Context, *List
 }
 func (UnimplementedLedgerServiceServer) GetLedgerCheckpoint(context.Context, *GetLedgerCheckpointRequest) (*GetLedgerCheckpointResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method GetLedgerCheckpoint not implemented")
+}
+func (UnimplementedLedgerServiceServer) GetLedgerSources(context.Context, *GetLedgerSourcesRequest) (*GetLedgerSourcesResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method GetLedgerSources not implemented")
 }
 func (UnimplementedLedgerServiceServer) VerifyLedger(*VerifyLedgerRequest, LedgerService_VerifyLedgerServer) error {
 	return status.Errorf(codes.Unimplemented, "method VerifyLedger not implemented")
@@ -248,6 +264,24 @@ func _LedgerService_GetLedgerCheckpoint_Handler(srv interface{}, ctx context.Con
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(LedgerServiceServer).GetLedgerCheckpoint(ctx, req.(*GetLedgerCheckpointRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LedgerService_GetLedgerSources_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetLedgerSourcesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LedgerServiceServer).GetLedgerSources(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: "/rackwise.v1.LedgerService/GetLedgerSources",
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LedgerServiceServer).GetLedgerSources(ctx, req.(*GetLedgerSourcesRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -344,6 +378,10 @@ var _LedgerService_serviceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetLedgerCheckpoint",
 			Handler:    _LedgerService_GetLedgerCheckpoint_Handler,
+		},
+		{
+			MethodName: "GetLedgerSources",
+			Handler:    _LedgerService_GetLedgerSources_Handler,
 		},
 		{
 			MethodName: "ReportNodeActions",

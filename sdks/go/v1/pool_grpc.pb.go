@@ -24,6 +24,8 @@ type PoolServiceClient interface {
 	ListPools(ctx context.Context, in *ListPoolsRequest, opts ...grpc.CallOption) (*ListPoolsResponse, error)
 	// Streams a snapshot of the pools that have been set, and then each change.
 	WatchPools(ctx context.Context, in *WatchPoolsRequest, opts ...grpc.CallOption) (PoolService_WatchPoolsClient, error)
+	// Streams a snapshot of the devices that were last seen in restricted pools, and then each change.
+	WatchPoolMembers(ctx context.Context, in *WatchPoolMembersRequest, opts ...grpc.CallOption) (PoolService_WatchPoolMembersClient, error)
 }
 
 type poolServiceClient struct {
@@ -84,6 +86,38 @@ func (x *poolServiceWatchPoolsClient) Recv() (*WatchPoolsResponse, error) {
 	return m, nil
 }
 
+func (c *poolServiceClient) WatchPoolMembers(ctx context.Context, in *WatchPoolMembersRequest, opts ...grpc.CallOption) (PoolService_WatchPoolMembersClient, error) {
+	stream, err := c.cc.NewStream(ctx, &_PoolService_serviceDesc.Streams[1], "/rackwise.v1.PoolService/WatchPoolMembers", opts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &poolServiceWatchPoolMembersClient{stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+type PoolService_WatchPoolMembersClient interface {
+	Recv() (*WatchPoolMembersResponse, error)
+	grpc.ClientStream
+}
+
+type poolServiceWatchPoolMembersClient struct {
+	grpc.ClientStream
+}
+
+func (x *poolServiceWatchPoolMembersClient) Recv() (*WatchPoolMembersResponse, error) {
+	m := new(WatchPoolMembersResponse)
+	if err := x.ClientStream.RecvMsg(m); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
 // PoolServiceServer is the server API for PoolService service.
 // All implementations must embed UnimplementedPoolServiceServer
 // for forward compatibility
@@ -95,6 +129,8 @@ type PoolServiceServer interface {
 	ListPools(context.Context, *ListPoolsRequest) (*ListPoolsResponse, error)
 	// Streams a snapshot of the pools that have been set, and then each change.
 	WatchPools(*WatchPoolsRequest, PoolService_WatchPoolsServer) error
+	// Streams a snapshot of the devices that were last seen in restricted pools, and then each change.
+	WatchPoolMembers(*WatchPoolMembersRequest, PoolService_WatchPoolMembersServer) error
 	mustEmbedUnimplementedPoolServiceServer()
 }
 
@@ -110,6 +146,9 @@ func (UnimplementedPoolServiceServer) ListPools(context.Context, *ListPoolsReque
 }
 func (UnimplementedPoolServiceServer) WatchPools(*WatchPoolsRequest, PoolService_WatchPoolsServer) error {
 	return status.Errorf(codes.Unimplemented, "method WatchPools not implemented")
+}
+func (UnimplementedPoolServiceServer) WatchPoolMembers(*WatchPoolMembersRequest, PoolService_WatchPoolMembersServer) error {
+	return status.Errorf(codes.Unimplemented, "method WatchPoolMembers not implemented")
 }
 func (UnimplementedPoolServiceServer) mustEmbedUnimplementedPoolServiceServer() {}
 
@@ -181,6 +220,27 @@ func (x *poolServiceWatchPoolsServer) Send(m *WatchPoolsResponse) error {
 	return x.ServerStream.SendMsg(m)
 }
 
+func _PoolService_WatchPoolMembers_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(WatchPoolMembersRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(PoolServiceServer).WatchPoolMembers(m, &poolServiceWatchPoolMembersServer{stream})
+}
+
+type PoolService_WatchPoolMembersServer interface {
+	Send(*WatchPoolMembersResponse) error
+	grpc.ServerStream
+}
+
+type poolServiceWatchPoolMembersServer struct {
+	grpc.ServerStream
+}
+
+func (x *poolServiceWatchPoolMembersServer) Send(m *WatchPoolMembersResponse) error {
+	return x.ServerStream.SendMsg(m)
+}
+
 var _PoolService_serviceDesc = grpc.ServiceDesc{
 	ServiceName: "rackwise.v1.PoolService",
 	HandlerType: (*PoolServiceServer)(nil),
@@ -198,6 +258,11 @@ var _PoolService_serviceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "WatchPools",
 			Handler:       _PoolService_WatchPools_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "WatchPoolMembers",
+			Handler:       _PoolService_WatchPoolMembers_Handler,
 			ServerStreams: true,
 		},
 	},

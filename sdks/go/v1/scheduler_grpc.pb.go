@@ -34,7 +34,8 @@ type SchedulerServiceClient interface {
 	GetAllocation(ctx context.Context, in *GetAllocationRequest, opts ...grpc.CallOption) (*GetAllocationResponse, error)
 	// Lists allocations, oldest first.
 	ListAllocations(ctx context.Context, in *ListAllocationsRequest, opts ...grpc.CallOption) (*ListAllocationsResponse, error)
-	// Streams a snapshot of the allocations that are not released, and then each change.
+	// Streams a snapshot of the allocations that are not released, and then each change. For a job on more than 16
+	// nodes, shards' claims, cappings and resets that come close together are sent as one change.
 	WatchAllocations(ctx context.Context, in *WatchAllocationsRequest, opts ...grpc.CallOption) (SchedulerService_WatchAllocationsClient, error)
 	// Tells a whole job to stop, and ends it when its grace has passed.
 	Evict(ctx context.Context, in *EvictRequest, opts ...grpc.CallOption) (*EvictResponse, error)
@@ -263,7 +264,8 @@ type SchedulerServiceServer interface {
 	GetAllocation(context.Context, *GetAllocationRequest) (*GetAllocationResponse, error)
 	// Lists allocations, oldest first.
 	ListAllocations(context.Context, *ListAllocationsRequest) (*ListAllocationsResponse, error)
-	// Streams a snapshot of the allocations that are not released, and then each change.
+	// Streams a snapshot of the allocations that are not released, and then each change. For a job on more than 16
+	// nodes, shards' claims, cappings and resets that come close together are sent as one change.
 	WatchAllocations(*WatchAllocationsRequest, SchedulerService_WatchAllocationsServer) error
 	// Tells a whole job to stop, and ends it when its grace has passed.
 	Evict(context.Context, *EvictRequest) (*EvictResponse, error)

@@ -23,6 +23,8 @@ type SecretServiceClient interface {
 	PutSecrets(ctx context.Context, in *PutSecretsRequest, opts ...grpc.CallOption) (*PutSecretsResponse, error)
 	// For a node: gives what was sealed to it for an allocation, if its devices still have their passes.
 	FetchSecrets(ctx context.Context, in *FetchSecretsRequest, opts ...grpc.CallOption) (*FetchSecretsResponse, error)
+	// Gives the public key to which a submission's secrets are sealed, since its nodes are not known yet.
+	GetEscrowKey(ctx context.Context, in *GetEscrowKeyRequest, opts ...grpc.CallOption) (*GetEscrowKeyResponse, error)
 }
 
 type secretServiceClient struct {
@@ -60,6 +62,15 @@ func (c *secretServiceClient) FetchSecrets(ctx context.Context, in *FetchSecrets
 	return out, nil
 }
 
+func (c *secretServiceClient) GetEscrowKey(ctx context.Context, in *GetEscrowKeyRequest, opts ...grpc.CallOption) (*GetEscrowKeyResponse, error) {
+	out := new(GetEscrowKeyResponse)
+	err := c.cc.Invoke(ctx, "/rackwise.v1.SecretService/GetEscrowKey", in, out, opts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // SecretServiceServer is the server API for SecretService service.
 // All implementations must embed UnimplementedSecretServiceServer
 // for forward compatibility
@@ -70,6 +81,8 @@ type SecretServiceServer interface {
 	PutSecrets(context.Context, *PutSecretsRequest) (*PutSecretsResponse, error)
 	// For a node: gives what was sealed to it for an allocation, if its devices still have their passes.
 	FetchSecrets(context.Context, *FetchSecretsRequest) (*FetchSecretsResponse, error)
+	// Gives the public key to which a submission's secrets are sealed, since its nodes are not known yet.
+	GetEscrowKey(context.Context, *GetEscrowKeyRequest) (*GetEscrowKeyResponse, error)
 	mustEmbedUnimplementedSecretServiceServer()
 }
 
@@ -85,6 +98,9 @@ func (UnimplementedSecretServiceServer) PutSecrets(context.Context, *PutSecretsR
 }
 func (UnimplementedSecretServiceServer) FetchSecrets(context.Context, *FetchSecretsRequest) (*FetchSecretsResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method FetchSecrets not implemented")
+}
+func (UnimplementedSecretServiceServer) GetEscrowKey(context.Context, *GetEscrowKeyRequest) (*GetEscrowKeyResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method GetEscrowKey not implemented")
 }
 func (UnimplementedSecretServiceServer) mustEmbedUnimplementedSecretServiceServer() {}
 
@@ -153,6 +169,24 @@ func _SecretService_FetchSecrets_Handler(srv interface{}, ctx context.Context, d
 	return interceptor(ctx, in, info, handler)
 }
 
+func _SecretService_GetEscrowKey_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetEscrowKeyRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SecretServiceServer).GetEscrowKey(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: "/rackwise.v1.SecretService/GetEscrowKey",
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SecretServiceServer).GetEscrowKey(ctx, req.(*GetEscrowKeyRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 var _SecretService_serviceDesc = grpc.ServiceDesc{
 	ServiceName: "rackwise.v1.SecretService",
 	HandlerType: (*SecretServiceServer)(nil),
@@ -168,6 +202,10 @@ var _SecretService_serviceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "FetchSecrets",
 			Handler:    _SecretService_FetchSecrets_Handler,
+		},
+		{
+			MethodName: "GetEscrowKey",
+			Handler:    _SecretService_GetEscrowKey_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -21,6 +21,8 @@ type TenantServiceClient interface {
 	ApplyTenants(ctx context.Context, in *ApplyTenantsRequest, opts ...grpc.CallOption) (*ApplyTenantsResponse, error)
 	// Sets or removes one user of a tenant. A tenant's own admin may call it.
 	SetTenantUser(ctx context.Context, in *SetTenantUserRequest, opts ...grpc.CallOption) (*SetTenantUserResponse, error)
+	// Fails with NOT_FOUND, and the nearest names, unless the tenant may be named.
+	CheckTenant(ctx context.Context, in *CheckTenantRequest, opts ...grpc.CallOption) (*CheckTenantResponse, error)
 	// Lists by name the tenants that are set or have jobs, with their use.
 	ListTenants(ctx context.Context, in *ListTenantsRequest, opts ...grpc.CallOption) (*ListTenantsResponse, error)
 	// Streams a snapshot of the tenants that have been set, and then each change.
@@ -47,6 +49,15 @@ func (c *tenantServiceClient) ApplyTenants(ctx context.Context, in *ApplyTenants
 func (c *tenantServiceClient) SetTenantUser(ctx context.Context, in *SetTenantUserRequest, opts ...grpc.CallOption) (*SetTenantUserResponse, error) {
 	out := new(SetTenantUserResponse)
 	err := c.cc.Invoke(ctx, "/rackwise.v1.TenantService/SetTenantUser", in, out, opts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *tenantServiceClient) CheckTenant(ctx context.Context, in *CheckTenantRequest, opts ...grpc.CallOption) (*CheckTenantResponse, error) {
+	out := new(CheckTenantResponse)
+	err := c.cc.Invoke(ctx, "/rackwise.v1.TenantService/CheckTenant", in, out, opts...)
 	if err != nil {
 		return nil, err
 	}
@@ -102,6 +113,8 @@ type TenantServiceServer interface {
 	ApplyTenants(context.Context, *ApplyTenantsRequest) (*ApplyTenantsResponse, error)
 	// Sets or removes one user of a tenant. A tenant's own admin may call it.
 	SetTenantUser(context.Context, *SetTenantUserRequest) (*SetTenantUserResponse, error)
+	// Fails with NOT_FOUND, and the nearest names, unless the tenant may be named.
+	CheckTenant(context.Context, *CheckTenantRequest) (*CheckTenantResponse, error)
 	// Lists by name the tenants that are set or have jobs, with their use.
 	ListTenants(context.Context, *ListTenantsRequest) (*ListTenantsResponse, error)
 	// Streams a snapshot of the tenants that have been set, and then each change.
@@ -118,6 +131,9 @@ func (UnimplementedTenantServiceServer) ApplyTenants(context.Context, *ApplyTena
 }
 func (UnimplementedTenantServiceServer) SetTenantUser(context.Context, *SetTenantUserRequest) (*SetTenantUserResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method SetTenantUser not implemented")
+}
+func (UnimplementedTenantServiceServer) CheckTenant(context.Context, *CheckTenantRequest) (*CheckTenantResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method CheckTenant not implemented")
 }
 func (UnimplementedTenantServiceServer) ListTenants(context.Context, *ListTenantsRequest) (*ListTenantsResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method ListTenants not implemented")
@@ -174,6 +190,24 @@ func _TenantService_SetTenantUser_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _TenantService_CheckTenant_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CheckTenantRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TenantServiceServer).CheckTenant(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: "/rackwise.v1.TenantService/CheckTenant",
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TenantServiceServer).CheckTenant(ctx, req.(*CheckTenantRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _TenantService_ListTenants_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListTenantsRequest)
 	if err := dec(in); err != nil {
@@ -224,6 +258,10 @@ var _TenantService_serviceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "SetTenantUser",
 			Handler:    _TenantService_SetTenantUser_Handler,
+		},
+		{
+			MethodName: "CheckTenant",
+			Handler:    _TenantService_CheckTenant_Handler,
 		},
 		{
 			MethodName: "ListTenants",

@@ -137,7 +137,7 @@ export declare type CreateAcceleratorRequest = Message<"rackwise.v1.CreateAccele
   persistentAllocationId: string;
 
   /**
-   * Held only while the container runs. Its job needs the annotation rackwise.io/held=while-running.
+   * Held only while the container runs. Its job needs LIFETIME_CONTAINER_RUN.
    *
    * @generated from field: string running_allocation_id = 4;
    */

@@ -7,7 +7,7 @@
 import type { GenEnum, GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
 import type { Message } from "@bufbuild/protobuf";
 import type { Job, Optimization, SharingMode } from "./job_pb.js";
-import type { Timestamp } from "@bufbuild/protobuf/wkt";
+import type { Duration, Timestamp } from "@bufbuild/protobuf/wkt";
 import type { Explanation } from "./refusal_pb.js";
 import type { Event } from "./event_pb.js";
 
@@ -140,6 +140,14 @@ export declare type DeviceGrant = Message<"rackwise.v1.DeviceGrant"> & {
    * @generated from field: int32 granted_power_watts = 17;
    */
   grantedPowerWatts: number;
+
+  /**
+   * Thousandths of the card that quotas, fair share, reserves and metering count, where the memory that the share
+   * keeps from others is a larger part than its compute. 0 means compute_milli.
+   *
+   * @generated from field: int32 counted_milli = 18;
+   */
+  countedMilli: number;
 };
 
 /**
@@ -223,6 +231,13 @@ export declare type Shard = Message<"rackwise.v1.Shard"> & {
    * @generated from field: bool caps_pending = 10;
    */
   capsPending: boolean;
+
+  /**
+   * For an attempt of a submitted job, what its node last said of the workload.
+   *
+   * @generated from field: rackwise.v1.ShardRun run = 11;
+   */
+  run?: ShardRun | undefined;
 };
 
 /**
@@ -230,6 +245,331 @@ export declare type Shard = Message<"rackwise.v1.Shard"> & {
  * Use `create(ShardSchema)` to create a new message.
  */
 export declare const ShardSchema: GenMessage<Shard>;
+
+/**
+ * How much a workload used its cards, from its node's readings. A shared card's utilisation includes its neighbours'.
+ *
+ * @generated from message rackwise.v1.GpuUse
+ */
+export declare type GpuUse = Message<"rackwise.v1.GpuUse"> & {
+  /**
+   * Over its cards and its time.
+   *
+   * @generated from field: float mean_utilization_percent = 1;
+   */
+  meanUtilizationPercent: number;
+
+  /**
+   * Of one card, in one reading.
+   *
+   * @generated from field: float peak_utilization_percent = 2;
+   */
+  peakUtilizationPercent: number;
+
+  /**
+   * Of one card.
+   *
+   * @generated from field: int64 mean_memory_mib = 3;
+   */
+  meanMemoryMib: bigint;
+
+  /**
+   * Likewise.
+   *
+   * @generated from field: int64 peak_memory_mib = 4;
+   */
+  peakMemoryMib: bigint;
+
+  /**
+   * How many readings of a card these rest on.
+   *
+   * @generated from field: int64 readings = 5;
+   */
+  readings: bigint;
+};
+
+/**
+ * Describes the message rackwise.v1.GpuUse.
+ * Use `create(GpuUseSchema)` to create a new message.
+ */
+export declare const GpuUseSchema: GenMessage<GpuUse>;
+
+/**
+ * A submitted workload on one shard.
+ *
+ * @generated from message rackwise.v1.ShardRun
+ */
+export declare type ShardRun = Message<"rackwise.v1.ShardRun"> & {
+  /**
+   * How far it has come.
+   *
+   * @generated from field: rackwise.v1.RunState state = 1;
+   */
+  state: RunState;
+
+  /**
+   * Where other hosts reach its node.
+   *
+   * @generated from field: string host = 2;
+   */
+  host: string;
+
+  /**
+   * A port that was free there, on which the shards of rank 0 and the others can meet.
+   *
+   * @generated from field: int32 meeting_port = 3;
+   */
+  meetingPort: number;
+
+  /**
+   * The host's port of a replica of rank 0 that has a check.
+   *
+   * @generated from field: int32 service_port = 4;
+   */
+  servicePort: number;
+
+  /**
+   * It passes that check.
+   *
+   * @generated from field: bool ready = 5;
+   */
+  ready: boolean;
+
+  /**
+   * As in Receipt.
+   *
+   * @generated from field: int32 exit_status = 6;
+   */
+  exitStatus: number;
+
+  /**
+   * Exited, not started, out of memory, timeout, stopped, hardware fault or node lost.
+   *
+   * @generated from field: rackwise.v1.EndCause cause = 7;
+   */
+  cause: EndCause;
+
+  /**
+   * The same, in words.
+   *
+   * @generated from field: string message = 8;
+   */
+  message: string;
+
+  /**
+   * Once it has ended; absent if its cards gave no readings.
+   *
+   * @generated from field: rackwise.v1.GpuUse gpu_use = 9;
+   */
+  gpuUse?: GpuUse | undefined;
+
+  /**
+   * As in ShardStart.
+   *
+   * @generated from field: string fallback_directory = 10;
+   */
+  fallbackDirectory: string;
+};
+
+/**
+ * Describes the message rackwise.v1.ShardRun.
+ * Use `create(ShardRunSchema)` to create a new message.
+ */
+export declare const ShardRunSchema: GenMessage<ShardRun>;
+
+/**
+ * The stored word that an attempt may start. It is given once, when every shard is prepared.
+ *
+ * @generated from message rackwise.v1.AttemptStart
+ */
+export declare type AttemptStart = Message<"rackwise.v1.AttemptStart"> & {
+  /**
+   * When.
+   *
+   * @generated from field: google.protobuf.Timestamp time = 1;
+   */
+  time?: Timestamp | undefined;
+
+  /**
+   * That of rank 0.
+   *
+   * @generated from field: string host = 2;
+   */
+  host: string;
+
+  /**
+   * Likewise.
+   *
+   * @generated from field: int32 meeting_port = 3;
+   */
+  meetingPort: number;
+};
+
+/**
+ * Describes the message rackwise.v1.AttemptStart.
+ * Use `create(AttemptStartSchema)` to create a new message.
+ */
+export declare const AttemptStartSchema: GenMessage<AttemptStart>;
+
+/**
+ * What makes an allocation an attempt of a submitted job. Its nodes start the workload, with no caller.
+ *
+ * @generated from message rackwise.v1.AttemptTerms
+ */
+export declare type AttemptTerms = Message<"rackwise.v1.AttemptTerms"> & {
+  /**
+   * The submission.
+   *
+   * @generated from field: string submission_id = 1;
+   */
+  submissionId: string;
+
+  /**
+   * Its name.
+   *
+   * @generated from field: string name = 2;
+   */
+  name: string;
+
+  /**
+   * The job's index.
+   *
+   * @generated from field: int32 index = 3;
+   */
+  index: number;
+
+  /**
+   * Which attempt of the job it is, from 1.
+   *
+   * @generated from field: int32 number = 4;
+   */
+  number: number;
+
+  /**
+   * The key under which its workload is stored.
+   *
+   * @generated from field: string workload_id = 5;
+   */
+  workloadId: string;
+
+  /**
+   * As in Submission.
+   *
+   * @generated from field: google.protobuf.Duration timeout = 6;
+   */
+  timeout?: Duration | undefined;
+
+  /**
+   * The job is one of an array.
+   *
+   * @generated from field: bool in_array = 7;
+   */
+  inArray: boolean;
+
+  /**
+   * The job is a replica that has a check.
+   *
+   * @generated from field: bool has_check = 8;
+   */
+  hasCheck: boolean;
+
+  /**
+   * As in Readiness.
+   *
+   * @generated from field: int32 check_port = 9;
+   */
+  checkPort: number;
+
+  /**
+   * Likewise.
+   *
+   * @generated from field: string check_path = 10;
+   */
+  checkPath: string;
+
+  /**
+   * Absent until every shard is prepared.
+   *
+   * @generated from field: rackwise.v1.AttemptStart start = 11;
+   */
+  start?: AttemptStart | undefined;
+
+  /**
+   * The job is one of a service.
+   *
+   * @generated from field: bool is_replica = 12;
+   */
+  isReplica: boolean;
+};
+
+/**
+ * Describes the message rackwise.v1.AttemptTerms.
+ * Use `create(AttemptTermsSchema)` to create a new message.
+ */
+export declare const AttemptTermsSchema: GenMessage<AttemptTerms>;
+
+/**
+ * One shard as its node's claim, capping or reset left it. The scheduler stores this in place of the whole allocation,
+ * and the ledger shows it. The last reset releases the allocation, so it is stored and shown as an Allocation.
+ *
+ * @generated from message rackwise.v1.ShardProgress
+ */
+export declare type ShardProgress = Message<"rackwise.v1.ShardProgress"> & {
+  /**
+   * Its allocation.
+   *
+   * @generated from field: string allocation_id = 1;
+   */
+  allocationId: string;
+
+  /**
+   * Its job.
+   *
+   * @generated from field: string job_id = 2;
+   */
+  jobId: string;
+
+  /**
+   * The job's tenant.
+   *
+   * @generated from field: string tenant = 3;
+   */
+  tenant: string;
+
+  /**
+   * Its place among its job's shards, from 0.
+   *
+   * @generated from field: int32 rank = 4;
+   */
+  rank: number;
+
+  /**
+   * How many shards its job has.
+   *
+   * @generated from field: int32 shard_count = 5;
+   */
+  shardCount: number;
+
+  /**
+   * The shard, after the change.
+   *
+   * @generated from field: rackwise.v1.Shard shard = 6;
+   */
+  shard?: Shard | undefined;
+
+  /**
+   * The scheduler revision of the change.
+   *
+   * @generated from field: int64 revision = 7;
+   */
+  revision: bigint;
+};
+
+/**
+ * Describes the message rackwise.v1.ShardProgress.
+ * Use `create(ShardProgressSchema)` to create a new message.
+ */
+export declare const ShardProgressSchema: GenMessage<ShardProgress>;
 
 /**
  * The facts that the scheduler held when it made a grant, as revisions of the services that own them.
@@ -272,7 +612,7 @@ export declare const DecisionBasisSchema: GenMessage<DecisionBasis>;
  */
 export declare type Waiting = Message<"rackwise.v1.Waiting"> & {
   /**
-   * Its place in its pool's queue, from 1. A later job starts first only if it does not delay those with kept_nodes.
+   * Its place in its pool's queue, from 1. A later job starts first only if it delays no backfill reservation.
    *
    * @generated from field: int32 position = 1;
    */
@@ -286,25 +626,33 @@ export declare type Waiting = Message<"rackwise.v1.Waiting"> & {
   reason: string;
 
   /**
-   * The same, in words.
+   * The same, in words. The counts of nodes are in the allocation's explanation.
    *
    * @generated from field: string message = 3;
    */
   message: string;
 
   /**
-   * The nodes on which capacity is being kept for it.
+   * The nodes of its backfill reservation, on which room is set aside for it.
    *
    * @generated from field: repeated string kept_nodes = 4;
    */
   keptNodes: string[];
 
   /**
-   * When the jobs in its way there must have ended; absent if one of them has no end.
+   * When it should have started, if every job in its way runs for as long as it may. Allocate and GetAllocation give it
+   * only for a job that has a backfill reservation. Explain and the lists play the queue for the others.
    *
    * @generated from field: google.protobuf.Timestamp expected_start_time = 5;
    */
   expectedStartTime?: Timestamp | undefined;
+
+  /**
+   * In Explain and the lists: why it has no expected start.
+   *
+   * @generated from field: string why_no_expected_start = 6;
+   */
+  whyNoExpectedStart: string;
 };
 
 /**
@@ -481,7 +829,7 @@ export declare type Allocation = Message<"rackwise.v1.Allocation"> & {
   powerTrusted: boolean;
 
   /**
-   * It is pending, and stays first for what is kept for it until it starts or a job of higher priority comes.
+   * It is pending, and stays first for its backfill reservation until it starts or a job of higher priority comes.
    *
    * @generated from field: bool stays_first = 24;
    */
@@ -493,6 +841,42 @@ export declare type Allocation = Message<"rackwise.v1.Allocation"> & {
    * @generated from field: bool asked_by_tenant = 25;
    */
   askedByTenant: boolean;
+
+  /**
+   * It came back with a backup of this time, and nothing has shown that its job still exists. Time after this is not
+   * billed. Its node, its holder or an operator confirms it, which clears this. If it ends first, this stays.
+   *
+   * @generated from field: google.protobuf.Timestamp unconfirmed_time = 26;
+   */
+  unconfirmedTime?: Timestamp | undefined;
+
+  /**
+   * When the grace that ends at eviction_deadline began; absent unless it was evicted.
+   *
+   * @generated from field: google.protobuf.Timestamp eviction_time = 27;
+   */
+  evictionTime?: Timestamp | undefined;
+
+  /**
+   * Its job gave no lease, and the one that it has now was set by its holder, through Renew.
+   *
+   * @generated from field: bool lease_from_holder = 30;
+   */
+  leaseFromHolder: boolean;
+
+  /**
+   * Its job gave a lease of zero, so Renew sets none.
+   *
+   * @generated from field: bool lease_declined = 31;
+   */
+  leaseDeclined: boolean;
+
+  /**
+   * Present for an attempt of a submitted job, which its submission queues again, so it has no successor_id.
+   *
+   * @generated from field: rackwise.v1.AttemptTerms attempt = 32;
+   */
+  attempt?: AttemptTerms | undefined;
 };
 
 /**
@@ -699,6 +1083,27 @@ export enum EndReason {
    * @generated from enum value: END_REASON_ATTESTATION_FAILED = 15;
    */
   ATTESTATION_FAILED = 15,
+
+  /**
+   * A restored backup had it in the queue, and it had started since. Its work goes on, without a booking.
+   *
+   * @generated from enum value: END_REASON_FORGOTTEN = 16;
+   */
+  FORGOTTEN = 16,
+
+  /**
+   * It was an attempt of a submitted job, and its workload ended or failed.
+   *
+   * @generated from enum value: END_REASON_WORKLOAD_ENDED = 17;
+   */
+  WORKLOAD_ENDED = 17,
+
+  /**
+   * It was an attempt of a submitted job, and one of its nodes stayed silent for the submission's replace_after.
+   *
+   * @generated from enum value: END_REASON_NODE_LOST = 18;
+   */
+  NODE_LOST = 18,
 }
 
 /**
@@ -720,7 +1125,8 @@ export enum PowerBasis {
   UNSPECIFIED = 0,
 
   /**
-   * Its power limit, or the default for an unknown one. A shared card counts once, in full.
+   * Its power limit, or the operator's default_gpu_watts for an unknown one.
+   * A shared card counts once, in full.
    *
    * @generated from enum value: POWER_BASIS_DERIVED = 1;
    */
@@ -739,6 +1145,13 @@ export enum PowerBasis {
    * @generated from enum value: POWER_BASIS_CAPPED = 3;
    */
   CAPPED = 3,
+
+  /**
+   * Its draw is unknown, so budgets and quotas count the most that a card draws. No energy is billed from it.
+   *
+   * @generated from enum value: POWER_BASIS_ASSUMED = 4;
+   */
+  ASSUMED = 4,
 }
 
 /**
@@ -785,4 +1198,133 @@ export enum ShardState {
  * Describes the enum rackwise.v1.ShardState.
  */
 export declare const ShardStateSchema: GenEnum<ShardState>;
+
+/**
+ * A workload's life on one shard, in order.
+ *
+ * @generated from enum rackwise.v1.RunState
+ */
+export enum RunState {
+  /**
+   * Its node has said nothing.
+   *
+   * @generated from enum value: RUN_STATE_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * All that could fail before its start is done.
+   *
+   * @generated from enum value: RUN_STATE_PREPARED = 1;
+   */
+  PREPARED = 1,
+
+  /**
+   * It was started.
+   *
+   * @generated from enum value: RUN_STATE_STARTED = 2;
+   */
+  STARTED = 2,
+
+  /**
+   * It has ended, or will never start.
+   *
+   * @generated from enum value: RUN_STATE_ENDED = 3;
+   */
+  ENDED = 3,
+}
+
+/**
+ * Describes the enum rackwise.v1.RunState.
+ */
+export declare const RunStateSchema: GenEnum<RunState>;
+
+/**
+ * Why a submitted job's workload ended, or never began.
+ *
+ * @generated from enum rackwise.v1.EndCause
+ */
+export enum EndCause {
+  /**
+   * It has not ended.
+   *
+   * @generated from enum value: END_CAUSE_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * By itself, with any status.
+   *
+   * @generated from enum value: END_CAUSE_EXITED = 1;
+   */
+  EXITED = 1,
+
+  /**
+   * Its node could not start it.
+   *
+   * @generated from enum value: END_CAUSE_NOT_STARTED = 2;
+   */
+  NOT_STARTED = 2,
+
+  /**
+   * The kernel killed it for lack of host memory.
+   *
+   * @generated from enum value: END_CAUSE_OUT_OF_MEMORY = 3;
+   */
+  OUT_OF_MEMORY = 3,
+
+  /**
+   * It reached its timeout or its max_duration.
+   *
+   * @generated from enum value: END_CAUSE_TIMEOUT = 4;
+   */
+  TIMEOUT = 4,
+
+  /**
+   * Its user, an operator or its service stopped it.
+   *
+   * @generated from enum value: END_CAUSE_STOPPED = 5;
+   */
+  STOPPED = 5,
+
+  /**
+   * A job of higher priority, or a reservation, needed its place.
+   *
+   * @generated from enum value: END_CAUSE_PREEMPTED = 6;
+   */
+  PREEMPTED = 6,
+
+  /**
+   * Its hardware was drained, or lost its power or its budget.
+   *
+   * @generated from enum value: END_CAUSE_DRAINED = 7;
+   */
+  DRAINED = 7,
+
+  /**
+   * A GPU failed, could not be set up, or failed attestation.
+   *
+   * @generated from enum value: END_CAUSE_HARDWARE_FAULT = 8;
+   */
+  HARDWARE_FAULT = 8,
+
+  /**
+   * Its node restarted, or stayed silent.
+   *
+   * @generated from enum value: END_CAUSE_NODE_LOST = 9;
+   */
+  NODE_LOST = 9,
+
+  /**
+   * A submission that it depended on did not succeed.
+   *
+   * @generated from enum value: END_CAUSE_DEPENDENCY = 10;
+   */
+  DEPENDENCY = 10,
+}
+
+/**
+ * Describes the enum rackwise.v1.EndCause.
+ */
+export declare const EndCauseSchema: GenEnum<EndCause>;
 

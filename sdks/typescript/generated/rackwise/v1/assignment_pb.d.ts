@@ -6,9 +6,9 @@
 
 import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import type { Message } from "@bufbuild/protobuf";
-import type { Allocation, AllocationState, Shard } from "./allocation_pb.js";
+import type { Allocation, AllocationState, AttemptTerms, Shard } from "./allocation_pb.js";
 import type { Job } from "./job_pb.js";
-import type { Timestamp } from "@bufbuild/protobuf/wkt";
+import type { Duration, Timestamp } from "@bufbuild/protobuf/wkt";
 import type { MigLayout } from "./mig_pb.js";
 
 /**
@@ -91,6 +91,27 @@ export declare type AssignedShard = Message<"rackwise.v1.AssignedShard"> & {
    * @generated from field: string end_message = 10;
    */
   endMessage: string;
+
+  /**
+   * The whole length of the grace that ends at eviction_deadline, for a node whose clock differs from the scheduler's.
+   *
+   * @generated from field: google.protobuf.Duration grace = 11;
+   */
+  grace?: Duration | undefined;
+
+  /**
+   * It came back with a backup, and nothing has shown that its job still exists.
+   *
+   * @generated from field: bool unconfirmed = 12;
+   */
+  unconfirmed: boolean;
+
+  /**
+   * Present for an attempt of a submitted job, whose workload the node fetches and starts.
+   *
+   * @generated from field: rackwise.v1.AttemptTerms attempt = 13;
+   */
+  attempt?: AttemptTerms | undefined;
 };
 
 /**
@@ -132,6 +153,13 @@ export declare type Assignment = Message<"rackwise.v1.Assignment"> & {
    * @generated from field: repeated rackwise.v1.MigLayout mig_layouts = 4;
    */
   migLayouts: MigLayout[];
+
+  /**
+   * The scheduler was restored from a backup of this time, and grants nothing here until it has the node's holdings.
+   *
+   * @generated from field: google.protobuf.Timestamp backup_time = 5;
+   */
+  backupTime?: Timestamp | undefined;
 };
 
 /**
@@ -255,6 +283,81 @@ export declare type ShardReset = Message<"rackwise.v1.ShardReset"> & {
 export declare const ShardResetSchema: GenMessage<ShardReset>;
 
 /**
+ * A job that a node knows to be running on it.
+ *
+ * @generated from message rackwise.v1.HeldShard
+ */
+export declare type HeldShard = Message<"rackwise.v1.HeldShard"> & {
+  /**
+   * Its allocation.
+   *
+   * @generated from field: string allocation_id = 1;
+   */
+  allocationId: string;
+
+  /**
+   * The node had claimed it.
+   *
+   * @generated from field: bool claimed = 2;
+   */
+  claimed: boolean;
+
+  /**
+   * Its devices.
+   *
+   * @generated from field: repeated string device_uuids = 3;
+   */
+  deviceUuids: string[];
+};
+
+/**
+ * Describes the message rackwise.v1.HeldShard.
+ * Use `create(HeldShardSchema)` to create a new message.
+ */
+export declare const HeldShardSchema: GenMessage<HeldShard>;
+
+/**
+ * What runs on a node, for a scheduler that may have lost track of it.
+ *
+ * @generated from message rackwise.v1.Holdings
+ */
+export declare type Holdings = Message<"rackwise.v1.Holdings"> & {
+  /**
+   * At most 1,000.
+   *
+   * @generated from field: repeated rackwise.v1.HeldShard shards = 1;
+   */
+  shards: HeldShard[];
+
+  /**
+   * The list has every running shard that was granted after this time and claimed; absent if the node cannot tell.
+   *
+   * @generated from field: google.protobuf.Timestamp complete_time = 2;
+   */
+  completeTime?: Timestamp | undefined;
+
+  /**
+   * The devices that the node reports to inventory as in foreign use. The scheduler waits until it sees that.
+   *
+   * @generated from field: repeated string foreign_device_uuids = 3;
+   */
+  foreignDeviceUuids: string[];
+
+  /**
+   * The node has acted on an earlier answer, so that foreign_device_uuids has the devices of all forgotten jobs.
+   *
+   * @generated from field: bool final = 4;
+   */
+  final: boolean;
+};
+
+/**
+ * Describes the message rackwise.v1.Holdings.
+ * Use `create(HoldingsSchema)` to create a new message.
+ */
+export declare const HoldingsSchema: GenMessage<Holdings>;
+
+/**
  * The request of ReportAssignment.
  *
  * @generated from message rackwise.v1.ReportAssignmentRequest
@@ -268,7 +371,8 @@ export declare type ReportAssignmentRequest = Message<"rackwise.v1.ReportAssignm
   node: string;
 
   /**
-   * The generation of the assignment that the node acted on.
+   * The generation of the assignment that the node acted on. What it says of a shard is ignored if that shard, or its
+   * allocation as a whole, has changed since. Other shards' progress does not count.
    *
    * @generated from field: int64 generation = 2;
    */
@@ -287,6 +391,20 @@ export declare type ReportAssignmentRequest = Message<"rackwise.v1.ReportAssignm
    * @generated from field: repeated string capped_allocation_ids = 4;
    */
   cappedAllocationIds: string[];
+
+  /**
+   * The allocations whose holders the node sees alive. This renews their leases.
+   *
+   * @generated from field: repeated string attended_allocation_ids = 5;
+   */
+  attendedAllocationIds: string[];
+
+  /**
+   * Sent after a restore, and when a shard has left the assignment while the node was not connected.
+   *
+   * @generated from field: rackwise.v1.Holdings holdings = 6;
+   */
+  holdings?: Holdings | undefined;
 };
 
 /**
@@ -301,6 +419,19 @@ export declare const ReportAssignmentRequestSchema: GenMessage<ReportAssignmentR
  * @generated from message rackwise.v1.ReportAssignmentResponse
  */
 export declare type ReportAssignmentResponse = Message<"rackwise.v1.ReportAssignmentResponse"> & {
+  /**
+   * Those among the holdings of which the scheduler has no record. They run on, and their devices stay out of use.
+   *
+   * @generated from field: repeated string forgotten_allocation_ids = 1;
+   */
+  forgottenAllocationIds: string[];
+
+  /**
+   * Those among the holdings that have ended.
+   *
+   * @generated from field: repeated string ended_allocation_ids = 2;
+   */
+  endedAllocationIds: string[];
 };
 
 /**
@@ -494,7 +625,7 @@ export declare const AssignmentService: GenService<{
     output: typeof ClaimShardResponseSchema;
   },
   /**
-   * Says which shards the node has reset, or could not, and whose lowered caps it has set.
+   * Says which shards the node has reset or could not, whose lowered caps it has set, and which it sees running.
    *
    * @generated from rpc rackwise.v1.AssignmentService.ReportAssignment
    */
@@ -524,8 +655,8 @@ export declare const AssignmentService: GenService<{
     output: typeof ReleaseShardResponseSchema;
   },
   /**
-   * Allocates an ended job of one node again, on that node, as when its container restarts. The job must have the
-   * annotation rackwise.io/held=while-running, and not have been ended by an operator. It is refused as Allocate is.
+   * Allocates an ended job of one node again, on that node, as when its container restarts. The job must have
+   * LIFETIME_CONTAINER_RUN, and not have been ended by an operator. It is refused as Allocate is.
    *
    * @generated from rpc rackwise.v1.AssignmentService.RetakeShard
    */

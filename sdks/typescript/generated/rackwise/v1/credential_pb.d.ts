@@ -103,6 +103,28 @@ export declare type Credential = Message<"rackwise.v1.Credential"> & {
    * @generated from field: bytes joined_key_sha256 = 12;
    */
   joinedKeySha256: Uint8Array;
+
+  /**
+   * The id of the credential that made it, if that is known.
+   *
+   * @generated from field: string creator_id = 13;
+   */
+  creatorId: string;
+
+  /**
+   * Of a node's certificate: the earlier ones, which end when inventory accepts the node under this one.
+   *
+   * @generated from field: repeated string replaced_ids = 14;
+   */
+  replacedIds: string[];
+
+  /**
+   * Of a token: it came back with a restored backup, and may have been revoked since; or its tenant's limits were lost
+   * with the scheduler's store. It can only renew leases.
+   *
+   * @generated from field: bool held = 15;
+   */
+  held: boolean;
 };
 
 /**
@@ -226,6 +248,13 @@ export declare type CreateJoinTokenRequest = Message<"rackwise.v1.CreateJoinToke
    * @generated from field: string request_id = 4;
    */
   requestId: string;
+
+  /**
+   * For a program that invites hosts by itself: fail if one of them was revoked. Otherwise this call lets it back in.
+   *
+   * @generated from field: bool unless_revoked = 5;
+   */
+  unlessRevoked: boolean;
 };
 
 /**
@@ -435,6 +464,13 @@ export declare type RevokeCredentialsRequest = Message<"rackwise.v1.RevokeCreden
    * @generated from field: string id_or_holder = 1;
    */
   idOrHolder: string;
+
+  /**
+   * Spare the tokens that were made with them. The caller's own token, and hosts that have joined, are always spared.
+   *
+   * @generated from field: bool keep_issued = 2;
+   */
+  keepIssued: boolean;
 };
 
 /**
@@ -476,6 +512,115 @@ export declare type RevokeCredentialsResponse = Message<"rackwise.v1.RevokeCrede
  * Use `create(RevokeCredentialsResponseSchema)` to create a new message.
  */
 export declare const RevokeCredentialsResponseSchema: GenMessage<RevokeCredentialsResponse>;
+
+/**
+ * Says which held tokens are still good.
+ *
+ * @generated from message rackwise.v1.ConfirmTokensRequest
+ */
+export declare type ConfirmTokensRequest = Message<"rackwise.v1.ConfirmTokensRequest"> & {
+  /**
+   * Credentials' ids, or holders.
+   *
+   * @generated from field: repeated string ids_or_holders = 1;
+   */
+  idsOrHolders: string[];
+
+  /**
+   * Every held token that the caller can see.
+   *
+   * @generated from field: bool all = 2;
+   */
+  all: boolean;
+};
+
+/**
+ * Describes the message rackwise.v1.ConfirmTokensRequest.
+ * Use `create(ConfirmTokensRequestSchema)` to create a new message.
+ */
+export declare const ConfirmTokensRequestSchema: GenMessage<ConfirmTokensRequest>;
+
+/**
+ * What was confirmed.
+ *
+ * @generated from message rackwise.v1.ConfirmTokensResponse
+ */
+export declare type ConfirmTokensResponse = Message<"rackwise.v1.ConfirmTokensResponse"> & {
+  /**
+   * Empty if none of them was held.
+   *
+   * @generated from field: repeated rackwise.v1.Credential credentials = 1;
+   */
+  credentials: Credential[];
+};
+
+/**
+ * Describes the message rackwise.v1.ConfirmTokensResponse.
+ * Use `create(ConfirmTokensResponseSchema)` to create a new message.
+ */
+export declare const ConfirmTokensResponseSchema: GenMessage<ConfirmTokensResponse>;
+
+/**
+ * Says whose tokens to revoke.
+ *
+ * @generated from message rackwise.v1.RevokeTenantTokensRequest
+ */
+export declare type RevokeTenantTokensRequest = Message<"rackwise.v1.RevokeTenantTokensRequest"> & {
+  /**
+   * The tenants.
+   *
+   * @generated from field: repeated string tenants = 1;
+   */
+  tenants: string[];
+};
+
+/**
+ * Describes the message rackwise.v1.RevokeTenantTokensRequest.
+ * Use `create(RevokeTenantTokensRequestSchema)` to create a new message.
+ */
+export declare const RevokeTenantTokensRequestSchema: GenMessage<RevokeTenantTokensRequest>;
+
+/**
+ * The tokens are revoked.
+ *
+ * @generated from message rackwise.v1.RevokeTenantTokensResponse
+ */
+export declare type RevokeTenantTokensResponse = Message<"rackwise.v1.RevokeTenantTokensResponse"> & {
+};
+
+/**
+ * Describes the message rackwise.v1.RevokeTenantTokensResponse.
+ * Use `create(RevokeTenantTokensResponseSchema)` to create a new message.
+ */
+export declare const RevokeTenantTokensResponseSchema: GenMessage<RevokeTenantTokensResponse>;
+
+/**
+ * Asks for the tenants' tokens to be held.
+ *
+ * @generated from message rackwise.v1.HoldTenantTokensRequest
+ */
+export declare type HoldTenantTokensRequest = Message<"rackwise.v1.HoldTenantTokensRequest"> & {
+};
+
+/**
+ * Describes the message rackwise.v1.HoldTenantTokensRequest.
+ * Use `create(HoldTenantTokensRequestSchema)` to create a new message.
+ */
+export declare const HoldTenantTokensRequestSchema: GenMessage<HoldTenantTokensRequest>;
+
+/**
+ * The tokens are held, in the scheduler's copy too.
+ *
+ * @generated from message rackwise.v1.HoldTenantTokensResponse
+ */
+export declare type HoldTenantTokensResponse = Message<"rackwise.v1.HoldTenantTokensResponse"> & {
+};
+
+/**
+ * Describes the message rackwise.v1.HoldTenantTokensResponse.
+ * Use `create(HoldTenantTokensResponseSchema)` to create a new message.
+ */
+export declare const HoldTenantTokensResponseSchema: GenMessage<HoldTenantTokensResponse>;
 
 /**
  * Opens a watch of the credentials.
@@ -740,7 +885,8 @@ export declare const CredentialKindSchema: GenEnum<CredentialKind>;
  */
 export declare const CredentialService: GenService<{
   /**
-   * Makes a bearer token. Its secret is in the answer and nowhere else. A tenant's admin makes only its tenant's.
+   * Makes a bearer token. Its secret is in the answer and nowhere else. A tenant's admin makes only its tenant's. An
+   * admin's call for a tenant's token fails unless the scheduler answers, and knows that tenant.
    *
    * @generated from rpc rackwise.v1.CredentialService.CreateToken
    */
@@ -760,7 +906,8 @@ export declare const CredentialService: GenService<{
     output: typeof CreateJoinTokenResponseSchema;
   },
   /**
-   * Trades the join token that the call bears for a certificate. Repeating it with the same key is fine.
+   * Trades the join token that the call bears for a certificate. Repeating it with the same key is fine. A node's
+   * earlier certificate ends at once, or if a live host has the name, when inventory accepts the new one.
    *
    * @generated from rpc rackwise.v1.CredentialService.Join
    */
@@ -790,7 +937,7 @@ export declare const CredentialService: GenService<{
     output: typeof ListCredentialsResponseSchema;
   },
   /**
-   * Ends credentials, and the streams that were opened with them. It is a restricting call.
+   * Ends credentials, the tokens that were made with them, and their streams. It is a restricting call.
    *
    * @generated from rpc rackwise.v1.CredentialService.RevokeCredentials
    */
@@ -798,6 +945,36 @@ export declare const CredentialService: GenService<{
     methodKind: "unary";
     input: typeof RevokeCredentialsRequestSchema;
     output: typeof RevokeCredentialsResponseSchema;
+  },
+  /**
+   * Lets tokens work again that have been held since a backup was restored, or the scheduler's store was lost.
+   *
+   * @generated from rpc rackwise.v1.CredentialService.ConfirmTokens
+   */
+  confirmTokens: {
+    methodKind: "unary";
+    input: typeof ConfirmTokensRequestSchema;
+    output: typeof ConfirmTokensResponseSchema;
+  },
+  /**
+   * Ends every token of tenants that are being removed. Only the scheduler calls it.
+   *
+   * @generated from rpc rackwise.v1.CredentialService.RevokeTenantTokens
+   */
+  revokeTenantTokens: {
+    methodKind: "unary";
+    input: typeof RevokeTenantTokensRequestSchema;
+    output: typeof RevokeTenantTokensResponseSchema;
+  },
+  /**
+   * Holds every token of every tenant. Only the scheduler calls it, when it has lost its store and so their limits.
+   *
+   * @generated from rpc rackwise.v1.CredentialService.HoldTenantTokens
+   */
+  holdTenantTokens: {
+    methodKind: "unary";
+    input: typeof HoldTenantTokensRequestSchema;
+    output: typeof HoldTenantTokensResponseSchema;
   },
   /**
    * What each service keeps its copy by.

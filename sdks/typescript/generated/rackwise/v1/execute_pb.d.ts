@@ -84,7 +84,34 @@ export declare type BindMount = Message<"rackwise.v1.BindMount"> & {
 export declare const BindMountSchema: GenMessage<BindMount>;
 
 /**
- * What to run. It has no standard input, and at most 256 KiB in all.
+ * The size of a terminal, in characters.
+ *
+ * @generated from message rackwise.v1.TerminalSize
+ */
+export declare type TerminalSize = Message<"rackwise.v1.TerminalSize"> & {
+  /**
+   * Up to 65535; 0 means 24.
+   *
+   * @generated from field: int32 rows = 1;
+   */
+  rows: number;
+
+  /**
+   * Up to 65535; 0 means 80.
+   *
+   * @generated from field: int32 columns = 2;
+   */
+  columns: number;
+};
+
+/**
+ * Describes the message rackwise.v1.TerminalSize.
+ * Use `create(TerminalSizeSchema)` to create a new message.
+ */
+export declare const TerminalSizeSchema: GenMessage<TerminalSize>;
+
+/**
+ * What to run. It has at most 256 KiB in all.
  *
  * @generated from message rackwise.v1.Workload
  */
@@ -111,7 +138,7 @@ export declare type Workload = Message<"rackwise.v1.Workload"> & {
   environment: { [key: string]: string };
 
   /**
-   * Absolute; empty means the image's own, or the user's home.
+   * Absolute; empty means the image's own, or for a command preferred_directory, or else the user's home.
    *
    * @generated from field: string working_directory = 4;
    */
@@ -130,6 +157,57 @@ export declare type Workload = Message<"rackwise.v1.Workload"> & {
    * @generated from field: repeated rackwise.v1.BindMount mounts = 6;
    */
   mounts: BindMount[];
+
+  /**
+   * Rank 0 reads what WriteInput sends. Without this or a terminal, and on other ranks, a workload reads end of file.
+   *
+   * @generated from field: bool standard_input = 7;
+   */
+  standardInput: boolean;
+
+  /**
+   * Rank 0 runs on a terminal of this size, which WriteInput types at. Its output is never stored, since it echoes that.
+   *
+   * @generated from field: rackwise.v1.TerminalSize terminal = 8;
+   */
+  terminal?: TerminalSize | undefined;
+
+  /**
+   * Absolute. A command without a working_directory starts here, on the nodes where its user can enter it.
+   *
+   * @generated from field: string preferred_directory = 9;
+   */
+  preferredDirectory: string;
+
+  /**
+   * The text of a script, as it was when the workload was made. Only for a command, whose word at script_position is
+   * replaced by the path of a copy.
+   *
+   * @generated from field: bytes script = 10;
+   */
+  script: Uint8Array;
+
+  /**
+   * 0 for a script that is the program, and 1 for one that follows its interpreter.
+   *
+   * @generated from field: int32 script_position = 11;
+   */
+  scriptPosition: number;
+
+  /**
+   * A file to which all its output is added, as its user. It is taken from the folder that the command starts in. %j is
+   * replaced by its job's id, %a by its index, %t by its attempt's number, %r by its rank, and %% by %.
+   *
+   * @generated from field: string output_path = 12;
+   */
+  outputPath: string;
+
+  /**
+   * For a submission: its job's declared secrets, by name, each sealed to the key that GetEscrowKey gives.
+   *
+   * @generated from field: map<string, bytes> escrowed_secrets = 13;
+   */
+  escrowedSecrets: { [key: string]: Uint8Array };
 };
 
 /**
@@ -317,7 +395,7 @@ export declare type ShardOutput = Message<"rackwise.v1.ShardOutput"> & {
   cursor: bigint;
 
   /**
-   * Output before these has been dropped, since a node keeps only the newest 64 MiB.
+   * Output before these has been dropped, since a node keeps only the newest 64 MiB, or 1 MiB of a terminal's.
    *
    * @generated from field: bool skipped = 5;
    */
@@ -338,6 +416,47 @@ export declare type ShardOutput = Message<"rackwise.v1.ShardOutput"> & {
 export declare const ShardOutputSchema: GenMessage<ShardOutput>;
 
 /**
+ * How one shard's start went.
+ *
+ * @generated from message rackwise.v1.ShardStart
+ */
+export declare type ShardStart = Message<"rackwise.v1.ShardStart"> & {
+  /**
+   * Its node.
+   *
+   * @generated from field: string node = 1;
+   */
+  node: string;
+
+  /**
+   * 0 if it started. 127 if its program or folder was not found, 126 if that cannot be used, 125 if the engine failed.
+   *
+   * @generated from field: int32 exit_status = 2;
+   */
+  exitStatus: number;
+
+  /**
+   * Why it did not start.
+   *
+   * @generated from field: string message = 3;
+   */
+  message: string;
+
+  /**
+   * The folder that it started in, if its user could not enter preferred_directory.
+   *
+   * @generated from field: string fallback_directory = 4;
+   */
+  fallbackDirectory: string;
+};
+
+/**
+ * Describes the message rackwise.v1.ShardStart.
+ * Use `create(ShardStartSchema)` to create a new message.
+ */
+export declare const ShardStartSchema: GenMessage<ShardStart>;
+
+/**
  * One message of Execute.
  *
  * @generated from message rackwise.v1.ExecuteResponse
@@ -356,6 +475,13 @@ export declare type ExecuteResponse = Message<"rackwise.v1.ExecuteResponse"> & {
    * @generated from field: rackwise.v1.ShardOutput shard = 2;
    */
   shard?: ShardOutput | undefined;
+
+  /**
+   * In the first message: the shards that did not start, or not in preferred_directory.
+   *
+   * @generated from field: repeated rackwise.v1.ShardStart starts = 3;
+   */
+  starts: ShardStart[];
 };
 
 /**
@@ -512,6 +638,13 @@ export declare type DescribeImageRequest = Message<"rackwise.v1.DescribeImageReq
    * @generated from field: repeated string allowed_nodes = 2;
    */
   allowedNodes: string[];
+
+  /**
+   * Whose registry logins to use; empty means the caller's tenant, or "default".
+   *
+   * @generated from field: string tenant = 3;
+   */
+  tenant: string;
 };
 
 /**
@@ -539,6 +672,191 @@ export declare type DescribeImageResponse = Message<"rackwise.v1.DescribeImageRe
  * Use `create(DescribeImageResponseSchema)` to create a new message.
  */
 export declare const DescribeImageResponseSchema: GenMessage<DescribeImageResponse>;
+
+/**
+ * One request of WriteInput.
+ *
+ * @generated from message rackwise.v1.WriteInputRequest
+ */
+export declare type WriteInputRequest = Message<"rackwise.v1.WriteInputRequest"> & {
+  /**
+   * The allocation. It is the same in every request of a stream.
+   *
+   * @generated from field: string allocation_id = 1;
+   */
+  allocationId: string;
+
+  /**
+   * Empty means the one named "main", or else the newest.
+   *
+   * @generated from field: string execution_id = 2;
+   */
+  executionId: string;
+
+  /**
+   * How many bytes of input come before these. What the node has already taken is skipped, so a repeat does no harm.
+   *
+   * @generated from field: int64 offset = 3;
+   */
+  offset: bigint;
+
+  /**
+   * At most 256 KiB.
+   *
+   * @generated from field: bytes data = 4;
+   */
+  data: Uint8Array;
+
+  /**
+   * The input ends after these.
+   *
+   * @generated from field: bool end = 5;
+   */
+  end: boolean;
+
+  /**
+   * The terminal's new size, if it has changed.
+   *
+   * @generated from field: rackwise.v1.TerminalSize size = 6;
+   */
+  size?: TerminalSize | undefined;
+};
+
+/**
+ * Describes the message rackwise.v1.WriteInputRequest.
+ * Use `create(WriteInputRequestSchema)` to create a new message.
+ */
+export declare const WriteInputRequestSchema: GenMessage<WriteInputRequest>;
+
+/**
+ * The answer to one request of WriteInput.
+ *
+ * @generated from message rackwise.v1.WriteInputResponse
+ */
+export declare type WriteInputResponse = Message<"rackwise.v1.WriteInputResponse"> & {
+  /**
+   * How many bytes the node has taken in all. It may be 0 once the input is closed.
+   *
+   * @generated from field: int64 offset = 1;
+   */
+  offset: bigint;
+
+  /**
+   * The workload takes no more: it has ended, or its input has.
+   *
+   * @generated from field: bool closed = 2;
+   */
+  closed: boolean;
+};
+
+/**
+ * Describes the message rackwise.v1.WriteInputResponse.
+ * Use `create(WriteInputResponseSchema)` to create a new message.
+ */
+export declare const WriteInputResponseSchema: GenMessage<WriteInputResponse>;
+
+/**
+ * A piece of what one side of a TCP connection sends.
+ *
+ * @generated from message rackwise.v1.PortData
+ */
+export declare type PortData = Message<"rackwise.v1.PortData"> & {
+  /**
+   * At most 64 KiB.
+   *
+   * @generated from field: bytes data = 1;
+   */
+  data: Uint8Array;
+
+  /**
+   * That side sends no more, though it may still read.
+   *
+   * @generated from field: bool end = 2;
+   */
+  end: boolean;
+
+  /**
+   * That side has dropped the connection. This piece has nothing else, and may follow the end.
+   *
+   * @generated from field: bool reset = 3;
+   */
+  reset: boolean;
+};
+
+/**
+ * Describes the message rackwise.v1.PortData.
+ * Use `create(PortDataSchema)` to create a new message.
+ */
+export declare const PortDataSchema: GenMessage<PortData>;
+
+/**
+ * One request of Forward. The first names the port, and the others have only a piece.
+ *
+ * @generated from message rackwise.v1.ForwardRequest
+ */
+export declare type ForwardRequest = Message<"rackwise.v1.ForwardRequest"> & {
+  /**
+   * An allocation that has not ended.
+   *
+   * @generated from field: string allocation_id = 1;
+   */
+  allocationId: string;
+
+  /**
+   * The place of the node among its shards.
+   *
+   * @generated from field: int32 rank = 2;
+   */
+  rank: number;
+
+  /**
+   * As the server sees it, which for a container is in the container's own network. If no process of the job listens
+   * there, the call is FAILED_PRECONDITION with the reason PORT_NOT_LISTENING.
+   *
+   * @generated from field: int32 port = 3;
+   */
+  port: number;
+
+  /**
+   * Only check that it could connect.
+   *
+   * @generated from field: bool validate_only = 4;
+   */
+  validateOnly: boolean;
+
+  /**
+   * For the server.
+   *
+   * @generated from field: rackwise.v1.PortData piece = 5;
+   */
+  piece?: PortData | undefined;
+};
+
+/**
+ * Describes the message rackwise.v1.ForwardRequest.
+ * Use `create(ForwardRequestSchema)` to create a new message.
+ */
+export declare const ForwardRequestSchema: GenMessage<ForwardRequest>;
+
+/**
+ * One response of Forward.
+ *
+ * @generated from message rackwise.v1.ForwardResponse
+ */
+export declare type ForwardResponse = Message<"rackwise.v1.ForwardResponse"> & {
+  /**
+   * From the server. Absent in the first response.
+   *
+   * @generated from field: rackwise.v1.PortData piece = 1;
+   */
+  piece?: PortData | undefined;
+};
+
+/**
+ * Describes the message rackwise.v1.ForwardResponse.
+ * Use `create(ForwardResponseSchema)` to create a new message.
+ */
+export declare const ForwardResponseSchema: GenMessage<ForwardResponse>;
 
 /**
  * Where the shards of an execution meet.
@@ -663,6 +981,40 @@ export declare type SignalOrder = Message<"rackwise.v1.SignalOrder"> & {
 export declare const SignalOrderSchema: GenMessage<SignalOrder>;
 
 /**
+ * Connects to a port of a job.
+ *
+ * @generated from message rackwise.v1.ConnectOrder
+ */
+export declare type ConnectOrder = Message<"rackwise.v1.ConnectOrder"> & {
+  /**
+   * The allocation.
+   *
+   * @generated from field: string allocation_id = 1;
+   */
+  allocationId: string;
+
+  /**
+   * The port.
+   *
+   * @generated from field: int32 port = 2;
+   */
+  port: number;
+
+  /**
+   * What to call Tunnel with; empty only checks the port.
+   *
+   * @generated from field: string tunnel_id = 3;
+   */
+  tunnelId: string;
+};
+
+/**
+ * Describes the message rackwise.v1.ConnectOrder.
+ * Use `create(ConnectOrderSchema)` to create a new message.
+ */
+export declare const ConnectOrderSchema: GenMessage<ConnectOrder>;
+
+/**
  * One order to a node.
  *
  * @generated from message rackwise.v1.RelayResponse
@@ -697,7 +1049,7 @@ export declare type RelayResponse = Message<"rackwise.v1.RelayResponse"> & {
     case: "ready";
   } | {
     /**
-     * Start it.
+     * Start it. Answered with started.
      *
      * @generated from field: rackwise.v1.StartOrder start = 4;
      */
@@ -727,6 +1079,22 @@ export declare type RelayResponse = Message<"rackwise.v1.RelayResponse"> & {
      */
     value: DescribeImageRequest;
     case: "describe";
+  } | {
+    /**
+     * Answered with written, after some seconds even if the workload has not made room.
+     *
+     * @generated from field: rackwise.v1.WriteInputRequest write = 8;
+     */
+    value: WriteInputRequest;
+    case: "write";
+  } | {
+    /**
+     * Answered once the node has connected.
+     *
+     * @generated from field: rackwise.v1.ConnectOrder connect = 9;
+     */
+    value: ConnectOrder;
+    case: "connect";
   } | { case: undefined; value?: undefined };
 };
 
@@ -808,6 +1176,22 @@ export declare type RelayRequest = Message<"rackwise.v1.RelayRequest"> & {
      */
     value: DescribeImageResponse;
     case: "image";
+  } | {
+    /**
+     * To start.
+     *
+     * @generated from field: rackwise.v1.ShardStart started = 9;
+     */
+    value: ShardStart;
+    case: "started";
+  } | {
+    /**
+     * To write.
+     *
+     * @generated from field: rackwise.v1.WriteInputResponse written = 10;
+     */
+    value: WriteInputResponse;
+    case: "written";
   } | { case: undefined; value?: undefined };
 };
 
@@ -816,6 +1200,53 @@ export declare type RelayRequest = Message<"rackwise.v1.RelayRequest"> & {
  * Use `create(RelayRequestSchema)` to create a new message.
  */
 export declare const RelayRequestSchema: GenMessage<RelayRequest>;
+
+/**
+ * One request of Tunnel.
+ *
+ * @generated from message rackwise.v1.TunnelRequest
+ */
+export declare type TunnelRequest = Message<"rackwise.v1.TunnelRequest"> & {
+  /**
+   * In the first request: that of the order.
+   *
+   * @generated from field: string tunnel_id = 1;
+   */
+  tunnelId: string;
+
+  /**
+   * In the others: from the server.
+   *
+   * @generated from field: rackwise.v1.PortData piece = 2;
+   */
+  piece?: PortData | undefined;
+};
+
+/**
+ * Describes the message rackwise.v1.TunnelRequest.
+ * Use `create(TunnelRequestSchema)` to create a new message.
+ */
+export declare const TunnelRequestSchema: GenMessage<TunnelRequest>;
+
+/**
+ * One response of Tunnel.
+ *
+ * @generated from message rackwise.v1.TunnelResponse
+ */
+export declare type TunnelResponse = Message<"rackwise.v1.TunnelResponse"> & {
+  /**
+   * For the server.
+   *
+   * @generated from field: rackwise.v1.PortData piece = 1;
+   */
+  piece?: PortData | undefined;
+};
+
+/**
+ * Describes the message rackwise.v1.TunnelResponse.
+ * Use `create(TunnelResponseSchema)` to create a new message.
+ */
+export declare const TunnelResponseSchema: GenMessage<TunnelResponse>;
 
 /**
  * The request of ReportExit.
@@ -926,6 +1357,13 @@ export enum ExecutionOutcome {
    * @generated from enum value: EXECUTION_OUTCOME_LOST = 4;
    */
   LOST = 4,
+
+  /**
+   * The kernel killed it for lack of host memory.
+   *
+   * @generated from enum value: EXECUTION_OUTCOME_OUT_OF_MEMORY = 5;
+   */
+  OUT_OF_MEMORY = 5,
 }
 
 /**
@@ -942,7 +1380,8 @@ export declare const ExecutionOutcomeSchema: GenEnum<ExecutionOutcome>;
 export declare const ExecutionService: GenService<{
   /**
    * Starts a workload on every shard or on none, and streams its output and then each shard's receipt. The first
-   * message has only the execution's id. One shard's failure stops the others. The caller's leaving stops nothing.
+   * message has the execution's id and no output. One shard's failure stops the others. The caller's leaving stops
+   * nothing.
    *
    * @generated from rpc rackwise.v1.ExecutionService.Execute
    */
@@ -972,7 +1411,8 @@ export declare const ExecutionService: GenService<{
     output: typeof SignalExecutionResponseSchema;
   },
   /**
-   * Has a node that runs images fetch one, and returns its runtime label. Any caller that may allocate may ask.
+   * Has a node that runs images fetch one with a tenant's logins, and returns its runtime label. Any caller that may
+   * allocate for that tenant may ask.
    *
    * @generated from rpc rackwise.v1.ExecutionService.DescribeImage
    */
@@ -980,6 +1420,29 @@ export declare const ExecutionService: GenService<{
     methodKind: "unary";
     input: typeof DescribeImageRequestSchema;
     output: typeof DescribeImageResponseSchema;
+  },
+  /**
+   * Writes to the standard input or the terminal of rank 0. Each request is answered once the node has taken it, which
+   * waits for as long as the workload does not read. After a break, send the unanswered requests again on a new stream.
+   *
+   * @generated from rpc rackwise.v1.ExecutionService.WriteInput
+   */
+  writeInput: {
+    methodKind: "bidi_streaming";
+    input: typeof WriteInputRequestSchema;
+    output: typeof WriteInputResponseSchema;
+  },
+  /**
+   * Carries one TCP connection to a port on which a process of the job listens. The first response is empty, and says
+   * that it is connected. The stream ends once both sides have sent `end`. A caller that closes without it resets
+   * the connection. A reset by the server, or a lost node, is UNAVAILABLE with the reason CONNECTION_BROKEN.
+   *
+   * @generated from rpc rackwise.v1.ExecutionService.Forward
+   */
+  forward: {
+    methodKind: "bidi_streaming";
+    input: typeof ForwardRequestSchema;
+    output: typeof ForwardResponseSchema;
   },
 }>;
 
@@ -1008,6 +1471,16 @@ export declare const RelayService: GenService<{
     methodKind: "unary";
     input: typeof ReportExitRequestSchema;
     output: typeof ReportExitResponseSchema;
+  },
+  /**
+   * Carries the node's half of one forwarded connection, which a ConnectOrder asked for.
+   *
+   * @generated from rpc rackwise.v1.RelayService.Tunnel
+   */
+  tunnel: {
+    methodKind: "bidi_streaming";
+    input: typeof TunnelRequestSchema;
+    output: typeof TunnelResponseSchema;
   },
 }>;
 

@@ -13,7 +13,7 @@ import { file_rackwise_v1_refusal } from "./refusal_pb.js";
  * Describes the file rackwise/v1/execute.proto.
  */
 export const file_rackwise_v1_execute = /*@__PURE__*/
-  fileDesc("ChlyYWNrd2lzZS92MS9leGVjdXRlLnByb3RvEgtyYWNrd2lzZS52MSJHCg1QdWJsaXNoZWRQb3J0EhEKCWhvc3RfcG9ydBgBIAEoBRIWCg5jb250YWluZXJfcG9ydBgCIAEoBRILCgN1ZHAYAyABKAgiSQoJQmluZE1vdW50EhEKCWhvc3RfcGF0aBgBIAEoCRIWCg5jb250YWluZXJfcGF0aBgCIAEoCRIRCglyZWFkX29ubHkYAyABKAgiiQIKCFdvcmtsb2FkEg8KB2NvbW1hbmQYASADKAkSDQoFaW1hZ2UYAiABKAkSOwoLZW52aXJvbm1lbnQYAyADKAsyJi5yYWNrd2lzZS52MS5Xb3JrbG9hZC5FbnZpcm9ubWVudEVudHJ5EhkKEXdvcmtpbmdfZGlyZWN0b3J5GAQgASgJEikKBXBvcnRzGAUgAygLMhoucmFja3dpc2UudjEuUHVibGlzaGVkUG9ydBImCgZtb3VudHMYBiADKAsyFi5yYWNrd2lzZS52MS5CaW5kTW91bnQaMgoQRW52aXJvbm1lbnRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIrkBCg5FeGVjdXRlUmVxdWVzdBIVCg1hbGxvY2F0aW9uX2lkGAEgASgJEhQKDGV4ZWN1dGlvbl9pZBgCIAEoCRInCgh3b3JrbG9hZBgDIAEoCzIVLnJhY2t3aXNlLnYxLldvcmtsb2FkEioKB3RpbWVvdXQYBCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SDgoGZGV0YWNoGAUgASgIEhUKDXJlbGVhc2VfYWZ0ZXIYBiABKAgi9gEKB1JlY2VpcHQSLgoHb3V0Y29tZRgBIAEoDjIdLnJhY2t3aXNlLnYxLkV4ZWN1dGlvbk91dGNvbWUSEwoLZXhpdF9zdGF0dXMYAiABKAUSDwoHbWVzc2FnZRgDIAEoCRIpCgdkZXZpY2VzGAQgAygLMhgucmFja3dpc2UudjEuRGV2aWNlR3JhbnQSDAoEdXNlchgFIAEoCRIuCgpzdGFydF90aW1lGAYgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghlbmRfdGltZRgHIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAiLQoLT3V0cHV0Q2h1bmsSEAoIaXNfZXJyb3IYASABKAgSDAoEZGF0YRgCIAEoDCKbAQoLU2hhcmRPdXRwdXQSDAoEcmFuaxgBIAEoBRIMCgRub2RlGAIgASgJEigKBmNodW5rcxgDIAMoCzIYLnJhY2t3aXNlLnYxLk91dHB1dENodW5rEg4KBmN1cnNvchgEIAEoAxIPCgdza2lwcGVkGAUgASgIEiUKB3JlY2VpcHQYBiABKAsyFC5yYWNrd2lzZS52MS5SZWNlaXB0IlAKD0V4ZWN1dGVSZXNwb25zZRIUCgxleGVjdXRpb25faWQYASABKAkSJwoFc2hhcmQYAiABKAsyGC5yYWNrd2lzZS52MS5TaGFyZE91dHB1dCK+AQoRUmVhZE91dHB1dFJlcXVlc3QSFQoNYWxsb2NhdGlvbl9pZBgBIAEoCRIUCgxleGVjdXRpb25faWQYAiABKAkSDgoGZm9sbG93GAMgASgIEjwKB2N1cnNvcnMYBCADKAsyKy5yYWNrd2lzZS52MS5SZWFkT3V0cHV0UmVxdWVzdC5DdXJzb3JzRW50cnkaLgoMQ3Vyc29yc0VudHJ5EgsKA2tleRgBIAEoBRINCgV2YWx1ZRgCIAEoAzoCOAEiPQoSUmVhZE91dHB1dFJlc3BvbnNlEicKBXNoYXJkGAEgASgLMhgucmFja3dpc2UudjEuU2hhcmRPdXRwdXQilgEKFlNpZ25hbEV4ZWN1dGlvblJlcXVlc3QSFQoNYWxsb2NhdGlvbl9pZBgBIAEoCRIUCgxleGVjdXRpb25faWQYAiABKAkSDgoGc2lnbmFsGAMgASgJEigKBWdyYWNlGAQgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhUKDXZhbGlkYXRlX29ubHkYBSABKAgiLAoXU2lnbmFsRXhlY3V0aW9uUmVzcG9uc2USEQoJc2lnbmFsbGVkGAEgASgFIjwKFERlc2NyaWJlSW1hZ2VSZXF1ZXN0Eg0KBWltYWdlGAEgASgJEhUKDWFsbG93ZWRfbm9kZXMYAiADKAkiLgoVRGVzY3JpYmVJbWFnZVJlc3BvbnNlEhUKDXJ1bnRpbWVfbGFiZWwYASABKAkiKwoKUmVuZGV6dm91cxIPCgdhZGRyZXNzGAEgASgJEgwKBHBvcnQYAiABKAUiaQoKU3RhcnRPcmRlchIuCglleGVjdXRpb24YASABKAsyGy5yYWNrd2lzZS52MS5FeGVjdXRlUmVxdWVzdBIrCgpyZW5kZXp2b3VzGAIgASgLMhcucmFja3dpc2UudjEuUmVuZGV6dm91cyJXCglSZWFkT3JkZXISFQoNYWxsb2NhdGlvbl9pZBgBIAEoCRIUCgxleGVjdXRpb25faWQYAiABKAkSDgoGY3Vyc29yGAMgASgDEg0KBXdhaXRzGAQgASgIIlIKC1NpZ25hbE9yZGVyEjMKBnNpZ25hbBgBIAEoCzIjLnJhY2t3aXNlLnYxLlNpZ25hbEV4ZWN1dGlvblJlcXVlc3QSDgoGcmVhc29uGAIgASgJIpsCCg1SZWxheVJlc3BvbnNlEhAKCG9yZGVyX2lkGAEgASgDEgwKBG5vZGUYAiABKAkSLAoFcmVhZHkYAyABKAsyGy5yYWNrd2lzZS52MS5FeGVjdXRlUmVxdWVzdEgAEigKBXN0YXJ0GAQgASgLMhcucmFja3dpc2UudjEuU3RhcnRPcmRlckgAEiYKBHJlYWQYBSABKAsyFi5yYWNrd2lzZS52MS5SZWFkT3JkZXJIABIqCgZzaWduYWwYBiABKAsyGC5yYWNrd2lzZS52MS5TaWduYWxPcmRlckgAEjUKCGRlc2NyaWJlGAcgASgLMiEucmFja3dpc2UudjEuRGVzY3JpYmVJbWFnZVJlcXVlc3RIAEIHCgVvcmRlciLCAgoMUmVsYXlSZXF1ZXN0Eg0KBW5vZGVzGAEgAygJEhMKC3J1bnNfaW1hZ2VzGAIgASgIEhAKCG9yZGVyX2lkGAMgASgDEicKBWVycm9yGAQgASgLMhYucmFja3dpc2UudjEuQ2FsbEVycm9ySAASLQoKcmVuZGV6dm91cxgFIAEoCzIXLnJhY2t3aXNlLnYxLlJlbmRlenZvdXNIABIqCgZvdXRwdXQYBiABKAsyGC5yYWNrd2lzZS52MS5TaGFyZE91dHB1dEgAEjkKCXNpZ25hbGxlZBgHIAEoCzIkLnJhY2t3aXNlLnYxLlNpZ25hbEV4ZWN1dGlvblJlc3BvbnNlSAASMwoFaW1hZ2UYCCABKAsyIi5yYWNrd2lzZS52MS5EZXNjcmliZUltYWdlUmVzcG9uc2VIAEIICgZhbnN3ZXIijwEKEVJlcG9ydEV4aXRSZXF1ZXN0EgwKBG5vZGUYASABKAkSFQoNYWxsb2NhdGlvbl9pZBgCIAEoCRIUCgxleGVjdXRpb25faWQYAyABKAkSEwoLZXhpdF9zdGF0dXMYBCABKAUSFQoNcmVsZWFzZV9hZnRlchgFIAEoCBITCgt3YXNfc3RvcHBlZBgGIAEoCCIUChJSZXBvcnRFeGl0UmVzcG9uc2UqrwEKEEV4ZWN1dGlvbk91dGNvbWUSIQodRVhFQ1VUSU9OX09VVENPTUVfVU5TUEVDSUZJRUQQABIcChhFWEVDVVRJT05fT1VUQ09NRV9FWElURUQQARIfChtFWEVDVVRJT05fT1VUQ09NRV9USU1FRF9PVVQQAhIdChlFWEVDVVRJT05fT1VUQ09NRV9TVE9QUEVEEAMSGgoWRVhFQ1VUSU9OX09VVENPTUVfTE9TVBAEMuECChBFeGVjdXRpb25TZXJ2aWNlEkYKB0V4ZWN1dGUSGy5yYWNrd2lzZS52MS5FeGVjdXRlUmVxdWVzdBocLnJhY2t3aXNlLnYxLkV4ZWN1dGVSZXNwb25zZTABEk8KClJlYWRPdXRwdXQSHi5yYWNrd2lzZS52MS5SZWFkT3V0cHV0UmVxdWVzdBofLnJhY2t3aXNlLnYxLlJlYWRPdXRwdXRSZXNwb25zZTABElwKD1NpZ25hbEV4ZWN1dGlvbhIjLnJhY2t3aXNlLnYxLlNpZ25hbEV4ZWN1dGlvblJlcXVlc3QaJC5yYWNrd2lzZS52MS5TaWduYWxFeGVjdXRpb25SZXNwb25zZRJWCg1EZXNjcmliZUltYWdlEiEucmFja3dpc2UudjEuRGVzY3JpYmVJbWFnZVJlcXVlc3QaIi5yYWNrd2lzZS52MS5EZXNjcmliZUltYWdlUmVzcG9uc2UyoQEKDFJlbGF5U2VydmljZRJCCgVSZWxheRIZLnJhY2t3aXNlLnYxLlJlbGF5UmVxdWVzdBoaLnJhY2t3aXNlLnYxLlJlbGF5UmVzcG9uc2UoATABEk0KClJlcG9ydEV4aXQSHi5yYWNrd2lzZS52MS5SZXBvcnRFeGl0UmVxdWVzdBofLnJhY2t3aXNlLnYxLlJlcG9ydEV4aXRSZXNwb25zZUKIAQoPY29tLnJhY2t3aXNlLnYxQgxFeGVjdXRlUHJvdG9QAVoacmFja3dpc2Uvc2RrL3YxO3JhY2t3aXNldjGiAgNSWFiqAgtSYWNrd2lzZS5WMcoCC1JhY2t3aXNlXFYx4gIXUmFja3dpc2VcVjFcR1BCTWV0YWRhdGHqAgxSYWNrd2lzZTo6VjFiBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_rackwise_v1_allocation, file_rackwise_v1_refusal]);
+  fileDesc("ChlyYWNrd2lzZS92MS9leGVjdXRlLnByb3RvEgtyYWNrd2lzZS52MSJHCg1QdWJsaXNoZWRQb3J0EhEKCWhvc3RfcG9ydBgBIAEoBRIWCg5jb250YWluZXJfcG9ydBgCIAEoBRILCgN1ZHAYAyABKAgiSQoJQmluZE1vdW50EhEKCWhvc3RfcGF0aBgBIAEoCRIWCg5jb250YWluZXJfcGF0aBgCIAEoCRIRCglyZWFkX29ubHkYAyABKAgiLQoMVGVybWluYWxTaXplEgwKBHJvd3MYASABKAUSDwoHY29sdW1ucxgCIAEoBSKnBAoIV29ya2xvYWQSDwoHY29tbWFuZBgBIAMoCRINCgVpbWFnZRgCIAEoCRI7CgtlbnZpcm9ubWVudBgDIAMoCzImLnJhY2t3aXNlLnYxLldvcmtsb2FkLkVudmlyb25tZW50RW50cnkSGQoRd29ya2luZ19kaXJlY3RvcnkYBCABKAkSKQoFcG9ydHMYBSADKAsyGi5yYWNrd2lzZS52MS5QdWJsaXNoZWRQb3J0EiYKBm1vdW50cxgGIAMoCzIWLnJhY2t3aXNlLnYxLkJpbmRNb3VudBIWCg5zdGFuZGFyZF9pbnB1dBgHIAEoCBIrCgh0ZXJtaW5hbBgIIAEoCzIZLnJhY2t3aXNlLnYxLlRlcm1pbmFsU2l6ZRIbChNwcmVmZXJyZWRfZGlyZWN0b3J5GAkgASgJEg4KBnNjcmlwdBgKIAEoDBIXCg9zY3JpcHRfcG9zaXRpb24YCyABKAUSEwoLb3V0cHV0X3BhdGgYDCABKAkSRAoQZXNjcm93ZWRfc2VjcmV0cxgNIAMoCzIqLnJhY2t3aXNlLnYxLldvcmtsb2FkLkVzY3Jvd2VkU2VjcmV0c0VudHJ5GjIKEEVudmlyb25tZW50RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARo2ChRFc2Nyb3dlZFNlY3JldHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAw6AjgBIrkBCg5FeGVjdXRlUmVxdWVzdBIVCg1hbGxvY2F0aW9uX2lkGAEgASgJEhQKDGV4ZWN1dGlvbl9pZBgCIAEoCRInCgh3b3JrbG9hZBgDIAEoCzIVLnJhY2t3aXNlLnYxLldvcmtsb2FkEioKB3RpbWVvdXQYBCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SDgoGZGV0YWNoGAUgASgIEhUKDXJlbGVhc2VfYWZ0ZXIYBiABKAgi9gEKB1JlY2VpcHQSLgoHb3V0Y29tZRgBIAEoDjIdLnJhY2t3aXNlLnYxLkV4ZWN1dGlvbk91dGNvbWUSEwoLZXhpdF9zdGF0dXMYAiABKAUSDwoHbWVzc2FnZRgDIAEoCRIpCgdkZXZpY2VzGAQgAygLMhgucmFja3dpc2UudjEuRGV2aWNlR3JhbnQSDAoEdXNlchgFIAEoCRIuCgpzdGFydF90aW1lGAYgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghlbmRfdGltZRgHIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAiLQoLT3V0cHV0Q2h1bmsSEAoIaXNfZXJyb3IYASABKAgSDAoEZGF0YRgCIAEoDCKbAQoLU2hhcmRPdXRwdXQSDAoEcmFuaxgBIAEoBRIMCgRub2RlGAIgASgJEigKBmNodW5rcxgDIAMoCzIYLnJhY2t3aXNlLnYxLk91dHB1dENodW5rEg4KBmN1cnNvchgEIAEoAxIPCgdza2lwcGVkGAUgASgIEiUKB3JlY2VpcHQYBiABKAsyFC5yYWNrd2lzZS52MS5SZWNlaXB0IlwKClNoYXJkU3RhcnQSDAoEbm9kZRgBIAEoCRITCgtleGl0X3N0YXR1cxgCIAEoBRIPCgdtZXNzYWdlGAMgASgJEhoKEmZhbGxiYWNrX2RpcmVjdG9yeRgEIAEoCSJ5Cg9FeGVjdXRlUmVzcG9uc2USFAoMZXhlY3V0aW9uX2lkGAEgASgJEicKBXNoYXJkGAIgASgLMhgucmFja3dpc2UudjEuU2hhcmRPdXRwdXQSJwoGc3RhcnRzGAMgAygLMhcucmFja3dpc2UudjEuU2hhcmRTdGFydCK+AQoRUmVhZE91dHB1dFJlcXVlc3QSFQoNYWxsb2NhdGlvbl9pZBgBIAEoCRIUCgxleGVjdXRpb25faWQYAiABKAkSDgoGZm9sbG93GAMgASgIEjwKB2N1cnNvcnMYBCADKAsyKy5yYWNrd2lzZS52MS5SZWFkT3V0cHV0UmVxdWVzdC5DdXJzb3JzRW50cnkaLgoMQ3Vyc29yc0VudHJ5EgsKA2tleRgBIAEoBRINCgV2YWx1ZRgCIAEoAzoCOAEiPQoSUmVhZE91dHB1dFJlc3BvbnNlEicKBXNoYXJkGAEgASgLMhgucmFja3dpc2UudjEuU2hhcmRPdXRwdXQilgEKFlNpZ25hbEV4ZWN1dGlvblJlcXVlc3QSFQoNYWxsb2NhdGlvbl9pZBgBIAEoCRIUCgxleGVjdXRpb25faWQYAiABKAkSDgoGc2lnbmFsGAMgASgJEigKBWdyYWNlGAQgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhUKDXZhbGlkYXRlX29ubHkYBSABKAgiLAoXU2lnbmFsRXhlY3V0aW9uUmVzcG9uc2USEQoJc2lnbmFsbGVkGAEgASgFIkwKFERlc2NyaWJlSW1hZ2VSZXF1ZXN0Eg0KBWltYWdlGAEgASgJEhUKDWFsbG93ZWRfbm9kZXMYAiADKAkSDgoGdGVuYW50GAMgASgJIi4KFURlc2NyaWJlSW1hZ2VSZXNwb25zZRIVCg1ydW50aW1lX2xhYmVsGAEgASgJIpQBChFXcml0ZUlucHV0UmVxdWVzdBIVCg1hbGxvY2F0aW9uX2lkGAEgASgJEhQKDGV4ZWN1dGlvbl9pZBgCIAEoCRIOCgZvZmZzZXQYAyABKAMSDAoEZGF0YRgEIAEoDBILCgNlbmQYBSABKAgSJwoEc2l6ZRgGIAEoCzIZLnJhY2t3aXNlLnYxLlRlcm1pbmFsU2l6ZSI0ChJXcml0ZUlucHV0UmVzcG9uc2USDgoGb2Zmc2V0GAEgASgDEg4KBmNsb3NlZBgCIAEoCCI0CghQb3J0RGF0YRIMCgRkYXRhGAEgASgMEgsKA2VuZBgCIAEoCBINCgVyZXNldBgDIAEoCCKAAQoORm9yd2FyZFJlcXVlc3QSFQoNYWxsb2NhdGlvbl9pZBgBIAEoCRIMCgRyYW5rGAIgASgFEgwKBHBvcnQYAyABKAUSFQoNdmFsaWRhdGVfb25seRgEIAEoCBIkCgVwaWVjZRgFIAEoCzIVLnJhY2t3aXNlLnYxLlBvcnREYXRhIjcKD0ZvcndhcmRSZXNwb25zZRIkCgVwaWVjZRgBIAEoCzIVLnJhY2t3aXNlLnYxLlBvcnREYXRhIisKClJlbmRlenZvdXMSDwoHYWRkcmVzcxgBIAEoCRIMCgRwb3J0GAIgASgFImkKClN0YXJ0T3JkZXISLgoJZXhlY3V0aW9uGAEgASgLMhsucmFja3dpc2UudjEuRXhlY3V0ZVJlcXVlc3QSKwoKcmVuZGV6dm91cxgCIAEoCzIXLnJhY2t3aXNlLnYxLlJlbmRlenZvdXMiVwoJUmVhZE9yZGVyEhUKDWFsbG9jYXRpb25faWQYASABKAkSFAoMZXhlY3V0aW9uX2lkGAIgASgJEg4KBmN1cnNvchgDIAEoAxINCgV3YWl0cxgEIAEoCCJSCgtTaWduYWxPcmRlchIzCgZzaWduYWwYASABKAsyIy5yYWNrd2lzZS52MS5TaWduYWxFeGVjdXRpb25SZXF1ZXN0Eg4KBnJlYXNvbhgCIAEoCSJGCgxDb25uZWN0T3JkZXISFQoNYWxsb2NhdGlvbl9pZBgBIAEoCRIMCgRwb3J0GAIgASgFEhEKCXR1bm5lbF9pZBgDIAEoCSL6AgoNUmVsYXlSZXNwb25zZRIQCghvcmRlcl9pZBgBIAEoAxIMCgRub2RlGAIgASgJEiwKBXJlYWR5GAMgASgLMhsucmFja3dpc2UudjEuRXhlY3V0ZVJlcXVlc3RIABIoCgVzdGFydBgEIAEoCzIXLnJhY2t3aXNlLnYxLlN0YXJ0T3JkZXJIABImCgRyZWFkGAUgASgLMhYucmFja3dpc2UudjEuUmVhZE9yZGVySAASKgoGc2lnbmFsGAYgASgLMhgucmFja3dpc2UudjEuU2lnbmFsT3JkZXJIABI1CghkZXNjcmliZRgHIAEoCzIhLnJhY2t3aXNlLnYxLkRlc2NyaWJlSW1hZ2VSZXF1ZXN0SAASLwoFd3JpdGUYCCABKAsyHi5yYWNrd2lzZS52MS5Xcml0ZUlucHV0UmVxdWVzdEgAEiwKB2Nvbm5lY3QYCSABKAsyGS5yYWNrd2lzZS52MS5Db25uZWN0T3JkZXJIAEIHCgVvcmRlciKiAwoMUmVsYXlSZXF1ZXN0Eg0KBW5vZGVzGAEgAygJEhMKC3J1bnNfaW1hZ2VzGAIgASgIEhAKCG9yZGVyX2lkGAMgASgDEicKBWVycm9yGAQgASgLMhYucmFja3dpc2UudjEuQ2FsbEVycm9ySAASLQoKcmVuZGV6dm91cxgFIAEoCzIXLnJhY2t3aXNlLnYxLlJlbmRlenZvdXNIABIqCgZvdXRwdXQYBiABKAsyGC5yYWNrd2lzZS52MS5TaGFyZE91dHB1dEgAEjkKCXNpZ25hbGxlZBgHIAEoCzIkLnJhY2t3aXNlLnYxLlNpZ25hbEV4ZWN1dGlvblJlc3BvbnNlSAASMwoFaW1hZ2UYCCABKAsyIi5yYWNrd2lzZS52MS5EZXNjcmliZUltYWdlUmVzcG9uc2VIABIqCgdzdGFydGVkGAkgASgLMhcucmFja3dpc2UudjEuU2hhcmRTdGFydEgAEjIKB3dyaXR0ZW4YCiABKAsyHy5yYWNrd2lzZS52MS5Xcml0ZUlucHV0UmVzcG9uc2VIAEIICgZhbnN3ZXIiSAoNVHVubmVsUmVxdWVzdBIRCgl0dW5uZWxfaWQYASABKAkSJAoFcGllY2UYAiABKAsyFS5yYWNrd2lzZS52MS5Qb3J0RGF0YSI2Cg5UdW5uZWxSZXNwb25zZRIkCgVwaWVjZRgBIAEoCzIVLnJhY2t3aXNlLnYxLlBvcnREYXRhIo8BChFSZXBvcnRFeGl0UmVxdWVzdBIMCgRub2RlGAEgASgJEhUKDWFsbG9jYXRpb25faWQYAiABKAkSFAoMZXhlY3V0aW9uX2lkGAMgASgJEhMKC2V4aXRfc3RhdHVzGAQgASgFEhUKDXJlbGVhc2VfYWZ0ZXIYBSABKAgSEwoLd2FzX3N0b3BwZWQYBiABKAgiFAoSUmVwb3J0RXhpdFJlc3BvbnNlKtQBChBFeGVjdXRpb25PdXRjb21lEiEKHUVYRUNVVElPTl9PVVRDT01FX1VOU1BFQ0lGSUVEEAASHAoYRVhFQ1VUSU9OX09VVENPTUVfRVhJVEVEEAESHwobRVhFQ1VUSU9OX09VVENPTUVfVElNRURfT1VUEAISHQoZRVhFQ1VUSU9OX09VVENPTUVfU1RPUFBFRBADEhoKFkVYRUNVVElPTl9PVVRDT01FX0xPU1QQBBIjCh9FWEVDVVRJT05fT1VUQ09NRV9PVVRfT0ZfTUVNT1JZEAUy/gMKEEV4ZWN1dGlvblNlcnZpY2USRgoHRXhlY3V0ZRIbLnJhY2t3aXNlLnYxLkV4ZWN1dGVSZXF1ZXN0GhwucmFja3dpc2UudjEuRXhlY3V0ZVJlc3BvbnNlMAESTwoKUmVhZE91dHB1dBIeLnJhY2t3aXNlLnYxLlJlYWRPdXRwdXRSZXF1ZXN0Gh8ucmFja3dpc2UudjEuUmVhZE91dHB1dFJlc3BvbnNlMAESXAoPU2lnbmFsRXhlY3V0aW9uEiMucmFja3dpc2UudjEuU2lnbmFsRXhlY3V0aW9uUmVxdWVzdBokLnJhY2t3aXNlLnYxLlNpZ25hbEV4ZWN1dGlvblJlc3BvbnNlElYKDURlc2NyaWJlSW1hZ2USIS5yYWNrd2lzZS52MS5EZXNjcmliZUltYWdlUmVxdWVzdBoiLnJhY2t3aXNlLnYxLkRlc2NyaWJlSW1hZ2VSZXNwb25zZRJRCgpXcml0ZUlucHV0Eh4ucmFja3dpc2UudjEuV3JpdGVJbnB1dFJlcXVlc3QaHy5yYWNrd2lzZS52MS5Xcml0ZUlucHV0UmVzcG9uc2UoATABEkgKB0ZvcndhcmQSGy5yYWNrd2lzZS52MS5Gb3J3YXJkUmVxdWVzdBocLnJhY2t3aXNlLnYxLkZvcndhcmRSZXNwb25zZSgBMAEy6AEKDFJlbGF5U2VydmljZRJCCgVSZWxheRIZLnJhY2t3aXNlLnYxLlJlbGF5UmVxdWVzdBoaLnJhY2t3aXNlLnYxLlJlbGF5UmVzcG9uc2UoATABEk0KClJlcG9ydEV4aXQSHi5yYWNrd2lzZS52MS5SZXBvcnRFeGl0UmVxdWVzdBofLnJhY2t3aXNlLnYxLlJlcG9ydEV4aXRSZXNwb25zZRJFCgZUdW5uZWwSGi5yYWNrd2lzZS52MS5UdW5uZWxSZXF1ZXN0GhsucmFja3dpc2UudjEuVHVubmVsUmVzcG9uc2UoATABQogBCg9jb20ucmFja3dpc2UudjFCDEV4ZWN1dGVQcm90b1ABWhpyYWNrd2lzZS9zZGsvdjE7cmFja3dpc2V2MaICA1JYWKoCC1JhY2t3aXNlLlYxygILUmFja3dpc2VcVjHiAhdSYWNrd2lzZVxWMVxHUEJNZXRhZGF0YeoCDFJhY2t3aXNlOjpWMWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_rackwise_v1_allocation, file_rackwise_v1_refusal]);
 
 /**
  * Describes the message rackwise.v1.PublishedPort.
@@ -30,144 +30,214 @@ export const BindMountSchema = /*@__PURE__*/
   messageDesc(file_rackwise_v1_execute, 1);
 
 /**
+ * Describes the message rackwise.v1.TerminalSize.
+ * Use `create(TerminalSizeSchema)` to create a new message.
+ */
+export const TerminalSizeSchema = /*@__PURE__*/
+  messageDesc(file_rackwise_v1_execute, 2);
+
+/**
  * Describes the message rackwise.v1.Workload.
  * Use `create(WorkloadSchema)` to create a new message.
  */
 export const WorkloadSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_execute, 2);
+  messageDesc(file_rackwise_v1_execute, 3);
 
 /**
  * Describes the message rackwise.v1.ExecuteRequest.
  * Use `create(ExecuteRequestSchema)` to create a new message.
  */
 export const ExecuteRequestSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_execute, 3);
+  messageDesc(file_rackwise_v1_execute, 4);
 
 /**
  * Describes the message rackwise.v1.Receipt.
  * Use `create(ReceiptSchema)` to create a new message.
  */
 export const ReceiptSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_execute, 4);
+  messageDesc(file_rackwise_v1_execute, 5);
 
 /**
  * Describes the message rackwise.v1.OutputChunk.
  * Use `create(OutputChunkSchema)` to create a new message.
  */
 export const OutputChunkSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_execute, 5);
+  messageDesc(file_rackwise_v1_execute, 6);
 
 /**
  * Describes the message rackwise.v1.ShardOutput.
  * Use `create(ShardOutputSchema)` to create a new message.
  */
 export const ShardOutputSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_execute, 6);
+  messageDesc(file_rackwise_v1_execute, 7);
+
+/**
+ * Describes the message rackwise.v1.ShardStart.
+ * Use `create(ShardStartSchema)` to create a new message.
+ */
+export const ShardStartSchema = /*@__PURE__*/
+  messageDesc(file_rackwise_v1_execute, 8);
 
 /**
  * Describes the message rackwise.v1.ExecuteResponse.
  * Use `create(ExecuteResponseSchema)` to create a new message.
  */
 export const ExecuteResponseSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_execute, 7);
+  messageDesc(file_rackwise_v1_execute, 9);
 
 /**
  * Describes the message rackwise.v1.ReadOutputRequest.
  * Use `create(ReadOutputRequestSchema)` to create a new message.
  */
 export const ReadOutputRequestSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_execute, 8);
+  messageDesc(file_rackwise_v1_execute, 10);
 
 /**
  * Describes the message rackwise.v1.ReadOutputResponse.
  * Use `create(ReadOutputResponseSchema)` to create a new message.
  */
 export const ReadOutputResponseSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_execute, 9);
+  messageDesc(file_rackwise_v1_execute, 11);
 
 /**
  * Describes the message rackwise.v1.SignalExecutionRequest.
  * Use `create(SignalExecutionRequestSchema)` to create a new message.
  */
 export const SignalExecutionRequestSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_execute, 10);
+  messageDesc(file_rackwise_v1_execute, 12);
 
 /**
  * Describes the message rackwise.v1.SignalExecutionResponse.
  * Use `create(SignalExecutionResponseSchema)` to create a new message.
  */
 export const SignalExecutionResponseSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_execute, 11);
+  messageDesc(file_rackwise_v1_execute, 13);
 
 /**
  * Describes the message rackwise.v1.DescribeImageRequest.
  * Use `create(DescribeImageRequestSchema)` to create a new message.
  */
 export const DescribeImageRequestSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_execute, 12);
+  messageDesc(file_rackwise_v1_execute, 14);
 
 /**
  * Describes the message rackwise.v1.DescribeImageResponse.
  * Use `create(DescribeImageResponseSchema)` to create a new message.
  */
 export const DescribeImageResponseSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_execute, 13);
+  messageDesc(file_rackwise_v1_execute, 15);
+
+/**
+ * Describes the message rackwise.v1.WriteInputRequest.
+ * Use `create(WriteInputRequestSchema)` to create a new message.
+ */
+export const WriteInputRequestSchema = /*@__PURE__*/
+  messageDesc(file_rackwise_v1_execute, 16);
+
+/**
+ * Describes the message rackwise.v1.WriteInputResponse.
+ * Use `create(WriteInputResponseSchema)` to create a new message.
+ */
+export const WriteInputResponseSchema = /*@__PURE__*/
+  messageDesc(file_rackwise_v1_execute, 17);
+
+/**
+ * Describes the message rackwise.v1.PortData.
+ * Use `create(PortDataSchema)` to create a new message.
+ */
+export const PortDataSchema = /*@__PURE__*/
+  messageDesc(file_rackwise_v1_execute, 18);
+
+/**
+ * Describes the message rackwise.v1.ForwardRequest.
+ * Use `create(ForwardRequestSchema)` to create a new message.
+ */
+export const ForwardRequestSchema = /*@__PURE__*/
+  messageDesc(file_rackwise_v1_execute, 19);
+
+/**
+ * Describes the message rackwise.v1.ForwardResponse.
+ * Use `create(ForwardResponseSchema)` to create a new message.
+ */
+export const ForwardResponseSchema = /*@__PURE__*/
+  messageDesc(file_rackwise_v1_execute, 20);
 
 /**
  * Describes the message rackwise.v1.Rendezvous.
  * Use `create(RendezvousSchema)` to create a new message.
  */
 export const RendezvousSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_execute, 14);
+  messageDesc(file_rackwise_v1_execute, 21);
 
 /**
  * Describes the message rackwise.v1.StartOrder.
  * Use `create(StartOrderSchema)` to create a new message.
  */
 export const StartOrderSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_execute, 15);
+  messageDesc(file_rackwise_v1_execute, 22);
 
 /**
  * Describes the message rackwise.v1.ReadOrder.
  * Use `create(ReadOrderSchema)` to create a new message.
  */
 export const ReadOrderSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_execute, 16);
+  messageDesc(file_rackwise_v1_execute, 23);
 
 /**
  * Describes the message rackwise.v1.SignalOrder.
  * Use `create(SignalOrderSchema)` to create a new message.
  */
 export const SignalOrderSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_execute, 17);
+  messageDesc(file_rackwise_v1_execute, 24);
+
+/**
+ * Describes the message rackwise.v1.ConnectOrder.
+ * Use `create(ConnectOrderSchema)` to create a new message.
+ */
+export const ConnectOrderSchema = /*@__PURE__*/
+  messageDesc(file_rackwise_v1_execute, 25);
 
 /**
  * Describes the message rackwise.v1.RelayResponse.
  * Use `create(RelayResponseSchema)` to create a new message.
  */
 export const RelayResponseSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_execute, 18);
+  messageDesc(file_rackwise_v1_execute, 26);
 
 /**
  * Describes the message rackwise.v1.RelayRequest.
  * Use `create(RelayRequestSchema)` to create a new message.
  */
 export const RelayRequestSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_execute, 19);
+  messageDesc(file_rackwise_v1_execute, 27);
+
+/**
+ * Describes the message rackwise.v1.TunnelRequest.
+ * Use `create(TunnelRequestSchema)` to create a new message.
+ */
+export const TunnelRequestSchema = /*@__PURE__*/
+  messageDesc(file_rackwise_v1_execute, 28);
+
+/**
+ * Describes the message rackwise.v1.TunnelResponse.
+ * Use `create(TunnelResponseSchema)` to create a new message.
+ */
+export const TunnelResponseSchema = /*@__PURE__*/
+  messageDesc(file_rackwise_v1_execute, 29);
 
 /**
  * Describes the message rackwise.v1.ReportExitRequest.
  * Use `create(ReportExitRequestSchema)` to create a new message.
  */
 export const ReportExitRequestSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_execute, 20);
+  messageDesc(file_rackwise_v1_execute, 30);
 
 /**
  * Describes the message rackwise.v1.ReportExitResponse.
  * Use `create(ReportExitResponseSchema)` to create a new message.
  */
 export const ReportExitResponseSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_execute, 21);
+  messageDesc(file_rackwise_v1_execute, 31);
 
 /**
  * Describes the enum rackwise.v1.ExecutionOutcome.

@@ -6,8 +6,9 @@
 
 import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import type { Message } from "@bufbuild/protobuf";
-import type { Budget, DomainUse, FeedOutage, Hold, Meter } from "./power_pb.js";
+import type { Budget, DomainUse, FeedOutage, Hold, Meter, Supply } from "./power_pb.js";
 import type { Acknowledgement, Event, WatchPosition, WatchStart } from "./event_pb.js";
+import type { FieldReset } from "./patch_pb.js";
 import type { Duration, Timestamp } from "@bufbuild/protobuf/wkt";
 
 /**
@@ -189,6 +190,20 @@ export declare type Domain = Message<"rackwise.v1.Domain"> & {
    * @generated from field: rackwise.v1.DomainUse use = 10;
    */
   use?: DomainUse | undefined;
+
+  /**
+   * How many of its nodes have no idle_watts, so that their own draw is estimated.
+   *
+   * @generated from field: int32 estimated_hosts = 11;
+   */
+  estimatedHosts: number;
+
+  /**
+   * What those estimates add up to.
+   *
+   * @generated from field: int64 estimated_host_watts = 12;
+   */
+  estimatedHostWatts: bigint;
 };
 
 /**
@@ -204,14 +219,14 @@ export declare const DomainSchema: GenMessage<Domain>;
  */
 export declare type ApplyBudgetsRequest = Message<"rackwise.v1.ApplyBudgetsRequest"> & {
   /**
-   * The budgets to set.
+   * The budgets to set. A field that one leaves out, or gives as 0, keeps its stored value. A new one needs a cap.
    *
    * @generated from field: repeated rackwise.v1.Budget budgets = 1;
    */
   budgets: Budget[];
 
   /**
-   * Also remove every budget that is not listed.
+   * Also remove every budget that is not listed, and reset the fields that the listed ones leave out.
    *
    * @generated from field: bool prune = 2;
    */
@@ -237,6 +252,27 @@ export declare type ApplyBudgetsRequest = Message<"rackwise.v1.ApplyBudgetsReque
    * @generated from field: repeated string removed_domains = 5;
    */
   removedDomains: string[];
+
+  /**
+   * Fields to put back to their defaults: margin_percent or when_over. Each names a domain as `budgets` does.
+   *
+   * @generated from field: repeated rackwise.v1.FieldReset resets = 6;
+   */
+  resets: FieldReset[];
+
+  /**
+   * Accept a domain that no node is in, so that a budget can be there before its rack is.
+   *
+   * @generated from field: bool force = 7;
+   */
+  force: boolean;
+
+  /**
+   * Also record, in the same transaction, which domains have power.
+   *
+   * @generated from field: repeated rackwise.v1.Supply supplies = 8;
+   */
+  supplies: Supply[];
 };
 
 /**
@@ -298,6 +334,13 @@ export declare type ApplyBudgetsResponse = Message<"rackwise.v1.ApplyBudgetsResp
    * @generated from field: bool enforced = 3;
    */
   enforced: boolean;
+
+  /**
+   * The supplies that changed, or would.
+   *
+   * @generated from field: repeated rackwise.v1.Supply supplies = 4;
+   */
+  supplies: Supply[];
 };
 
 /**
@@ -353,6 +396,13 @@ export declare type HoldDomainRequest = Message<"rackwise.v1.HoldDomainRequest">
    * @generated from field: google.protobuf.Duration grace = 6;
    */
   grace?: Duration | undefined;
+
+  /**
+   * Accept a domain that no node is in.
+   *
+   * @generated from field: bool force = 7;
+   */
+  force: boolean;
 };
 
 /**
@@ -368,7 +418,7 @@ export declare const HoldDomainRequestSchema: GenMessage<HoldDomainRequest>;
  */
 export declare type HoldDomainResponse = Message<"rackwise.v1.HoldDomainResponse"> & {
   /**
-   * The hold as stored.
+   * The hold as stored. The same request again, from the same caller, gives the same hold.
    *
    * @generated from field: rackwise.v1.Hold hold = 1;
    */
@@ -409,11 +459,18 @@ export declare type UnholdDomainRequest = Message<"rackwise.v1.UnholdDomainReque
   domain: string;
 
   /**
-   * Also lift its holds that have not begun.
+   * Lift every hold, even one that has not begun.
    *
    * @generated from field: bool include_future = 2;
    */
   includeFuture: boolean;
+
+  /**
+   * Lift only the hold with this id, whether or not it has begun.
+   *
+   * @generated from field: string hold_id = 3;
+   */
+  holdId: string;
 };
 
 /**
@@ -448,6 +505,13 @@ export declare type UnholdDomainResponse = Message<"rackwise.v1.UnholdDomainResp
    * @generated from field: bool enforced = 3;
    */
   enforced: boolean;
+
+  /**
+   * Its holds that are still in force.
+   *
+   * @generated from field: repeated rackwise.v1.Hold remaining_holds = 4;
+   */
+  remainingHolds: Hold[];
 };
 
 /**
@@ -489,6 +553,13 @@ export declare type MarkFeedRequest = Message<"rackwise.v1.MarkFeedRequest"> & {
    * @generated from field: google.protobuf.Duration grace = 4;
    */
   grace?: Duration | undefined;
+
+  /**
+   * Accept a PDU that no node is on.
+   *
+   * @generated from field: bool force = 5;
+   */
+  force: boolean;
 };
 
 /**
@@ -804,6 +875,101 @@ export declare type WatchFacilityResponse = Message<"rackwise.v1.WatchFacilityRe
 export declare const WatchFacilityResponseSchema: GenMessage<WatchFacilityResponse>;
 
 /**
+ * The request of FindRestrictions.
+ *
+ * @generated from message rackwise.v1.FindRestrictionsRequest
+ */
+export declare type FindRestrictionsRequest = Message<"rackwise.v1.FindRestrictionsRequest"> & {
+  /**
+   * The node whose domains would change.
+   *
+   * @generated from field: string node = 1;
+   */
+  node: string;
+
+  /**
+   * The full names of the domains that it is in.
+   *
+   * @generated from field: repeated string present_domains = 2;
+   */
+  presentDomains: string[];
+
+  /**
+   * Those that it would be in.
+   *
+   * @generated from field: repeated string wanted_domains = 3;
+   */
+  wantedDomains: string[];
+};
+
+/**
+ * Describes the message rackwise.v1.FindRestrictionsRequest.
+ * Use `create(FindRestrictionsRequestSchema)` to create a new message.
+ */
+export declare const FindRestrictionsRequestSchema: GenMessage<FindRestrictionsRequest>;
+
+/**
+ * What restricts one domain.
+ *
+ * @generated from message rackwise.v1.DomainRestrictions
+ */
+export declare type DomainRestrictions = Message<"rackwise.v1.DomainRestrictions"> & {
+  /**
+   * Its full name.
+   *
+   * @generated from field: string domain = 1;
+   */
+  domain: string;
+
+  /**
+   * It has a budget.
+   *
+   * @generated from field: bool budgeted = 2;
+   */
+  budgeted: boolean;
+
+  /**
+   * It has a hold, now or later.
+   *
+   * @generated from field: bool held = 3;
+   */
+  held: boolean;
+
+  /**
+   * It is a PDU that is marked down.
+   *
+   * @generated from field: bool down = 4;
+   */
+  down: boolean;
+};
+
+/**
+ * Describes the message rackwise.v1.DomainRestrictions.
+ * Use `create(DomainRestrictionsSchema)` to create a new message.
+ */
+export declare const DomainRestrictionsSchema: GenMessage<DomainRestrictions>;
+
+/**
+ * The response of FindRestrictions.
+ *
+ * @generated from message rackwise.v1.FindRestrictionsResponse
+ */
+export declare type FindRestrictionsResponse = Message<"rackwise.v1.FindRestrictionsResponse"> & {
+  /**
+   * Those of the domains that are restricted, and the restricted domains that a wanted one could be taken for.
+   *
+   * @generated from field: repeated rackwise.v1.DomainRestrictions domains = 1;
+   */
+  domains: DomainRestrictions[];
+};
+
+/**
+ * Describes the message rackwise.v1.FindRestrictionsResponse.
+ * Use `create(FindRestrictionsResponseSchema)` to create a new message.
+ */
+export declare const FindRestrictionsResponseSchema: GenMessage<FindRestrictionsResponse>;
+
+/**
  * The request of AcknowledgeFacility.
  *
  * @generated from message rackwise.v1.AcknowledgeFacilityRequest
@@ -846,7 +1012,8 @@ export declare const AcknowledgeFacilityResponseSchema: GenMessage<AcknowledgeFa
 /**
  * Keeps budgets, holds, feed outages and readings. A domain is "level:path", such as "rack:fra/a/1/r01" or
  * "pdu:fra/p1"; a node's site, room, row, rack and pdu labels say which domains it is in. As input, the end of the
- * path will do where that is unambiguous.
+ * path will do where that is unambiguous. A restriction on a domain that no node is in is INVALID_ARGUMENT, with the
+ * nearest names, unless it is forced.
  *
  * In every response, `enforced` means that the scheduler has applied the change. If it is false, the change is
  * stored, and in force within the staleness limit.
@@ -865,7 +1032,7 @@ export declare const FacilityService: GenService<{
     output: typeof ApplyBudgetsResponseSchema;
   },
   /**
-   * Keeps new work out of a domain, now or later, and can drain it. It replaces a hold with the same start.
+   * Keeps new work out of a domain, now or later, and can drain it. Its other holds stay in force.
    *
    * @generated from rpc rackwise.v1.FacilityService.HoldDomain
    */
@@ -875,7 +1042,8 @@ export declare const FacilityService: GenService<{
     output: typeof HoldDomainResponseSchema;
   },
   /**
-   * Lifts a domain's holds. It does not call off evictions that have begun.
+   * Lifts one of a domain's holds, or all. It does not call off evictions that have begun. Where several are in force,
+   * it is refused as SEVERAL_HOLDS without hold_id or include_future.
    *
    * @generated from rpc rackwise.v1.FacilityService.UnholdDomain
    */
@@ -943,6 +1111,16 @@ export declare const FacilityService: GenService<{
     methodKind: "server_streaming";
     input: typeof WatchFacilityRequestSchema;
     output: typeof WatchFacilityResponseSchema;
+  },
+  /**
+   * For inventory, before a node's domains change: which of them are restricted.
+   *
+   * @generated from rpc rackwise.v1.FacilityService.FindRestrictions
+   */
+  findRestrictions: {
+    methodKind: "unary";
+    input: typeof FindRestrictionsRequestSchema;
+    output: typeof FindRestrictionsResponseSchema;
   },
   /**
    * For the scheduler: confirms the changes that it has applied.

@@ -57,7 +57,7 @@ export declare type Node = Message<"rackwise.v1.Node"> & {
   hostMemoryMib: bigint;
 
   /**
-   * What the host draws with nothing running.
+   * What the host counts for in a budget, apart from its cards.
    *
    * @generated from field: int32 idle_watts = 6;
    */
@@ -132,6 +132,63 @@ export declare type Node = Message<"rackwise.v1.Node"> & {
    * @generated from field: bool observe_only = 16;
    */
   observeOnly: boolean;
+
+  /**
+   * Where idle_watts comes from.
+   *
+   * @generated from field: rackwise.v1.HostDrawBasis idle_watts_basis = 17;
+   */
+  idleWattsBasis: HostDrawBasis;
+
+  /**
+   * Its logical processors, reserved ones too; 0 means those of cpu_milli.
+   *
+   * @generated from field: int32 processors = 18;
+   */
+  processors: number;
+
+  /**
+   * Identifies the node service that reports it, across restarts, so that a second one cannot take it over.
+   *
+   * @generated from field: string instance_id = 19;
+   */
+  instanceId: string;
+
+  /**
+   * Its earlier own labels, which stay in force since the reported ones would take it out of a restriction. An empty
+   * value stands for a label that it did not have. Set by inventory.
+   *
+   * @generated from field: map<string, string> kept_labels = 20;
+   */
+  keptLabels: { [key: string]: string };
+
+  /**
+   * Why it has kept_labels. Set by inventory.
+   *
+   * @generated from field: string kept_labels_reason = 21;
+   */
+  keptLabelsReason: string;
+
+  /**
+   * The names that this host had before, oldest first. Set by inventory.
+   *
+   * @generated from field: repeated string former_names = 22;
+   */
+  formerNames: string[];
+
+  /**
+   * The certificate with which it last reported; empty without TLS. Set by inventory.
+   *
+   * @generated from field: string credential_id = 23;
+   */
+  credentialId: string;
+
+  /**
+   * What its service cannot hold a job to, and why; empty where jobs are confined in full.
+   *
+   * @generated from field: repeated string confinement_gaps = 24;
+   */
+  confinementGaps: string[];
 };
 
 /**
@@ -206,6 +263,13 @@ export declare type RegisterNodeRequest = Message<"rackwise.v1.RegisterNodeReque
    * @generated from field: rackwise.v1.Node node = 1;
    */
   node?: Node | undefined;
+
+  /**
+   * Accept a new node whose labels put it in the twin of another domain. It does nothing for a known node.
+   *
+   * @generated from field: bool force = 2;
+   */
+  force: boolean;
 };
 
 /**
@@ -233,6 +297,14 @@ export declare type RegisterNodeResponse = Message<"rackwise.v1.RegisterNodeResp
    * @generated from field: google.protobuf.Duration heartbeat_interval = 2;
    */
   heartbeatInterval?: Duration | undefined;
+
+  /**
+   * The scheduler may still have the node's jobs under a former name. Until a later call says otherwise, the node
+   * must not take its assignment as complete.
+   *
+   * @generated from field: bool rename_pending = 3;
+   */
+  renamePending: boolean;
 };
 
 /**
@@ -267,6 +339,13 @@ export declare type NodeBeat = Message<"rackwise.v1.NodeBeat"> & {
    * @generated from field: repeated rackwise.v1.Reading readings = 3;
    */
   readings: Reading[];
+
+  /**
+   * The instance_id that it registered with.
+   *
+   * @generated from field: string instance_id = 4;
+   */
+  instanceId: string;
 };
 
 /**
@@ -788,6 +867,13 @@ export declare type LabelNodeRequest = Message<"rackwise.v1.LabelNodeRequest"> &
    * @generated from field: repeated string remove_keys = 3;
    */
   removeKeys: string[];
+
+  /**
+   * Do it even if the node leaves a restriction, or its new domain is the twin of another.
+   *
+   * @generated from field: bool force = 4;
+   */
+  force: boolean;
 };
 
 /**
@@ -815,6 +901,13 @@ export declare type LabelNodeResponse = Message<"rackwise.v1.LabelNodeResponse">
    * @generated from field: bool enforced = 2;
    */
   enforced: boolean;
+
+  /**
+   * The restrictions that the node has left.
+   *
+   * @generated from field: repeated string warnings = 3;
+   */
+  warnings: string[];
 };
 
 /**
@@ -882,6 +975,13 @@ export declare type RestoreNodeRequest = Message<"rackwise.v1.RestoreNodeRequest
    * @generated from field: string node = 1;
    */
   node: string;
+
+  /**
+   * Do it even if its labels now put it in the twin of another domain.
+   *
+   * @generated from field: bool force = 2;
+   */
+  force: boolean;
 };
 
 /**
@@ -1144,6 +1244,14 @@ export declare type AcknowledgeNodesRequest = Message<"rackwise.v1.AcknowledgeNo
    * @generated from field: rackwise.v1.Acknowledgement acknowledgement = 1;
    */
   acknowledgement?: Acknowledgement | undefined;
+
+  /**
+   * For facility, which is about to restrict a domain: a move that it has answered for, and that is not yet stored,
+   * must ask again.
+   *
+   * @generated from field: bool restricting = 2;
+   */
+  restricting: boolean;
 };
 
 /**
@@ -1213,6 +1321,39 @@ export enum NodeState {
 export declare const NodeStateSchema: GenEnum<NodeState>;
 
 /**
+ * Where a node's idle_watts comes from.
+ *
+ * @generated from enum rackwise.v1.HostDrawBasis
+ */
+export enum HostDrawBasis {
+  /**
+   * In a report, it was given unless it is 0 on a real host.
+   *
+   * @generated from enum value: HOST_DRAW_BASIS_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * An operator gave it, even if it is 0.
+   *
+   * @generated from enum value: HOST_DRAW_BASIS_GIVEN = 1;
+   */
+  GIVEN = 1,
+
+  /**
+   * Inventory estimates it from the host's cards and processors.
+   *
+   * @generated from enum value: HOST_DRAW_BASIS_ESTIMATED = 2;
+   */
+  ESTIMATED = 2,
+}
+
+/**
+ * Describes the enum rackwise.v1.HostDrawBasis.
+ */
+export declare const HostDrawBasisSchema: GenEnum<HostDrawBasis>;
+
+/**
  * The record of the fleet's hardware.
  *
  * @generated from service rackwise.v1.InventoryService
@@ -1220,7 +1361,8 @@ export declare const NodeStateSchema: GenEnum<NodeState>;
 export declare const InventoryService: GenService<{
   /**
    * Adds a node, or replaces its last report. A node calls it when it starts and whenever its facts change.
-   * ALREADY_EXISTS if another live host has its name, or another live node has one of its devices.
+   * ALREADY_EXISTS if another live host or node service has its name, or another live node has one of its devices.
+   * A host that comes back under another name takes the place of its former node.
    *
    * @generated from rpc rackwise.v1.InventoryService.RegisterNode
    */
@@ -1310,7 +1452,8 @@ export declare const InventoryService: GenService<{
     output: typeof WatchDevicesResponseSchema;
   },
   /**
-   * Sets or removes an operator's labels, which are stored and win over the node's own.
+   * Sets or removes an operator's labels, which are stored and win over the node's own. FAILED_PRECONDITION, unless
+   * forced, if the node would slip out of a budget, a hold or a feed's mark, or be in the twin of another domain.
    *
    * @generated from rpc rackwise.v1.InventoryService.LabelNode
    */

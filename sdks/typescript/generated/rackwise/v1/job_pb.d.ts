@@ -177,7 +177,8 @@ export declare type Job = Message<"rackwise.v1.Job"> & {
 
   /**
    * Any of these models; empty means any. A name matches a card whose model has all of its words, in any case:
-   * "H100" matches "NVIDIA H100 80GB HBM3", and "A10" does not match an A100.
+   * "H100" and "H100-SXM" match "NVIDIA H100 80GB HBM3", and "A10" does not match an A100. The job gets one model
+   * wherever it can, and two vendors' only if it names both.
    *
    * @generated from field: repeated string models = 6;
    */
@@ -321,7 +322,8 @@ export declare type Job = Message<"rackwise.v1.Job"> & {
   minGpuWatts: number;
 
   /**
-   * A drain waits rather than leave fewer active jobs than this in its spread_group.
+   * A drain waits, for at most the scheduler's drain_pacing_seconds, rather than leave fewer active jobs than this in
+   * its spread_group.
    *
    * @generated from field: int32 min_available = 26;
    */
@@ -355,6 +357,13 @@ export declare type Job = Message<"rackwise.v1.Job"> & {
    * @generated from field: bool requeue = 30;
    */
   requeue: boolean;
+
+  /**
+   * What the allocation lasts as long as, beside its lease. Its node releases it when that is over.
+   *
+   * @generated from field: rackwise.v1.Lifetime lifetime = 31;
+   */
+  lifetime: Lifetime;
 };
 
 /**
@@ -482,4 +491,66 @@ export enum WorkloadClass {
  * Describes the enum rackwise.v1.WorkloadClass.
  */
 export declare const WorkloadClassSchema: GenEnum<WorkloadClass>;
+
+/**
+ * What an allocation lasts as long as. With any but the first, its node releases it if nothing has been started on it a
+ * minute after the grant.
+ *
+ * @generated from enum rackwise.v1.Lifetime
+ */
+export enum Lifetime {
+  /**
+   * Until it is released, or its lease runs out.
+   *
+   * @generated from enum value: LIFETIME_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * The process that launches it on its node, as `rackwise run` does.
+   *
+   * @generated from enum value: LIFETIME_LAUNCHER = 1;
+   */
+  LAUNCHER = 1,
+
+  /**
+   * An execution with release_after.
+   *
+   * @generated from enum value: LIFETIME_EXECUTION = 2;
+   */
+  EXECUTION = 2,
+
+  /**
+   * A named accelerator.
+   *
+   * @generated from enum value: LIFETIME_ACCELERATOR = 3;
+   */
+  ACCELERATOR = 3,
+
+  /**
+   * A container, until that is removed.
+   *
+   * @generated from enum value: LIFETIME_CONTAINER = 4;
+   */
+  CONTAINER = 4,
+
+  /**
+   * One run of a container. Its node allocates the job again at the next start.
+   *
+   * @generated from enum value: LIFETIME_CONTAINER_RUN = 5;
+   */
+  CONTAINER_RUN = 5,
+
+  /**
+   * One attempt of a submitted job. Only the scheduler sets it.
+   *
+   * @generated from enum value: LIFETIME_ATTEMPT = 6;
+   */
+  ATTEMPT = 6,
+}
+
+/**
+ * Describes the enum rackwise.v1.Lifetime.
+ */
+export declare const LifetimeSchema: GenEnum<Lifetime>;
 

@@ -275,6 +275,40 @@ export declare type GetLedgerCheckpointResponse = Message<"rackwise.v1.GetLedger
 export declare const GetLedgerCheckpointResponseSchema: GenMessage<GetLedgerCheckpointResponse>;
 
 /**
+ * Asks which stores have existed.
+ *
+ * @generated from message rackwise.v1.GetLedgerSourcesRequest
+ */
+export declare type GetLedgerSourcesRequest = Message<"rackwise.v1.GetLedgerSourcesRequest"> & {
+};
+
+/**
+ * Describes the message rackwise.v1.GetLedgerSourcesRequest.
+ * Use `create(GetLedgerSourcesRequestSchema)` to create a new message.
+ */
+export declare const GetLedgerSourcesRequestSchema: GenMessage<GetLedgerSourcesRequest>;
+
+/**
+ * The stores that have existed.
+ *
+ * @generated from message rackwise.v1.GetLedgerSourcesResponse
+ */
+export declare type GetLedgerSourcesResponse = Message<"rackwise.v1.GetLedgerSourcesResponse"> & {
+  /**
+   * Such as "scheduler".
+   *
+   * @generated from field: repeated string stores = 1;
+   */
+  stores: string[];
+};
+
+/**
+ * Describes the message rackwise.v1.GetLedgerSourcesResponse.
+ * Use `create(GetLedgerSourcesResponseSchema)` to create a new message.
+ */
+export declare const GetLedgerSourcesResponseSchema: GenMessage<GetLedgerSourcesResponse>;
+
+/**
  * One thing that is wrong.
  *
  * @generated from message rackwise.v1.LedgerFault
@@ -692,6 +726,16 @@ export declare const LedgerService: GenService<{
     methodKind: "unary";
     input: typeof GetLedgerCheckpointRequestSchema;
     output: typeof GetLedgerCheckpointResponseSchema;
+  },
+  /**
+   * The stores that the ledger has had events from. A service asks before it makes its store anew.
+   *
+   * @generated from rpc rackwise.v1.LedgerService.GetLedgerSources
+   */
+  getLedgerSources: {
+    methodKind: "unary";
+    input: typeof GetLedgerSourcesRequestSchema;
+    output: typeof GetLedgerSourcesResponseSchema;
   },
   /**
    * Opens every stored entry and builds the tree again. Sends progress, and last the result.

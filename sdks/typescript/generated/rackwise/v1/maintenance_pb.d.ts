@@ -65,7 +65,7 @@ export declare type OfflineMark = Message<"rackwise.v1.OfflineMark"> & {
   createTime?: Timestamp | undefined;
 
   /**
-   * The jobs that hold it are evicted, as fast as their spread groups' min_available allows.
+   * The jobs that hold it are evicted, paced for a while by their spread groups' min_available.
    *
    * @generated from field: bool drain = 6;
    */
@@ -77,6 +77,13 @@ export declare type OfflineMark = Message<"rackwise.v1.OfflineMark"> & {
    * @generated from field: google.protobuf.Duration grace = 7;
    */
   grace?: Duration | undefined;
+
+  /**
+   * When the drain began, from which its pacing is timed; absent without one.
+   *
+   * @generated from field: google.protobuf.Timestamp drain_time = 8;
+   */
+  drainTime?: Timestamp | undefined;
 };
 
 /**

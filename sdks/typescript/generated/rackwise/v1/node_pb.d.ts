@@ -148,6 +148,13 @@ export declare type GetHostResponse = Message<"rackwise.v1.GetHostResponse"> & {
    * @generated from field: repeated string nodes = 1;
    */
   nodes: string[];
+
+  /**
+   * What the service cannot hold a job to, and why; empty where jobs are confined in full.
+   *
+   * @generated from field: repeated string confinement_gaps = 2;
+   */
+  confinementGaps: string[];
 };
 
 /**
@@ -250,6 +257,14 @@ export declare type PrepareShardRequest = Message<"rackwise.v1.PrepareShardReque
    * @generated from field: rackwise.v1.HostProcess launcher = 3;
    */
   launcher?: HostProcess | undefined;
+
+  /**
+   * The job's first process, for the node to put in the job's control group. It must be a child of the launcher, have
+   * been started with RACKWISE_ALLOCATION_ID, and wait for this call to return before it runs the job.
+   *
+   * @generated from field: rackwise.v1.HostProcess process = 4;
+   */
+  process?: HostProcess | undefined;
 };
 
 /**
@@ -277,6 +292,14 @@ export declare type PrepareShardResponse = Message<"rackwise.v1.PrepareShardResp
    * @generated from field: map<string, string> environment = 2;
    */
   environment: { [key: string]: string };
+
+  /**
+   * The process is in the job's control group. At an eviction the node then sends SIGTERM to all of the job's
+   * processes. Otherwise that is left to the launcher. Either way the launcher first gets SIGURG.
+   *
+   * @generated from field: bool contained = 3;
+   */
+  contained: boolean;
 };
 
 /**

@@ -87,6 +87,14 @@ export declare type PluginDevice = Message<"rackwise.v1.PluginDevice"> & {
    * @generated from field: string fault = 10;
    */
   fault: string;
+
+  /**
+   * The absolute paths of the host's device nodes that are this device's alone; at most 128. A job that does not hold
+   * it cannot open them, even if they are of a kind that every job may open, such as a disk or a serial port.
+   *
+   * @generated from field: repeated string device_nodes = 11;
+   */
+  deviceNodes: string[];
 };
 
 /**

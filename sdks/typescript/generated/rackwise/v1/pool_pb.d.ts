@@ -9,6 +9,7 @@ import type { Message } from "@bufbuild/protobuf";
 import type { Optimization, SharingMode } from "./job_pb.js";
 import type { TrustTier } from "./trust_pb.js";
 import type { Event, WatchPosition, WatchStart } from "./event_pb.js";
+import type { FieldReset } from "./patch_pb.js";
 
 /**
  * Describes the file rackwise/v1/pool.proto.
@@ -86,7 +87,8 @@ export declare type Pool = Message<"rackwise.v1.Pool"> & {
   optimization: Optimization;
 
   /**
-   * The length of a virtual GPU's turn, and what the time_slice_ms of a card's jobs may add up to; 0 means 100.
+   * The length of a virtual GPU's turn, and what the time_slice_ms of a card's jobs may add up to. 0 means 100,
+   * or 30,000 with OPTIMIZATION_SECURITY. A quantum that is at its default follows a change of optimization.
    *
    * @generated from field: int32 time_quantum_ms = 10;
    */
@@ -253,6 +255,21 @@ export declare type PoolStatus = Message<"rackwise.v1.PoolStatus"> & {
    * @generated from field: int32 allocations = 6;
    */
   allocations: number;
+
+  /**
+   * The caller may not see its members or its counts of devices, so they are left out.
+   *
+   * @generated from field: bool counts_hidden = 7;
+   */
+  countsHidden: boolean;
+
+  /**
+   * Nodes with devices that left this restricted pool by a change of labels or of name. Nobody gets those devices
+   * until they are back, a pool names them, or ApplyPools releases them. At most 1000 are listed.
+   *
+   * @generated from field: repeated string withheld_nodes = 8;
+   */
+  withheldNodes: string[];
 };
 
 /**
@@ -262,20 +279,55 @@ export declare type PoolStatus = Message<"rackwise.v1.PoolStatus"> & {
 export declare const PoolStatusSchema: GenMessage<PoolStatus>;
 
 /**
+ * The devices of one node that were last seen in a restricted pool: one with a tenant or with users.
+ *
+ * @generated from message rackwise.v1.PoolMembers
+ */
+export declare type PoolMembers = Message<"rackwise.v1.PoolMembers"> & {
+  /**
+   * The pool.
+   *
+   * @generated from field: string pool = 1;
+   */
+  pool: string;
+
+  /**
+   * The node's name at that time.
+   *
+   * @generated from field: string node = 2;
+   */
+  node: string;
+
+  /**
+   * Its devices that were in the pool.
+   *
+   * @generated from field: repeated string device_uuids = 3;
+   */
+  deviceUuids: string[];
+};
+
+/**
+ * Describes the message rackwise.v1.PoolMembers.
+ * Use `create(PoolMembersSchema)` to create a new message.
+ */
+export declare const PoolMembersSchema: GenMessage<PoolMembers>;
+
+/**
  * The request of ApplyPools.
  *
  * @generated from message rackwise.v1.ApplyPoolsRequest
  */
 export declare type ApplyPoolsRequest = Message<"rackwise.v1.ApplyPoolsRequest"> & {
   /**
-   * The pools to set. Each replaces the one of its name.
+   * The pools to set. A field that one leaves out keeps its stored value, and a list that it gives replaces the stored.
    *
    * @generated from field: repeated rackwise.v1.Pool pools = 1;
    */
   pools: Pool[];
 
   /**
-   * Also remove every pool that is not listed. FAILED_PRECONDITION if one of them still has a job.
+   * Also remove every pool that is not listed, and reset the fields that the listed ones leave out, apart from
+   * `tenant` and `users`. FAILED_PRECONDITION if a pool to be removed still has a job.
    *
    * @generated from field: bool prune = 2;
    */
@@ -294,6 +346,21 @@ export declare type ApplyPoolsRequest = Message<"rackwise.v1.ApplyPoolsRequest">
    * @generated from field: repeated string removed_names = 4;
    */
   removedNames: string[];
+
+  /**
+   * Fields to put back to their defaults, such as a private pool's tenant.
+   *
+   * @generated from field: repeated rackwise.v1.FieldReset resets = 5;
+   */
+  resets: FieldReset[];
+
+  /**
+   * Pools, nodes or devices that may lose their restriction. A call is refused with WOULD_OPEN if any other device
+   * of a pool with a tenant or users would fall to a more open pool that the call does not give it to.
+   *
+   * @generated from field: repeated string released = 6;
+   */
+  released: string[];
 };
 
 /**
@@ -458,6 +525,80 @@ export declare type WatchPoolsResponse = Message<"rackwise.v1.WatchPoolsResponse
 export declare const WatchPoolsResponseSchema: GenMessage<WatchPoolsResponse>;
 
 /**
+ * The request of WatchPoolMembers.
+ *
+ * @generated from message rackwise.v1.WatchPoolMembersRequest
+ */
+export declare type WatchPoolMembersRequest = Message<"rackwise.v1.WatchPoolMembersRequest"> & {
+  /**
+   * Where to resume; absent begins with a snapshot.
+   *
+   * @generated from field: rackwise.v1.WatchStart start = 1;
+   */
+  start?: WatchStart | undefined;
+};
+
+/**
+ * Describes the message rackwise.v1.WatchPoolMembersRequest.
+ * Use `create(WatchPoolMembersRequestSchema)` to create a new message.
+ */
+export declare const WatchPoolMembersRequestSchema: GenMessage<WatchPoolMembersRequest>;
+
+/**
+ * A node's members of a restricted pool, and the event that changed them.
+ *
+ * @generated from message rackwise.v1.PoolMembersChange
+ */
+export declare type PoolMembersChange = Message<"rackwise.v1.PoolMembersChange"> & {
+  /**
+   * Absent in a snapshot.
+   *
+   * @generated from field: rackwise.v1.Event event = 1;
+   */
+  event?: Event | undefined;
+
+  /**
+   * The members after the change.
+   *
+   * @generated from field: rackwise.v1.PoolMembers members = 2;
+   */
+  members?: PoolMembers | undefined;
+};
+
+/**
+ * Describes the message rackwise.v1.PoolMembersChange.
+ * Use `create(PoolMembersChangeSchema)` to create a new message.
+ */
+export declare const PoolMembersChangeSchema: GenMessage<PoolMembersChange>;
+
+/**
+ * One message of WatchPoolMembers.
+ *
+ * @generated from message rackwise.v1.WatchPoolMembersResponse
+ */
+export declare type WatchPoolMembersResponse = Message<"rackwise.v1.WatchPoolMembersResponse"> & {
+  /**
+   * What this message holds, and where to resume.
+   *
+   * @generated from field: rackwise.v1.WatchPosition position = 1;
+   */
+  position?: WatchPosition | undefined;
+
+  /**
+   * Empty in a heartbeat.
+   *
+   * @generated from field: repeated rackwise.v1.PoolMembersChange changes = 2;
+   */
+  changes: PoolMembersChange[];
+};
+
+/**
+ * Describes the message rackwise.v1.WatchPoolMembersResponse.
+ * Use `create(WatchPoolMembersResponseSchema)` to create a new message.
+ */
+export declare const WatchPoolMembersResponseSchema: GenMessage<WatchPoolMembersResponse>;
+
+/**
  * A packing policy.
  *
  * @generated from enum rackwise.v1.Packing
@@ -533,6 +674,16 @@ export declare const PoolService: GenService<{
     methodKind: "server_streaming";
     input: typeof WatchPoolsRequestSchema;
     output: typeof WatchPoolsResponseSchema;
+  },
+  /**
+   * Streams a snapshot of the devices that were last seen in restricted pools, and then each change.
+   *
+   * @generated from rpc rackwise.v1.PoolService.WatchPoolMembers
+   */
+  watchPoolMembers: {
+    methodKind: "server_streaming";
+    input: typeof WatchPoolMembersRequestSchema;
+    output: typeof WatchPoolMembersResponseSchema;
   },
 }>;
 

@@ -62,7 +62,7 @@ export declare type Budget = Message<"rackwise.v1.Budget"> & {
 export declare const BudgetSchema: GenMessage<Budget>;
 
 /**
- * Keeps new work out of a domain. A domain has at most one hold for each start time.
+ * Keeps new work out of a domain. A domain's holds add up: each is in force until it ends or is lifted.
  *
  * @generated from message rackwise.v1.Hold
  */
@@ -115,6 +115,20 @@ export declare type Hold = Message<"rackwise.v1.Hold"> & {
    * @generated from field: string actor = 7;
    */
   actor: string;
+
+  /**
+   * Tells it from the domain's other holds. In a watch, it is empty for one that version 0.1.0 stored.
+   *
+   * @generated from field: string id = 8;
+   */
+  id: string;
+
+  /**
+   * When it was set.
+   *
+   * @generated from field: google.protobuf.Timestamp create_time = 9;
+   */
+  createTime?: Timestamp | undefined;
 };
 
 /**
@@ -156,6 +170,13 @@ export declare type FeedOutage = Message<"rackwise.v1.FeedOutage"> & {
    * @generated from field: string actor = 4;
    */
   actor: string;
+
+  /**
+   * It comes from a Supply that is off, and not from MarkFeed. It keeps new work away, and evicts nothing.
+   *
+   * @generated from field: bool imported = 5;
+   */
+  imported: boolean;
 };
 
 /**
@@ -163,6 +184,40 @@ export declare type FeedOutage = Message<"rackwise.v1.FeedOutage"> & {
  * Use `create(FeedOutageSchema)` to create a new message.
  */
 export declare const FeedOutageSchema: GenMessage<FeedOutage>;
+
+/**
+ * Whether a rack or a PDU has power, according to a record of the building such as NetBox.
+ *
+ * @generated from message rackwise.v1.Supply
+ */
+export declare type Supply = Message<"rackwise.v1.Supply"> & {
+  /**
+   * The domain.
+   *
+   * @generated from field: string domain = 1;
+   */
+  domain: string;
+
+  /**
+   * It has none. A PDU is then marked down, and any other domain is held. False lifts only what true has set.
+   *
+   * @generated from field: bool off = 2;
+   */
+  off: boolean;
+
+  /**
+   * Why it is off. It is shown in refusals.
+   *
+   * @generated from field: string reason = 3;
+   */
+  reason: string;
+};
+
+/**
+ * Describes the message rackwise.v1.Supply.
+ * Use `create(SupplySchema)` to create a new message.
+ */
+export declare const SupplySchema: GenMessage<Supply>;
 
 /**
  * A meter's newest reading. It counts until a newer one comes, or an operator clears it.
@@ -308,7 +363,7 @@ export declare type DomainUse = Message<"rackwise.v1.DomainUse"> & {
   usedWatts: bigint;
 
   /**
-   * Held cards whose draw is unknown, and so is not counted.
+   * Held cards whose draw is unknown, and is not counted since default_gpu_watts is 0.
    *
    * @generated from field: int32 unknown_gpus = 2;
    */
@@ -334,6 +389,13 @@ export declare type DomainUse = Message<"rackwise.v1.DomainUse"> & {
    * @generated from field: rackwise.v1.DrainProgress drain = 5;
    */
   drain?: DrainProgress | undefined;
+
+  /**
+   * Held cards whose draw is unknown, and which count for default_gpu_watts.
+   *
+   * @generated from field: int32 assumed_gpus = 6;
+   */
+  assumedGpus: number;
 };
 
 /**

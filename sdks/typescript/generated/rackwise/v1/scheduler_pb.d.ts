@@ -76,6 +76,14 @@ export declare type AllocateRequest = Message<"rackwise.v1.AllocateRequest"> & {
    * @generated from field: bool for_tenant = 7;
    */
   forTenant: boolean;
+
+  /**
+   * Such a program took the tenant's name from something that an operator did not choose, such as a namespace. The
+   * job is then refused if any tenant is set, or if that name has a private pool or a reservation.
+   *
+   * @generated from field: bool tenant_unverified = 8;
+   */
+  tenantUnverified: boolean;
 };
 
 /**
@@ -315,6 +323,13 @@ export declare type RenewRequest = Message<"rackwise.v1.RenewRequest"> & {
    * @generated from field: string allocation_id = 3;
    */
   allocationId: string;
+
+  /**
+   * Give this lease to a job that said nothing of one, or with zero take it away again.
+   *
+   * @generated from field: google.protobuf.Duration lease = 4;
+   */
+  lease?: Duration | undefined;
 };
 
 /**
@@ -369,6 +384,20 @@ export declare type GetAllocationRequest = Message<"rackwise.v1.GetAllocationReq
    * @generated from field: string allocation_id = 3;
    */
   allocationId: string;
+
+  /**
+   * With allocation_id: if it is live and has a shard on this node, its other shards and allowed_nodes are left out.
+   *
+   * @generated from field: string node = 4;
+   */
+  node: string;
+
+  /**
+   * With job_id alone: the caller's own newest allocation of that id, if it has one, though another's is newer.
+   *
+   * @generated from field: bool prefer_own = 5;
+   */
+  preferOwn: boolean;
 };
 
 /**
@@ -1131,7 +1160,8 @@ export declare const SchedulerService: GenService<{
     output: typeof ListAllocationsResponseSchema;
   },
   /**
-   * Streams a snapshot of the allocations that are not released, and then each change.
+   * Streams a snapshot of the allocations that are not released, and then each change. For a job on more than 16
+   * nodes, shards' claims, cappings and resets that come close together are sent as one change.
    *
    * @generated from rpc rackwise.v1.SchedulerService.WatchAllocations
    */

@@ -222,6 +222,13 @@ export declare type FetchSecretsRequest = Message<"rackwise.v1.FetchSecretsReque
    * @generated from field: string node = 2;
    */
   node: string;
+
+  /**
+   * Those of a submitted job's workload. They come back sealed to this node. Its devices need a pass only if the job does.
+   *
+   * @generated from field: map<string, bytes> escrowed_secrets = 3;
+   */
+  escrowedSecrets: { [key: string]: Uint8Array };
 };
 
 /**
@@ -251,7 +258,43 @@ export declare type FetchSecretsResponse = Message<"rackwise.v1.FetchSecretsResp
 export declare const FetchSecretsResponseSchema: GenMessage<FetchSecretsResponse>;
 
 /**
- * Carries sealed secrets from a job's owner to its nodes. It cannot open them, and drops them when the job ends.
+ * The request of GetEscrowKey.
+ *
+ * @generated from message rackwise.v1.GetEscrowKeyRequest
+ */
+export declare type GetEscrowKeyRequest = Message<"rackwise.v1.GetEscrowKeyRequest"> & {
+};
+
+/**
+ * Describes the message rackwise.v1.GetEscrowKeyRequest.
+ * Use `create(GetEscrowKeyRequestSchema)` to create a new message.
+ */
+export declare const GetEscrowKeyRequestSchema: GenMessage<GetEscrowKeyRequest>;
+
+/**
+ * The response of GetEscrowKey.
+ *
+ * @generated from message rackwise.v1.GetEscrowKeyResponse
+ */
+export declare type GetEscrowKeyResponse = Message<"rackwise.v1.GetEscrowKeyResponse"> & {
+  /**
+   * As in SealingKey. The associated data is "rackwise.v1 escrowed secret", the job's annotation
+   * "rackwise/secrets-scope" and the secret's name, with a NUL between each two.
+   *
+   * @generated from field: bytes key = 1;
+   */
+  key: Uint8Array;
+};
+
+/**
+ * Describes the message rackwise.v1.GetEscrowKeyResponse.
+ * Use `create(GetEscrowKeyResponseSchema)` to create a new message.
+ */
+export declare const GetEscrowKeyResponseSchema: GenMessage<GetEscrowKeyResponse>;
+
+/**
+ * Carries sealed secrets from a job's owner to its nodes. It cannot open those that are sealed to a node, and drops them
+ * when the job ends. A submitted job's wait with its submission, sealed to this service.
  *
  * @generated from service rackwise.v1.SecretService
  */
@@ -285,6 +328,16 @@ export declare const SecretService: GenService<{
     methodKind: "unary";
     input: typeof FetchSecretsRequestSchema;
     output: typeof FetchSecretsResponseSchema;
+  },
+  /**
+   * Gives the public key to which a submission's secrets are sealed, since its nodes are not known yet.
+   *
+   * @generated from rpc rackwise.v1.SecretService.GetEscrowKey
+   */
+  getEscrowKey: {
+    methodKind: "unary";
+    input: typeof GetEscrowKeyRequestSchema;
+    output: typeof GetEscrowKeyResponseSchema;
   },
 }>;
 

@@ -9,6 +9,7 @@ import type { Message } from "@bufbuild/protobuf";
 import type { WorkloadClass } from "./job_pb.js";
 import type { Duration } from "@bufbuild/protobuf/wkt";
 import type { ApplyPoolsRequest, ApplyPoolsResponse } from "./pool_pb.js";
+import type { FieldReset } from "./patch_pb.js";
 import type { Event, WatchPosition, WatchStart } from "./event_pb.js";
 
 /**
@@ -78,7 +79,7 @@ export declare type TenantUser = Message<"rackwise.v1.TenantUser"> & {
   weight: number;
 
   /**
-   * It applies as well as the tenant's. Absent means the tenant's user_quota.
+   * It applies as well as the tenant's. Absent means the tenant's user_quota, which is also what a new one starts from.
    *
    * @generated from field: rackwise.v1.Quota quota = 3;
    */
@@ -159,6 +160,43 @@ export declare type Tenant = Message<"rackwise.v1.Tenant"> & {
    * @generated from field: google.protobuf.Duration max_grace = 9;
    */
   maxGrace?: Duration | undefined;
+
+  /**
+   * It is granted nothing new. Its running jobs go on, and its queued ones wait. Only a reset that names this field
+   * ends a suspension.
+   *
+   * @generated from field: bool suspended = 10;
+   */
+  suspended: boolean;
+
+  /**
+   * Why it is suspended. Its callers are told.
+   *
+   * @generated from field: string suspension_reason = 11;
+   */
+  suspensionReason: string;
+
+  /**
+   * The only pools that it may use; empty means any. A job that names none gets "default" if that is listed, and
+   * otherwise the first.
+   *
+   * @generated from field: repeated string pools = 12;
+   */
+  pools: string[];
+
+  /**
+   * Its jobs go only to nodes with one of these site labels; empty means any node.
+   *
+   * @generated from field: repeated string sites = 13;
+   */
+  sites: string[];
+
+  /**
+   * Output only. No operator has set it: it is kept for a name that was in use. It does not make other names unknown.
+   *
+   * @generated from field: bool implicit = 14;
+   */
+  implicit: boolean;
 };
 
 /**
@@ -270,14 +308,17 @@ export declare const TenantStatusSchema: GenMessage<TenantStatus>;
  */
 export declare type ApplyTenantsRequest = Message<"rackwise.v1.ApplyTenantsRequest"> & {
   /**
-   * The tenants to set. Each replaces the one of its name, users included.
+   * The tenants to set. A field that one leaves out keeps its stored value. Quotas merge by field and model, and
+   * users by name.
    *
    * @generated from field: repeated rackwise.v1.Tenant tenants = 1;
    */
   tenants: Tenant[];
 
   /**
-   * Also remove every tenant that is not listed. Its jobs go on, without a quota.
+   * Also remove every tenant that is not listed, but for "default", and reset the fields that the listed ones leave out,
+   * unless that would lift a restriction: a quota, a user's quota, a confinement, a suspension, classes, external_only,
+   * or a max_priority or max_grace below the default. Only `resets` lifts those.
    *
    * @generated from field: bool prune = 2;
    */
@@ -291,7 +332,7 @@ export declare type ApplyTenantsRequest = Message<"rackwise.v1.ApplyTenantsReque
   validateOnly: boolean;
 
   /**
-   * Also remove these tenants.
+   * Also remove these tenants. A removed tenant is refused until it is set again.
    *
    * @generated from field: repeated string removed_names = 4;
    */
@@ -303,6 +344,29 @@ export declare type ApplyTenantsRequest = Message<"rackwise.v1.ApplyTenantsReque
    * @generated from field: rackwise.v1.ApplyPoolsRequest pools = 5;
    */
   pools?: ApplyPoolsRequest | undefined;
+
+  /**
+   * Fields to put back to their defaults, such as a quota.
+   *
+   * @generated from field: repeated rackwise.v1.FieldReset resets = 6;
+   */
+  resets: FieldReset[];
+
+  /**
+   * Remove a tenant even if it has tokens, jobs or reservations. Its tokens are revoked, its jobs are evicted with
+   * their grace, and its reservations are cancelled. Without this, that is FAILED_PRECONDITION.
+   *
+   * @generated from field: bool force = 7;
+   */
+  force: boolean;
+
+  /**
+   * Fail with NOT_FOUND rather than make a tenant of an unknown name. One that may be named but is not set stays
+   * implicit.
+   *
+   * @generated from field: bool known_only = 8;
+   */
+  knownOnly: boolean;
 };
 
 /**
@@ -352,7 +416,7 @@ export declare type ApplyTenantsResponse = Message<"rackwise.v1.ApplyTenantsResp
   differences: TenantDifference[];
 
   /**
-   * Quotas for a model that the fleet does not have.
+   * Models and sites that the fleet does not have, and tenants in use that are refused from now on.
    *
    * @generated from field: repeated string warnings = 2;
    */
@@ -386,7 +450,7 @@ export declare type SetTenantUserRequest = Message<"rackwise.v1.SetTenantUserReq
   tenant: string;
 
   /**
-   * It replaces the user of its name.
+   * The fields to set. Those that it leaves out keep their stored values.
    *
    * @generated from field: rackwise.v1.TenantUser user = 2;
    */
@@ -398,6 +462,13 @@ export declare type SetTenantUserRequest = Message<"rackwise.v1.SetTenantUserReq
    * @generated from field: bool remove = 3;
    */
   remove: boolean;
+
+  /**
+   * Fields of the user to put back to their defaults.
+   *
+   * @generated from field: repeated rackwise.v1.FieldReset resets = 4;
+   */
+  resets: FieldReset[];
 };
 
 /**
@@ -425,6 +496,40 @@ export declare type SetTenantUserResponse = Message<"rackwise.v1.SetTenantUserRe
  * Use `create(SetTenantUserResponseSchema)` to create a new message.
  */
 export declare const SetTenantUserResponseSchema: GenMessage<SetTenantUserResponse>;
+
+/**
+ * The request of CheckTenant.
+ *
+ * @generated from message rackwise.v1.CheckTenantRequest
+ */
+export declare type CheckTenantRequest = Message<"rackwise.v1.CheckTenantRequest"> & {
+  /**
+   * The name.
+   *
+   * @generated from field: string tenant = 1;
+   */
+  tenant: string;
+};
+
+/**
+ * Describes the message rackwise.v1.CheckTenantRequest.
+ * Use `create(CheckTenantRequestSchema)` to create a new message.
+ */
+export declare const CheckTenantRequestSchema: GenMessage<CheckTenantRequest>;
+
+/**
+ * The response of CheckTenant.
+ *
+ * @generated from message rackwise.v1.CheckTenantResponse
+ */
+export declare type CheckTenantResponse = Message<"rackwise.v1.CheckTenantResponse"> & {
+};
+
+/**
+ * Describes the message rackwise.v1.CheckTenantResponse.
+ * Use `create(CheckTenantResponseSchema)` to create a new message.
+ */
+export declare const CheckTenantResponseSchema: GenMessage<CheckTenantResponse>;
 
 /**
  * The request of ListTenants.
@@ -562,7 +667,8 @@ export declare type WatchTenantsResponse = Message<"rackwise.v1.WatchTenantsResp
 export declare const WatchTenantsResponseSchema: GenMessage<WatchTenantsResponse>;
 
 /**
- * Keeps the tenants. One that has not been set has no quota, a weight of 1, and the default entitlements.
+ * Keeps the tenants. Until an operator sets one, any may be named, and has no quota. From then on, a name that is
+ * not set is refused, but for "default".
  *
  * @generated from service rackwise.v1.TenantService
  */
@@ -586,6 +692,16 @@ export declare const TenantService: GenService<{
     methodKind: "unary";
     input: typeof SetTenantUserRequestSchema;
     output: typeof SetTenantUserResponseSchema;
+  },
+  /**
+   * Fails with NOT_FOUND, and the nearest names, unless the tenant may be named.
+   *
+   * @generated from rpc rackwise.v1.TenantService.CheckTenant
+   */
+  checkTenant: {
+    methodKind: "unary";
+    input: typeof CheckTenantRequestSchema;
+    output: typeof CheckTenantResponseSchema;
   },
   /**
    * Lists by name the tenants that are set or have jobs, with their use.

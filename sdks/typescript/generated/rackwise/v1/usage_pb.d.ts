@@ -20,14 +20,14 @@ export declare const file_rackwise_v1_usage: GenFile;
  */
 export declare type UsageAmount = Message<"rackwise.v1.UsageAmount"> & {
   /**
-   * Milli-GPUs times milliseconds.
+   * Milli-GPUs times milliseconds, to be billed. It adds up over any lines, and counts no time twice.
    *
    * @generated from field: int64 gpu_milli_ms = 1;
    */
   gpuMilliMs: bigint;
 
   /**
-   * The part of it that was on the tenant's own reserved cards, and so is also in a reservation's line.
+   * Further use, on the tenant's own reserved cards. The reservation's line bills it.
    *
    * @generated from field: int64 reserved_gpu_milli_ms = 2;
    */
@@ -74,6 +74,20 @@ export declare type UsageAmount = Message<"rackwise.v1.UsageAmount"> & {
    * @generated from field: rackwise.v1.EnergyBasis energy_basis = 8;
    */
   energyBasis: EnergyBasis;
+
+  /**
+   * Further time that was booked and is not billed: its node was silent, or its card had failed or was lost.
+   *
+   * @generated from field: int64 unavailable_gpu_milli_ms = 9;
+   */
+  unavailableGpuMilliMs: bigint;
+
+  /**
+   * unavailable_gpu_milli_ms, in GPU-hours.
+   *
+   * @generated from field: double unavailable_gpu_hours = 10;
+   */
+  unavailableGpuHours: number;
 };
 
 /**
@@ -403,7 +417,7 @@ export declare type UsageDay = Message<"rackwise.v1.UsageDay"> & {
   account?: UsageAccount | undefined;
 
   /**
-   * By the hour of the day, from 0.
+   * By the hour of the day, from 0. Here gpu_milli_ms includes the reserved and the unavailable time.
    *
    * @generated from field: map<int32, rackwise.v1.UsageAmount> hours = 2;
    */
@@ -422,6 +436,61 @@ export declare type UsageDay = Message<"rackwise.v1.UsageDay"> & {
  * Use `create(UsageDaySchema)` to create a new message.
  */
 export declare const UsageDaySchema: GenMessage<UsageDay>;
+
+/**
+ * Stored: a time in which some of a job's or a reservation's hardware was of no use. One ends where the next begins.
+ *
+ * @generated from message rackwise.v1.Downtime
+ */
+export declare type Downtime = Message<"rackwise.v1.Downtime"> & {
+  /**
+   * The allocation's id, or "r/TENANT/ID" for a reservation.
+   *
+   * @generated from field: string owner = 1;
+   */
+  owner: string;
+
+  /**
+   * The revision at which it began, which sets it apart from the owner's others.
+   *
+   * @generated from field: int64 revision = 2;
+   */
+  revision: bigint;
+
+  /**
+   * The indexes of the shards whose nodes were silent or retired. A node's name can change.
+   *
+   * @generated from field: repeated int32 shards = 3;
+   */
+  shards: number[];
+
+  /**
+   * The cards, on other nodes, that had failed or were lost.
+   *
+   * @generated from field: repeated string device_uuids = 4;
+   */
+  deviceUuids: string[];
+
+  /**
+   * When the scheduler learnt of it.
+   *
+   * @generated from field: google.protobuf.Timestamp start_time = 5;
+   */
+  startTime?: Timestamp | undefined;
+
+  /**
+   * Absent while it lasts.
+   *
+   * @generated from field: google.protobuf.Timestamp end_time = 6;
+   */
+  endTime?: Timestamp | undefined;
+};
+
+/**
+ * Describes the message rackwise.v1.Downtime.
+ * Use `create(DowntimeSchema)` to create a new message.
+ */
+export declare const DowntimeSchema: GenMessage<Downtime>;
 
 /**
  * Stored: what a user has held lately, which fair share rests on.
