@@ -25,11 +25,14 @@ from rackwise.errors import (
 )
 from rackwise.v1.allocation_pb2 import Allocation
 from rackwise.v1.device_pb2 import Device
+from rackwise.v1.execute_pb2 import Workload
 from rackwise.v1.inventory_pb2 import Node
 from rackwise.v1.job_pb2 import Job
+from rackwise.v1.patch_pb2 import FieldReset
 from rackwise.v1.pool_pb2 import Pool
 from rackwise.v1.power_pb2 import Budget, Meter
 from rackwise.v1.reservation_pb2 import Reservation
+from rackwise.v1.submission_pb2 import JobRecord, Submission
 from rackwise.v1.tenant_pb2 import Quota, Tenant, TenantUser
 
 __all__ = [
@@ -42,10 +45,12 @@ __all__ = [
     "DeadlineExceededError",
     "Device",
     "FailedPreconditionError",
+    "FieldReset",
     "Grant",
     "InternalError",
     "InvalidArgumentError",
     "Job",
+    "JobRecord",
     "Meter",
     "Node",
     "NotFoundError",
@@ -55,10 +60,12 @@ __all__ = [
     "RackwiseError",
     "RefusedError",
     "Reservation",
+    "Submission",
     "Tenant",
     "TenantUser",
     "UnauthenticatedError",
     "UnavailableError",
     "UnimplementedError",
+    "Workload",
     "job",
 ]

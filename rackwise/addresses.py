@@ -50,6 +50,10 @@ FAILOVER_CHANNEL_OPTIONS = tuple((dict(CHANNEL_OPTIONS) | _FAILOVER).items())
 
 LEADER_HEALTH = "leader"
 """The name in the health service that is SERVING once a process leads, though it may still be waiting for others."""
+STORE_HEALTH = "store"
+"""Is not serving while this process cannot store changes, as when its disk is full. It still answers reads."""
+LEDGER_HEALTH = "ledger"
+"""Is not serving where the ledger cannot be opened, or on a standby that could not open it."""
 LIVENESS_HEALTH = "liveness"
 """The one that is SERVING in a standby too."""
 

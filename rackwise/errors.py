@@ -89,3 +89,8 @@ class InternalError(RackwiseError):
 def invalid_field(field: str, problem: str) -> InvalidArgumentError:
     """`field` is a path in the request. Words after a comma are for the message alone."""
     return InvalidArgumentError(f"{field} {problem}", metadata={"field": field.partition(", ")[0]})
+
+
+def missing(kind: str, message: str, **metadata: str) -> NotFoundError:
+    """`kind` is what was looked for, such as node or pool."""
+    return NotFoundError(message, metadata={"missing": kind, **metadata})

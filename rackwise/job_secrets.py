@@ -1,19 +1,29 @@
 """Seals a job's secrets on the caller's own machine, to the keys of its attested nodes, and hands them over."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from secrets import token_hex
 from typing import TYPE_CHECKING
 
 from rackwise.errors import FailedPreconditionError, InvalidArgumentError
-from rackwise.facts.job_secrets import MAX_SECRET_BYTES, context_of, declaration
+from rackwise.facts.job_secrets import (
+    MAX_SECRET_BYTES,
+    SCOPE_ANNOTATION,
+    context_of,
+    declaration,
+    declared,
+    escrow_context_of,
+)
 from rackwise.sealing import RecipientKey
 from rackwise.v1 import secret_pb2 as pb
+from rackwise.v1.execute_pb2 import Workload
+from rackwise.v1.job_pb2 import Job
 from rackwise.v1.trust_pb2 import TRUST_TIER_UNSPECIFIED, TrustTier
 
 if TYPE_CHECKING:
     from rackwise._sdk.async_client import AsyncClient
     from rackwise._sdk.client import Client
 
-__all__ = ["declaration", "hand_over", "hand_over_async"]
+__all__ = ["declaration", "escrow", "escrow_async", "hand_over", "hand_over_async"]
 
 
 def hand_over(
@@ -48,6 +58,27 @@ async def hand_over_async(
     for request in _sealed(allocation_id, plain, response.keys, min_trust_tier, fingerprints):
         await client.call(request)
     return list(response.keys)
+
+
+def escrow(client: "Client", job: Job, workload: Workload, secrets: Mapping[str, str]) -> None:
+    """For a submission: declares the secrets in its job, and puts them, sealed, in its workload.
+
+    They are sealed to the attestation service, which opens each only to seal it to a node that was granted the job.
+    """
+    if plain := _encoded(secrets):
+        _escrow(job, workload, plain, client.call(pb.GetEscrowKeyRequest()).key)
+
+
+async def escrow_async(client: "AsyncClient", job: Job, workload: Workload, secrets: Mapping[str, str]) -> None:
+    if plain := _encoded(secrets):
+        _escrow(job, workload, plain, (await client.call(pb.GetEscrowKeyRequest())).key)
+
+
+def _escrow(job: Job, workload: Workload, plain: Mapping[str, bytes], key: bytes) -> None:
+    job.annotations.update(declaration([*declared(job.annotations), *plain]))
+    job.annotations.setdefault(SCOPE_ANNOTATION, token_hex(16))
+    for name, secret in plain.items():
+        workload.escrowed_secrets[name] = RecipientKey(key).seal(secret, escrow_context_of(job.annotations, name))
 
 
 def _encoded(secrets: Mapping[str, str]) -> dict[str, bytes]:

@@ -89,6 +89,10 @@ def _unreachable(details: str, address: str) -> errors.RackwiseError:
             reason="SERVER_NOT_TRUSTED",
         )
     cause = details.rpartition("error: ")[2].rpartition(": ")[2]
+    metadata = {"address": address}
     if "failed to connect" in details and any(sign in details for sign in _HUNG_UP):
+        metadata["hung_up"] = "true"
         cause += ". If it runs without --insecure, you need a token: see `rackwise identity login --help`"
-    return errors.UnavailableError(f"no Rackwise server answers at {address}: {cause}", reason="NO_SERVER")
+    return errors.UnavailableError(
+        f"no Rackwise server answers at {address}: {cause}", reason="NO_SERVER", metadata=metadata
+    )

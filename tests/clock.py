@@ -1,6 +1,6 @@
 """A clock that moves only when told to."""
 
-from rackwise.runtime.clock import NS_PER_SECOND, Clock
+from rackwise.runtime.timing.clock import NS_PER_SECOND, Clock
 
 
 class ManualClock(Clock):

@@ -8,14 +8,14 @@ import pytest
 
 from rackwise import AsyncClient, RackwiseError
 from rackwise.addresses import CHANNEL_OPTIONS, node_socket
-from rackwise.runtime.clock import NS_PER_SECOND, Clock
 from rackwise.runtime.identity.joining import Member, own_certificate
-from rackwise.runtime.peers import TLS_OPTIONS
+from rackwise.runtime.peers.channels import TLS_OPTIONS
+from rackwise.runtime.timing.clock import NS_PER_SECOND, Clock
 from rackwise_cli.files.fleet import read_fleet_file
-from rackwise_cli.suite.embedded import start_embedded
-from rackwise_cli.suite.process import Process
-from rackwise_cli.suite.settings import SuiteSettings
-from rackwise_cli.suite.simulation import plan_simulation, simulated_machines
+from rackwise_server.suite.embedded import start_embedded
+from rackwise_server.suite.process import Process
+from rackwise_server.suite.settings import SuiteSettings
+from rackwise_server.suite.simulation import plan_simulation, simulated_machines
 from tests.deployments import SERVICES, write_fleet
 from tests.processes import free_pair
 

@@ -11,11 +11,11 @@ import grpc
 import grpc_testing
 from google.protobuf.message_factory import GetMessageClass
 
-from rackwise.runtime.access import ADMIN
-from rackwise.runtime.calls import Gate
-from rackwise.runtime.clock import Clock
+from rackwise.runtime.access.callers import ADMIN
 from rackwise.runtime.identity.authenticators import no_credential
+from rackwise.runtime.server.calls import Gate
 from rackwise.runtime.settings import RuntimeSettings
+from rackwise.runtime.timing.clock import Clock
 from rackwise.status import DETAILS_KEY, from_call_error
 from rackwise.v1.refusal_pb2 import CallError
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 
 from rackwise._sdk.shapes import Call, Listing, Seconds, Watch, as_list, duration, whole_response
 from rackwise.errors import FailedPreconditionError, RackwiseError
-from rackwise.limits import MAX_PAGE_SIZE
 from rackwise.status import from_call_error
 from rackwise.v1 import scheduler_pb2 as pb
 from rackwise.v1.allocation_pb2 import (
@@ -16,6 +15,8 @@ from rackwise.v1.allocation_pb2 import (
     AllocationState,
 )
 from rackwise.v1.job_pb2 import Job
+
+HOLDERS_LEASE_SECONDS = 60
 
 
 def _id_of(allocation: Allocation | str) -> str:
@@ -98,9 +99,14 @@ def release(allocation: Allocation | str, *, final: bool = False) -> Call[Alloca
     return Call(request, lambda response: response.allocation if response.HasField("allocation") else None)
 
 
-def renew(allocation: Allocation | str) -> Call[Allocation]:
-    """Starts its lease afresh."""
-    return Call(pb.RenewRequest(allocation_id=_id_of(allocation)), _allocation)
+def lacks_lease(allocation: Allocation) -> bool:
+    """Whether its job said nothing of a lease, so that a killed holder would leave it booked."""
+    return not (allocation.job.HasField("lease") or allocation.lease_declined)
+
+
+def renew(allocation: Allocation | str, *, lease: Seconds | None = None) -> Call[Allocation]:
+    """Starts its lease afresh. `lease` gives one to a job that said nothing of one, and 0 takes that away again."""
+    return Call(pb.RenewRequest(allocation_id=_id_of(allocation), lease=duration(lease)), _allocation)
 
 
 def evict(allocation: Allocation | str, *, reason: str = "", grace: Seconds | None = None) -> Call[Allocation]:
@@ -118,16 +124,16 @@ def get_allocation(allocation: Allocation | str) -> Call[Allocation]:
     return Call(pb.GetAllocationRequest(allocation_id=_id_of(allocation)), _allocation)
 
 
-def find_allocation(job_id: str, *, tenant: str = "") -> Call[Allocation]:
-    """The newest allocation of a job."""
-    return Call(pb.GetAllocationRequest(tenant=tenant, job_id=job_id), _allocation)
+def find_allocation(job_id: str, *, tenant: str = "", prefer_own: bool = False) -> Call[Allocation]:
+    """The newest allocation of a job. With `prefer_own`, the caller's own, though another user took the id since."""
+    return Call(pb.GetAllocationRequest(tenant=tenant, job_id=job_id, prefer_own=prefer_own), _allocation)
 
 
 def list_allocations(
     *, tenant: str = "", user: str = "", node: str = "", states: Iterable["AllocationState.ValueType"] = ()
 ) -> Listing[Allocation]:
     """Oldest first. Without `states`, all that are not released."""
-    request = pb.ListAllocationsRequest(page_size=MAX_PAGE_SIZE, tenant=tenant, user=user, node=node, states=states)
+    request = pb.ListAllocationsRequest(tenant=tenant, user=user, node=node, states=states)
     return Listing(request, lambda response: response.allocations)
 
 

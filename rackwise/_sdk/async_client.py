@@ -2,7 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Iterable
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Generator,
+    Iterable,
+)
+from contextlib import closing, suppress
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
@@ -12,20 +22,25 @@ from google.protobuf.message import Message
 from rackwise._sdk import (
     allocation_calls,
     attestation_calls,
+    execution_calls,
     facility_calls,
     fleet_calls,
     host_calls,
     identity_calls,
+    output_calls,
     sharing_calls,
+    submission_calls,
     tenancy_calls,
     waiting,
 )
+from rackwise._sdk.allocation_calls import HOLDERS_LEASE_SECONDS, lacks_lease
 from rackwise._sdk.connection import Connection, allocating
 from rackwise._sdk.grant import ENDED_ERRORS, GrantView
 from rackwise._sdk.shapes import Call, Listing, Seconds, Watch
 from rackwise.errors import RackwiseError
 from rackwise.v1.allocation_pb2 import Allocation
 from rackwise.v1.job_pb2 import Job
+from rackwise.v1.submission_pb2 import Submission
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -85,7 +100,7 @@ class AsyncClient(Connection):
 
         async def obtain() -> Allocation:
             allocation = call.result(await self.call(call.request))
-            return await waiting.wait_async(self, allocation) if wait else allocation
+            return await waiting.wait_async(self, allocation, leased=True) if wait else allocation
 
         return _Allocating(self, obtain)
 
@@ -93,6 +108,23 @@ class AsyncClient(Connection):
         """Waits for a pending allocation, such as an evicted job's successor."""
         return _Allocating(self, lambda: waiting.wait_async(self, allocation))
 
+    async def wait_submission(self, submission: Submission | str, *, tenant: str = "") -> Submission:
+        """Returns it once it has ended, however it did. Interrupting the wait does not stop it."""
+        last = Submission()
+        async for each in self.watch_submission(submission, tenant=tenant):
+            last = each
+        return last
+
+    submit = _calling(submission_calls.submit)
+    get_submission = _calling(submission_calls.get_submission)
+    watch_submission = _watching(submission_calls.watch_submission)
+    stop_submission = _calling(submission_calls.stop_submission)
+    scale_submission = _calling(submission_calls.scale_submission)
+    list_jobs = _listing(submission_calls.list_jobs)
+    watch_jobs = _watching(submission_calls.watch_jobs)
+    list_endpoints = _calling(submission_calls.list_endpoints)
+    watch_endpoints = _watching(submission_calls.watch_endpoints)
+    read_output = _watching(output_calls.read_output)
     enqueue = _calling(allocation_calls.enqueue)
     validate = _calling(allocation_calls.validate)
     explain = _calling(allocation_calls.explain)
@@ -143,6 +175,8 @@ class AsyncClient(Connection):
     reset_partition = _calling(sharing_calls.reset_partition)
     list_mig_cards = _listing(sharing_calls.list_mig_cards)
     apply_tenants = _calling(tenancy_calls.apply_tenants)
+    suspend_tenant = _calling(tenancy_calls.suspend_tenant)
+    resume_tenant = _calling(tenancy_calls.resume_tenant)
     set_tenant_user = _calling(tenancy_calls.set_tenant_user)
     get_capacity = _calling(tenancy_calls.get_capacity)
     check_class = _calling(tenancy_calls.check_class)
@@ -164,6 +198,7 @@ class AsyncClient(Connection):
     create_token = _calling(identity_calls.create_token)
     create_join_token = _calling(identity_calls.create_join_token)
     list_credentials = _listing(identity_calls.list_credentials)
+    confirm_tokens = _calling(identity_calls.confirm_tokens)
     revoke_credentials = _calling(identity_calls.revoke_credentials)
     list_ledger_entries = _listing(identity_calls.list_ledger_entries)
     get_ledger_checkpoint = _calling(identity_calls.get_ledger_checkpoint)
@@ -195,6 +230,76 @@ class AsyncClient(Connection):
             finally:
                 stream.cancel()
 
+    async def write_input(
+        self,
+        allocation: Allocation | str,
+        pieces: Iterable[execution_calls.InputPiece] | AsyncIterable[execution_calls.InputPiece],
+        *,
+        execution_id: str = "",
+        end: bool = True,
+        retry_seconds: float | None = None,
+    ) -> None:
+        """Writes bytes, and a terminal's new sizes, to a workload that has `standard_input` or a `terminal`.
+
+        It takes the next piece once the node has the last, and then ends the input unless `end` is false. It returns
+        early if the workload takes no more. A break loses and repeats nothing, if it is over within `retry_seconds`,
+        which defaults to the client's.
+        """
+        numbered = execution_calls.Input(allocation, execution_id)
+        with closing(_Dialogue(self, retry_seconds)) as dialogue:
+            numbered.last = await dialogue.ask(numbered.request())
+            remaining = _each(pieces)
+            while not numbered.last.closed and (piece := await anext(remaining, None)) is not None:
+                for request in numbered.requests(piece):
+                    numbered.last = await dialogue.ask(request)
+            if end and not numbered.last.closed:
+                await dialogue.ask(numbered.request(end=True))
+
+    async def forward(
+        self,
+        allocation: Allocation | str,
+        port: int,
+        sent: Iterable[bytes] | AsyncIterable[bytes] = (),
+        *,
+        rank: int = 0,
+        validate_only: bool = False,
+    ) -> AsyncGenerator[bytes]:
+        """Makes one TCP connection to a port of the job, sends it `sent`, and yields what the server sends.
+
+        Another task reads `sent`, whose end closes that direction. Empty bytes say that the server has closed its
+        own. It returns once both have, and leaving before then resets the connection.
+        """
+        first = execution_calls.connecting(allocation, port, rank, validate_only)
+        retries, failures = self._retries(first), list[Exception]()
+
+        async def requests(is_connected: asyncio.Event) -> AsyncIterator[Message]:
+            yield first
+            try:
+                if not validate_only:
+                    await is_connected.wait()
+                    async for data in _each(sent):
+                        for request in execution_calls.sending(data):
+                            yield request
+                    yield execution_calls.END_OF_SENDING
+            except Exception as error:  # gRPC would only log it.
+                failures.append(error)
+
+        while True:
+            address, is_connected = self._choice(first).address, asyncio.Event()
+            stream = self._start(first, address, "stream_stream", streamed=requests(is_connected))
+            try:
+                async for response in stream:
+                    is_connected.set()
+                    for data in execution_calls.received(response):
+                        yield data
+                return
+            except grpc.RpcError as error:
+                if is_connected.is_set():
+                    raise (failures[0] if failures else self._error(first, address, error)) from None
+                await asyncio.sleep(retries.pause_after(self._error(first, address, error)))
+            finally:
+                stream.cancel()
+
     async def close(self) -> None:
         while self._channels:
             await self._channels.popitem()[1].close()
@@ -223,10 +328,55 @@ class AsyncClient(Connection):
                     retries.reset()
                     if (update := watch.receive(response)) is not None:
                         yield update
+                if watch.finish():
+                    return
             except grpc.RpcError as error:
-                await asyncio.sleep(retries.pause_after(self._error(watch.request, address, error)))
+                if not watch.recover(failure := self._error(watch.request, address, error)):
+                    await asyncio.sleep(retries.pause_after(failure))
             finally:
                 stream.cancel()
+
+
+async def _each(items: Iterable[T] | AsyncIterable[T]) -> AsyncIterator[T]:
+    if isinstance(items, AsyncIterable):
+        async for item in items:
+            yield item
+    else:
+        for item in items:
+            yield item
+
+
+class _Dialogue:
+    """A stream on which each request has one answer and may be repeated. After a break it is opened again."""
+
+    def __init__(self, client: AsyncClient, retry_seconds: float | None) -> None:
+        self._client, self._retry_seconds, self._address = client, retry_seconds, ""
+        self._unsent: asyncio.Queue[Message | None] = asyncio.Queue()
+        self._stream: Any = None
+
+    async def ask(self, request: Message) -> Any:
+        client, retries = self._client, self._client._retries(request, self._retry_seconds)
+        while True:
+            if self._stream is None:
+                self._address, self._unsent = client._choice(request).address, asyncio.Queue()
+                self._stream = client._start(request, self._address, "stream_stream", streamed=_taken(self._unsent))
+            self._unsent.put_nowait(request)
+            try:
+                return await self._stream.read()
+            except grpc.RpcError as error:
+                self.close()
+                await asyncio.sleep(retries.pause_after(client._error(request, self._address, error)))
+
+    def close(self) -> None:
+        if self._stream is not None:
+            self._stream.cancel()
+            self._unsent.put_nowait(None)
+            self._stream = None
+
+
+async def _taken(unsent: asyncio.Queue[Message | None]) -> AsyncIterator[Message]:
+    while (request := await unsent.get()) is not None:
+        yield request
 
 
 class AsyncGrant(GrantView):
@@ -246,6 +396,10 @@ class AsyncGrant(GrantView):
         self.allocation = await self._client.release(self.allocation, final=final) or self.allocation
 
     async def __aenter__(self) -> Self:
+        if lacks_lease(self.allocation):
+            renew = allocation_calls.renew(self.allocation, lease=HOLDERS_LEASE_SECONDS)
+            with suppress(RackwiseError):  # Each renewal asks again.
+                self.allocation = renew.result(await self._client._try(renew.request, self._renew_seconds()))
         self._renewer = asyncio.create_task(self._keep_renewing())
         return self
 
@@ -253,7 +407,8 @@ class AsyncGrant(GrantView):
         await self.release()
 
     async def _keep_renewing(self) -> None:
-        renew, pause_seconds = allocation_calls.renew(self.allocation), self._renew_seconds()
+        renew = allocation_calls.renew(self.allocation, lease=HOLDERS_LEASE_SECONDS)
+        pause_seconds = self._renew_seconds()
         while True:
             next_try = time.monotonic() + pause_seconds
             try:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from rackwise._sdk.shapes import Call, Listing, as_list, whole_response
-from rackwise.limits import MAX_PAGE_SIZE
 from rackwise.v1 import attestation_pb2 as pb
 
 
@@ -17,7 +16,7 @@ def renew_verdicts(
 
 def list_chips() -> Listing[pb.Chip]:
     """The chips that have given hardware evidence."""
-    return Listing(pb.ListChipsRequest(page_size=MAX_PAGE_SIZE), lambda response: response.chips)
+    return Listing(pb.ListChipsRequest(), lambda response: response.chips)
 
 
 def forget_chip(chip_or_device: str) -> Call[pb.ForgetChipResponse]:

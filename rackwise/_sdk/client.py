@@ -2,8 +2,11 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, suppress
 from functools import wraps
+from queue import SimpleQueue
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import grpc
@@ -12,20 +15,25 @@ from google.protobuf.message import Message
 from rackwise._sdk import (
     allocation_calls,
     attestation_calls,
+    execution_calls,
     facility_calls,
     fleet_calls,
     host_calls,
     identity_calls,
+    output_calls,
     sharing_calls,
+    submission_calls,
     tenancy_calls,
     waiting,
 )
+from rackwise._sdk.allocation_calls import HOLDERS_LEASE_SECONDS, lacks_lease
 from rackwise._sdk.connection import Connection, allocating
 from rackwise._sdk.grant import ENDED_ERRORS, GrantView
 from rackwise._sdk.shapes import Call, Listing, Seconds, Watch
 from rackwise.errors import RackwiseError
 from rackwise.v1.allocation_pb2 import Allocation
 from rackwise.v1.job_pb2 import Job
+from rackwise.v1.submission_pb2 import Submission
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -76,18 +84,32 @@ class Client(Connection):
         wait: bool = False,
         timeout: Seconds | None = None,
     ) -> "Grant":
-        """Books devices for a job. In a `with` block, the grant is renewed until the block ends, and then released.
+        """Books devices for a job. In a `with` block, the grant has a lease, and is released at the end.
 
         With `wait`, a job that cannot start now waits in the queue, for at most `timeout`.
         """
         call = allocating(job, allowed_nodes, request_id, timeout, wait=wait)
         allocation = call.result(self.call(call.request))
-        return self.wait(allocation) if wait else Grant(self, allocation)
+        return Grant(self, waiting.wait(self, allocation, leased=True) if wait else allocation)
 
     def wait(self, allocation: Allocation | str) -> "Grant":
         """Waits for a pending allocation, such as an evicted job's successor."""
         return Grant(self, waiting.wait(self, allocation))
 
+    def wait_submission(self, submission: Submission | str, *, tenant: str = "") -> Submission:
+        """Returns it once it has ended, however it did. Interrupting the wait does not stop it."""
+        return deque(self.watch_submission(submission, tenant=tenant), maxlen=1).pop()
+
+    submit = _calling(submission_calls.submit)
+    get_submission = _calling(submission_calls.get_submission)
+    watch_submission = _watching(submission_calls.watch_submission)
+    stop_submission = _calling(submission_calls.stop_submission)
+    scale_submission = _calling(submission_calls.scale_submission)
+    list_jobs = _listing(submission_calls.list_jobs)
+    watch_jobs = _watching(submission_calls.watch_jobs)
+    list_endpoints = _calling(submission_calls.list_endpoints)
+    watch_endpoints = _watching(submission_calls.watch_endpoints)
+    read_output = _watching(output_calls.read_output)
     enqueue = _calling(allocation_calls.enqueue)
     validate = _calling(allocation_calls.validate)
     explain = _calling(allocation_calls.explain)
@@ -138,6 +160,8 @@ class Client(Connection):
     reset_partition = _calling(sharing_calls.reset_partition)
     list_mig_cards = _listing(sharing_calls.list_mig_cards)
     apply_tenants = _calling(tenancy_calls.apply_tenants)
+    suspend_tenant = _calling(tenancy_calls.suspend_tenant)
+    resume_tenant = _calling(tenancy_calls.resume_tenant)
     set_tenant_user = _calling(tenancy_calls.set_tenant_user)
     get_capacity = _calling(tenancy_calls.get_capacity)
     check_class = _calling(tenancy_calls.check_class)
@@ -159,6 +183,7 @@ class Client(Connection):
     create_token = _calling(identity_calls.create_token)
     create_join_token = _calling(identity_calls.create_join_token)
     list_credentials = _listing(identity_calls.list_credentials)
+    confirm_tokens = _calling(identity_calls.confirm_tokens)
     revoke_credentials = _calling(identity_calls.revoke_credentials)
     list_ledger_entries = _listing(identity_calls.list_ledger_entries)
     get_ledger_checkpoint = _calling(identity_calls.get_ledger_checkpoint)
@@ -190,6 +215,76 @@ class Client(Connection):
             finally:
                 stream.cancel()
 
+    def write_input(
+        self,
+        allocation: Allocation | str,
+        pieces: Iterable[execution_calls.InputPiece],
+        *,
+        execution_id: str = "",
+        end: bool = True,
+        retry_seconds: float | None = None,
+    ) -> None:
+        """Writes bytes, and a terminal's new sizes, to a workload that has `standard_input` or a `terminal`.
+
+        It takes the next piece once the node has the last, and then ends the input unless `end` is false. It returns
+        early if the workload takes no more. A break loses and repeats nothing, if it is over within `retry_seconds`,
+        which defaults to the client's.
+        """
+        numbered = execution_calls.Input(allocation, execution_id)
+        with closing(_Dialogue(self, retry_seconds)) as dialogue:
+            numbered.last = dialogue.ask(numbered.request())
+            remaining = iter(pieces)
+            while not numbered.last.closed and (piece := next(remaining, None)) is not None:
+                for request in numbered.requests(piece):
+                    numbered.last = dialogue.ask(request)
+            if end and not numbered.last.closed:
+                dialogue.ask(numbered.request(end=True))
+
+    def forward(
+        self,
+        allocation: Allocation | str,
+        port: int,
+        sent: Iterable[bytes] = (),
+        *,
+        rank: int = 0,
+        validate_only: bool = False,
+    ) -> Generator[bytes, None, None]:
+        """Makes one TCP connection to a port of the job, sends it `sent`, and yields what the server sends.
+
+        Another thread reads `sent`, whose end closes that direction. Empty bytes say that the server has closed its
+        own. It returns once both have, and leaving before then resets the connection.
+        """
+        first = execution_calls.connecting(allocation, port, rank, validate_only)
+        retries, failures = self._retries(first), list[Exception]()
+
+        def requests(is_connected: SimpleQueue[bool]) -> Iterator[Message]:
+            yield first
+            try:
+                if is_connected.get():
+                    for data in sent:
+                        yield from execution_calls.sending(data)
+                    yield execution_calls.END_OF_SENDING
+            except Exception as error:  # gRPC would only log it.
+                failures.append(error)
+
+        while True:
+            address, is_connected, begun = self._choice(first).address, SimpleQueue[bool](), False
+            stream = self._start(first, address, "stream_stream", streamed=requests(is_connected))
+            try:
+                for response in stream:
+                    if not begun:
+                        begun = True
+                        is_connected.put(not validate_only)
+                    yield from execution_calls.received(response)
+                return
+            except grpc.RpcError as error:
+                if begun:
+                    raise (failures[0] if failures else self._error(first, address, error)) from None
+                time.sleep(retries.pause_after(self._error(first, address, error)))
+            finally:
+                is_connected.put(False)
+                stream.cancel()
+
     def close(self) -> None:
         while self._channels:
             self._channels.popitem()[1].close()
@@ -218,10 +313,42 @@ class Client(Connection):
                     retries.reset()
                     if (update := watch.receive(response)) is not None:
                         yield update
+                if watch.finish():
+                    return
             except grpc.RpcError as error:
-                time.sleep(retries.pause_after(self._error(watch.request, address, error)))
+                if not watch.recover(failure := self._error(watch.request, address, error)):
+                    time.sleep(retries.pause_after(failure))
             finally:
                 stream.cancel()
+
+
+class _Dialogue:
+    """A stream on which each request has one answer and may be repeated. After a break it is opened again."""
+
+    def __init__(self, client: Client, retry_seconds: float | None) -> None:
+        self._client, self._retry_seconds, self._address = client, retry_seconds, ""
+        self._unsent: SimpleQueue[Message | None] = SimpleQueue()
+        self._stream: Any = None
+
+    def ask(self, request: Message) -> Any:
+        client, retries = self._client, self._client._retries(request, self._retry_seconds)
+        while True:
+            if self._stream is None:
+                self._address, self._unsent = client._choice(request).address, SimpleQueue()
+                unsent = iter(self._unsent.get, None)
+                self._stream = client._start(request, self._address, "stream_stream", streamed=unsent)
+            self._unsent.put(request)
+            try:
+                return next(self._stream)
+            except grpc.RpcError as error:
+                self.close()
+                time.sleep(retries.pause_after(client._error(request, self._address, error)))
+
+    def close(self) -> None:
+        if self._stream is not None:
+            self._stream.cancel()
+            self._unsent.put(None)
+            self._stream = None
 
 
 class Grant(GrantView):
@@ -243,6 +370,10 @@ class Grant(GrantView):
         self.allocation = self._client.release(self.allocation, final=final) or self.allocation
 
     def __enter__(self) -> Self:
+        if lacks_lease(self.allocation):
+            renew = allocation_calls.renew(self.allocation, lease=HOLDERS_LEASE_SECONDS)
+            with suppress(RackwiseError):  # Each renewal asks again.
+                self.allocation = renew.result(self._client._try(renew.request, self._renew_seconds()))
         self._renewer.start()
         return self
 
@@ -250,7 +381,8 @@ class Grant(GrantView):
         self.release()
 
     def _keep_renewing(self) -> None:
-        renew, pause_seconds = allocation_calls.renew(self.allocation), self._renew_seconds()
+        renew = allocation_calls.renew(self.allocation, lease=HOLDERS_LEASE_SECONDS)
+        pause_seconds = self._renew_seconds()
         while True:
             next_try = time.monotonic() + pause_seconds
             try:

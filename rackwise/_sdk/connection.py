@@ -67,13 +67,23 @@ class Connection:
     def _choice(self, request: Message) -> Choice:
         return self._choices[self.addresses[route_of(request).owner]]
 
-    def _retries(self, request: Message) -> Retries:
+    def _retries(self, request: Message, retry_seconds: float | None = None) -> Retries:
         choice = self._choice(request)
         # The node calls the scheduler for its callers, and passes on that it found no leader.
         behind = self._choices[self.addresses["scheduler"]] if route_of(request).owner == "node" else choice
-        return Retries(self._retry_seconds, len(choice.addresses), has_standbys=len(behind.addresses) > 1)
+        seconds = self._retry_seconds if retry_seconds is None else retry_seconds
+        return Retries(seconds, len(choice.addresses), has_standbys=len(behind.addresses) > 1)
 
-    def _start(self, request: Message, address: str, shape: str, timeout_seconds: float | None = None) -> Any:
+    def _start(
+        self,
+        request: Message,
+        address: str,
+        shape: str,
+        timeout_seconds: float | None = None,
+        *,
+        streamed: object = None,
+    ) -> Any:
+        """`streamed` is an iterator of requests to send, of which `request` then only gives the kind."""
         route, token = route_of(request), self.credentials.token
         tls = self._uses_tls(address)
         if address.startswith("unix:"):
@@ -84,7 +94,7 @@ class Connection:
             route.path, type(request).SerializeToString, route.response.FromString
         )
         metadata = (*call_metadata(), bearer(token)) if token else call_metadata()
-        return send(request, timeout=timeout_seconds, metadata=metadata)
+        return send(streamed or request, timeout=timeout_seconds, metadata=metadata)
 
     def _error(self, request: Message, address: str, raised: grpc.RpcError) -> RackwiseError:
         error = from_rpc_error(raised, address)

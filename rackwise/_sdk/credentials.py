@@ -47,7 +47,7 @@ def find_sources(context: str | None, server: str | None, state: str | Path | No
     """A context that is an argument hides the variables. A named state folder with a token hides the current one."""
     if context:
         return Sources({}, context, read_contexts().named(context), is_named=True)
-    if context is None and (name := os.environ.get("RACKWISE_CONTEXT")) and not (state and _has_token(state)):
+    if context is None and (name := _variable(os.environ, "RACKWISE_CONTEXT")) and not (state and _has_token(state)):
         return Sources(os.environ, name, read_contexts().named(name), is_named=True)
     if context is None and not _has_token(state or os.environ.get("RACKWISE_STATE")):
         contexts = read_contexts()
@@ -62,9 +62,9 @@ def find_credentials(
     """Arguments, then variables, the context, and the state folders."""
     if token is not None:
         token = read_token(token, "the token")
-    elif text := sources.variables.get("RACKWISE_TOKEN"):
+    elif text := _variable(sources.variables, "RACKWISE_TOKEN"):
         token = read_token(text, "RACKWISE_TOKEN")
-    elif path := sources.variables.get("RACKWISE_TOKEN_FILE"):
+    elif path := _variable(sources.variables, "RACKWISE_TOKEN_FILE"):
         token = read_token_file(Path(path))
     ca_file = ca_file or sources.variables.get("RACKWISE_CA_FILE")
     named_pem, saved = read_authority(Path(ca_file)) if ca_file else "", sources.context or Context("")
@@ -79,6 +79,13 @@ def find_credentials(
         if _is_for(ca_pem, own_pem := _authority_beside(place)):
             return Credentials(read_token_file(place), ca_pem or own_pem, bool(named_pem), sources.name)
     return Credentials("", ca_pem, bool(named_pem), sources.name)
+
+
+def _variable(variables: Mapping[str, str], name: str) -> str:
+    """An empty one is what a failed `$(...)` leaves, and going on without it could end at the admin's token."""
+    if variables.get(name) == "":
+        raise InvalidArgumentError(f"{name} is set, but empty; give it a value, or unset it")
+    return variables.get(name, "")
 
 
 def _has_token(state: str | Path | None) -> bool:

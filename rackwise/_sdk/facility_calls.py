@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from rackwise._sdk.shapes import Call, Listing, Seconds, Watch, as_list, duration, timestamp, whole_response
-from rackwise.limits import MAX_PAGE_SIZE
 from rackwise.v1 import facility_pb2 as pb
-from rackwise.v1.power_pb2 import Budget, Meter
+from rackwise.v1.patch_pb2 import FieldReset
+from rackwise.v1.power_pb2 import Budget, Meter, Supply
 from rackwise.v1.scheduler_pb2 import WatchPowerAlarmsRequest, WatchPowerAlarmsResponse
 
 
@@ -17,10 +17,14 @@ def apply_budgets(
     prune: bool = False,
     validate_only: bool = False,
     exact_names: bool = False,
+    resets: Iterable[FieldReset] = (),
+    force: bool = False,
+    supplies: Iterable[Supply] = (),
 ) -> Call[pb.ApplyBudgetsResponse]:
     """Sets budgets, all or nothing. `remove` names domains to leave without one, and `prune` removes all the others.
 
-    `exact_names` takes each name as a full path.
+    A field that is left out or 0 keeps its stored value, unless `resets` names it or `prune` is set. A domain that no
+    node is in needs `force`, or `exact_names`, which takes each name as a full path. `supplies` say which have power.
     """
     request = pb.ApplyBudgetsRequest(
         budgets=budgets,
@@ -28,13 +32,16 @@ def apply_budgets(
         prune=prune,
         validate_only=validate_only,
         exact_names=exact_names,
+        resets=resets,
+        force=force,
+        supplies=supplies,
     )
     return Call(request, whole_response)
 
 
 def list_domains() -> Listing[pb.Domain]:
     """The sites, rooms, rows, racks and PDUs, with their limits, use and holds."""
-    return Listing(pb.ListDomainsRequest(page_size=MAX_PAGE_SIZE), lambda response: response.domains)
+    return Listing(pb.ListDomainsRequest(), lambda response: response.domains)
 
 
 def hold_domain(
@@ -45,8 +52,12 @@ def hold_domain(
     grace: Seconds | None = None,
     start: datetime | None = None,
     end: datetime | None = None,
+    force: bool = False,
 ) -> Call[pb.HoldDomainResponse]:
-    """Keeps new work out of a domain, and with `drain` evicts what is there. A time without a zone is local."""
+    """Keeps new work out of a domain, and with `drain` evicts what is there. A time without a zone is local.
+
+    The domain's other holds stay in force. One that no node is in needs `force`.
+    """
     request = pb.HoldDomainRequest(
         domain=domain,
         reason=reason,
@@ -54,18 +65,22 @@ def hold_domain(
         grace=duration(grace),
         start_time=timestamp(start),
         end_time=timestamp(end),
+        force=force,
     )
     return Call(request, whole_response)
 
 
-def unhold_domain(domain: str, *, include_future: bool = False) -> Call[pb.UnholdDomainResponse]:
-    """Lifts the holds that are in force there."""
-    return Call(pb.UnholdDomainRequest(domain=domain, include_future=include_future), whole_response)
+def unhold_domain(domain: str, *, include_future: bool = False, hold_id: str = "") -> Call[pb.UnholdDomainResponse]:
+    """Lifts the hold with this id, or else the only one in force there. `include_future` lifts every hold."""
+    return Call(pb.UnholdDomainRequest(domain=domain, include_future=include_future, hold_id=hold_id), whole_response)
 
 
-def mark_feed(pdu: str, *, down: bool, reason: str = "", grace: Seconds | None = None) -> Call[pb.MarkFeedResponse]:
+def mark_feed(
+    pdu: str, *, down: bool, reason: str = "", grace: Seconds | None = None, force: bool = False
+) -> Call[pb.MarkFeedResponse]:
     """Marks a PDU down, which evicts only the jobs on nodes that are left with no feed, or up."""
-    return Call(pb.MarkFeedRequest(domain=pdu, down=down, reason=reason, grace=duration(grace)), whole_response)
+    request = pb.MarkFeedRequest(domain=pdu, down=down, reason=reason, grace=duration(grace), force=force)
+    return Call(request, whole_response)
 
 
 def push_readings(readings: Iterable[Meter]) -> Call[pb.PushReadingsResponse]:
@@ -79,9 +94,7 @@ def push_readings(readings: Iterable[Meter]) -> Call[pb.PushReadingsResponse]:
 
 def list_meters(*, only_silent: bool = False) -> Listing[Meter]:
     """Each meter's newest reading."""
-    return Listing(
-        pb.ListMetersRequest(page_size=MAX_PAGE_SIZE, only_silent=only_silent), lambda response: response.meters
-    )
+    return Listing(pb.ListMetersRequest(only_silent=only_silent), lambda response: response.meters)
 
 
 def clear_meters(subject: str) -> Call[pb.ClearMetersResponse]:

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 
 from rackwise._sdk.shapes import Call, Listing, Seconds, Watch, as_list, duration, whole_response
 from rackwise.errors import InvalidArgumentError
-from rackwise.limits import MAX_PAGE_SIZE
 from rackwise.v1 import attestation_pb2 as attestation
 from rackwise.v1 import inventory_pb2 as inventory
 from rackwise.v1 import maintenance_pb2 as maintenance
@@ -21,7 +20,7 @@ def list_nodes(
     *, selector: str = "", domain: str = "", states: Iterable["inventory.NodeState.ValueType"] = ()
 ) -> Listing[Node]:
     """By name. Without `states`, all that are not retired."""
-    request = inventory.ListNodesRequest(page_size=MAX_PAGE_SIZE, selector=selector, domain=domain, states=states)
+    request = inventory.ListNodesRequest(selector=selector, domain=domain, states=states)
     return Listing(request, lambda response: response.nodes)
 
 
@@ -32,9 +31,7 @@ def watch_nodes(*, node: str = "", after_revision: int | None = None) -> Watch[i
 
 def list_node_history(node: str) -> Listing[inventory.NodeChange]:
     """Every change to a node and its devices, oldest first."""
-    return Listing(
-        inventory.ListNodeHistoryRequest(page_size=MAX_PAGE_SIZE, node=node), lambda response: response.changes
-    )
+    return Listing(inventory.ListNodeHistoryRequest(node=node), lambda response: response.changes)
 
 
 def get_device(uuid: str) -> Call[Device]:
@@ -46,9 +43,7 @@ def list_devices(
     *, node: str = "", selector: str = "", model: str = "", include_retired: bool = False
 ) -> Listing[Device]:
     """By node and UUID."""
-    request = inventory.ListDevicesRequest(
-        page_size=MAX_PAGE_SIZE, node=node, selector=selector, model=model, include_retired=include_retired
-    )
+    request = inventory.ListDevicesRequest(node=node, selector=selector, model=model, include_retired=include_retired)
     return Listing(request, lambda response: response.devices)
 
 
@@ -59,14 +54,18 @@ def watch_devices(*, after_revision: int | None = None) -> Watch[inventory.Watch
 
 def list_readings() -> Listing[inventory.NodeReadings]:
     """The newest readings of each node that has any."""
-    return Listing(inventory.ListReadingsRequest(page_size=MAX_PAGE_SIZE), lambda response: response.nodes)
+    return Listing(inventory.ListReadingsRequest(), lambda response: response.nodes)
 
 
 def label_node(
-    node: str, labels: Mapping[str, str] | None = None, *, remove: Iterable[str] = ()
+    node: str, labels: Mapping[str, str] | None = None, *, remove: Iterable[str] = (), force: bool = False
 ) -> Call[inventory.LabelNodeResponse]:
-    """Sets labels that win over the node's own. `remove` forgets such labels."""
-    return Call(inventory.LabelNodeRequest(node=node, labels=labels, remove_keys=as_list(remove)), whole_response)
+    """Sets labels that win over the node's own. `remove` forgets such labels.
+
+    Without `force`, it is refused if the node would slip out of a budget or a hold, or be in another domain's twin.
+    """
+    request = inventory.LabelNodeRequest(node=node, labels=labels, remove_keys=as_list(remove), force=force)
+    return Call(request, whole_response)
 
 
 def retire_node(node: str) -> Call[inventory.RetireNodeResponse]:
@@ -74,9 +73,9 @@ def retire_node(node: str) -> Call[inventory.RetireNodeResponse]:
     return Call(inventory.RetireNodeRequest(node=node), whole_response)
 
 
-def restore_node(node: str) -> Call[Node]:
-    """Undoes `retire_node`."""
-    return Call(inventory.RestoreNodeRequest(node=node), lambda response: response.node)
+def restore_node(node: str, *, force: bool = False) -> Call[Node]:
+    """Undoes `retire_node`. Without `force`, it is refused if the node's rack now goes by another name."""
+    return Call(inventory.RestoreNodeRequest(node=node, force=force), lambda response: response.node)
 
 
 def retire_device(uuid: str) -> Call[inventory.RetireDeviceResponse]:
@@ -118,14 +117,12 @@ def bring_online(*, node: str | None = None, uuid: str | None = None) -> Call[ma
 
 def list_offline_marks() -> Listing[maintenance.OfflineMark]:
     """Devices first, and then nodes."""
-    return Listing(maintenance.ListOfflineMarksRequest(page_size=MAX_PAGE_SIZE), lambda response: response.marks)
+    return Listing(maintenance.ListOfflineMarksRequest(), lambda response: response.marks)
 
 
 def list_verdicts(*, node: str = "") -> Listing[attestation.DeviceVerdict]:
     """The newest verdict on each device that has one."""
-    return Listing(
-        attestation.ListVerdictsRequest(page_size=MAX_PAGE_SIZE, node=node), lambda response: response.verdicts
-    )
+    return Listing(attestation.ListVerdictsRequest(node=node), lambda response: response.verdicts)
 
 
 def _set_target(

@@ -1,11 +1,11 @@
 """What the two clients' grants have in common."""
 
-from rackwise.errors import FailedPreconditionError, NotFoundError
+from rackwise.errors import FailedPreconditionError
 from rackwise.limits import MIN_LEASE_SECONDS
-from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_ACTIVE, Allocation
+from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_ACTIVE, ALLOCATION_STATE_PENDING, Allocation
 
-ENDED_ERRORS = (FailedPreconditionError, NotFoundError)
-"""Only these show that an allocation is gone. A holder does not stop because Renew is unreachable."""
+ENDED_ERRORS = (FailedPreconditionError,)
+"""Only these show that an allocation has ended. Neither an outage nor a scheduler with no record stops a holder."""
 
 _LONGEST_PAUSE_SECONDS = 5.0
 
@@ -36,7 +36,8 @@ class GrantView:
         return f"<{type(self).__name__} {self.id} on {self.node}: {', '.join(self.uuids) or 'no GPUs'}>"
 
     def _is_active(self) -> bool:
-        return self.allocation.state == ALLOCATION_STATE_ACTIVE
+        """A scheduler that was restored from a backup may take a running job to be still in the queue."""
+        return self.allocation.state in (ALLOCATION_STATE_ACTIVE, ALLOCATION_STATE_PENDING)
 
     def _renew_seconds(self) -> float:
         """A job without a lease renews too, since that is how it learns of an eviction while its grace lasts.

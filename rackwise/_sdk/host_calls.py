@@ -1,7 +1,6 @@
 """The operations that a GPU host's own node service answers, on its Unix socket."""
 
 from rackwise._sdk.shapes import Call, Listing, whole_response
-from rackwise.limits import MAX_PAGE_SIZE
 from rackwise.v1 import accelerator_pb2, node_pb2, workload_pb2
 from rackwise.v1.allocation_pb2 import Allocation
 
@@ -17,10 +16,10 @@ def prepare_shard(allocation: Allocation, *, node: str = "") -> Call[node_pb2.Pr
 
 def list_turns(*, node: str = "") -> Listing[workload_pb2.Turn]:
     """On a GPU host: the tasks that take turns on its cards."""
-    return Listing(workload_pb2.ListTurnsRequest(page_size=MAX_PAGE_SIZE, node=node), lambda response: response.turns)
+    return Listing(workload_pb2.ListTurnsRequest(node=node), lambda response: response.turns)
 
 
 def list_accelerators(*, node: str = "") -> Listing[accelerator_pb2.Accelerator]:
     """On a GPU host: its named accelerators, by name."""
-    request = accelerator_pb2.ListAcceleratorsRequest(page_size=MAX_PAGE_SIZE, node=node)
+    request = accelerator_pb2.ListAcceleratorsRequest(node=node)
     return Listing(request, lambda response: response.accelerators)

@@ -7,7 +7,6 @@ from datetime import datetime
 from rackwise._sdk.shapes import Call, Listing, Seconds, as_list, duration, timestamp, whole_response
 from rackwise.errors import invalid_field
 from rackwise.facts.names import quoted
-from rackwise.limits import MAX_PAGE_SIZE
 from rackwise.v1 import credential_pb2 as pb
 from rackwise.v1 import ledger_pb2
 
@@ -41,26 +40,33 @@ def create_token(
 
 
 def create_join_token(
-    nodes: str | Iterable[str] = (), *, service: str = "", lifetime: Seconds | None = None
+    nodes: str | Iterable[str] = (), *, service: str = "", lifetime: Seconds | None = None, unless_revoked: bool = False
 ) -> Call[pb.CreateJoinTokenResponse]:
-    """For a node, or else a service, to get its first certificate with."""
+    """For a node, or else a service, to join with. It lets a revoked one back in, but for `unless_revoked`."""
     request = pb.CreateJoinTokenRequest(
-        nodes=as_list(nodes), service=service, lifetime=duration(lifetime), request_id=secrets.token_hex(12)
+        nodes=as_list(nodes),
+        service=service,
+        lifetime=duration(lifetime),
+        request_id=secrets.token_hex(12),
+        unless_revoked=unless_revoked,
     )
     return Call(request, whole_response)
 
 
 def list_credentials(*, role: str = "", tenant: str = "") -> Listing[pb.Credential]:
     """Those in force, by holder."""
-    request = pb.ListCredentialsRequest(
-        page_size=MAX_PAGE_SIZE, role=_role(role) if role else pb.ROLE_UNSPECIFIED, tenant=tenant
-    )
+    request = pb.ListCredentialsRequest(role=_role(role) if role else pb.ROLE_UNSPECIFIED, tenant=tenant)
     return Listing(request, lambda response: response.credentials)
 
 
-def revoke_credentials(id_or_holder: str) -> Call[pb.RevokeCredentialsResponse]:
-    """Ends one credential, or all of a holder's, and their open streams."""
-    return Call(pb.RevokeCredentialsRequest(id_or_holder=id_or_holder), whole_response)
+def revoke_credentials(id_or_holder: str, *, keep_issued: bool = False) -> Call[pb.RevokeCredentialsResponse]:
+    """Ends one credential, or all of a holder's, and their streams. `keep_issued` spares the tokens that they made."""
+    return Call(pb.RevokeCredentialsRequest(id_or_holder=id_or_holder, keep_issued=keep_issued), whole_response)
+
+
+def confirm_tokens(ids_or_holders: str | Iterable[str] = (), *, all: bool = False) -> Call[pb.ConfirmTokensResponse]:
+    """Lets tokens work again that have been held since a backup was restored."""
+    return Call(pb.ConfirmTokensRequest(ids_or_holders=as_list(ids_or_holders), all=all), whole_response)
 
 
 def list_ledger_entries(
@@ -75,7 +81,6 @@ def list_ledger_entries(
 ) -> Listing[ledger_pb2.LedgerEntry]:
     """The entries that match every filter."""
     request = ledger_pb2.ListLedgerEntriesRequest(
-        page_size=MAX_PAGE_SIZE,
         newest_first=newest_first,
         action=action,
         actor=actor,

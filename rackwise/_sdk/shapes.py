@@ -9,6 +9,8 @@ from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from rackwise.errors import InvalidArgumentError, RackwiseError
+from rackwise.limits import MAX_PAGE_SIZE
 from rackwise.v1 import event_pb2
 
 T = TypeVar("T")
@@ -25,6 +27,9 @@ class Call(Generic[T]):
 class Listing(Generic[T]):
     request: Any
     items: Callable[[Any], Iterable[T]]
+
+    def __post_init__(self) -> None:
+        self.request.page_size = MAX_PAGE_SIZE
 
 
 class Watch(Generic[T]):
@@ -51,6 +56,14 @@ class Watch(Generic[T]):
         update: T = response
         return None if position.phase == event_pb2.WATCH_PHASE_HEARTBEAT else update
 
+    def recover(self, _error: RackwiseError, /) -> bool:
+        """Whether it has changed its request to one that can be sent at once."""
+        return False
+
+    def finish(self) -> bool:
+        """Called when the server has ended the stream in order. Says whether the watch ends with it."""
+        return False
+
 
 def as_list(names: str | Iterable[str]) -> list[str]:
     """One name is a list of one, not of its letters."""
@@ -65,9 +78,21 @@ def duration(seconds: Seconds | None) -> Duration | None:
     return message
 
 
+def why_not_one_moment(time: datetime) -> str:
+    """Empty unless a change of the clocks skips this time, or repeats it and nothing says which is meant."""
+    first, second = (time.replace(fold=fold).timestamp() for fold in (0, 1))
+    if first > second:
+        return "does not exist, since the clocks go forward then"
+    if first < second and time.tzinfo is None and not time.fold:
+        return "comes twice, since the clocks go back then; add its offset from UTC, such as +01:00"
+    return ""
+
+
 def timestamp(time: datetime | None) -> Timestamp | None:
     if time is None:
         return None
+    if doubt := why_not_one_moment(time):
+        raise InvalidArgumentError(f"the time {time.isoformat(' ')} {doubt}")
     message = Timestamp()
     message.FromDatetime(time.astimezone())
     return message

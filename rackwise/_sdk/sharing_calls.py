@@ -4,8 +4,8 @@ import secrets
 from collections.abc import Iterable
 
 from rackwise._sdk.shapes import Call, Listing, as_list, whole_response
-from rackwise.limits import MAX_PAGE_SIZE
 from rackwise.v1 import mig_pb2, pool_pb2
+from rackwise.v1.patch_pb2 import FieldReset
 
 
 def apply_pools(
@@ -14,17 +14,29 @@ def apply_pools(
     remove: str | Iterable[str] = (),
     prune: bool = False,
     validate_only: bool = False,
+    resets: Iterable[FieldReset] = (),
+    release: str | Iterable[str] = (),
 ) -> Call[pool_pb2.ApplyPoolsResponse]:
-    """Sets pools, all or nothing. `remove` names some to remove, and `prune` removes all the others."""
+    """Sets the fields that the pools give, all or nothing. `resets` puts others back to their defaults.
+
+    `remove` names pools to remove. `prune` removes all the others, and resets every field that is not given
+    but `tenant` and `users`.
+    `release` names the restricted pools, or their nodes or devices, whose cards may go to a more open pool.
+    """
     request = pool_pb2.ApplyPoolsRequest(
-        pools=pools, removed_names=as_list(remove), prune=prune, validate_only=validate_only
+        pools=pools,
+        removed_names=as_list(remove),
+        prune=prune,
+        validate_only=validate_only,
+        resets=resets,
+        released=as_list(release),
     )
     return Call(request, whole_response)
 
 
 def list_pools() -> Listing[pool_pb2.PoolStatus]:
     """By name, with their counts."""
-    return Listing(pool_pb2.ListPoolsRequest(page_size=MAX_PAGE_SIZE), lambda response: response.pools)
+    return Listing(pool_pb2.ListPoolsRequest(), lambda response: response.pools)
 
 
 def partition_device(uuid: str, profile: str) -> Call[mig_pb2.MigLayout]:
@@ -40,4 +52,4 @@ def reset_partition(uuid: str) -> Call[mig_pb2.ResetPartitionResponse]:
 
 def list_mig_cards(*, node: str = "") -> Listing[mig_pb2.MigCard]:
     """The cards that have MIG, with their slots."""
-    return Listing(mig_pb2.ListMigCardsRequest(page_size=MAX_PAGE_SIZE, node=node), lambda response: response.cards)
+    return Listing(mig_pb2.ListMigCardsRequest(node=node), lambda response: response.cards)

@@ -5,10 +5,10 @@ from datetime import datetime
 
 from rackwise._sdk.shapes import Call, Listing, as_list, timestamp, whole_response
 from rackwise.errors import invalid_field
-from rackwise.limits import MAX_PAGE_SIZE
 from rackwise.v1 import capacity_pb2, queue_pb2, reservation_pb2, tenant_pb2, usage_pb2
 from rackwise.v1.allocation_pb2 import Allocation
 from rackwise.v1.job_pb2 import WORKLOAD_CLASS_BATCH, WORKLOAD_CLASS_INTERACTIVE
+from rackwise.v1.patch_pb2 import FieldReset
 
 
 def apply_tenants(
@@ -17,29 +17,56 @@ def apply_tenants(
     remove: str | Iterable[str] = (),
     prune: bool = False,
     validate_only: bool = False,
+    resets: Iterable[FieldReset] = (),
+    force: bool = False,
 ) -> Call[tenant_pb2.ApplyTenantsResponse]:
-    """Sets tenants, all or nothing. `remove` names some to remove, and `prune` removes all the others."""
+    """Sets the fields that the tenants give, all or nothing. `resets` puts others back to their defaults.
+
+    `remove` names tenants to remove. `prune` removes all the others, and resets every field that is not given and is
+    no restriction. A tenant that has tokens, jobs or reservations is removed only with `force`, which ends them.
+    """
     request = tenant_pb2.ApplyTenantsRequest(
-        tenants=tenants, removed_names=as_list(remove), prune=prune, validate_only=validate_only
+        tenants=tenants,
+        removed_names=as_list(remove),
+        prune=prune,
+        validate_only=validate_only,
+        resets=resets,
+        force=force,
     )
     return Call(request, whole_response)
 
 
-def set_tenant_user(user: tenant_pb2.TenantUser, *, tenant: str = "", remove: bool = False) -> Call[tenant_pb2.Tenant]:
-    """Sets or removes one user's weight and quota."""
-    request = tenant_pb2.SetTenantUserRequest(tenant=tenant, user=user, remove=remove)
+def set_tenant_user(
+    user: tenant_pb2.TenantUser, *, tenant: str = "", remove: bool = False, resets: Iterable[FieldReset] = ()
+) -> Call[tenant_pb2.Tenant]:
+    """Sets the fields that the user gives, or removes the user's own terms."""
+    request = tenant_pb2.SetTenantUserRequest(tenant=tenant, user=user, remove=remove, resets=resets)
     return Call(request, lambda response: response.tenant)
+
+
+def suspend_tenant(name: str, *, reason: str = "") -> Call[tenant_pb2.ApplyTenantsResponse]:
+    """It is granted nothing new until it is resumed. Its running jobs go on, and its queued ones wait."""
+    tenant = tenant_pb2.Tenant(name=name, suspended=True, suspension_reason=reason)
+    return Call(tenant_pb2.ApplyTenantsRequest(tenants=[tenant], known_only=True), whole_response)
+
+
+def resume_tenant(name: str) -> Call[tenant_pb2.ApplyTenantsResponse]:
+    """Ends its suspension."""
+    request = tenant_pb2.ApplyTenantsRequest(
+        tenants=[tenant_pb2.Tenant(name=name)], resets=[FieldReset(name=name, path=["suspended"])], known_only=True
+    )
+    return Call(request, whole_response)
 
 
 def list_tenants(*, tenant: str = "") -> Listing[tenant_pb2.TenantStatus]:
     """By name, with their use."""
-    request = tenant_pb2.ListTenantsRequest(page_size=MAX_PAGE_SIZE, tenant=tenant)
+    request = tenant_pb2.ListTenantsRequest(tenant=tenant)
     return Listing(request, lambda response: response.tenants)
 
 
 def list_queue(*, tenant: str = "", pool: str = "") -> Listing[Allocation]:
     """The pending allocations in order, each with its position and what it waits for."""
-    request = queue_pb2.ListQueueRequest(page_size=MAX_PAGE_SIZE, tenant=tenant, pool=pool)
+    request = queue_pb2.ListQueueRequest(tenant=tenant, pool=pool)
     return Listing(request, lambda response: response.allocations)
 
 
@@ -93,7 +120,7 @@ def cancel_reservation(id: str, *, tenant: str = "") -> Call[reservation_pb2.Res
 
 def list_reservations(*, tenant: str = "", include_past: bool = False) -> Listing[reservation_pb2.Reservation]:
     """`include_past` adds those that have ended or were cancelled."""
-    request = reservation_pb2.ListReservationsRequest(page_size=MAX_PAGE_SIZE, tenant=tenant, include_past=include_past)
+    request = reservation_pb2.ListReservationsRequest(tenant=tenant, include_past=include_past)
     return Listing(request, lambda response: response.reservations)
 
 
@@ -101,7 +128,7 @@ def list_usage(
     since: datetime, until: datetime | None = None, *, tenant: str = "", user: str = "", pool: str = ""
 ) -> Listing[usage_pb2.UsageLine]:
     """A line for each allocation and reservation, cut to the period."""
-    request = usage_pb2.ListUsageRequest(page_size=MAX_PAGE_SIZE, filter=_filter(since, until, tenant, user, pool))
+    request = usage_pb2.ListUsageRequest(filter=_filter(since, until, tenant, user, pool))
     return Listing(request, lambda response: response.lines)
 
 

@@ -14,7 +14,7 @@ from rackwise.v1.journal_pb2 import JournalRecord
 
 _NAMING_FIELDS = ("id", "name", "node", "uuid", "device_uuid", "domain", "holder", "job_id", "allocation_id")
 # Where a resource keeps what it is about. An allocation's explanation, for one, names nodes that it never had.
-_PARTS = ("job", "shards", "devices", "budget", "hold", "outage")
+_PARTS = ("job", "shards", "shard", "devices", "budget", "hold", "outage")
 
 
 def resource_of(record: JournalRecord) -> Any:

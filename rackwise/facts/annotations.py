@@ -1,12 +1,4 @@
-"""The annotations by which a job tells its node how it is held and run."""
-
-HELD = "rackwise.io/held"
-"""What the allocation lasts as long as. Its node releases it when that is over, or never begins."""
-WHILE_RUNNING = "while-running"
-UNTIL_REMOVED = "until-removed"
-NAMED = "named"
-DETACHED = "detached"
-LAUNCHER = "launcher"
+"""The annotations by which a job tells its node how it is run."""
 
 LAUNCH = "rackwise.io/launch"
 """New for each command that launches a job."""
@@ -16,5 +8,7 @@ MAX_TURN_WEIGHT = 100
 
 EXECUTE_LABEL = "rackwise.io/execute"
 """A node's label, whose values say what Execute may run there."""
+SUBMISSIONS_LABEL = "rackwise.io/submissions"
+"""The same for submitted jobs, which a node of an earlier release would never start."""
 COMMANDS = "commands"
 IMAGES = "images"

@@ -10,6 +10,8 @@ from rackwise.errors import invalid_field
 from rackwise.facts.names import check_count, quoted
 
 ANNOTATION = "rackwise/secrets"
+SCOPE_ANNOTATION = "rackwise/secrets-scope"
+"""Random for each submission, so that its secrets open for no other job."""
 VARIABLE_PREFIX = "RACKWISE_SECRET_"
 """So that no secret can stand in for a variable such as CUDA_VISIBLE_DEVICES."""
 MAX_SECRETS = 16
@@ -31,6 +33,10 @@ def declared(annotations: Mapping[str, str]) -> list[str]:
 def context_of(allocation_id: str, node: str, name: str) -> bytes:
     """Binds a sealed secret, so that it cannot be passed to another job on the same node."""
     return "\0".join(("rackwise.v1 job secret", allocation_id, node, name)).encode()
+
+
+def escrow_context_of(annotations: Mapping[str, str], name: str) -> bytes:
+    return "\0".join(("rackwise.v1 escrowed secret", annotations.get(SCOPE_ANNOTATION, ""), name)).encode()
 
 
 def _checked(names: Iterable[str]) -> list[str]:

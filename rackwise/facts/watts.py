@@ -1,4 +1,7 @@
-"""Watts in words."""
+"""Watts in words, and the watts that a card of unknown draw is taken to have."""
+
+UNKNOWN_GPU_WATTS = 1200
+"""The power limit of a GB200, the highest of the cards that Rackwise knows."""
 
 
 def watts_text(watts: int) -> str:

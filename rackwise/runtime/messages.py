@@ -1,6 +1,5 @@
 """Small conveniences for protobuf messages."""
 
-from collections.abc import Collection
 from typing import TypeVar
 
 from google.protobuf.message import Message
@@ -12,12 +11,4 @@ def copy_of(message: M) -> M:
     """Stored messages are shared with watchers and with rollback, so a change always starts from a copy."""
     copy = type(message)()
     copy.CopyFrom(message)
-    return copy
-
-
-def only_fields(message: M, names: Collection[str]) -> M:
-    copy = copy_of(message)
-    for field, _ in message.ListFields():
-        if field.name not in names:
-            copy.ClearField(field.name)
     return copy

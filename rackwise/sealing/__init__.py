@@ -11,5 +11,3 @@
 from rackwise.sealing.hybrid import PrivateKey, RecipientKey
 from rackwise.sealing.interface import Opener, Sealer, SealError
 from rackwise.sealing.key_ring import KeyRing
-
-__all__ = ["KeyRing", "Opener", "PrivateKey", "RecipientKey", "SealError", "Sealer"]

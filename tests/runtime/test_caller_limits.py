@@ -1,8 +1,8 @@
 import pytest
 
 from rackwise import InvalidArgumentError, UnavailableError
-from rackwise.runtime.access import ADMIN, Caller
-from rackwise.runtime.caller_limits import BYTES_PER_CALL, CallerLimits
+from rackwise.runtime.access.callers import ADMIN, Caller
+from rackwise.runtime.server.caller_limits import BYTES_PER_CALL, CallerLimits
 from rackwise.runtime.settings import RuntimeSettings
 from tests.clock import ManualClock
 

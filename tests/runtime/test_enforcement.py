@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from rackwise.runtime.enforcement import Enforcement
+from rackwise.runtime.watch.enforcement import Enforcement
 from rackwise.v1.event_pb2 import Acknowledgement
 
 

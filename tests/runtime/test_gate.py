@@ -15,12 +15,13 @@ from grpc_status import rpc_status
 import rackwise.v1
 from rackwise import RefusedError
 from rackwise.addresses import CHANNEL_OPTIONS
-from rackwise.runtime.access import ADMIN, RULES, Caller, Permission, caller_name
-from rackwise.runtime.clock import Clock
-from rackwise.runtime.host import Host, Service
-from rackwise.runtime.listening import check_listen_address
-from rackwise.runtime.logs import StructuredFormatter
+from rackwise.runtime.access.callers import ADMIN, Caller, Permission, caller_name
+from rackwise.runtime.access.rpcs import _BY_SERVICE, RPCS
+from rackwise.runtime.server.host import Host, Service
+from rackwise.runtime.server.listening import check_listen_address
 from rackwise.runtime.settings import RuntimeSettings
+from rackwise.runtime.telemetry.logs import StructuredFormatter
+from rackwise.runtime.timing.clock import Clock
 from rackwise.v1 import inventory_pb2 as pb
 from rackwise.v1.inventory_pb2_grpc import InventoryServiceStub
 from rackwise.v1.refusal_pb2 import Explanation, Rejection
@@ -106,7 +107,16 @@ def test_every_rpc_of_the_contract_has_a_rule_and_every_rule_an_rpc():
         for service in importlib.import_module(f"rackwise.v1.{module}").DESCRIPTOR.services_by_name.values()
         for method in service.methods
     }
-    assert methods == {rule for rule in RULES if rule.startswith("rackwise.")}
+    assert methods == {rule for rule in RPCS if rule.startswith("rackwise.")}
+    assert len(RPCS) == sum(len(group) for groups in _BY_SERVICE.values() for group in groups), "one is declared twice"
+
+
+def test_what_is_shed_follows_what_a_call_does_and_not_how_its_name_begins():
+    is_shed = {path.partition("/")[2]: rpc.may_be_shed for path, rpc in RPCS.items()}
+    assert all(map(is_shed.get, ("Allocate", "ListQueue", "ReportOwnerLoad", "RenewVerdicts")))
+    assert [is_shed[name] for name in ("Heartbeat", "Renew", "Release", "FailShard", "Evict", "HoldDomain")] == [
+        False
+    ] * 6
 
 
 async def test_without_an_identity_nothing_is_served_not_even_reflection(served):
@@ -125,7 +135,7 @@ async def test_a_caller_can_do_only_what_its_permissions_allow(served):
 
 
 async def test_a_method_without_a_rule_is_denied_even_to_an_admin(served, monkeypatch):
-    monkeypatch.delitem(RULES, "rackwise.v1.InventoryService/GetNode")
+    monkeypatch.delitem(RPCS, "rackwise.v1.InventoryService/GetNode")
     assert (await failure(served.get_node())).code() is Code.PERMISSION_DENIED
     assert served.servicer.callers == []
 

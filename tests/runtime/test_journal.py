@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from rackwise import NotFoundError, UnavailableError
-from rackwise.runtime.access import Caller, current_caller
+from rackwise.runtime.access.callers import Caller, current_caller
 from rackwise.runtime.store import journal as journal_module
 from rackwise.runtime.store.database import DeposedError
 from tests.runtime.notebook import watts_of
@@ -53,6 +53,22 @@ async def test_changes_that_wait_behind_a_commit_share_the_next(notebook):
     await waiting
     assert disk.transactions == 2
     assert notebook.sql("SELECT min(revision), max(revision), count(*) FROM events") == [(1, 51, 51)]
+
+
+@pytest.mark.parametrize(("piled_up", "for_anyone", "waits"), [(1, False, False), (1, True, True), (256, False, True)])
+async def test_long_work_waits_for_the_commit_if_others_call_or_much_has_piled_up(
+    notebook, monkeypatch, piled_up, for_anyone, waits
+):
+    monkeypatch.setattr(journal_module, "_KEEP_UP_SECONDS", 30)
+    disk = SlowDisk(notebook)
+    notebook.put("first")
+    await disk.writing()
+    for number in range(piled_up):
+        notebook.put(f"n{number}")
+    asyncio.get_running_loop().call_soon(disk.let_go.set)
+    await notebook.journal.keep_up(for_anyone=for_anyone)
+    assert bool(notebook.journal.revision) == waits
+    await notebook.journal.settled()
 
 
 async def test_a_failed_commit_takes_back_all_that_depended_on_it(notebook):

@@ -2,9 +2,9 @@ import json
 import logging
 from pathlib import Path
 
-from rackwise.runtime.logs import StructuredFormatter
-from rackwise.runtime.outage import OutageLog
-from rackwise.runtime.tracing import continue_trace
+from rackwise.runtime.peers.outage import OutageLog
+from rackwise.runtime.telemetry.logs import StructuredFormatter
+from rackwise.runtime.telemetry.tracing import continue_trace
 
 TRACE_ID = "0af7651916cd43dd8448eb211c80319c"
 

@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import MetaData, inspect
+from sqlalchemy import MetaData, Table, inspect
 from sqlmodel import SQLModel
 
 from rackwise.runtime.startup import StartupError
@@ -21,7 +21,7 @@ VERSION_TABLES = {"runtime_version", "service_version"}
 @pytest.mark.parametrize("service", SERVICES)
 def test_migrations_make_exactly_the_tables_of_the_models(tmp_path, service):
     store, models = SERVICES[service], MetaData()
-    own = [row.__tablename__ for row in vars(store).values() if hasattr(row, "__table__")]
+    own = [table.name for table in vars(store).values() if isinstance(table, Table)]
     for name in ("leader", "events", *own):
         SQLModel.metadata.tables[name].to_metadata(models)
 

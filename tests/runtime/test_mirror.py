@@ -3,8 +3,8 @@ import asyncio
 import grpc
 import pytest
 
-from rackwise.runtime import mirror as mirror_module
-from rackwise.runtime.mirror import Mirror
+from rackwise.runtime.watch import mirror as mirror_module
+from rackwise.runtime.watch.mirror import Mirror
 from rackwise.v1 import event_pb2 as pb
 from rackwise.v1.inventory_pb2 import Node, NodeChange, WatchNodesResponse
 
@@ -45,6 +45,18 @@ def test_a_snapshot_takes_effect_whole_and_replaces_what_was_held():
     mirror.receive(message("SNAPSHOT_END", 2, "added", store_id="new"))
     assert (set(mirror.items), mirror.revision, mirror.store_id) == ({"kept", "added"}, 2, "new")
     assert told == [("gone", None), ("kept", "kept"), (None, "added")]
+
+
+def test_one_that_fills_in_parts_does_so_only_the_first_time_and_drops_what_a_broken_snapshot_left():
+    mirror = Mirror("inventory", None, lambda change: change.node, lambda node: node.name, fills_in_parts=True)
+    mirror.receive(message("SNAPSHOT", 2, "gone", "kept"))
+    assert (set(mirror.items), mirror.store_id) == ({"gone", "kept"}, "")
+    mirror._snapshot.clear()  # As when the watch breaks.
+    mirror.receive(message("SNAPSHOT", 3, "kept"))
+    mirror.receive(message("SNAPSHOT_END", 3, "added"))
+    assert (set(mirror.items), mirror.revision) == ({"kept", "added"}, 3)
+    mirror.receive(message("SNAPSHOT", 9, "later"))
+    assert set(mirror.items) == {"kept", "added"}
 
 
 def test_changes_add_and_remove_and_heartbeats_advance():

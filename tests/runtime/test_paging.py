@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from rackwise import InvalidArgumentError
 from rackwise.limits import MAX_PAGE_BYTES
-from rackwise.runtime.paging import Pager
+from rackwise.runtime.server.paging import Pager
 from rackwise.v1.inventory_pb2 import ListDevicesRequest, ListNodesRequest, Node
 
 NAMES = st.sets(st.text(min_size=1, max_size=3), max_size=15)

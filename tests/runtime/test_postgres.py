@@ -20,7 +20,7 @@ from tests.engines import opener
 from tests.runtime.notebook import Notebook
 from tests.wire import Wires
 
-pytestmark = pytest.mark.postgres
+pytestmark = [pytest.mark.postgres, pytest.mark.slow]
 
 
 @pytest.fixture

@@ -7,10 +7,11 @@ import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool, wrappers_pb2
 from google.protobuf.wrappers_pb2 import StringValue
 
-from rackwise.runtime.access import RULES, Caller, Permission
-from rackwise.runtime.clock import Clock
-from rackwise.runtime.host import Host, Service
+from rackwise.runtime.access.callers import Caller, Permission
+from rackwise.runtime.access.rpcs import RPCS, Rpc
+from rackwise.runtime.server.host import Host, Service
 from rackwise.runtime.settings import RuntimeSettings
+from rackwise.runtime.timing.clock import Clock
 from tests.servicer_double import AuthenticatorDouble
 
 Code = grpc.StatusCode
@@ -60,8 +61,8 @@ class Talk:
 @pytest.fixture
 async def talk(monkeypatch):
     for method in TALK.methods:
-        monkeypatch.setitem(RULES, f"test.Talk/{method.name}", frozenset({Permission.READ}))
-    monkeypatch.setattr("rackwise.runtime.host._SWEEP_SECONDS", 0.02)
+        monkeypatch.setitem(RPCS, f"test.Talk/{method.name}", Rpc(frozenset({Permission.READ})))
+    monkeypatch.setattr("rackwise.runtime.server.host._SWEEP_SECONDS", 0.02)
     talk, caller = Talk(), Caller("ana", frozenset({Permission.READ}), share=1)
     talk.authenticator = AuthenticatorDouble(lambda _: caller)
     settings = RuntimeSettings(caller_max_streams=1, caller_max_request_bytes=4096, stop_grace_seconds=0.1)

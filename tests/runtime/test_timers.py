@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rackwise.runtime.clock import RunningTime
-from rackwise.runtime.timers import Timers
+from rackwise.runtime.timing.clock import RunningTime
+from rackwise.runtime.timing.timers import Timers
 from tests.clock import ManualClock
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from rackwise import InvalidArgumentError, UnavailableError
 from rackwise.limits import MAX_PAGE_BYTES, MAX_PAGE_SIZE
-from rackwise.runtime import watches
+from rackwise.runtime.watch import watches
 from rackwise.v1.event_pb2 import WatchPhase, WatchStart
 from rackwise.v1.inventory_pb2 import WatchNodesRequest
 

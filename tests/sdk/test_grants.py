@@ -1,8 +1,10 @@
 """A grant in a `with` block is renewed, tells its holder when to stop, and is released."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
-from rackwise import job
+from rackwise import Grant, job
 from rackwise._sdk.grant import GrantView
 from rackwise.v1 import allocation_pb2 as pb
 from tests.processes import eventually
@@ -16,6 +18,30 @@ def test_a_held_grant_outlives_its_lease_and_an_abandoned_one_does_not(client):
         assert not grant.should_stop.is_set()
     assert grant.allocation.state == pb.ALLOCATION_STATE_RELEASED
     assert grant.allocation.end_reason == pb.END_REASON_RELEASED
+
+
+def test_a_block_has_a_lease_unless_its_job_says_otherwise(client, operator):
+    for asked, seconds in (({}, 60), ({"lease": 600}, 600), ({"lease": 0}, 0)):
+        with client.allocate(job("j", **asked)) as grant:
+            assert operator.get_allocation(grant.id).job.lease.seconds == seconds
+            assert client.allocate(job("j", **asked)).id == grant.id
+
+
+def test_a_block_that_is_killed_frees_its_devices(operator, monkeypatch):
+    monkeypatch.setattr("rackwise._sdk.client.HOLDERS_LEASE_SECONDS", 1)
+    monkeypatch.setattr(Grant, "_keep_renewing", lambda _: None)  # All that the scheduler sees of a kill.
+    killed, plain = operator.allocate(job("killed")).__enter__(), operator.allocate(job("plain"))
+    eventually(lambda: operator.get_allocation(killed.id).end_reason == pb.END_REASON_LEASE_EXPIRED)
+    assert not operator.get_allocation(plain.id).job.HasField("lease")
+
+
+def test_a_job_has_a_lease_while_its_program_waits_in_the_queue_and_none_afterwards(client, operator):
+    held = operator.allocate(job("held", gpus=1))
+    with ThreadPoolExecutor() as pool:
+        waiter = pool.submit(client.allocate, job("next", uuids=held.uuids), wait=True, timeout=60)
+        eventually(lambda: [each for each in operator.list_queue() if each.job.lease.seconds == 60])
+        held.release()
+        assert not operator.get_allocation(waiter.result().id).job.HasField("lease")
 
 
 def test_a_block_that_raises_still_releases(client):

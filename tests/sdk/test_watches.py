@@ -1,11 +1,13 @@
 """Watches give a whole snapshot and then each change once, across breaks."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
 from rackwise import InvalidArgumentError, job
 from rackwise.v1.event_pb2 import WATCH_PHASE_SNAPSHOT_END
+from tests.processes import eventually
 
 
 def next_jobs(watch, count):
@@ -38,6 +40,21 @@ def test_a_watch_resumes_after_a_crash_without_a_gap_or_a_repeat(connect, suite,
         suite.start()
         operator.allocate(job("third"))
         assert next_jobs(watch, 2) == ["second", "third"]
+
+
+@pytest.mark.slow
+def test_a_watch_that_has_begun_waits_for_longer_than_a_call_would(connect, suite, operator, caplog):
+    operator.allocate(job("first"))
+    with closing(connect(suite.address, retry_seconds=0.01).watch_allocations()) as watch, ThreadPoolExecutor() as pool:
+        assert next_jobs(watch, 1) == ["first"]
+        suite.kill()
+        following = pool.submit(next_jobs, watch, 1)
+        try:
+            eventually(lambda: following.done() or "cut off" in caplog.text)
+        finally:
+            suite.start()
+        operator.allocate(job("second"))
+        assert following.result() == ["second"]
 
 
 def test_a_watch_that_is_refused_raises(client):

@@ -9,23 +9,24 @@ from cryptography import x509
 
 from rackwise.errors import UnauthenticatedError, UnavailableError
 from rackwise.facts.tokens import token_hash, token_in
-from rackwise.runtime.access import ADMIN, Caller, the_caller
-from rackwise.runtime.clock import Clock
+from rackwise.runtime.access.callers import ADMIN, Caller, the_caller
 from rackwise.runtime.identity import certificates
 from rackwise.runtime.identity.roles import caller_of
 from rackwise.runtime.messages import copy_of
+from rackwise.runtime.timing.clock import Clock
 from rackwise.v1 import credential_pb2 as pb
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
 _MAX_REMEMBERED_CERTIFICATES = 50_000
+_RENEW = "rackwise.v1.SchedulerService/Renew"
 # Refusing these would end jobs, or keep their devices booked.
-_NEVER_STALE = ("rackwise.v1.SchedulerService/Renew", "rackwise.v1.SchedulerService/Release")
+_NEVER_STALE = (_RENEW, "rackwise.v1.SchedulerService/Release")
 
 
 class Authenticator(Protocol):
     async def identify(self, method: str, metadata: Mapping[str, Any], context: Context) -> Caller:
-        """Raises UnauthenticatedError for a stranger."""
+        """Raises UnauthenticatedError for an unknown caller."""
 
     def is_current(self, caller: Caller) -> bool:
         """Whether its streams may go on."""
@@ -92,6 +93,13 @@ class KnownCredentials:
             kind, caller = "token", self._by_token.get(token_hash(token_in(header)))
             if caller and self.is_stale() and method not in _NEVER_STALE:
                 raise _stale("is older than credentials_stale_seconds")
+            # Renewing takes nothing new, and refusing it would end jobs that outlived the restore.
+            if caller and caller.held and method != _RENEW:
+                raise UnauthenticatedError(
+                    f"the token of {caller.name} is older than a store that was restored or made anew, and is held "
+                    f"until an admin runs `rackwise identity confirm {caller.name}`",
+                    reason="TOKEN_HELD",
+                )
         elif presented := context.auth_context().get("x509_pem_cert"):
             kind, caller = "certificate", self._holder_of(next(iter(presented)))
         else:

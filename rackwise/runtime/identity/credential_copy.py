@@ -9,12 +9,11 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from rackwise.private_files import replace_file
-from rackwise.runtime.clock import Clock
-from rackwise.runtime.host import Service
 from rackwise.runtime.identity.authenticators import KnownCredentials
-from rackwise.runtime.mirror import Mirror
-from rackwise.runtime.outage import OutageLog
-from rackwise.runtime.peers import CALL_TIMEOUT_SECONDS, RETRY_SECONDS, Peers
+from rackwise.runtime.peers.channels import CALL_TIMEOUT_SECONDS, RETRY_SECONDS, Peers
+from rackwise.runtime.peers.outage import OutageLog
+from rackwise.runtime.timing.clock import Clock
+from rackwise.runtime.watch.mirror import Mirror
 from rackwise.v1 import credential_pb2 as pb
 from rackwise.v1.credential_pb2_grpc import CredentialServiceStub
 from rackwise.v1.event_pb2 import WATCH_PHASE_SNAPSHOT_END, Acknowledgement, WatchPosition
@@ -25,6 +24,8 @@ ACKNOWLEDGE_SECONDS = 1.0
 
 
 class CredentialCopy:
+    """Keeps one service's known credentials in step with attestation's, for as long as its `background` runs."""
+
     def __init__(
         self, known: KnownCredentials, path: Path, peers: Peers, clock: Clock, stale_seconds: float | None
     ) -> None:
@@ -45,12 +46,10 @@ class CredentialCopy:
         self._load()
         self._unsaved = False
         self._complete_at = float("-inf")
+        self.background, self.synced = [self._mirror.follow, self._keep_confirming], self._mirror.synced
         known.is_loaded = lambda: self._mirror.store_id
         if stale_seconds:
             known.is_stale = lambda: clock.monotonic() - self._complete_at > stale_seconds
-
-    def service(self) -> Service:
-        return Service([], background=[self._mirror.follow, self._keep_confirming], ready=[self._mirror.synced])
 
     def _note_change(self, before: pb.Credential | None, after: pb.Credential | None) -> None:
         self._unsaved = before != after or self._unsaved

@@ -28,13 +28,13 @@ from rackwise.addresses import is_loopback, split_addresses
 from rackwise.errors import DeadlineExceededError, RackwiseError, UnavailableError
 from rackwise.facts import tokens
 from rackwise.private_files import replace_file
-from rackwise.runtime.clock import Clock
 from rackwise.runtime.identity import certificates
 from rackwise.runtime.identity.own_certificate import OwnCertificate
-from rackwise.runtime.outage import OutageLog
-from rackwise.runtime.peers import CALL_TIMEOUT_SECONDS, RETRY_SECONDS, TLS_OPTIONS
+from rackwise.runtime.peers.channels import CALL_TIMEOUT_SECONDS, RETRY_SECONDS, TLS_OPTIONS
+from rackwise.runtime.peers.outage import OutageLog
 from rackwise.runtime.settings import RuntimeSettings
 from rackwise.runtime.startup import StartupError
+from rackwise.runtime.timing.clock import Clock
 from rackwise.status import from_rpc_error
 from rackwise.v1 import credential_pb2 as pb
 from rackwise.v1.credential_pb2_grpc import CredentialServiceStub

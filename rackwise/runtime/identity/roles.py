@@ -1,6 +1,6 @@
 """What each role may do, and the caller that a credential stands for."""
 
-from rackwise.runtime.access import Caller, Permission
+from rackwise.runtime.access.callers import Caller, Permission
 from rackwise.v1 import credential_pb2 as pb
 
 WIDE_SHARE = 4
@@ -45,5 +45,6 @@ def caller_of(credential: pb.Credential) -> Caller:
         nodes=frozenset(credential.nodes) if role == pb.ROLE_NODE else None,
         credential_id=credential.id,
         expire_ns=credential.expire_time.ToNanoseconds(),
+        held=credential.held,
         share=WIDE_SHARE if joining and len(credential.nodes) > 1 else share,
     )

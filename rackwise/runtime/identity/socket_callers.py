@@ -17,12 +17,12 @@ from rackwise._sdk.credentials import read_token_file
 from rackwise.errors import InvalidArgumentError, RackwiseError, UnauthenticatedError, UnavailableError
 from rackwise.facts import tokens
 from rackwise.private_files import replace_file
-from rackwise.runtime.access import Caller
-from rackwise.runtime.clock import Clock
+from rackwise.runtime.access.callers import Caller
 from rackwise.runtime.identity.authenticators import Context, has_expired, no_credential
 from rackwise.runtime.identity.roles import PERMISSIONS, caller_of
-from rackwise.runtime.peers import CALL_TIMEOUT_SECONDS, Peers
+from rackwise.runtime.peers.channels import CALL_TIMEOUT_SECONDS, Peers
 from rackwise.runtime.startup import StartupError
+from rackwise.runtime.timing.clock import Clock
 from rackwise.status import from_rpc_error
 from rackwise.v1 import credential_pb2 as pb
 from rackwise.v1.credential_pb2_grpc import CallerServiceStub

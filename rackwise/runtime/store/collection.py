@@ -1,18 +1,19 @@
 """The resources of one kind: a table, and the two views of it that a service keeps in memory."""
 
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, MutableMapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from itertools import chain
+from typing import Any, Generic, TypeVar
 
 from google.protobuf.message import Message
-from sqlalchemy import ColumnElement, Connection, select, true
+from sqlalchemy import ColumnElement, Connection, Table, select, true
 
-from rackwise.runtime.clock import timestamp
-from rackwise.runtime.packed import Packed
-from rackwise.runtime.store.tables import EventRow, ResourceRow, table_of
+from rackwise.runtime.store.packed import Packed
+from rackwise.runtime.timing.clock import timestamp
 from rackwise.v1.event_pb2 import Event
 
 M = TypeVar("M", bound=Message)
+_ROWS_AT_ONCE = 1000
 
 
 class Collection(Generic[M]):
@@ -26,7 +27,7 @@ class Collection(Generic[M]):
     def __init__(
         self,
         message: type[M],
-        row: type[ResourceRow] | type[EventRow],
+        table: Table,
         key_of: Callable[[M], str],
         *,
         columns_of: Callable[[M], tuple[object, ...]] = lambda _: (),
@@ -35,7 +36,7 @@ class Collection(Generic[M]):
         packed: bool = False,
     ) -> None:
         self.message = message
-        self.table = table_of(row)
+        self.table = table
         self.name = self.table.name
         self.key_of = key_of
         self.columns_of = columns_of
@@ -46,23 +47,24 @@ class Collection(Generic[M]):
         self._observers: list[Callable[[M | None, M | None], None]] = []
         self._commit_observers: list[Callable[[M | None, M], None]] = []
 
-    def observe(self, observer: Callable[[M | None, M | None], None]) -> None:
-        """Tells the observer of what is in `latest`, and of each change to it, as (before, after).
+    def observe(self, observer: Callable[[M | None, M | None], None], *, from_now: bool = False) -> None:
+        """Tells the observer of what is in `latest`, unless `from_now`, and of each change to it, as (before, after).
 
         A failed commit is undone through the same calls, so whatever an observer derives stays right by itself.
         """
         self._observers.append(observer)
-        for value in self.latest.values():
+        for value in () if from_now else self.latest.values():
             observer(None, value)
 
-    def observe_commits(self, observer: Callable[[M | None, M], None]) -> None:
-        """Tells the observer of what is in `committed`, and of each later write, live or not, once it is durable."""
+    def observe_commits(self, observer: Callable[[M | None, M], None], *, from_now: bool = False) -> None:
+        """The same for `committed`. It is told of each later write, live or not, once that is durable."""
         self._commit_observers.append(observer)
-        for value in self.committed.values():
+        for value in () if from_now else self.committed.values():
             observer(None, value)
 
     def load(self, connection: Connection) -> None:
-        for key, body in connection.execute(select(self.table.c.key, self.table.c.body).where(self._live_rows)):
+        rows = connection.execute(select(self.table.c.key, self.table.c.body).where(self._live_rows))
+        for key, body in chain.from_iterable(rows.partitions(_ROWS_AT_ONCE)):
             self.latest[key] = self.committed[key] = self.message.FromString(body)
 
     def set_latest(self, key: str, value: M | None) -> M | None:
@@ -76,6 +78,8 @@ class Collection(Generic[M]):
         return old
 
     def set_committed(self, record: "Record[M]") -> None:
+        for collection, key in record.absorbed:
+            del collection.committed[key]
         old = self.committed.get(record.key)
         if record.removed or not self.is_live(record.value):
             self.committed.pop(record.key, None)
@@ -98,6 +102,8 @@ class Record(Generic[M]):
     collection: Collection[M]
     key: str
     value: M
+    absorbed: Sequence[tuple[Collection[Any], str]] = ()
+    """The resources, by key, that have become part of this one. They are removed with no events of their own."""
 
     def event(self) -> Event:
         return Event(

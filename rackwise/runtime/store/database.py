@@ -7,6 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,18 +18,18 @@ from sqlalchemy.exc import DataError, SQLAlchemyError
 from rackwise.errors import InvalidArgumentError, UnavailableError
 from rackwise.runtime.startup import StartupError
 from rackwise.runtime.store.migrating import NewerDataError, migrate
-from rackwise.runtime.store.tables import LeaderRow, table_of
+from rackwise.runtime.store.tables import LEADER
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _SETTLE_AGAIN_SECONDS = 0.1
-_leader = table_of(LeaderRow)
+_FAILURE_COUNTS_SECONDS = 5.0
 # Matching the count too catches a database that has gone back in time, such as a replica that was promoted.
 _FENCE = (
-    update(_leader)
-    .where(_leader.c.epoch == bindparam("our_epoch"), _leader.c.commits == bindparam("our_commits"))
-    .values(commits=_leader.c.commits + 1, revision=_leader.c.revision + bindparam("new_events"))
+    update(LEADER)
+    .where(LEADER.c.epoch == bindparam("our_epoch"), LEADER.c.commits == bindparam("our_commits"))
+    .values(commits=LEADER.c.commits + 1, revision=LEADER.c.revision + bindparam("new_events"))
 )
 
 
@@ -40,15 +41,26 @@ class DeposedError(UnavailableError):
         self.cause = cause
 
 
+@dataclass(frozen=True, slots=True)
+class Restore:
+    """The store was put back from a backup, so it knows nothing of what happened between these two times."""
+
+    backup_time_ns: int
+    restore_time_ns: int
+
+
 class Database(ABC):
     """`lead` makes this object the only writer. Each engine has a subclass, which opens it."""
 
     def __init__(self, label: str, engine: Engine, migrations: Path) -> None:
         self.label = label
         self.store_id, self.epoch = "", 0
+        self.restore: Restore | None = None
+        """Set by `lead`, at every start until `Journal.clear_restore` has been called."""
         self.deposed: DeposedError | None = None
         self._commits = 0
         self._writing_since: float | None = None
+        self._failed_at = float("-inf")
         self._engine = engine
         self._closing = threading.Event()
         self._writer, self._reader = ThreadPoolExecutor(1, "store-writer"), ThreadPoolExecutor(1, "store-reader")
@@ -68,9 +80,11 @@ class Database(ABC):
         """Raises the epoch, and loads in the same transaction. Also gives the newest revision."""
 
         def start(connection: Connection) -> tuple[int, T]:
-            connection.execute(update(_leader).values(epoch=_leader.c.epoch + 1))
-            row = connection.execute(_leader.select()).one()
+            connection.execute(update(LEADER).values(epoch=LEADER.c.epoch + 1))
+            row = connection.execute(LEADER.select()).one()
             self.store_id, self.epoch, self._commits = row.store_id, row.epoch, row.commits
+            if row.restore_time_ns is not None:
+                self.restore = Restore(row.backup_time_ns, row.restore_time_ns)
             return row.revision, work(connection)
 
         return self.load(start)
@@ -94,6 +108,9 @@ class Database(ABC):
         except DeposedError as error:
             self.deposed = self.deposed or error
             raise
+        except SQLAlchemyError:
+            self._failed_at = time.monotonic()
+            raise
         finally:
             self._writing_since = None
 
@@ -112,6 +129,14 @@ class Database(ABC):
             raise InvalidArgumentError("a name or a filter holds a character that no stored name has") from None
         except SQLAlchemyError as error:
             raise UnavailableError(f"the database cannot be read: {cause_of(error)}", reason="STORE_FAILED") from error
+
+    def takes_changes(self) -> bool:
+        """A small write can succeed on a disk that is nearly full, so one failure counts for a while."""
+        return time.monotonic() - self._failed_at > _FAILURE_COUNTS_SECONDS
+
+    async def standby_notes(self) -> list[int]:
+        """What each standby of attestation has said of itself, through `Election`."""
+        return []
 
     def seconds_writing(self) -> float:
         since = self._writing_since
@@ -174,8 +199,8 @@ class Database(ABC):
 
         def position(connection: Connection) -> Any:
             # A write, so that the answer is as durable as a commit is, on synchronous replicas too.
-            connection.execute(update(_leader).values(epoch=_leader.c.epoch))
-            return connection.execute(select(_leader.c.epoch, _leader.c.commits)).one()
+            connection.execute(update(LEADER).values(epoch=LEADER.c.epoch))
+            return connection.execute(select(LEADER.c.epoch, LEADER.c.commits)).one()
 
         while True:
             try:

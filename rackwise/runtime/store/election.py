@@ -17,7 +17,7 @@ import psycopg
 
 from rackwise.runtime.startup import StartupError
 from rackwise.runtime.store.database import Database, DeposedError, cause_of
-from rackwise.runtime.store.postgres import PostgresDatabase
+from rackwise.runtime.store.postgres import NOTE_LOCK_CLASS, PostgresDatabase
 from rackwise.runtime.store.postgres_server import PostgresServer, Session, will_last
 
 log = logging.getLogger(__name__)
@@ -38,6 +38,9 @@ class Election:
 
     def __init__(self, server: PostgresServer, services: Sequence[str], timeout_seconds: float) -> None:
         self.server = server
+        self.note: Callable[[], int] | None = None
+        """Gives a number of 31 bits that the leader can read while this process stands by."""
+        self._noted: int | None = None
         self._services = services
         self._timeout_seconds = timeout_seconds
         self._session: Session | None = None
@@ -148,9 +151,19 @@ class Election:
             if not _ask(session, f"SELECT pg_try_advisory_lock({LOCK_CLASS}, {lock_number(service)})"):
                 if number:
                     _ask(session, "SELECT pg_advisory_unlock_all()")
+                    self._noted = None
+                self._say(session, self.note() if self.note else None)
                 return False
+        self._say(session, None)
         self._leads_until = asked_at + self._timeout_seconds
         return True
+
+    def _say(self, session: Session, note: int | None) -> None:
+        if note != self._noted:
+            for change, number in (("lock", note), ("unlock", self._noted)):
+                if number is not None:
+                    _ask(session, f"SELECT pg_advisory_{change}_shared({NOTE_LOCK_CLASS}, {number})")
+            self._noted = note
 
     def _keep_pinging(self) -> None:
         """In a thread, since loading a large store keeps the event loop busy for longer than the timeout."""
@@ -179,7 +192,7 @@ class Election:
     def _disconnect(self) -> None:
         if self._session:
             self._session.close()
-        self._session = None
+        self._session = self._noted = None
 
     def _note_outage(self, error: psycopg.Error) -> None:
         if cause_of(error) != self._outage:

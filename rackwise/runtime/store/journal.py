@@ -15,19 +15,19 @@ from operator import methodcaller
 from typing import Any, NoReturn, TypeVar
 
 from google.protobuf.message import Message
-from sqlalchemy import ColumnElement, Connection, Table, delete, func, select
+from sqlalchemy import ColumnElement, Connection, Table, delete, func, select, update
 from sqlalchemy.exc import SQLAlchemyError
 
 from rackwise.errors import UnavailableError
-from rackwise.runtime.access import caller_name
-from rackwise.runtime.clock import Clock
-from rackwise.runtime.metrics.process import commit_failures, commit_seconds
-from rackwise.runtime.pulse import Pulse
+from rackwise.runtime.access.callers import caller_name
 from rackwise.runtime.store.collection import Collection, Record
 from rackwise.runtime.store.database import Database, DeposedError, cause_of
-from rackwise.runtime.store.tables import EventRow, table_of
+from rackwise.runtime.store.tables import EVENTS, LEADER
 from rackwise.runtime.store.transaction import Checkpoint, Transaction
-from rackwise.runtime.tracing import current_traceparent
+from rackwise.runtime.telemetry.metrics.process import commit_failures, commit_seconds
+from rackwise.runtime.telemetry.tracing import current_traceparent
+from rackwise.runtime.timing.clock import Clock
+from rackwise.runtime.timing.pulse import Pulse
 from rackwise.v1.event_pb2 import JobAction
 
 log = logging.getLogger(__name__)
@@ -40,14 +40,14 @@ _RECENT_SECONDS = 1.0
 _READ_RECORDS = 500
 _FORGET_AT_ONCE = 500
 _STUCK_SECONDS = 1.0
+_FULL_COMMIT_RECORDS, _KEEP_UP_SECONDS = 256, 0.1
 _PROBE_SECONDS = 0.5
-_events = table_of(EventRow)
 
 
 @dataclass(slots=True)
 class _Batch:
     records: list[Record[Any]] = field(default_factory=list)
-    replaced: list[Message | None] = field(default_factory=list)
+    replaced: list[tuple[Collection[Any], str, Message | None]] = field(default_factory=list)
     waiters: list[asyncio.Future[None]] = field(default_factory=list)
 
 
@@ -56,7 +56,7 @@ class Journal:
         def load(connection: Connection) -> int | None:
             for collection in collections:
                 collection.load(connection)
-            oldest: int | None = connection.scalar(select(func.min(_events.c.revision)))
+            oldest: int | None = connection.scalar(select(func.min(EVENTS.c.revision)))
             return oldest
 
         self.database = database
@@ -69,7 +69,7 @@ class Journal:
         self._labels = {"store": service}
         commit_failures.add(0, self._labels)  # Or Prometheus would not see the first as an increase.
         self._clock = clock
-        self._job_actions = Collection(JobAction, EventRow, lambda each: each.allocation_id, is_live=lambda _: False)
+        self._job_actions = Collection(JobAction, EVENTS, lambda each: each.allocation_id, is_live=lambda _: False)
         self._collections = {collection.name: collection for collection in (*collections, self._job_actions)}
         self._recent: deque[Record[Any]] = deque(maxlen=_RECENT_RECORDS)
         self._open = _Batch()
@@ -81,16 +81,23 @@ class Journal:
         self._fatal: Exception | None = None
         self._pulse = Pulse()
 
-    def put(self, collection: Collection[M], value: M, action: str, *, removed: bool = False) -> None:
+    def put(
+        self,
+        collection: Collection[M],
+        value: M,
+        action: str,
+        *,
+        removed: bool = False,
+        absorbed: Sequence[tuple[Collection[Any], str]] = (),
+    ) -> None:
         key, actor, now_ns = collection.key_of(value), caller_name(self._service), self._clock.now_ns()
-        record = Record(
-            self.next_revision, now_ns, actor, action, current_traceparent(), removed, collection, key, value
-        )
+        event = self.next_revision, now_ns, actor, action, current_traceparent(), removed
         self.next_revision += 1
-        self._open.records.append(record)
-        self._open.replaced.append(
-            collection.set_latest(key, None if removed or not collection.is_live(value) else value)
-        )
+        self._open.records.append(Record(*event, collection, key, value, absorbed))
+        live = None if removed or not collection.is_live(value) else value
+        self._open.replaced.append((collection, key, collection.set_latest(key, live)))
+        for other, key in absorbed:
+            self._open.replaced.append((other, key, other.set_latest(key, None)))
         self._start_committing()
 
     async def record(self, action: str, done: JobAction) -> None:
@@ -122,6 +129,15 @@ class Journal:
             self._next_turn.append(asyncio.get_running_loop().create_future())
             await self._next_turn[-1]
 
+    async def keep_up(self, *, for_anyone: bool) -> None:
+        """Long work lets the commit in progress end first, if much has piled up behind it, or `for_anyone`.
+
+        The writer's thread needs the GIL several times, and so crawls beside a busy loop.
+        """
+        if self._writing is not None and (for_anyone or len(self._open.records) >= _FULL_COMMIT_RECORDS):
+            revision = self.revision
+            await self._pulse.until(lambda: self.revision != revision or self._failing, _KEEP_UP_SECONDS)
+
     async def checkpoint(self, table: Table, values: Mapping[str, Message | None]) -> None:
         """Stores, or with None removes, rows that change too often to have events. The epoch is checked as ever."""
         await self.write_without_events(Checkpoint(table, values))
@@ -132,6 +148,13 @@ class Journal:
             return await self.database.write(work)
         except SQLAlchemyError as error:
             raise _store_failed(error) from error
+
+    async def clear_restore(self) -> None:
+        """Once the changes made for a restore are durable. A crash before this makes the service act on it again."""
+        await self.settled()
+        cleared = update(LEADER).values(backup_time_ns=None, restore_time_ns=None)
+        await self.write_without_events(methodcaller("execute", cleared))
+        self.database.restore = None
 
     def check_capacity(self) -> None:
         if self.next_revision - self.revision > MAX_UNCOMMITTED:
@@ -148,16 +171,16 @@ class Journal:
         """The next committed changes, from memory if they are recent."""
         behind = self.revision - revision
         if behind > len(self._recent):
-            return await self._read(_events.c.revision > revision, _READ_RECORDS)
+            return await self._read(EVENTS.c.revision > revision, _READ_RECORDS)
         return list(islice(reversed(self._recent), behind))[::-1][:_READ_RECORDS]
 
     async def history(self, collection: Collection[M], key: str, after_revision: int, most: int) -> list[Record[M]]:
-        about = (_events.c.collection == collection.name) & (_events.c.key == key)
-        return await self._read(about & (_events.c.revision > after_revision), most)
+        about = (EVENTS.c.collection == collection.name) & (EVENTS.c.key == key)
+        return await self._read(about & (EVENTS.c.revision > after_revision), most)
 
     async def forget_events(self, before_revision: int, older_than_ns: int) -> None:
         """Oldest first, and in small transactions, so that no grant waits long behind one."""
-        revision, time_ns = _events.c.revision, _events.c.time_ns
+        revision, time_ns = EVENTS.c.revision, EVENTS.c.time_ns
         while self.oldest_revision < before_revision:
             oldest = select(revision, time_ns).where(revision < before_revision).order_by(revision)
             rows = await self.database.read(oldest.limit(_FORGET_AT_ONCE))
@@ -165,9 +188,7 @@ class Journal:
                 return
             # First, so that a watcher who reads meanwhile knows that there may be a gap.
             self.oldest_revision = max(self.oldest_revision, old[-1].revision + 1)
-            await self.write_without_events(
-                methodcaller("execute", delete(_events).where(revision <= old[-1].revision))
-            )
+            await self.write_without_events(methodcaller("execute", delete(EVENTS).where(revision <= old[-1].revision)))
 
     async def supervise(self) -> NoReturn:
         """Raises when this process must stop writing. After a failed commit, finds out when the disk is back."""
@@ -190,9 +211,9 @@ class Journal:
 
     async def _read(self, condition: ColumnElement[bool], most: int) -> list[Record[Any]]:
         # A row can be on disk a moment before this process has published it.
-        published = _events.c.revision <= self.revision
+        published = EVENTS.c.revision <= self.revision
         rows = await self.database.read(
-            select(_events).where(condition, published).order_by(_events.c.revision).limit(most)
+            select(EVENTS).where(condition, published).order_by(EVENTS.c.revision).limit(most)
         )
         records = []
         for revision, time_ns, actor, action, traceparent, removed, name, key, body in rows:
@@ -256,8 +277,8 @@ class Journal:
         dependent, self._open = self._open, _Batch()
         self.next_revision = self.revision + 1
         for batch in (dependent, failed):
-            for record, replaced in zip(reversed(batch.records), reversed(batch.replaced), strict=True):
-                record.collection.set_latest(record.key, replaced)
+            for collection, key, replaced in reversed(batch.replaced):
+                collection.set_latest(key, replaced)
             for waiter in batch.waiters:
                 if not waiter.done():
                     waiter.set_exception(_store_failed(error))

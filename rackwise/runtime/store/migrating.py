@@ -7,8 +7,11 @@ made from `schema.sql`, which `make generate` writes by running the migrations.
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import Connection, create_engine, inspect, text
+from sqlalchemy import Column, Connection, LargeBinary, create_engine, inspect, text
+
+from rackwise.runtime.store.tables import SORTED_TEXT
 
 VERSION_TABLES = ("runtime_version", "service_version")
 SCHEMA_FILE = "schema.sql"
@@ -49,6 +52,12 @@ def migrate(connection: Connection, service_migrations: Path, versions: Mapping[
         _upgrade(connection, service_migrations, wanted)
 
 
+def migrate_runtime(connection: Connection, service_migrations: Path) -> None:
+    """Leaves the service's own tables as they are."""
+    newest = _newest_versions(service_migrations)["runtime_version"]
+    migrate(connection, service_migrations, stored_versions(connection) | {"runtime_version": newest})
+
+
 def schema_sql(service_migrations: Path) -> str:
     """What the migrations make of an empty SQLite store, but for its leader's row."""
     newest, engine = _newest_versions(service_migrations), create_engine("sqlite://")
@@ -85,3 +94,11 @@ def _upgrade(connection: Connection, service_migrations: Path, versions: Mapping
         config.set_main_option("script_location", str(_HERE / "alembic").replace("%", "%%"))
         config.set_main_option("version_locations", str(_folder(table, service_migrations)).replace("%", "%%"))
         command.upgrade(config, versions[table])
+
+
+def create_resource_table(name: str, *columns: Column[Any]) -> None:
+    """For a migration. Released ones call it, so what it makes must never change."""
+    from alembic import op
+
+    key, body = Column("key", SORTED_TEXT, primary_key=True), Column("body", LargeBinary, nullable=False)
+    op.create_table(name, key, body, *columns)

@@ -13,6 +13,12 @@ _END_SESSIONS = text(
     "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() "
     "AND usename = session_user AND pid <> pg_backend_pid() AND starts_with(application_name, :name)"
 )
+NOTE_LOCK_CLASS = 0x52574954
+"""A standby says a number by holding a shared advisory lock on it, which lasts exactly as long as its session."""
+_NOTES = text(
+    f"SELECT objid::bigint FROM pg_locks WHERE locktype = 'advisory' AND classid = {NOTE_LOCK_CLASS} "
+    "AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+)
 
 
 class PostgresDatabase(Database):
@@ -22,6 +28,9 @@ class PostgresDatabase(Database):
         self._own_name = self._every_leaders_name + secrets.token_hex(4)
         engine = server.engine(self._own_name, self._schema)
         super().__init__(f"the schema {self._schema} of {server.label}", engine, migrations)
+
+    async def standby_notes(self) -> list[int]:
+        return [row[0] for row in await self.read(_NOTES)]
 
     def _prepare(self, connection: Connection) -> None:
         # A leader that froze in the middle of a transaction would hold the leader's row until it woke.

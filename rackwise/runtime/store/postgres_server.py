@@ -5,6 +5,7 @@ import socket
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
@@ -12,15 +13,16 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import Engine, create_engine
 
-from rackwise._sdk.credentials import read_ascii
 from rackwise.runtime.settings import RuntimeSettings
 from rackwise.runtime.startup import StartupError
+from rackwise.text import decode_text
 
 OLDEST_VERSION = 14
 """The first with idle_session_timeout, by which the server deposes a leader that has frozen."""
 
 Session = psycopg.Connection[Any]
 
+_MAX_PASSWORD_BYTES = 1 << 16
 _SCHEMES = ("postgresql", "postgres", "postgresql+psycopg")
 # The URL's own parameters win.
 _DEFAULTS = {
@@ -48,7 +50,7 @@ class PostgresServer:
         self._sessions_lock = threading.Lock()
         self._parameters: dict[str, Any] = _DEFAULTS | given | {"client_encoding": "UTF8"}
         if settings.database_password_file:
-            self._parameters["password"] = read_ascii(settings.database_password_file).strip()
+            self._parameters["password"] = _read_password(settings.database_password_file)
         place = ":".join(str(given[part]) for part in ("host", "port") if given.get(part)) or "this host"
         self.label = f"the database {given['dbname']} on {place}" if "dbname" in given else f"the database on {place}"
 
@@ -93,6 +95,14 @@ class PostgresServer:
             raise StartupError(f"{self.label} is PostgreSQL {version}, and Rackwise needs {OLDEST_VERSION} or later")
         if (encoding := session.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
             raise StartupError(f"{self.label} has the encoding {encoding}, and Rackwise needs UTF8")
+
+
+def _read_password(path: Path) -> str:
+    try:
+        with path.expanduser().open("rb") as file:
+            return decode_text(file.read(_MAX_PASSWORD_BYTES)).strip()
+    except OSError as error:
+        raise StartupError(f"cannot read {path}: {error.strerror}") from None
 
 
 def _parse_url(url: str) -> dict[str, Any] | None:

@@ -1,5 +1,7 @@
 """The tables that every service has, and the base of each service's own."""
 
+from types import new_class
+
 from sqlalchemy import BigInteger, Index, Integer, String, Table
 from sqlmodel import Field, SQLModel
 
@@ -17,6 +19,9 @@ class LeaderRow(SQLModel, table=True):
     revision: int = Field(sa_type=BigInteger)
     commits: int = Field(sa_type=BigInteger)
     """Tells a writer whether a commit that had no answer was stored."""
+    backup_time_ns: int | None = Field(sa_type=BigInteger)
+    restore_time_ns: int | None = Field(sa_type=BigInteger)
+    """A restore sets these two, and the store's service clears them once it has acted on that."""
 
 
 class EventRow(SQLModel, table=True):
@@ -48,3 +53,12 @@ class ResourceRow(SQLModel):
 
 def table_of(row: type[SQLModel]) -> Table:
     return SQLModel.metadata.tables[str(row.__tablename__)]
+
+
+def resource_table(name: str) -> Table:
+    """The table of a resource that is found only by its key."""
+    body = {"__tablename__": name, "__module__": __name__}
+    return table_of(new_class(name, (ResourceRow,), {"table": True}, lambda namespace: namespace.update(body)))
+
+
+LEADER, EVENTS = table_of(LeaderRow), table_of(EventRow)

@@ -9,12 +9,11 @@ from google.protobuf.message import Message
 from sqlalchemy import Connection, Table, bindparam, delete
 
 from rackwise.runtime.store.collection import Record
-from rackwise.runtime.store.tables import EventRow, table_of
+from rackwise.runtime.store.tables import EVENTS
 
 Values = tuple[object, ...]
 """One row, in the order of its table's columns."""
 
-_events = table_of(EventRow)
 _ROWS_PER_STATEMENT = 64
 
 
@@ -39,12 +38,14 @@ class Transaction:
                     body,
                 )
             )
-            if table is not _events:  # Otherwise the event is all that there is to store.
+            if table is not EVENTS:  # Otherwise the event is all that there is to store.
                 row = None if each.removed else (key, body, *each.collection.columns_of(each.value))
                 self._rows.setdefault(table, {})[key] = row
+            for collection, key in each.absorbed:
+                self._rows.setdefault(collection.table, {})[key] = None
 
     def __call__(self, connection: Connection) -> None:
-        insert_rows(connection, _events, self._events, replacing=False)
+        insert_rows(connection, EVENTS, self._events, replacing=False)
         for table, rows in self._rows.items():
             _store_rows(connection, table, rows)
 

@@ -1,0 +1,1 @@
+"""A service's connections to the others."""

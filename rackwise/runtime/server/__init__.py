@@ -1,0 +1,1 @@
+"""The gRPC server that every service runs in, and what surrounds each call."""
