@@ -6,13 +6,13 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from rackwise import AsyncClient
-from rackwise_cli.suite.process import CONTROL_PLANE, Process
-from rackwise_cli.suite.settings import SuiteSettings
 from rackwise_node import service as node_service
-from rackwise_node.agent import Agent
+from rackwise_node.agent.agent import Agent
 from rackwise_node.backends.facts import DeviceFacts
 from rackwise_node.backends.interface import Outcome, Probe
 from rackwise_node.machine import Machine
+from rackwise_server.suite.process import CONTROL_PLANE, Process
+from rackwise_server.suite.settings import SuiteSettings
 from tests.attestation import nvidia_pki as pki
 from tests.node.fake_node import FakeBackend
 

@@ -1,11 +1,11 @@
 """Attestation on a real database and a manual clock, called through grpcio-testing."""
 
 from rackwise.facts.proofs import bound_nonce, shared_key_proof
-from rackwise.runtime.access import ADMIN
-from rackwise.runtime.peers import Peers
-from rackwise.runtime.shared_key import read_shared_key
-from rackwise.runtime.snapshots import snapshot_of
-from rackwise.runtime.surroundings import Surroundings
+from rackwise.runtime.access.callers import ADMIN
+from rackwise.runtime.identity.shared_key import read_shared_key
+from rackwise.runtime.peers.channels import Peers
+from rackwise.runtime.server.surroundings import Surroundings
+from rackwise.snapshots import snapshot_of
 from rackwise.v1 import attestation_pb2 as pb
 from rackwise.v1.device_pb2 import DEVICE_STATE_PRESENT, Device
 from rackwise.v1.event_pb2 import WATCH_PHASE_CHANGES, WatchPosition

@@ -13,7 +13,7 @@ from rackwise.gpu_work.checking import SAMPLES, WrongWorkError, check_work
 from rackwise.gpu_work.opening import open_rows
 from rackwise.gpu_work.reference import ReferenceWork
 from rackwise.gpu_work.rows import ROW_BYTES, Shape
-from rackwise.runtime.outage import OutageLog
+from rackwise.runtime.peers.outage import OutageLog
 from rackwise.v1 import attestation_pb2 as pb
 from rackwise.v1.trust_pb2 import TRUST_TIER_PROOF_OF_GPU, TRUST_TIER_SHARED_KEY
 from rackwise_attestation.absentees import Absentees

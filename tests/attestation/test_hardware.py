@@ -14,7 +14,7 @@ from tests.attestation.vendor_services import VendorServices
 @pytest.fixture
 def start_with(start, rims):
     def started(**nvidia):
-        attestation = start(nvidia=pki.ROOTS | {"rim_folder": rims} | nvidia)
+        attestation = start(nvidia=pki.ROOTS | {"rim_folder": rims, "require_revocation_check": False} | nvidia)
         attestation.learn(node(uuids="ab", driver=pki.DRIVER))
         return attestation
 
@@ -39,7 +39,14 @@ async def attest(attestation, uuid="a", gpu=None, **options):
     return (await attestation.submit(*reversed(proofs))).verdicts[0]
 
 
-async def test_good_evidence_passes_and_says_that_revocation_is_unchecked(start_with):
+async def test_evidence_with_no_revocation_answer_is_undetermined_by_default(start, rims):
+    attestation = start(nvidia=pki.ROOTS | {"rim_folder": rims})
+    attestation.learn(node(uuids="ab", driver=pki.DRIVER))
+    result = (await attest(attestation)).results[-1]
+    assert (result.verdict, "revocation is unchecked" in result.reason) == (pb.VERDICT_UNDETERMINED, True)
+
+
+async def test_on_an_air_gapped_site_good_evidence_passes_and_says_that_revocation_is_unchecked(start_with):
     attestation = start_with()
     verdict = await attest(attestation)
     assert (verdict.verdict, verdict.tier) == (pb.VERDICT_PASSED, TRUST_TIER_HARDWARE)
@@ -140,9 +147,6 @@ async def test_forged_evidence_enrols_no_chip(start_with):
     assert not (await attestation.call(pb.ListChipsRequest())).chips
 
 
-@pytest.mark.parametrize(
-    "wrong", [{"rim_folder": "absent"}, {"require_revocation_check": True}], ids=["folder", "ocsp"]
-)
-def test_settings_that_cannot_work_stop_the_start(start_with, wrong):
-    with pytest.raises(StartupError, match=r"not a folder|needs nvidia\.ocsp_url"):
-        start_with(**wrong)
+def test_a_folder_of_references_that_is_absent_stops_the_start(start_with):
+    with pytest.raises(StartupError, match="not a folder"):
+        start_with(rim_folder="absent")

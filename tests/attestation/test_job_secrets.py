@@ -22,9 +22,9 @@ from rackwise import (
 from rackwise.facts.job_secrets import context_of, declaration, declared
 from rackwise.facts.proofs import key_digest, shared_key_proof
 from rackwise.job_secrets import hand_over_async
-from rackwise.runtime import calls
-from rackwise.runtime.snapshots import snapshot_of
+from rackwise.runtime.server import calls
 from rackwise.sealing import PrivateKey
+from rackwise.snapshots import snapshot_of
 from rackwise.v1 import secret_pb2 as pb
 from rackwise.v1.allocation_pb2 import Shard
 from rackwise.v1.assignment_pb2 import AssignedShard
@@ -33,7 +33,7 @@ from rackwise.v1.trust_pb2 import TRUST_TIER_HARDWARE
 from rackwise_attestation import service
 from rackwise_attestation.job_secrets import shelf
 from rackwise_attestation.job_secrets.recipients import Recipients
-from rackwise_node.proofs.secrets import JobSecrets
+from rackwise_node.runner.secrets import JobSecrets
 from tests.attestation.in_process import suite_with, until
 from tests.attestation.rig import node
 
@@ -57,6 +57,7 @@ async def suite(monkeypatch, tmp_path):
 
 
 async def allocate(client, name="train", **options):
+    options |= {"models": "Tiny"} if options.get("gpus", 1) else {}  # So small a card must be named.
     return (await client.allocate(job(name, annotations=declaration("TOKEN"), **options))).allocation
 
 

@@ -44,10 +44,10 @@ async def test_idle_cards_prove_themselves_and_one_that_a_job_gets_gives_way(mon
         assert "out of memory" in full.results[1].reason
         assert [each.verdict for each in (await suite.verdict("GPU-wanted")).results] == [pb.VERDICT_PASSED]
 
-        grant = await suite.client.allocate(job("demands", trust="proof-of-gpu"))
+        grant = await suite.client.allocate(job("demands", models="Tiny", trust="proof-of-gpu"))
         assert grant.allocation.shards[0].devices[0].uuid == "GPU-idle"
         with pytest.raises(RefusedError):
-            await suite.client.allocate(job("too", trust="proof-of-gpu"))
+            await suite.client.allocate(job("too", models="Tiny", trust="proof-of-gpu"))
 
 
 async def test_only_a_card_that_nobody_holds_or_uses_is_offered(tmp_path):
@@ -71,12 +71,16 @@ async def test_measuring_checks_every_run_and_allows_for_the_slowest(worker):
 async def test_confidential_gpus_pass_without_a_shared_key_and_are_renewed_on_request(monkeypatch, tmp_path, rims):
     host = ConfidentialHost(monkeypatch, {"GPU-a": pki.gpu("A"), "GPU-b": pki.gpu("B")})
     host.developer_tools = 1
-    nvidia = pki.ROOTS | {"rim_folder": rims, "developer_tools_allowed_on": ["GPU-a"]}
+    nvidia = pki.ROOTS | {
+        "rim_folder": rims,
+        "developer_tools_allowed_on": ["GPU-a"],
+        "require_revocation_check": False,
+    }
     async with suite_with(monkeypatch, tmp_path / "state", host.gpus, nvidia=nvidia, set_gpus_ready=True) as suite:
         assert (await suite.verdict("GPU-a")).tier == TRUST_TIER_HARDWARE
         assert ((await suite.verdict("GPU-b")).verdict, host.ready) == (pb.VERDICT_FAILED, 0)
         with pytest.raises(RefusedError) as refused:
-            await suite.client.allocate(job("both", gpus=2, external=True))
+            await suite.client.allocate(job("both", gpus=2, models="Tiny", external=True))
         assert refused.value.reason == "NOT_ATTESTED"
 
         (tmp_path / "state/shared.key").unlink()
@@ -84,7 +88,7 @@ async def test_confidential_gpus_pass_without_a_shared_key_and_are_renewed_on_re
         await suite.client.renew_verdicts(nodes="n1", discard=True)
         await until(lambda: host.ready)
         assert [each.tier for each in (await suite.verdict("GPU-b")).results] == [TRUST_TIER_HARDWARE]
-        await suite.client.allocate(job("both", gpus=2, trust="hardware"))
+        await suite.client.allocate(job("both", gpus=2, models="Tiny", trust="hardware"))
 
         host.report_status = pynvml.NVML_ERROR_NO_PERMISSION
         await suite.client.renew_verdicts(uuids="GPU-a")

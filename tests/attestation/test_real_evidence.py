@@ -17,7 +17,7 @@ from rackwise_attestation.nvidia.rim_xml import parse_rim
 from rackwise_attestation.nvidia.settings import NvidiaSettings
 from rackwise_attestation.nvidia.verifier import Verifier
 from rackwise_attestation.nvidia.web import Web
-from rackwise_cli.files.evidence import read_evidence
+from rackwise_server.files.evidence import read_evidence
 from tests.attestation.nvidia_pki import write_evidence
 from tests.public_data import public_data
 

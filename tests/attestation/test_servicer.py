@@ -7,10 +7,10 @@ import pytest
 
 from rackwise import InvalidArgumentError, NotFoundError, PermissionDeniedError
 from rackwise.facts.proofs import key_digest, shared_key_proof
-from rackwise.runtime.access import ADMIN
-from rackwise.runtime.snapshots import snapshot_of
+from rackwise.runtime.access.callers import ADMIN
 from rackwise.runtime.startup import StartupError
 from rackwise.sealing import PrivateKey
+from rackwise.snapshots import snapshot_of
 from rackwise.v1 import attestation_pb2 as pb
 from rackwise.v1.device_pb2 import DEVICE_STATE_MISSING
 from rackwise.v1.event_pb2 import Acknowledgement, WatchStart

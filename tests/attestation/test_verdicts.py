@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rackwise.runtime.clock import NS_PER_SECOND, timestamp
+from rackwise.runtime.timing.clock import NS_PER_SECOND, timestamp
 from rackwise.v1 import attestation_pb2 as pb
 from rackwise_attestation.verdicts import merged, next_change_ns, summarised
 

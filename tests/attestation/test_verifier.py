@@ -45,7 +45,11 @@ async def verifier(tmp_path, rims):
     web = Web(5)
 
     def make(**given):
-        made = Verifier.following(NvidiaSettings(**pki.ROOTS | {"rim_folder": rims} | given), tmp_path / "cache", web)
+        made = Verifier.following(
+            NvidiaSettings(**pki.ROOTS | {"rim_folder": rims, "require_revocation_check": False} | given),
+            tmp_path / "cache",
+            web,
+        )
         return lambda what=GOOD, later=0, **options: made.verify(what, pki.NOW + timedelta(seconds=later), **options)
 
     yield make

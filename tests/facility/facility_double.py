@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from rackwise.runtime.clock import timestamp
-from rackwise.runtime.peers import Peers
-from rackwise.runtime.surroundings import Surroundings
+from rackwise.runtime.peers.channels import Peers
+from rackwise.runtime.server.surroundings import Surroundings
+from rackwise.runtime.timing.clock import timestamp
 from rackwise.v1 import facility_pb2 as pb
 from rackwise.v1.inventory_pb2 import Node
 from rackwise.v1.power_pb2 import Budget, Meter
@@ -43,6 +43,7 @@ class FacilityDouble:
         self._service = service.build(settings, Surroundings(self._state, self.clock, self._peers))
         ((descriptor, built),) = self._service.servicers
         self.servicer = replace(built, catch_up=self._catch_up, use_of=self._use_of)
+        built.fence.void_answers = self._catch_up
         double = ServicerDouble([(descriptor, self.servicer)])
         self.call, self.read = double.call, double.read
         for name, labels in LOCATIONS.items():
@@ -94,7 +95,7 @@ class FacilityDouble:
         assert await self.state() == before
 
     async def _catch_up(self):
-        pass
+        return True
 
     async def _use_of(self, _domains):
         return self.use

@@ -10,7 +10,8 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from rackwise._sdk.identity_calls import ROLES
 from rackwise.addresses import node_socket
 from rackwise.facts.tokens import bearer, new_token, split_authority
-from rackwise.runtime.access import RULES, Permission
+from rackwise.runtime.access.callers import Permission
+from rackwise.runtime.access.rpcs import RPCS
 from rackwise.runtime.identity.roles import PERMISSIONS
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -18,7 +19,7 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 Code = grpc.StatusCode
 HEALTH = "grpc.health.v1.Health"
 TOKEN_ROLES = ("admin", "operator", "viewer", "tenant-admin", "tenant-user")
-READING = ("Get", "List", "Watch", "Explain", "Check", "Verify", "ProvePool", "WhoAmI", "ServerReflectionInfo")
+READING = ("Get", "List", "Watch", "Wait", "Explain", "Check", "Verify", "ProvePool", "WhoAmI", "ServerReflectionInfo")
 
 
 async def listed_methods(channel, metadata):
@@ -54,7 +55,10 @@ async def walk(channel, methods, metadata):
 
 
 def by_the_table(methods, permissions):
-    return {path: Code.INVALID_ARGUMENT if RULES[path] & permissions else Code.PERMISSION_DENIED for path in methods}
+    return {
+        path: Code.INVALID_ARGUMENT if RPCS[path].permissions & permissions else Code.PERMISSION_DENIED
+        for path in methods
+    }
 
 
 async def header(site, role):
@@ -77,17 +81,17 @@ async def test_every_listed_rpc_has_a_rule(shared):
         async with open_channel(shared, where) as channel:
             served |= await listed_methods(channel, admin)
     assert {"rackwise.v1.SchedulerService/Allocate", "rackwise.v1.NodeService/PrepareShard"} < set(served)
-    assert set(served) - set(RULES) == set()
+    assert set(served) - set(RPCS) == set()
 
 
-async def test_each_token_gets_what_the_table_says_and_a_stranger_gets_nothing(shared, where):
+async def test_each_token_gets_what_the_table_says_and_an_unknown_caller_gets_nothing(shared, where):
     async with open_channel(shared, where) as channel:
         methods = await listed_methods(channel, await header(shared, "admin"))
         for role in TOKEN_ROLES:
             found = await walk(channel, methods, await header(shared, role))
             assert found == by_the_table(methods, PERMISSIONS[ROLES[role]]), role
-        for stranger in ([], [bearer(new_token())], [("authorization", "Basic YTpi")]):
-            assert set((await walk(channel, methods, stranger)).values()) == {Code.UNAUTHENTICATED}
+        for unknown in ([], [bearer(new_token())], [("authorization", "Basic YTpi")]):
+            assert set((await walk(channel, methods, unknown)).values()) == {Code.UNAUTHENTICATED}
 
 
 @pytest.mark.parametrize(("role", "member"), [("node", {"node": "other"}), ("service", {"service": "facility"})])
@@ -108,7 +112,7 @@ async def test_a_join_token_can_only_join(shared):
 
 
 def allowed(role):
-    return {path.partition("/")[2] for path, permissions in RULES.items() if permissions & PERMISSIONS[ROLES[role]]}
+    return {path.partition("/")[2] for path, rpc in RPCS.items() if rpc.permissions & PERMISSIONS[ROLES[role]]}
 
 
 async def test_the_table_itself_keeps_each_role_in_its_place():
@@ -116,7 +120,7 @@ async def test_the_table_itself_keeps_each_role_in_its_place():
     assert {name for name in allowed("viewer") if not name.startswith(READING)} == set()
     assert allowed("tenant-user") < allowed("tenant-admin") < allowed("admin")
     assert allowed("viewer") < allowed("operator") < allowed("admin")
-    assert allowed("admin") - allowed("operator") == {"CreateToken", "RotateLedgerKey", "ExportLedger"}
+    assert allowed("admin") - allowed("operator") == {"CreateToken", "ConfirmTokens", "RotateLedgerKey", "ExportLedger"}
     assert allowed("admin").isdisjoint({"RegisterNode", "ClaimShard", "SubmitProofs", "WatchCredentials", "Join"})
     for role in ("node", "service", "tenant-admin"):
         assert allowed(role).isdisjoint({"Evict", "HoldDomain", "ApplyPools", "CreateJoinToken", "ListLedgerEntries"})

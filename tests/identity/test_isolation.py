@@ -11,7 +11,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from rackwise import Allocation, PermissionDeniedError, Pool, RackwiseError, Tenant, job
 from rackwise.audit.entries import load_contract
-from rackwise.runtime.access import RULES
+from rackwise.runtime.access.rpcs import RPCS
 from rackwise.runtime.identity.roles import PERMISSIONS
 from rackwise.v1.credential_pb2 import ROLE_TENANT_ADMIN
 from rackwise.v1.device_pb2 import Device
@@ -51,7 +51,7 @@ PROBES = (
 )
 
 
-class Scene:
+class Neighbours:
     async def build(self, site):
         self.admin = admin = site.client()
         await admin.apply_tenants([Tenant(name=TENANT, users=[{"name": USER}], max_priority=9), Tenant(name="nosy")])
@@ -110,14 +110,16 @@ class Scene:
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def scene(tmp_path_factory):
-    async with open_site(tmp_path_factory.mktemp("scene")) as site:
-        yield await Scene().build(await site.up(FLEET))
+async def neighbours(tmp_path_factory):
+    async with open_site(tmp_path_factory.mktemp("neighbours")) as site:
+        yield await Neighbours().build(await site.up(FLEET))
 
 
 def tenants_methods():
     load_contract()
-    paths = [path for path, allowed in RULES.items() if allowed & PERMISSIONS[ROLE_TENANT_ADMIN] and "rackwise" in path]
+    paths = [
+        path for path, rpc in RPCS.items() if rpc.permissions & PERMISSIONS[ROLE_TENANT_ADMIN] and "rackwise" in path
+    ]
     methods = [descriptor_pool.Default().FindMethodByName(path.replace("/", ".")) for path in sorted(paths)]
     return [method for method in methods if not method.client_streaming]
 
@@ -162,50 +164,50 @@ async def answer(client, method, request):
 
 
 @pytest.mark.parametrize("method", tenants_methods(), ids=lambda method: method.name)
-async def test_no_answer_holds_a_name_or_an_id_of_the_other_tenant_that_the_question_did_not(scene, method):
+async def test_no_answer_holds_a_name_or_an_id_of_the_other_tenant_that_the_question_did_not(neighbours, method):
     # A name that is nearly right draws out any "did you mean".
-    values = (*scene.secrets, *(f"x{each[1:]}" for each in scene.secrets[:5]), "n")
+    values = (*neighbours.secrets, *(f"x{each[1:]}" for each in neighbours.secrets[:5]), "n")
     # Its own things may bear any name, and it would then be shown that name again.
     own = (("job", "id"), ("job", "user"), ("job", "spread_group"), ("user", "name"), ("name",), ("request_id",))
     paths = [
         path for path in string_fields(method.input_type) if path not in own or method.name.startswith(("Get", "List"))
     ]
     questions = [((), ""), *((path, value) for path in paths for value in values)]
-    answers = await asyncio.gather(*(answer(scene.nosy, method, request_for(method, *each)) for each in questions))
+    answers = await asyncio.gather(*(answer(neighbours.nosy, method, request_for(method, *each)) for each in questions))
     for (path, value), text in zip(questions, answers, strict=True):
-        assert scene.leaks(text, value) == [], (path, value, text)
+        assert neighbours.leaks(text, value) == [], (path, value, text)
         assert "CALLER_LIMIT" not in text, "the question was not heard"
-    await scene.forget_probes()
-    assert await scene.holdings() == scene.before
+    await neighbours.forget_probes()
+    assert await neighbours.holdings() == neighbours.before
 
 
 @pytest.mark.parametrize("shape", PROBES, ids=str)
-async def test_no_refusal_explanation_or_wait_says_who_is_in_the_way(scene, shape):
+async def test_no_refusal_explanation_or_wait_says_who_is_in_the_way(neighbours, shape):
     probe, told = job("probe", **shape), []
     for ask in (
-        scene.nosy.explain,
-        scene.nosy.validate,
-        scene.nosy.enqueue,
-        lambda it: scene.nosy.batch_allocate([it]),
+        neighbours.nosy.explain,
+        neighbours.nosy.validate,
+        neighbours.nosy.enqueue,
+        lambda it: neighbours.nosy.batch_allocate([it]),
     ):
         try:
             told.append(await ask(probe))
         except RackwiseError as error:
             told += [error.message, error.metadata, error.explanation]
-    told += await everything(scene.nosy.list_queue())
-    await scene.forget_probes()
-    assert scene.leaks(str(told)) == [], told
+    told += await everything(neighbours.nosy.list_queue())
+    await neighbours.forget_probes()
+    assert neighbours.leaks(str(told)) == [], told
 
 
-async def test_the_others_allocation_and_pool_are_answered_for_like_ones_that_do_not_exist(scene):
-    real = scene.before[0][0].id
+async def test_the_others_allocation_and_pool_are_answered_for_like_ones_that_do_not_exist(neighbours):
+    real = neighbours.before[0][0].id
     pairs = {"allocation_id": (real, real[:-1] + ("0" if real[-1] != "0" else "1")), "pool": (POOL, "no-such-one")}
     compared = set()
     for method in tenants_methods():
         for path in string_fields(method.input_type):
             if path[-1] in pairs and not method.name.startswith("Watch"):
                 first, second = [
-                    (await answer(scene.nosy, method, request_for(method, path, each))).replace(each, "IT")
+                    (await answer(neighbours.nosy, method, request_for(method, path, each))).replace(each, "IT")
                     for each in pairs[path[-1]]
                 ]
                 assert first == second, (method.name, path)
@@ -213,20 +215,23 @@ async def test_the_others_allocation_and_pool_are_answered_for_like_ones_that_do
     assert compared >= {"GetAllocation", "Release", "Renew", "PrepareShard", "Allocate", "Execute", "ReadOutput"}
 
 
-async def test_a_tenant_cannot_choose_more_than_it_was_given(scene):
+async def test_a_tenant_cannot_choose_more_than_it_was_given(neighbours):
     for beyond in ({"priority": 1}, {"tenant": TENANT}):
-        assert isinstance(await refusal(scene.nosy.allocate(job("greedy", gpus=0, **beyond))), PermissionDeniedError)
+        assert isinstance(
+            await refusal(neighbours.nosy.allocate(job("greedy", gpus=0, **beyond))), PermissionDeniedError
+        )
 
 
-async def test_a_tenant_sees_what_the_hardware_is_and_not_how_it_is_used(scene):
-    full, shown = await scene.admin.get_device("GPU-reported"), await scene.nosy.get_device("GPU-reported")
+async def test_a_tenant_sees_what_the_hardware_is_and_not_how_it_is_used(neighbours):
+    full, shown = await neighbours.admin.get_device("GPU-reported"), await neighbours.nosy.get_device("GPU-reported")
     assert (bool(full.unmarked_use), full.HasField("foreign_use"), bool(full.health_reason)) == (True, True, True)
     assert (shown.model, shown.memory_mib, shown.health) == (full.model, full.memory_mib, full.health)
     assert {field.name for field, _ in shown.ListFields()}.isdisjoint({"foreign_use", "revision", "health_reason"})
-    assert (await scene.admin.get_device("SIM-m-0")).mig.instances
-    assert not (await scene.nosy.get_node("m")).devices[0].mig.instances
+    assert (await neighbours.admin.get_device("SIM-m-0")).mig.instances
+    assert not (await neighbours.nosy.get_node("m")).devices[0].mig.instances
     full, shown = [
-        {each.name: each for each in await everything(who.list_domains())} for who in (scene.admin, scene.nosy)
+        {each.name: each for each in await everything(who.list_domains())}
+        for who in (neighbours.admin, neighbours.nosy)
     ]
     assert [rack for rack in full.values() if rack.used_watts]
     assert [rack for rack in shown.values() if rack.HasField("used_watts") or rack.HasField("use")] == []

@@ -9,7 +9,7 @@ from rackwise.addresses import CONTROL_PLANE_NAME
 from rackwise.facts.tokens import bearer, split_authority
 from rackwise.runtime.identity import certificates
 from rackwise.runtime.identity.joining import Member, own_certificate
-from rackwise.runtime.peers import TLS_OPTIONS
+from rackwise.runtime.peers.channels import TLS_OPTIONS
 from rackwise.runtime.startup import StartupError
 from rackwise.v1 import assignment_pb2, attestation_pb2, inventory_pb2
 from rackwise.v1 import credential_pb2 as pb

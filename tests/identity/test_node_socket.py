@@ -4,9 +4,9 @@ from contextlib import suppress
 from rackwise import NotFoundError, PermissionDeniedError, UnavailableError, job
 from rackwise.addresses import node_socket
 from rackwise.facts.tokens import bearer
-from rackwise.runtime import node_actions
 from rackwise.runtime.identity.socket_callers import SocketCallers
-from rackwise.runtime.peers import Peers
+from rackwise.runtime.peers.channels import Peers
+from rackwise.runtime.server import node_actions
 from rackwise.v1 import node_pb2 as pb
 from tests.secure import everything, refusal, until
 
@@ -24,8 +24,8 @@ async def test_a_user_prepares_its_own_allocation_there_and_does_nothing_else(si
     assert isinstance(await refusal(outsider.prepare_shard(grant.allocation)), NotFoundError)
     error = await refusal(ana.call(pb.SetPowerLimitRequest(device_uuid=grant.uuids[0], watts=300)))
     assert isinstance(error, PermissionDeniedError)
-    stranger = site.client(state=site.folder / "unreadable")
-    assert (await refusal(stranger.prepare_shard(grant.allocation))).reason == "NO_CREDENTIAL"
+    outsider = site.client(state=site.folder / "unreadable")
+    assert (await refusal(outsider.prepare_shard(grant.allocation))).reason == "NO_CREDENTIAL"
 
 
 async def test_the_hosts_owner_gets_in_during_an_outage_and_what_it_did_reaches_the_ledger_once(site, monkeypatch):

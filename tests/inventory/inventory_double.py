@@ -2,10 +2,11 @@
 
 import pytest
 
-from rackwise.runtime.peers import Peers
-from rackwise.runtime.surroundings import Surroundings
+from rackwise.runtime.peers.channels import Peers
+from rackwise.runtime.server.surroundings import Surroundings
 from rackwise.v1 import inventory_pb2 as pb
 from rackwise.v1.device_pb2 import HEALTH_HEALTHY, HEALTH_QUARANTINED, Device
+from rackwise.v1.facility_pb2 import FindRestrictionsResponse
 from rackwise_inventory import service
 from rackwise_inventory.settings import InventorySettings
 from tests.clock import ManualClock
@@ -28,6 +29,8 @@ def registration(name, *cards, **fields):
 class InventoryDouble:
     def __init__(self, state):
         self._state, self._clock = state, ManualClock()
+        self.restrictions = []
+        """What facility answers."""
         self._start()
 
     def _start(self):
@@ -36,6 +39,10 @@ class InventoryDouble:
         double = ServicerDouble(self._service.servicers)
         self.call, self.read = double.call, double.read
         self.servicer = self._service.servicers[0][1]
+        self.servicer.facility.find = self._find_restrictions
+
+    async def _find_restrictions(self, _request):
+        return FindRestrictionsResponse(domains=self.restrictions)
 
     async def stop(self):
         for on_stop in self._service.on_stop:

@@ -52,7 +52,7 @@ async def test_devices_are_filtered_and_paged(fleet):
 
 async def test_history_is_paged_in_the_order_of_revisions_past_nine(inventory):
     for watts in range(12):
-        await inventory.register("n1", idle_watts=watts)
+        await inventory.register("n1", idle_watts=watts, simulated=True)
     changes = await one_at_a_time(inventory, pb.ListNodeHistoryRequest(node="n1"), "changes")
     assert [(each.node.idle_watts, each.event.actor) for each in changes] == [(watts, "admin") for watts in range(12)]
 

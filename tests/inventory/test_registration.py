@@ -96,12 +96,12 @@ async def test_a_card_moves_once_its_old_node_has_let_go_of_it(inventory):
 
 
 async def test_cards_move_from_a_silent_node_with_their_quarantine_and_retirement(inventory):
-    await inventory.register("n1", faulty("a", "f1"), "b")
+    await inventory.register("n1", faulty("a", "f1"), "b", "stays")
     await inventory.call(pb.RetireDeviceRequest(device_uuid="b"))
     await inventory.pass_time(16)
     quarantined, retired = (await inventory.register("n2", "a", "b")).devices
     assert (quarantined.fault_id, retired.state) == ("f1", DEVICE_STATE_RETIRED)
-    assert not (await inventory.node("n1")).devices
+    assert [device.uuid for device in (await inventory.node("n1")).devices] == ["stays"]
     assert (await inventory.actions("n1"))[-1] == "node.device_moved_away"
 
 

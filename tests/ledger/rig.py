@@ -4,12 +4,12 @@ import sqlite3
 from contextlib import aclosing, closing
 
 from rackwise import AsyncClient
-from rackwise.runtime.clock import Clock
-from rackwise.runtime.host import Host, Service
 from rackwise.runtime.identity.authenticators import EveryoneIs
-from rackwise.runtime.journal_api import JournalServicer
-from rackwise.runtime.peers import Peers
-from rackwise.runtime.surroundings import Surroundings
+from rackwise.runtime.peers.channels import Peers
+from rackwise.runtime.server.host import Host, Service
+from rackwise.runtime.server.journal_api import JournalServicer
+from rackwise.runtime.server.surroundings import Surroundings
+from rackwise.runtime.timing.clock import Clock
 from rackwise.v1 import journal_pb2
 from rackwise.v1.ledger_pb2 import LedgerFaultKind, VerifyLedgerRequest
 from rackwise_attestation.ledger import service

@@ -6,8 +6,8 @@ Otherwise a host could list eight cards, own one, and prove each in turn while c
 from dataclasses import dataclass
 
 from rackwise.errors import RackwiseError
-from rackwise.runtime.clock import Clock
-from rackwise.runtime.outage import OutageLog
+from rackwise.runtime.peers.outage import OutageLog
+from rackwise.runtime.timing.clock import Clock
 from rackwise.v1.attestation_pb2 import ATTESTOR_PROOF_OF_GPU, VERDICT_PASSED
 from rackwise_attestation.bookings import Bookings
 from rackwise_attestation.rounds import Round, Rounds

@@ -4,16 +4,16 @@ from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass
 
-from rackwise.errors import NotFoundError, invalid_field
+from rackwise.errors import invalid_field, missing
 from rackwise.facts.names import check_count, check_id, nearest, quoted
 from rackwise.gpu_work.tree import HASH_BYTES
 from rackwise.limits import MAX_BATCH_SIZE, MAX_DEVICES_PER_NODE, MAX_NODES
-from rackwise.runtime.access import require_node
-from rackwise.runtime.enforcement import Enforcement
-from rackwise.runtime.mirror import Mirror
-from rackwise.runtime.paging import Pager
+from rackwise.runtime.access.callers import require_node
+from rackwise.runtime.server.paging import Pager
 from rackwise.runtime.store.journal import Journal
-from rackwise.runtime.watches import watch
+from rackwise.runtime.watch.enforcement import Enforcement
+from rackwise.runtime.watch.mirror import Mirror
+from rackwise.runtime.watch.watches import watch
 from rackwise.v1 import attestation_pb2 as pb
 from rackwise.v1.inventory_pb2 import Node
 from rackwise_attestation.attestors.gpu_work import GpuWorkAttestor, Late
@@ -126,7 +126,7 @@ class AttestationServicer:
         for kind, asked, known in (("node", request.nodes, by_node), ("device", request.device_uuids, by_uuid)):
             for name in asked:
                 if name not in known:
-                    raise NotFoundError(f"there is no {kind} {quoted(name)} in service{nearest(name, known)}")
+                    raise missing(kind, f"there is no {kind} {quoted(name)} in service{nearest(name, known)}")
         of_nodes = {subject.snapshot.uuid: subject for node in request.nodes for subject in by_node[node]}
         return of_nodes | {uuid: by_uuid[uuid] for uuid in request.device_uuids}
 

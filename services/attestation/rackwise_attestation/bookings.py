@@ -7,13 +7,15 @@ import grpc
 
 from rackwise.errors import NotFoundError
 from rackwise.limits import MAX_PAGE_SIZE
-from rackwise.runtime.peers import CALL_TIMEOUT_SECONDS, Peers
+from rackwise.runtime.peers.channels import CALL_TIMEOUT_SECONDS, Peers
 from rackwise.status import from_rpc_error
 from rackwise.v1 import scheduler_pb2 as pb
 from rackwise.v1.allocation_pb2 import Allocation
 from rackwise.v1.capacity_pb2 import GetCapacityRequest, GetCapacityResponse
 from rackwise.v1.capacity_pb2_grpc import CapacityServiceStub
 from rackwise.v1.scheduler_pb2_grpc import SchedulerServiceStub
+from rackwise.v1.tenant_pb2 import CheckTenantRequest
+from rackwise.v1.tenant_pb2_grpc import TenantServiceStub
 
 
 class Bookings:
@@ -21,6 +23,7 @@ class Bookings:
         self._peers = peers
         self._stub = SchedulerServiceStub(peers.channel("scheduler"))
         self._capacity = CapacityServiceStub(peers.channel("scheduler"))
+        self._tenants = TenantServiceStub(peers.channel("scheduler"))
 
     async def allocation(self, allocation_id: str) -> Allocation | None:
         request = pb.GetAllocationRequest(allocation_id=allocation_id)
@@ -46,6 +49,10 @@ class Bookings:
     async def capacity_of(self, pool: str) -> GetCapacityResponse:
         with self._calling():
             return await self._capacity.GetCapacity(GetCapacityRequest(pool=pool), timeout=CALL_TIMEOUT_SECONDS)
+
+    async def check_tenant(self, tenant: str) -> None:
+        with self._calling():
+            await self._tenants.CheckTenant(CheckTenantRequest(tenant=tenant), timeout=CALL_TIMEOUT_SECONDS)
 
     @contextmanager
     def _calling(self) -> Iterator[None]:

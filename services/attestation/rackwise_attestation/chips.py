@@ -1,11 +1,11 @@
 """Binds each chip to one device, the first that it answers for. A device's id is only its host's word."""
 
-from rackwise.errors import NotFoundError
+from rackwise.errors import missing
 from rackwise.facts.names import quoted
 from rackwise.facts.proofs import Snapshot
-from rackwise.runtime.clock import Clock, timestamp
 from rackwise.runtime.store.collection import Collection
 from rackwise.runtime.store.journal import Journal
+from rackwise.runtime.timing.clock import Clock, timestamp
 from rackwise.v1.attestation_pb2 import Chip
 
 
@@ -32,7 +32,7 @@ class Chips:
     def forget(self, chip_or_device: str) -> Chip:
         chip = self.collection.latest.get(chip_or_device) or self._by_device.get(chip_or_device)
         if chip is None:
-            raise NotFoundError(f"no chip has the id or the device {quoted(chip_or_device)}")
+            raise missing("chip", f"no chip has the id or the device {quoted(chip_or_device)}")
         self._journal.put(self.collection, chip, "chip.forgotten", removed=True)
         return chip
 

@@ -7,7 +7,7 @@ from itertools import islice
 from rackwise.errors import invalid_field
 from rackwise.facts.proofs import key_digest
 from rackwise.limits import MAX_BATCH_SIZE
-from rackwise.runtime.clock import Clock
+from rackwise.runtime.timing.clock import Clock
 from rackwise.sealing import RecipientKey, SealError
 from rackwise.v1 import attestation_pb2 as pb
 from rackwise_attestation.attestors.interface import Attestor, Finding

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 
-from rackwise.runtime.clock import Clock
-from rackwise.runtime.metrics.gauges import Gauge, Sample, flag, in_turns, word
-from rackwise.runtime.metrics.instruments import are_metrics_on, meter
+from rackwise.runtime.telemetry.metrics.gauges import Gauge, Sample, flag, in_turns, word
+from rackwise.runtime.telemetry.metrics.instruments import are_metrics_on, meter
+from rackwise.runtime.timing.clock import Clock
 from rackwise.v1 import attestation_pb2 as pb
 from rackwise.v1.trust_pb2 import TrustTier
 from rackwise_attestation.subjects import Subjects

@@ -6,13 +6,13 @@ from dataclasses import replace
 from functools import partial
 from typing import NoReturn
 
-from rackwise.runtime.clock import every
-from rackwise.runtime.enforcement import Enforcement
-from rackwise.runtime.host import Service
-from rackwise.runtime.node_mirror import NodeMirror
-from rackwise.runtime.outage import OutageLog
-from rackwise.runtime.shared_key import create_shared_key, read_shared_key
-from rackwise.runtime.surroundings import Surroundings
+from rackwise.runtime.identity.shared_key import create_shared_key, read_shared_key
+from rackwise.runtime.peers.outage import OutageLog
+from rackwise.runtime.server.host import Service
+from rackwise.runtime.server.surroundings import Surroundings
+from rackwise.runtime.timing.clock import every
+from rackwise.runtime.watch.enforcement import Enforcement
+from rackwise.runtime.watch.node_mirror import NodeMirror
 from rackwise.v1 import attestation_pb2, secret_pb2
 from rackwise_attestation.absentees import Absentees
 from rackwise_attestation.api import AttestationServicer
@@ -24,6 +24,7 @@ from rackwise_attestation.bookings import Bookings
 from rackwise_attestation.chips import Chips
 from rackwise_attestation.gate import Gate
 from rackwise_attestation.job_secrets.api import SecretServicer
+from rackwise_attestation.job_secrets.escrow import Escrow
 from rackwise_attestation.job_secrets.recipients import Recipients
 from rackwise_attestation.job_secrets.shelf import SWEEP_SECONDS, Shelf
 from rackwise_attestation.metrics import verdict_gauges
@@ -67,7 +68,7 @@ def build(settings: AttestationSettings, surroundings: Surroundings) -> Service:
 
     enforcement, shelf = Enforcement(journal, settings.enforce_timeout_seconds), Shelf(journal, bookings)
     servicer = AttestationServicer(journal, enforcement, nodes, subjects, book, gate, work, chips, Nudges())
-    secrets = SecretServicer(bookings, Recipients(gate, book, subjects, clock), shelf)
+    secrets = SecretServicer(bookings, Recipients(gate, book, subjects, clock), shelf, Escrow(journal, key))
     return Service(
         servicers=[
             (attestation_pb2.DESCRIPTOR.services_by_name["AttestationService"], servicer),

@@ -3,8 +3,8 @@
 from pydantic import BaseModel, ConfigDict, Field
 
 from rackwise.limits import MAX_DEVICE_MEMORY_MIB
+from rackwise.runtime.identity.shared_key import SharedKeySettings
 from rackwise.runtime.settings import Seconds
-from rackwise.runtime.shared_key import SharedKeySettings
 from rackwise_attestation.nvidia.settings import NvidiaSettings
 
 

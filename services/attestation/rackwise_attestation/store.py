@@ -3,27 +3,19 @@
 from pathlib import Path
 
 from rackwise.runtime.store.collection import Collection
-from rackwise.runtime.store.tables import ResourceRow
+from rackwise.runtime.store.tables import resource_table
 from rackwise.v1.attestation_pb2 import Chip, DeviceVerdict
 
 MIGRATIONS = Path(__file__).with_name("migrations")
-
-
-class VerdictRow(ResourceRow, table=True):
-    __tablename__ = "verdicts"
-
-
-class ChipRow(ResourceRow, table=True):
-    __tablename__ = "chips"
-
-
-class SecretRow(ResourceRow, table=True):
-    __tablename__ = "job_secrets"
+VERDICTS = resource_table("verdicts")
+CHIPS = resource_table("chips")
+JOB_SECRETS = resource_table("job_secrets")
+ESCROW = resource_table("escrow")
 
 
 def verdict_collection() -> Collection[DeviceVerdict]:
-    return Collection(DeviceVerdict, VerdictRow, lambda verdict: verdict.device_uuid, packed=True)
+    return Collection(DeviceVerdict, VERDICTS, lambda verdict: verdict.device_uuid, packed=True)
 
 
 def chip_collection() -> Collection[Chip]:
-    return Collection(Chip, ChipRow, lambda chip: chip.id)
+    return Collection(Chip, CHIPS, lambda chip: chip.id)

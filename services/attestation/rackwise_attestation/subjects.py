@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from rackwise.facts.proofs import Snapshot
-from rackwise.runtime.snapshots import snapshot_of
+from rackwise.snapshots import snapshot_of
 from rackwise.v1.device_pb2 import DEVICE_STATE_PRESENT
 from rackwise.v1.inventory_pb2 import NODE_STATE_RETIRED, Node
 

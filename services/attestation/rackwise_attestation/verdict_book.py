@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 from rackwise.facts.names import clipped
 from rackwise.facts.proofs import Snapshot
-from rackwise.runtime.clock import NS_PER_SECOND, Clock, timestamp
 from rackwise.runtime.messages import copy_of
 from rackwise.runtime.store.collection import Collection
 from rackwise.runtime.store.journal import Journal
-from rackwise.runtime.timers import Timers
+from rackwise.runtime.timing.clock import NS_PER_SECOND, Clock, timestamp
+from rackwise.runtime.timing.timers import Timers
 from rackwise.v1 import attestation_pb2 as pb
 from rackwise_attestation import verdicts as rules
 from rackwise_attestation.attestors.interface import Attestor, Finding

@@ -6,25 +6,29 @@ from dataclasses import dataclass
 
 from rackwise.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError, invalid_field
 from rackwise.facts.domain_names import DomainNames
-from rackwise.facts.domains import is_pdu
-from rackwise.facts.names import check_count, check_id, check_range, check_text, quoted
-from rackwise.limits import MAX_BATCH_SIZE, MAX_CAP_WATTS
-from rackwise.runtime.access import caller_name, caller_tenant
-from rackwise.runtime.clock import NS_PER_SECOND, Clock, timestamp
-from rackwise.runtime.durations import grace_of, time_ns
-from rackwise.runtime.enforcement import Enforcement
-from rackwise.runtime.messages import only_fields
-from rackwise.runtime.paging import Pager
+from rackwise.facts.domains import LOCATION_LEVELS, is_pdu
+from rackwise.facts.names import check_count, check_id, check_name, check_range, check_text, quoted
+from rackwise.limits import MAX_BATCH_SIZE, MAX_CAP_WATTS, MAX_ID_BYTES, MAX_LABEL_VALUES
+from rackwise.patches import only_fields
+from rackwise.runtime.access.callers import caller_name, caller_tenant
+from rackwise.runtime.server.durations import grace_of, time_ns
+from rackwise.runtime.server.paging import Pager
+from rackwise.runtime.timing.clock import NS_PER_SECOND, Clock, timestamp
+from rackwise.runtime.watch.enforcement import Enforcement
+from rackwise.runtime.watch.facility_facts import has_begun, has_ended
 from rackwise.v1 import facility_pb2 as pb
 from rackwise.v1.power_pb2 import METER_KIND_GPU, METER_KIND_HOST, METER_KIND_PDU, DomainUse, FeedOutage, Meter
 from rackwise_facility.budgets import plan_budgets
 from rackwise_facility.directory import Directory, resolve_pdu
-from rackwise_facility.holds import read_hold
+from rackwise_facility.holds import check_only_one_is_in_force, read_hold
 from rackwise_facility.meter_store import MeterStore
 from rackwise_facility.meters import key_of, meter_key
+from rackwise_facility.move_fence import MoveFence
 from rackwise_facility.stream import watch_facility
+from rackwise_facility.supplies import read_supplies
 
 _CLOCK_SKEW_NS = 60 * NS_PER_SECOND
+_MAX_DOMAINS_OF_A_NODE = len(LOCATION_LEVELS) + MAX_LABEL_VALUES
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,53 +37,67 @@ class FacilityServicer:
     meter_store: MeterStore
     enforcement: Enforcement
     clock: Clock
-    catch_up: Callable[[], Awaitable[None]]
+    catch_up: Callable[[], Awaitable[object]]
     """Waits until the directory has every node that inventory has now."""
+    fence: MoveFence
     use_of: Callable[[Sequence[str]], Awaitable[Mapping[str, DomainUse]]]
 
     async def ApplyBudgets(self, request: pb.ApplyBudgetsRequest) -> pb.ApplyBudgetsResponse:
-        await self.catch_up()
-        facts, with_nodes = self.directory.facts, self.directory.membership.nodes_in
-        differences, warnings = plan_budgets(
-            request.budgets,
-            facts.budgets,
-            with_nodes,
-            prune=request.prune,
-            removed=request.removed_domains,
-            exact_names=request.exact_names,
-        )
-        response = pb.ApplyBudgetsResponse(differences=differences, warnings=warnings)
+        facts = self.directory.facts
         if request.validate_only:
-            return await facts.journal.durably(lambda: response)
-        facts.change_budgets(differences)
+            await self.catch_up()
+            return await facts.journal.durably(lambda: self._plan(request))
+        async with self.fence.restricting():
+            response = self._plan(request)
+            budgeted = [each.after.domain for each in response.differences]
+            self.fence.require_settled([*budgeted, *(each.domain for each in response.supplies)])
+            facts.change_budgets(response.differences)
+            facts.change_supplies(response.supplies, caller_name())
         response.enforced = await self.enforcement.commit()
         return response
 
     async def HoldDomain(self, request: pb.HoldDomainRequest) -> pb.HoldDomainResponse:
-        await self.catch_up()
-        domain = self.directory.names().resolve("domain", request.domain)
-        hold = read_hold(request, domain, caller_name(), self.clock.now_ns())
+        async with self.fence.restricting():
+            names = self.directory.names()
+            domain = names.resolve("domain", request.domain, force=request.force)
+            hold = read_hold(request, domain, caller_name(), self.clock.now_ns())
+            if not request.force:
+                names.require_nodes("domain", domain)
+            self.fence.require_settled([domain])
+            hold = self.directory.facts.hold(hold)
         warnings = self.directory.warnings_for(domain)
-        for other in self.directory.facts.holds_on(domain):
-            if other.start_time == hold.start_time and other.drain and not hold.drain:
-                warnings.append(f"this replaces a drain of {domain}, so no more of its jobs are evicted")
-        self.directory.facts.hold(hold)
         return pb.HoldDomainResponse(hold=hold, warnings=warnings, enforced=await self.enforcement.commit())
 
     async def UnholdDomain(self, request: pb.UnholdDomainRequest) -> pb.UnholdDomainResponse:
+        check_text("hold_id", request.hold_id, MAX_ID_BYTES)
         await self.catch_up()
-        facts, domain = self.directory.facts, self.directory.names().resolve("domain", request.domain)
-        lifted = facts.unhold(domain, self.clock.now_ns(), include_future=request.include_future)
-        future = facts.holds_on(domain)
-        return pb.UnholdDomainResponse(holds=lifted, future_holds=future, enforced=await self.enforcement.commit())
+        facts, names, now_ns = self.directory.facts, self.directory.names(), self.clock.now_ns()
+        domain = names.resolve("domain", request.domain)
+        names.require_known("domain", domain)
+        if not (request.hold_id or request.include_future):
+            check_only_one_is_in_force(domain, facts.holds_on(domain), now_ns)
+        response = pb.UnholdDomainResponse()
+        for hold in facts.holds_on(domain):
+            begun = has_begun(hold, now_ns)
+            if hold.id == request.hold_id or (not request.hold_id and (begun or request.include_future)):
+                response.holds.append(hold)
+            elif not has_ended(hold, now_ns):
+                (response.remaining_holds if begun else response.future_holds).append(hold)
+        facts.unhold(domain, response.holds)
+        response.enforced = await self.enforcement.commit()
+        return response
 
     async def MarkFeed(self, request: pb.MarkFeedRequest) -> pb.MarkFeedResponse:
-        await self.catch_up()
         facts, membership = self.directory.facts, self.directory.membership
-        pdu = resolve_pdu("domain", request.domain, self.directory.names())
-        check_text("reason", request.reason)
-        outage = FeedOutage(domain=pdu, reason=request.reason, grace=grace_of(request), actor=caller_name())
-        facts.mark_feed(outage, down=request.down)
+        async with self.fence.restricting():
+            names = self.directory.names()
+            pdu = resolve_pdu("domain", request.domain, names, force=request.force)
+            check_text("reason", request.reason)
+            outage = FeedOutage(domain=pdu, reason=request.reason, grace=grace_of(request), actor=caller_name())
+            if not request.force:
+                (names.require_nodes if request.down else names.require_known)("domain", pdu)
+            self.fence.require_settled([pdu] * request.down)
+            facts.mark_feed(outage, down=request.down)
         unpowered = [
             node
             for node in sorted(membership.nodes_in.get(pdu, ()))
@@ -147,8 +165,29 @@ class FacilityServicer:
             async for response in responses:
                 yield response
 
+    async def FindRestrictions(self, request: pb.FindRestrictionsRequest) -> pb.FindRestrictionsResponse:
+        check_name("node", request.node)
+        check_count("present_domains", request.present_domains, _MAX_DOMAINS_OF_A_NODE)
+        check_count("wanted_domains", request.wanted_domains, _MAX_DOMAINS_OF_A_NODE)
+        facts, present, wanted = self.directory.facts, set(request.present_domains), set(request.wanted_domains)
+        async with self.fence.answering:
+            found = facts.restrictions(present | wanted, and_twins_of=wanted - present)
+            if (left := present - wanted) and left.isdisjoint(each.domain for each in found):
+                self.fence.note_free_to_leave(request.node, left)
+        # A removal that is then taken back must not have let a node go.
+        await facts.journal.settled()
+        return pb.FindRestrictionsResponse(domains=found)
+
     async def AcknowledgeFacility(self, request: pb.AcknowledgeFacilityRequest) -> pb.AcknowledgeFacilityResponse:
         return pb.AcknowledgeFacilityResponse(latest=self.enforcement.acknowledge(request.acknowledgement))
+
+    def _plan(self, request: pb.ApplyBudgetsRequest) -> pb.ApplyBudgetsResponse:
+        facts = self.directory.facts
+        supplies = read_supplies(request, self.directory.names()) if request.supplies else []
+        unsupplied = {supply.domain for supply in supplies if supply.off}
+        differences, warnings = plan_budgets(request, facts.budgets, self.directory.membership.nodes_in, unsupplied)
+        changed = facts.changed_supplies(supplies)
+        return pb.ApplyBudgetsResponse(differences=differences, warnings=warnings, supplies=changed)
 
     async def _change_meters(self, changes: Mapping[str, Meter | None], action: str) -> bool:
         if changes:
@@ -168,7 +207,8 @@ class FacilityServicer:
         metered = (meter.subject for meter in by_key.values() if meter.kind == METER_KIND_PDU)
         names = DomainNames(self.directory.domains().union(metered))
         try:
-            pdu = self.directory.subject("subject", METER_KIND_PDU, subject, names)
+            pdu = resolve_pdu("subject", subject, names)
+            names.require_known("subject", pdu)
         except InvalidArgumentError as error:
             raise NotFoundError(
                 f"there is no node or device {quoted(subject)}, and as a PDU, {error.message}"
@@ -180,6 +220,7 @@ class FacilityServicer:
         budget, nodes = facts.budgets.get(name), membership.nodes_in.get(name, ())
         meters = (by_key.get(meter_key(METER_KIND_GPU, uuid)) for node in nodes for uuid in membership.devices_in[node])
         readings = [meter.watts for meter in meters if meter and not meter.silent]
+        estimates = [membership.estimated_watts[node] for node in nodes if node in membership.estimated_watts]
         return pb.Domain(
             name=name,
             limit_watts=budget.limit_watts if budget else None,
@@ -189,6 +230,8 @@ class FacilityServicer:
             measured_gpus=len(readings),
             holds=facts.holds_on(name),
             outage=facts.outages.get(name),
+            estimated_hosts=len(estimates),
+            estimated_host_watts=sum(estimates),
         )
 
 

@@ -1,14 +1,19 @@
 """The one place where budgets, holds and outages change, with each kind looked up by domain."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import filterfalse
 
 from rackwise.errors import FailedPreconditionError
+from rackwise.facts.domain_twins import Twins
+from rackwise.facts.domains import is_pdu
 from rackwise.limits import MAX_BUDGETS, MAX_HOLDS_PER_DOMAIN
-from rackwise.runtime.facility_facts import fact_key, has_begun, has_ended
 from rackwise.runtime.store.collection import Collection
 from rackwise.runtime.store.journal import Journal
-from rackwise.v1.facility_pb2 import BudgetDifference, FacilityFact, MeterUpdate
-from rackwise.v1.power_pb2 import Budget, FeedOutage, Hold
+from rackwise.runtime.watch.facility_facts import fact_key, has_ended
+from rackwise.v1.facility_pb2 import BudgetDifference, DomainRestrictions, FacilityFact, MeterUpdate
+from rackwise.v1.power_pb2 import Budget, FeedOutage, Hold, Supply
+from rackwise_facility.holds import with_id
+from rackwise_facility.supplies import fact_of, is_news
 
 
 class Facts:
@@ -18,13 +23,25 @@ class Facts:
         self.budgets: dict[str, Budget] = {}
         self.outages: dict[str, FeedOutage] = {}
         self._holds: dict[str, dict[str, Hold]] = {}
+        self._twins = Twins()
         collection.observe(self._index)
 
     def domains(self) -> set[str]:
         return {*self.budgets, *self.outages, *self._holds}
 
     def holds_on(self, domain: str) -> list[Hold]:
-        return sorted(self._holds.get(domain, {}).values(), key=lambda hold: hold.start_time.ToNanoseconds())
+        holds = map(with_id, self._holds.get(domain, {}).values())
+        return sorted(holds, key=lambda hold: (hold.start_time.ToNanoseconds(), hold.id))
+
+    def restrictions(self, domains: Iterable[str], *, and_twins_of: Iterable[str]) -> list[DomainRestrictions]:
+        twins = (twin for domain in and_twins_of for twin in self._twins.of(domain))
+        return [
+            DomainRestrictions(
+                domain=domain, budgeted=domain in self.budgets, held=domain in self._holds, down=domain in self.outages
+            )
+            for domain in sorted({*domains, *twins})
+            if self._is_restricted(domain)
+        ]
 
     def change_budgets(self, differences: Sequence[BudgetDifference]) -> None:
         for difference in differences:
@@ -33,18 +50,41 @@ class Facts:
             else:
                 self._remove(FacilityFact(budget=difference.before), "budget.removed")
 
-    def hold(self, hold: Hold) -> None:
-        fact, holds = FacilityFact(hold=hold), self._holds.get(hold.domain, {})
-        if fact_key(fact) not in holds and len(holds) >= MAX_HOLDS_PER_DOMAIN:
-            raise FailedPreconditionError(f"{hold.domain} has {MAX_HOLDS_PER_DOMAIN} holds, which is the limit")
-        self._check_room(hold.domain, self._holds, "holds")
-        self._set(fact, "hold.set")
+    def changed_supplies(self, supplies: Sequence[Supply]) -> list[Supply]:
+        """Raises if there is no room for them."""
+        latest = self.collection.latest
+        changed = [each for each in supplies if is_news(each, latest.get(fact_key(fact_of(each, ""))))]
+        off = [each.domain for each in changed if each.off]
+        self._check_room(filter(is_pdu, off), self.outages, "outages")
+        self._check_room(filterfalse(is_pdu, off), self._holds, "holds")
+        return changed
 
-    def unhold(self, domain: str, now_ns: int, *, include_future: bool) -> list[Hold]:
-        lifted = [hold for hold in self.holds_on(domain) if include_future or has_begun(hold, now_ns)]
-        for hold in lifted:
-            self._remove(FacilityFact(hold=hold), "hold.lifted")
-        return lifted
+    def change_supplies(self, changed: Sequence[Supply], actor: str) -> None:
+        for supply in changed:
+            fact = fact_of(supply, actor)
+            if supply.off:
+                self._set(fact, "feed.down" if is_pdu(supply.domain) else "hold.set")
+            else:
+                self._remove(
+                    self.collection.latest[fact_key(fact)], "feed.up" if is_pdu(supply.domain) else "hold.lifted"
+                )
+
+    def hold(self, hold: Hold) -> Hold:
+        holds = self.holds_on(hold.domain)
+        if stored := next((each for each in holds if each.id == hold.id), None):
+            return stored
+        if len(holds) >= MAX_HOLDS_PER_DOMAIN:
+            raise FailedPreconditionError(
+                f"{hold.domain} has {MAX_HOLDS_PER_DOMAIN} holds, which is the limit; lift one first"
+            )
+        self._check_room([hold.domain], self._holds, "holds")
+        self._set(FacilityFact(hold=hold), "hold.set")
+        return hold
+
+    def unhold(self, domain: str, lifted: Sequence[Hold]) -> None:
+        for stored in list(self._holds.get(domain, {}).values()):
+            if with_id(stored) in lifted:
+                self._remove(FacilityFact(hold=stored), "hold.lifted")
 
     def remove_ended_holds(self, now_ns: int) -> None:
         """Only tidying: the scheduler ends a hold on time by itself."""
@@ -53,7 +93,7 @@ class Facts:
 
     def mark_feed(self, outage: FeedOutage, *, down: bool) -> None:
         if down:
-            self._check_room(outage.domain, self.outages, "outages")
+            self._check_room([outage.domain], self.outages, "outages")
             self._set(FacilityFact(outage=outage), "feed.down")
         elif outage.domain in self.outages:
             self._remove(FacilityFact(outage=self.outages[outage.domain]), "feed.up")
@@ -61,9 +101,12 @@ class Facts:
     def note_meters(self, count: int, action: str) -> None:
         self.journal.put(self.collection, FacilityFact(meter_update=MeterUpdate(meters=count)), action)
 
-    def _check_room(self, domain: str, by_domain: Mapping[str, object], what: str) -> None:
-        if domain not in by_domain and len(by_domain) >= MAX_BUDGETS:
-            raise FailedPreconditionError(f"{MAX_BUDGETS} domains have {what}, which is the limit")
+    def _is_restricted(self, domain: str) -> bool:
+        return domain in self.budgets or domain in self._holds or domain in self.outages
+
+    def _check_room(self, domains: Iterable[str], by_domain: Mapping[str, object], what: str) -> None:
+        if len(by_domain) + sum(domain not in by_domain for domain in domains) > MAX_BUDGETS:
+            raise FailedPreconditionError(f"at most {MAX_BUDGETS} domains can have {what}")
 
     def _set(self, fact: FacilityFact, action: str) -> None:
         if fact != self.collection.latest.get(fact_key(fact)):
@@ -73,6 +116,11 @@ class Facts:
         self.journal.put(self.collection, fact, action, removed=True)
 
     def _index(self, before: FacilityFact | None, after: FacilityFact | None) -> None:
+        self._index_by_kind(before, after)
+        if (fact := after or before) and (domain := fact.budget.domain or fact.hold.domain or fact.outage.domain):
+            (self._twins.add if self._is_restricted(domain) else self._twins.discard)(domain)
+
+    def _index_by_kind(self, before: FacilityFact | None, after: FacilityFact | None) -> None:
         if before is not None:
             self.budgets.pop(before.budget.domain, None)
             self.outages.pop(before.outage.domain, None)

@@ -5,10 +5,10 @@ from typing import NoReturn
 from rackwise.errors import RackwiseError
 from rackwise.facts.names import clipped
 from rackwise.limits import MAX_CAP_WATTS
-from rackwise.runtime.clock import Clock, timestamp
-from rackwise.runtime.mirror import follow_stream
-from rackwise.runtime.node_mirror import NodeMirror
-from rackwise.runtime.outage import OutageLog
+from rackwise.runtime.peers.outage import OutageLog
+from rackwise.runtime.timing.clock import Clock, timestamp
+from rackwise.runtime.watch.mirror import follow_stream
+from rackwise.runtime.watch.node_mirror import NodeMirror
 from rackwise.v1 import power_pb2 as pb
 from rackwise.v1.inventory_pb2 import WatchReadingsRequest, WatchReadingsResponse
 from rackwise_facility.directory import Directory
@@ -51,14 +51,16 @@ class RedfishReadings:
     def _subject(self, meter: RedfishMeter) -> str:
         typed = meter.pdu or meter.node or ""
         key = f"{_kind(meter)} {typed}"
-        if key not in self._subjects:
+        membership = self._directory.membership
+        # A host can be renamed, and a PDU's nodes can be given another site.
+        if (known := self._subjects.get(key)) not in (membership.nodes_in if meter.pdu else membership.domains_of):
             try:
                 self._subjects[key] = self._directory.subject(
                     "its subject", _kind(meter), typed, self._directory.names()
                 )
             except RackwiseError as error:
                 self._unresolved.setdefault(key, OutageLog(f"use the Redfish meter of {typed}")).failed(error)
-                return ""
+                return known or ""
         return self._subjects[key]
 
 

@@ -9,19 +9,17 @@ from sqlalchemy import select
 
 from rackwise.errors import UnavailableError
 from rackwise.runtime.store.journal import Journal
-from rackwise.runtime.store.tables import table_of
 from rackwise.v1.power_pb2 import Meter
 from rackwise_facility.meters import Meters
-from rackwise_facility.store import MeterRow
+from rackwise_facility.store import METERS
 
 CHECKPOINT_SECONDS = 10.0
-_table = table_of(MeterRow)
 
 
 class MeterStore:
     def __init__(self, journal: Journal, silence_ns: int) -> None:
         stored = journal.database.load(
-            lambda connection: list(map(Meter.FromString, connection.scalars(select(_table.c.body))))
+            lambda connection: list(map(Meter.FromString, connection.scalars(select(METERS.c.body))))
         )
         self.meters = Meters(stored, silence_ns)
         self._journal = journal
@@ -31,7 +29,7 @@ class MeterStore:
         """For a caller, who is told only once it is stored. Polled readings wait for the next checkpoint."""
         async with self._lock:
             changes = {key: meter for key, meter in changes.items() if meter is None or self.meters.is_newer(meter)}
-            await self._journal.checkpoint(_table, changes)
+            await self._journal.checkpoint(METERS, changes)
             for key, meter in changes.items():
                 if meter is None:
                     self.meters.forget(key)
@@ -48,7 +46,7 @@ class MeterStore:
                     async with self._lock:
                         if unsaved:
                             await self._journal.checkpoint(
-                                _table, {key: self.meters.by_key.get(key) for key in unsaved}
+                                METERS, {key: self.meters.by_key.get(key) for key in unsaved}
                             )
                 except UnavailableError:
                     continue
@@ -56,4 +54,4 @@ class MeterStore:
 
     async def save_all(self) -> None:
         with suppress(UnavailableError):
-            await self._journal.checkpoint(_table, dict(self.meters.by_key))
+            await self._journal.checkpoint(METERS, dict(self.meters.by_key))

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from rackwise.runtime.messages import copy_of
-from rackwise.v1.power_pb2 import Meter, MeterKind
+from rackwise.v1.inventory_pb2 import Node
+from rackwise.v1.power_pb2 import METER_KIND_HOST, Meter, MeterKind
 
 
 def meter_key(kind: "MeterKind.ValueType", subject: str) -> str:
@@ -39,6 +40,15 @@ class Meters:
 
     def forget(self, key: str) -> None:
         self._set(key, None)
+
+    def follow_host(self, node: Node) -> None:
+        """A host's last reading goes on counting under its new name."""
+        for former in node.former_names:
+            if last := self.by_key.get(meter_key(METER_KIND_HOST, former)):
+                meter = copy_of(last)
+                meter.subject = node.name
+                self.record(meter)
+                self.forget(key_of(last))
 
     def flag_silent(self, now_ns: int) -> None:
         too_old_seconds = (now_ns - self._silence_ns) / 1e9

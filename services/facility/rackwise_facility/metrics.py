@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import AsyncIterator
 
-from rackwise.runtime.clock import Clock
-from rackwise.runtime.facility_facts import has_begun, has_ended
-from rackwise.runtime.metrics.gauges import Gauge, Sample, in_turns, word
+from rackwise.runtime.telemetry.metrics.gauges import Gauge, Sample, in_turns, word
+from rackwise.runtime.timing.clock import Clock
+from rackwise.runtime.watch.facility_facts import has_begun, has_ended
 from rackwise.v1.power_pb2 import METER_KIND_PDU, MeterKind
 from rackwise_facility.facts import Facts
 from rackwise_facility.meters import Meters

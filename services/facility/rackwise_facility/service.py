@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 
 import grpc
 
-from rackwise.runtime.clock import NS_PER_SECOND, every
-from rackwise.runtime.enforcement import Enforcement
-from rackwise.runtime.host import Background, Service
-from rackwise.runtime.node_mirror import NodeMirror
-from rackwise.runtime.surroundings import Surroundings
-from rackwise.runtime.tracing import trace_metadata
+from rackwise.runtime.server.host import Background, Service
+from rackwise.runtime.server.surroundings import Surroundings
+from rackwise.runtime.telemetry.tracing import trace_metadata
+from rackwise.runtime.timing.clock import NS_PER_SECOND, every
+from rackwise.runtime.watch.enforcement import Enforcement
+from rackwise.runtime.watch.node_mirror import NodeMirror
 from rackwise.v1 import facility_pb2
 from rackwise.v1.power_pb2 import DomainUse
 from rackwise.v1.scheduler_pb2 import GetDomainUseRequest
@@ -21,6 +21,7 @@ from rackwise_facility.membership import Membership
 from rackwise_facility.meter_sources import RedfishReadings, follow_gpu_readings
 from rackwise_facility.meter_store import MeterStore
 from rackwise_facility.metrics import facility_gauges
+from rackwise_facility.move_fence import MoveFence
 from rackwise_facility.settings import FacilitySettings
 from rackwise_facility.store import MIGRATIONS, fact_collection
 
@@ -33,6 +34,9 @@ def build(settings: FacilitySettings, surroundings: Surroundings) -> Service:
     nodes, directory = NodeMirror(peers), Directory(Membership(), Facts(journal, collection))
     nodes.observe(directory.membership.apply)
     store = MeterStore(journal, int(settings.meter_silence_seconds * NS_PER_SECOND))
+    fence = MoveFence(lambda: nodes.catch_up(restricting=True))
+    nodes.observe(fence.apply_node)
+    nodes.observe(lambda _, node: store.meters.follow_host(node) if node else None)
     polling = _polling(settings, RedfishReadings(store.meters, directory, clock), nodes)
     scheduler = SchedulerServiceStub(peers.channel("scheduler"))
 
@@ -51,7 +55,7 @@ def build(settings: FacilitySettings, surroundings: Surroundings) -> Service:
             directory.facts.remove_ended_holds(clock.now_ns())
 
     enforcement = Enforcement(journal, settings.enforce_timeout_seconds)
-    servicer = FacilityServicer(directory, store, enforcement, clock, nodes.catch_up, use_of)
+    servicer = FacilityServicer(directory, store, enforcement, clock, nodes.catch_up, fence, use_of)
     return Service(
         servicers=[(facility_pb2.DESCRIPTOR.services_by_name["FacilityService"], servicer)],
         background=[

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator
 
-from rackwise.runtime.watches import watch
+from rackwise.runtime.watch.watches import watch
 from rackwise.v1 import facility_pb2 as pb
 from rackwise.v1.event_pb2 import WATCH_PHASE_SNAPSHOT
 from rackwise.v1.power_pb2 import METER_KIND_HOST, Meter

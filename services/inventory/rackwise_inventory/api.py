@@ -1,27 +1,30 @@
 """The servicer of InventoryService."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
 
 from google.protobuf.duration_pb2 import Duration
 
+from rackwise.errors import UnavailableError
 from rackwise.facts.names import check_count
 from rackwise.limits import MAX_BATCH_SIZE, MAX_LABELS
-from rackwise.runtime.access import require_node, the_caller
-from rackwise.runtime.enforcement import Enforcement
-from rackwise.runtime.paging import Pager
+from rackwise.runtime.access.callers import require_node, the_caller
+from rackwise.runtime.server.paging import Pager
 from rackwise.runtime.store.collection import Collection
 from rackwise.runtime.store.journal import Journal
-from rackwise.runtime.watches import watch
+from rackwise.runtime.watch.enforcement import Enforcement
+from rackwise.runtime.watch.watches import watch
 from rackwise.v1 import inventory_pb2 as pb
 from rackwise.v1.event_pb2 import WATCH_PHASE_CHANGES, WATCH_PHASE_HEARTBEAT
 from rackwise_inventory import listing
+from rackwise_inventory.facility_link import FacilityLink
 from rackwise_inventory.liveness import Liveness
+from rackwise_inventory.moves import Move, Restrictions
 from rackwise_inventory.readings import Readings
 from rackwise_inventory.registry import Registry, find_node
 from rackwise_inventory.tenant_view import shown_device, shown_node
-from rackwise_inventory.validation import check_beat
+from rackwise_inventory.validation import check_beat, check_report
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,21 +35,34 @@ class InventoryServicer:
     liveness: Liveness
     readings: Readings
     enforcement: Enforcement
+    facility: FacilityLink
     heartbeat_interval: Duration
 
     async def RegisterNode(self, request: pb.RegisterNodeRequest) -> pb.RegisterNodeResponse:
         def register() -> pb.Node:
-            node = self.registry.register(request.node)
+            node = self.registry.register(request.node, restrictions, the_caller().credential_id, force=request.force)
             self.liveness.heard(node.name)
+            if node.former_names != former_names:
+                self.liveness.ask_for_report(node.name)
             return node
 
         require_node(request.node.name)
         self.liveness.report_came()
         self.journal.check_capacity()
+        check_report(request.node)
+        # Or the scheduler would never learn whose the marks, pools and jobs under that name are.
+        if request.node.name in self.registry.renamed_to and not await self.enforcement.commit():
+            raise UnavailableError(f"the scheduler has not yet heard that the former {request.node.name} was renamed")
+        restrictions = await self._restrictions_on(request.node)
+        former_names = self.nodes.latest.get(request.node.name, pb.Node()).former_names
         node = await self.journal.durably(register)
-        if self.nodes.latest.get(node.name) is node:
+        for former in node.former_names:
+            self.readings.replace(former, ())
+        may_be_news = bool(node.former_names) and not self.liveness.is_registered(node.name)
+        pending = may_be_news and not await self.enforcement.commit()
+        if self.nodes.latest.get(node.name) is node and not pending:
             self.liveness.registered(node.name)
-        return pb.RegisterNodeResponse(node=node, heartbeat_interval=self.heartbeat_interval)
+        return pb.RegisterNodeResponse(node=node, heartbeat_interval=self.heartbeat_interval, rename_pending=pending)
 
     async def Heartbeat(self, request: pb.HeartbeatRequest) -> pb.HeartbeatResponse:
         check_count("beats", request.beats, MAX_BATCH_SIZE)
@@ -77,7 +93,9 @@ class InventoryServicer:
 
     async def ListNodeHistory(self, request: pb.ListNodeHistoryRequest) -> pb.ListNodeHistoryResponse:
         pager = Pager(request)
-        name = find_node(self.nodes.committed, request.node).name
+        name = request.node
+        if name not in self.registry.renamed_to:
+            find_node(self.nodes.committed, name)
         records = await self.journal.history(self.nodes, name, int(pager.after or 0), pager.size + 1)
         changes, token = pager.take(
             (str(record.revision), pb.NodeChange(event=record.event(), node=record.value)) for record in records
@@ -101,8 +119,11 @@ class InventoryServicer:
 
     async def LabelNode(self, request: pb.LabelNodeRequest) -> pb.LabelNodeResponse:
         check_count("remove_keys", request.remove_keys, MAX_LABELS)
-        node = self.registry.label(request.node, request.labels, request.remove_keys)
-        return pb.LabelNodeResponse(node=node, enforced=await self.enforcement.commit())
+        restrictions = await self._restrictions_unless_forced(
+            lambda: self.registry.move_by_label(request), force=request.force
+        )
+        node, warnings = self.registry.label(request, restrictions)
+        return pb.LabelNodeResponse(node=node, warnings=warnings, enforced=await self.enforcement.commit())
 
     async def RetireNode(self, request: pb.RetireNodeRequest) -> pb.RetireNodeResponse:
         node = self.registry.retire_node(request.node)
@@ -110,7 +131,10 @@ class InventoryServicer:
         return pb.RetireNodeResponse(node=node, enforced=await self.enforcement.commit())
 
     async def RestoreNode(self, request: pb.RestoreNodeRequest) -> pb.RestoreNodeResponse:
-        return pb.RestoreNodeResponse(node=await self.journal.durably(lambda: self.registry.restore_node(request.node)))
+        name, force = request.node, request.force
+        restrictions = await self._restrictions_unless_forced(lambda: self.registry.move_by_restore(name), force=force)
+        node = await self.journal.durably(lambda: self.registry.restore_node(name, restrictions, force=force))
+        return pb.RestoreNodeResponse(node=node)
 
     async def RetireDevice(self, request: pb.RetireDeviceRequest) -> pb.RetireDeviceResponse:
         device = self.registry.retire_device(request.device_uuid)
@@ -138,7 +162,29 @@ class InventoryServicer:
                 yield pb.WatchReadingsResponse(nodes=nodes)
 
     async def AcknowledgeNodes(self, request: pb.AcknowledgeNodesRequest) -> pb.AcknowledgeNodesResponse:
+        if request.restricting:
+            self.facility.void_answers()
+            await self.journal.settled()
         return pb.AcknowledgeNodesResponse(latest=self.enforcement.acknowledge(request.acknowledgement))
+
+    async def _restrictions_on(self, report: pb.Node) -> Restrictions | None:
+        """None if facility does not answer, and the node asks for no other domains than it did last time."""
+        try:
+            return await self.facility.restrictions(lambda: self.registry.move_by_report(report))
+        except UnavailableError:
+            stored = self.nodes.latest.get(report.name)
+            if stored and stored.kept_labels and stored.reported_labels == report.reported_labels:
+                return None
+            raise
+
+    async def _restrictions_unless_forced(self, move_now: Callable[[], Move], *, force: bool) -> Restrictions:
+        """A forced change asks only so that it can say what the node leaves."""
+        try:
+            return await self.facility.restrictions(move_now)
+        except UnavailableError:
+            if force:
+                return {}
+            raise
 
 
 def _drop_foreign_readings(beat: pb.NodeBeat, node: pb.Node) -> None:

@@ -7,7 +7,7 @@ from rackwise.facts.domain_names import DomainNames
 from rackwise.facts.domains import domains_of
 from rackwise.facts.gpu_models import model_matches
 from rackwise.facts.selector import parse_selector
-from rackwise.runtime.paging import Pager
+from rackwise.runtime.server.paging import Pager
 from rackwise.v1 import inventory_pb2 as pb
 from rackwise.v1.device_pb2 import DEVICE_STATE_RETIRED, HEALTH_UNSPECIFIED, Device
 from rackwise.v1.event_pb2 import Event
@@ -28,7 +28,7 @@ def page_of_nodes(nodes: Mapping[str, pb.Node], request: pb.ListNodesRequest) ->
 
 
 def _resolve_domain(nodes: Mapping[str, pb.Node], typed: str) -> str:
-    names = DomainNames(domain for node in nodes.values() for domain in domains_of(node.labels))
+    names = DomainNames({domain for node in nodes.values() for domain in domains_of(node.labels)})
     if (domain := names.resolve("domain", typed)) not in names:
         raise invalid_field("domain", f"is {domain}, which no node is in{names.nearest(domain)}")
     return domain

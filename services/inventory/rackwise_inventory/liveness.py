@@ -1,7 +1,7 @@
 """Which nodes are alive. Only a change between ready and silent is stored; heartbeats themselves never are."""
 
-from rackwise.runtime.clock import Clock, RunningTime
 from rackwise.runtime.store.collection import Collection
+from rackwise.runtime.timing.clock import Clock, RunningTime
 from rackwise.v1.inventory_pb2 import NODE_STATE_READY, NODE_STATE_RETIRED, Node, NodeBeat
 from rackwise_inventory.readings import Readings
 from rackwise_inventory.registry import Registry
@@ -45,6 +45,9 @@ class Liveness:
     def registered(self, name: str) -> None:
         self._registered.add(name)
 
+    def is_registered(self, name: str) -> bool:
+        return name in self._registered
+
     def ask_for_report(self, name: str) -> None:
         self._registered.discard(name)
 
@@ -52,9 +55,9 @@ class Liveness:
         """Whether it counted. If not, the node must register again."""
         name = beat.node
         node = self._nodes.latest.get(name)
-        if node is None or name not in self._registered or node.host_id != beat.host_id:
+        if node is None or name not in self._registered or node.state == NODE_STATE_RETIRED:
             return False
-        if node.state == NODE_STATE_RETIRED:
+        if (node.host_id, node.instance_id) != (beat.host_id, beat.instance_id):
             return False
         self.heard(name)
         self._registry.set_alive(name, alive=True)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping
 
-from rackwise.runtime.metrics.gauges import Gauge, Labels, Sample, flag, in_turns, word
+from rackwise.runtime.telemetry.metrics.gauges import Gauge, Labels, Sample, flag, in_turns, word
 from rackwise.v1 import device_pb2 as pb
 from rackwise.v1.inventory_pb2 import NODE_STATE_READY, NODE_STATE_RETIRED, NODE_STATE_SILENT, Node
 from rackwise_inventory.readings import Readings

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import AsyncGenerator, Sequence
 
 from rackwise.limits import MAX_PAGE_SIZE
-from rackwise.runtime.clock import Clock, timestamp
-from rackwise.runtime.watches import HEARTBEAT_SECONDS
+from rackwise.runtime.timing.clock import Clock, timestamp
+from rackwise.runtime.watch.watches import HEARTBEAT_SECONDS
 from rackwise.v1.device_pb2 import Reading
 from rackwise.v1.inventory_pb2 import NodeReadings
 

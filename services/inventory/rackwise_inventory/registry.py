@@ -1,26 +1,37 @@
 """The one place where inventory's nodes and devices change."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from sys import intern
 
 from rackwise import limits
-from rackwise.errors import AlreadyExistsError, FailedPreconditionError, NotFoundError
-from rackwise.facts.domains import check_location
+from rackwise.errors import FailedPreconditionError, NotFoundError, missing
+from rackwise.facts.domains import check_location, domains_of
 from rackwise.facts.names import check_count, check_labels, check_name, nearest
-from rackwise.runtime.clock import Clock, timestamp
 from rackwise.runtime.messages import copy_of
 from rackwise.runtime.store.collection import Collection
 from rackwise.runtime.store.journal import Journal
-from rackwise.v1.device_pb2 import DEVICE_STATE_MISSING, DEVICE_STATE_PRESENT, DEVICE_STATE_RETIRED, Device
-from rackwise.v1.inventory_pb2 import NODE_STATE_READY, NODE_STATE_RETIRED, NODE_STATE_SILENT, Node, NodeState
-from rackwise_inventory import reports
-from rackwise_inventory.validation import check_report
+from rackwise.runtime.timing.clock import Clock, timestamp
+from rackwise.v1.device_pb2 import DEVICE_STATE_MISSING, DEVICE_STATE_RETIRED, Device
+from rackwise.v1.inventory_pb2 import (
+    NODE_STATE_READY,
+    NODE_STATE_RETIRED,
+    NODE_STATE_SILENT,
+    LabelNodeRequest,
+    Node,
+    NodeState,
+)
+from rackwise_inventory import joining, reports
+from rackwise_inventory.moves import Move, MoveCheck, Restrictions, miscased_level
+from rackwise_inventory.occupancy import Occupancy
 
 
 def find_node(nodes: Mapping[str, Node], name: str) -> Node:
     check_name("node", name)
     if name not in nodes:
-        raise NotFoundError(f"there is no node {name}{nearest(name, nodes)}")
+        if renamed := next((node for node in nodes.values() if name in node.former_names), None):
+            raise NotFoundError(f"node {name} is now named {renamed.name}")
+        raise missing("node", f"there is no node {name}{nearest(name, nodes)}")
     return nodes[name]
 
 
@@ -28,35 +39,61 @@ def device_in(node: Node, uuid: str) -> Device:
     return next(device for device in node.devices if device.uuid == uuid)
 
 
+@dataclass(frozen=True, slots=True)
+class _Arrival:
+    """What a report means, given the nodes as they are."""
+
+    move: Move
+    earlier: Node | None
+    """The record that it carries on from, under this name or another."""
+    known: dict[str, Device]
+    """The record of each reported device, whichever node it was in."""
+
+
 class Registry:
     def __init__(self, journal: Journal, nodes: Collection[Node], clock: Clock) -> None:
+        self.occupancy = Occupancy()
+        self.renamed_to: dict[str, str] = {}
         self._journal = journal
         self._nodes = nodes
         self._clock = clock
         self._node_of_device: dict[str, str] = {}
         nodes.observe(self._index)
+        nodes.observe(self.occupancy.apply)
 
-    def register(self, report: Node) -> Node:
-        check_report(report)
-        stored = self._nodes.latest.get(report.name)
-        self._check_may_join(report, stored)
-        known = {
-            device.uuid: self.device(device.uuid) for device in report.devices if device.uuid in self._node_of_device
-        }
-        moved = [device for device in known.values() if device.node != report.name]
-        for device in moved:
-            if device.state == DEVICE_STATE_PRESENT and self._nodes.latest[device.node].state == NODE_STATE_READY:
-                raise AlreadyExistsError(
-                    f"device {device.uuid} is in node {device.node}, which is alive", reason="DEVICE_IN_OTHER_NODE"
-                )
-        for device in moved:
-            former = copy_of(self._nodes.latest[device.node])
-            former.devices.remove(device)
-            self._store(former, "node.device_moved_away")
-        node = reports.merge_report(report, stored, known)
-        if stored is None:
+    def move_by_report(self, report: Node) -> Move:
+        """Raises unless the node may join."""
+        return self._arrival(report).move
+
+    def register(self, report: Node, restrictions: Restrictions | None, credential_id: str, *, force: bool) -> Node:
+        """Without `restrictions`, which only facility knows, the node keeps the labels that it was kept to."""
+        arrival, is_new = self._arrival(report), report.name not in self._nodes.latest
+        earlier = arrival.earlier
+        node = reports.merge_report(report, earlier, arrival.known, credential_id)
+        if not force and (miscased := miscased_level(earlier.labels if earlier else {}, node.labels)):
+            raise _twin_error(node.name, miscased, "Correct its labels, or start it with --force")
+        if earlier is None:
             node.create_time.CopyFrom(timestamp(self._clock.now_ns()))
-        return self._store(node, "node.registered" if stored is None else "node.reported")
+            if not force and (twin := self._check(arrival.move, restrictions or {}).twin()):
+                raise _twin_error(node.name, twin, "Correct its labels, or start it with --force")
+        elif restrictions is None:
+            reports.keep_location(node, earlier, earlier.kept_labels_reason)
+        elif reason := self._why_it_stays(node.name, self._check(arrival.move, restrictions)):
+            reports.keep_location(node, earlier, reason)
+        self._free_name(node.name)
+        former = self._nodes.latest[earlier.name] if earlier and earlier.name != node.name else None
+        for device in arrival.known.values():
+            if device.node not in (node.name, former and former.name):
+                donor = copy_of(self._nodes.latest[device.node])
+                donor.devices.remove(device)
+                self._store(donor, "node.device_moved_away")
+        if former is None:
+            return self._store(node, "node.registered" if is_new else "node.reported")
+        # In this order, so that no watcher finds the host's watts missing from its domains in between.
+        node = self._store(node, "node.renamed")
+        gone = Node(name=former.name, state=NODE_STATE_RETIRED, revision=self._journal.next_revision)
+        self._journal.put(self._nodes, gone, "node.renamed_away", removed=True)
+        return node
 
     def set_alive(self, name: str, *, alive: bool) -> None:
         stored = self._nodes.latest[name]
@@ -64,17 +101,37 @@ class Registry:
         if stored.state not in (state, NODE_STATE_RETIRED):
             self._set_state(stored, state, "node.ready" if alive else "node.silent")
 
-    def label(self, name: str, labels: Mapping[str, str], remove_keys: Iterable[str]) -> Node:
-        check_labels("labels", labels, allow_empty=True)
-        check_location("labels", labels)
-        node = reports.relabelled(find_node(self._nodes.latest, name), labels, remove_keys)
-        check_count("labels", node.operator_labels, limits.MAX_LABELS)
-        return self._store(node, "node.labelled")
+    def move_by_label(self, request: LabelNodeRequest) -> Move:
+        wanted = domains_of(self._relabelled(request).labels)
+        return Move(request.node, domains_of(self._nodes.latest[request.node].labels), wanted)
+
+    def label(self, request: LabelNodeRequest, restrictions: Restrictions) -> tuple[Node, list[str]]:
+        """Also gives the restrictions that the node has left."""
+        check, node = self._check(self.move_by_label(request), restrictions), self._relabelled(request)
+        if not request.force and (miscased := miscased_level(self._nodes.latest[node.name].labels, node.labels)):
+            raise _twin_error(node.name, miscased, "Correct the label, or use --force")
+        if not request.force and (escape := check.escape()):
+            raise FailedPreconditionError(
+                f"node {request.node} would {escape}. That may be only a new name for where it is. "
+                "Move it to a domain that has nodes, or use --force",
+                reason="LEAVES_RESTRICTION",
+            )
+        if not request.force and (twin := check.twin()):
+            raise _twin_error(request.node, twin, "Give all its labels as that domain has them, or use --force")
+        left = [f"node {request.node} will {each}" for each in check.departures()]
+        return self._store(node, "node.labelled"), left
 
     def retire_node(self, name: str) -> Node:
         return self._set_state(find_node(self._nodes.latest, name), NODE_STATE_RETIRED, "node.retired")
 
-    def restore_node(self, name: str) -> Node:
+    def move_by_restore(self, name: str) -> Move:
+        node = find_node(self._nodes.latest, name)
+        return Move(name, (), domains_of(node.labels) if node.state == NODE_STATE_RETIRED else ())
+
+    def restore_node(self, name: str, restrictions: Restrictions, *, force: bool) -> Node:
+        """Its rack may have been given another name while it was away."""
+        if not force and (twin := self._check(self.move_by_restore(name), restrictions).twin()):
+            raise _twin_error(name, twin, "Label it first, or use --force")
         node = find_node(self._nodes.latest, name)
         return self._set_state(node, NODE_STATE_SILENT, "node.restored") if node.state == NODE_STATE_RETIRED else node
 
@@ -101,19 +158,57 @@ class Registry:
     def device(self, uuid: str) -> Device:
         check_name("device_uuid", uuid)
         if uuid not in self._node_of_device:
-            raise NotFoundError(f"there is no device {uuid}")
+            raise missing("device", f"there is no device {uuid}")
         return device_in(self._nodes.latest[self._node_of_device[uuid]], uuid)
 
-    def _check_may_join(self, report: Node, stored: Node | None) -> None:
-        if stored is None:
-            if len(self._nodes.latest) >= limits.MAX_NODES:
-                raise FailedPreconditionError(f"the fleet is at its limit of {limits.MAX_NODES} nodes")
-        elif stored.state == NODE_STATE_RETIRED:
+    def _arrival(self, report: Node) -> _Arrival:
+        nodes = self._nodes.latest
+        if (earlier := nodes.get(report.name)) is not None:
+            joining.check_name_is_free(report, earlier)
+        known = {
+            device.uuid: self.device(device.uuid) for device in report.devices if device.uuid in self._node_of_device
+        }
+        moved = [device for device in known.values() if device.node != report.name]
+        if moved and (former := joining.former_node(report, earlier, moved, nodes)):
+            earlier = joining.inherited(former, earlier)
+        if earlier is None and len(nodes) >= limits.MAX_NODES:
+            raise FailedPreconditionError(f"the fleet is at its limit of {limits.MAX_NODES} nodes")
+        present, wanted = (
+            domains_of(earlier.labels if earlier else {}),
+            domains_of(reports.labels_after(report, earlier)),
+        )
+        return _Arrival(Move((earlier or report).name, present, wanted), earlier, known)
+
+    def _why_it_stays(self, name: str, check: MoveCheck) -> str:
+        """A node's own report never takes it out of a restriction. Where staying could miss another, it is refused."""
+        how = f"`rackwise label {check.move.node}` moves it"
+        if twin := check.twin(of_its_own=False):
+            raise _twin_error(name, twin, f"Correct its labels; {how}")
+        departure = next(check.departures(), "")
+        if departure and check.joins_a_restriction():
             raise FailedPreconditionError(
-                f"node {report.name} is retired; `rackwise restore` lets it back in", reason="NODE_RETIRED"
+                f"by its own labels, node {name} would {departure}. Only an operator may say so: {how}",
+                reason="LEAVES_RESTRICTION",
             )
-        elif stored.state == NODE_STATE_READY and stored.host_id != report.host_id:
-            raise AlreadyExistsError(f"another live host has the name {report.name}", reason="NODE_NAME_TAKEN")
+        objection = departure or check.twin().partition(";")[0]
+        return objection and f"by its own labels it would {objection}; `rackwise label {name}` moves it"
+
+    def _relabelled(self, request: LabelNodeRequest) -> Node:
+        check_labels("labels", request.labels, allow_empty=True)
+        check_location("labels", request.labels)
+        node = reports.relabelled(find_node(self._nodes.latest, request.node), request.labels, request.remove_keys)
+        check_count("labels", node.operator_labels, limits.MAX_LABELS)
+        return node
+
+    def _check(self, move: Move, restrictions: Restrictions) -> MoveCheck:
+        return MoveCheck(move, self.occupancy, restrictions)
+
+    def _free_name(self, name: str) -> None:
+        """From now on, marks, pools and jobs under this name are its new bearer's."""
+        if name in self.renamed_to:
+            renamed = copy_of(self._nodes.latest[self.renamed_to[name]])
+            renamed.former_names.remove(name)
+            self._store(renamed, "node.former_name_taken")
 
     def _set_state(self, stored: Node, state: "NodeState.ValueType", action: str) -> Node:
         node = copy_of(stored)
@@ -139,7 +234,19 @@ class Registry:
         return node
 
     def _index(self, before: Node | None, after: Node | None) -> None:
-        for device in before.devices if before else ():
-            self._node_of_device.pop(device.uuid, None)
-        for device in after.devices if after else ():
-            self._node_of_device[intern(device.uuid)] = intern(device.node)
+        """For a moment in a rename, two records have the same devices."""
+        if before is not None:
+            for device in before.devices:
+                if self._node_of_device.get(device.uuid) == before.name:
+                    del self._node_of_device[device.uuid]
+            for name in before.former_names:
+                if self.renamed_to.get(name) == before.name:
+                    del self.renamed_to[name]
+        if after is not None:
+            self.renamed_to.update(dict.fromkeys(after.former_names, after.name))
+            for device in after.devices:
+                self._node_of_device[intern(device.uuid)] = intern(device.node)
+
+
+def _twin_error(name: str, twin: str, next_step: str) -> FailedPreconditionError:
+    return FailedPreconditionError(f"node {name} would {twin} {next_step}", reason="TWIN_DOMAIN")

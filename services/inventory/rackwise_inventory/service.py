@@ -4,12 +4,13 @@ from collections.abc import Collection
 
 from google.protobuf.duration_pb2 import Duration
 
-from rackwise.runtime.clock import NS_PER_SECOND, every
-from rackwise.runtime.enforcement import Enforcement
-from rackwise.runtime.host import Service
-from rackwise.runtime.surroundings import Surroundings
+from rackwise.runtime.server.host import Service
+from rackwise.runtime.server.surroundings import Surroundings
+from rackwise.runtime.timing.clock import NS_PER_SECOND, every
+from rackwise.runtime.watch.enforcement import Enforcement
 from rackwise.v1 import inventory_pb2
 from rackwise_inventory.api import InventoryServicer
+from rackwise_inventory.facility_link import FacilityLink
 from rackwise_inventory.liveness import Liveness
 from rackwise_inventory.metrics import inventory_gauges
 from rackwise_inventory.readings import Readings
@@ -26,7 +27,8 @@ def build(settings: InventorySettings, surroundings: Surroundings) -> Service:
     enforcement = Enforcement(journal, settings.enforce_timeout_seconds)
     interval = Duration()
     interval.FromNanoseconds(int(settings.heartbeat_seconds * NS_PER_SECOND))
-    servicer = InventoryServicer(journal, nodes, registry, liveness, readings, enforcement, interval)
+    facility = FacilityLink(surroundings.peers, registry.occupancy)
+    servicer = InventoryServicer(journal, nodes, registry, liveness, readings, enforcement, facility, interval)
 
     async def end_earlier_simulations() -> None:
         if liveness.silence_earlier_simulations():

@@ -3,8 +3,8 @@
 The fields are listed, so that a new one stays hidden until someone decides otherwise.
 """
 
-from rackwise.runtime.access import caller_tenant
-from rackwise.runtime.messages import only_fields
+from rackwise.patches import only_fields
+from rackwise.runtime.access.callers import caller_tenant
 from rackwise.v1.device_pb2 import Device
 from rackwise.v1.inventory_pb2 import Node
 

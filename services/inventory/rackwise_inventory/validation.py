@@ -22,14 +22,17 @@ def check_report(node: Node) -> None:
     check_name("node.name", node.name)
     check_text("node.host_id", node.host_id)
     check_text("node.boot_id", node.boot_id)
+    check_text("node.instance_id", node.instance_id)
+    check_range("node.processors", node.processors, limits.MAX_CPU_MILLI // 1000)
     check_range("node.cpu_milli", node.cpu_milli, limits.MAX_CPU_MILLI)
     check_range("node.host_memory_mib", node.host_memory_mib, limits.MAX_HOST_MEMORY_MIB)
     check_range("node.idle_watts", node.idle_watts, limits.MAX_NODE_WATTS)
     check_labels("node.reported_labels", node.reported_labels)
     check_location("node.reported_labels", node.reported_labels)
-    check_count("node.detection_notes", node.detection_notes, _MAX_NOTES)
-    for note in node.detection_notes:
-        check_text("node.detection_notes", note)
+    for field in ("detection_notes", "confinement_gaps"):
+        check_count(f"node.{field}", getattr(node, field), _MAX_NOTES)
+        for note in getattr(node, field):
+            check_text(f"node.{field}", note)
     check_count("node.devices", node.devices, limits.MAX_DEVICES_PER_NODE)
     seen = set()
     for index, device in enumerate(node.devices):

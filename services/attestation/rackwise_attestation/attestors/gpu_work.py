@@ -13,7 +13,7 @@ from typing import NoReturn
 from rackwise.facts.proofs import Snapshot
 from rackwise.gpu_work.checking import WrongWorkError, check_work, pick_samples
 from rackwise.gpu_work.rows import Shape
-from rackwise.runtime.clock import Clock
+from rackwise.runtime.timing.clock import Clock
 from rackwise.v1 import attestation_pb2 as pb
 from rackwise.v1.trust_pb2 import TRUST_TIER_PROOF_OF_GPU
 from rackwise_attestation.attestors.interface import Attestor, Finding, Terms

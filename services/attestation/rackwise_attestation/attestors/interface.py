@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from rackwise.facts.proofs import Snapshot
-from rackwise.runtime.clock import NS_PER_SECOND, Clock
+from rackwise.runtime.timing.clock import NS_PER_SECOND, Clock
 from rackwise.v1 import attestation_pb2 as pb
 from rackwise.v1.trust_pb2 import TrustTier
 from rackwise_attestation import verdicts

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 
-from rackwise.runtime.clock import NS_PER_SECOND, Clock
+from rackwise.runtime.timing.clock import NS_PER_SECOND, Clock
 from rackwise.v1 import attestation_pb2 as pb
 from rackwise.v1.evidence_pb2 import REVOCATION_UNCHECKED
 from rackwise.v1.trust_pb2 import TRUST_TIER_HARDWARE

@@ -8,7 +8,7 @@ from contextlib import suppress
 from google.protobuf.message import DecodeError
 
 from rackwise.facts.proofs import pool_proof, shared_key_proof
-from rackwise.runtime.clock import NS_PER_SECOND, Clock, timestamp
+from rackwise.runtime.timing.clock import NS_PER_SECOND, Clock, timestamp
 from rackwise.v1 import attestation_pb2 as pb
 from rackwise.v1.capacity_pb2 import GetCapacityResponse
 from rackwise.v1.trust_pb2 import TRUST_TIER_SHARED_KEY

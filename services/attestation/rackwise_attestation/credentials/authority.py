@@ -10,27 +10,25 @@ from pathlib import Path
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
-from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
-from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from rackwise._sdk.credentials import CA_FILE, read_ascii, read_authority
 from rackwise.addresses import CONTROL_PLANE_NAME
 from rackwise.errors import FailedPreconditionError, invalid_field
 from rackwise.facts.names import check_count
 from rackwise.private_files import replace_file
-from rackwise.runtime.clock import NS_PER_SECOND
 from rackwise.runtime.identity import certificates
 from rackwise.runtime.identity.joining import MAX_HOSTS
 from rackwise.runtime.startup import StartupError
+from rackwise.runtime.timing.clock import NS_PER_SECOND
 from rackwise.v1.credential_pb2 import ROLE_SERVICE, Credential
 from rackwise_attestation.credentials import constraints
 from rackwise_attestation.credentials.settings import CredentialSettings
 
 KEY_FILE = "ca.key"
 _AUTHORITY_DAYS = 3653
-_BACKDATED = timedelta(seconds=certificates.BACKDATED_SECONDS)
-_MAX_COMMON_NAME_CHARS = 64
 _FIELD = "certificate_request_pem"
 
 
@@ -88,22 +86,11 @@ class Authority:
             raise FailedPreconditionError(
                 f"the certificate authority's name constraints must permit {', '.join(forbidden)}"
             )
-        certificate = (
-            _builder(credential.holder, request.key, _moment(now_ns), credential.expire_time.ToDatetime(UTC), ca=False)
-            .issuer_name(self.chain[0].subject)
-            .add_extension(x509.SubjectAlternativeName(names), critical=False)
-            .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
-            .add_extension(self._key_identifier(), critical=False)
-            .sign(self.key, hashes.SHA256())
+        now, end = _moment(now_ns), credential.expire_time.ToDatetime(UTC)
+        certificate = certificates.sign(
+            credential.holder, request.key, self.key, now, end, issuer=self.chain[0], names=names, uses=uses
         )
         return certificates.chain_pem([certificate, *self.chain])
-
-    def _key_identifier(self) -> x509.AuthorityKeyIdentifier:
-        try:
-            own = self.chain[0].extensions.get_extension_for_class(x509.SubjectKeyIdentifier).value
-        except x509.ExtensionNotFound:
-            return x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key())
-        return x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(own)
 
 
 def has_authority(settings: CredentialSettings) -> bool:
@@ -134,8 +121,7 @@ def open_authority(settings: CredentialSettings, now_ns: int) -> Authority:
 def _new_authority(now_ns: int) -> bytes:
     """The key and its certificate share a file, so that a crash leaves both or neither."""
     key, now, name = certificates.new_key(), _moment(now_ns), f"Rackwise {secrets.token_hex(4)}"
-    builder = _builder(name, key.public_key(), now, now + timedelta(days=_AUTHORITY_DAYS), ca=True)
-    certificate = builder.issuer_name(_name(name)).sign(key, hashes.SHA256())
+    certificate = certificates.sign(name, key.public_key(), key, now, now + timedelta(days=_AUTHORITY_DAYS))
     return certificates.key_pem(key) + certificates.chain_pem([certificate])
 
 
@@ -172,37 +158,6 @@ def _may_sign(certificate: x509.Certificate) -> bool:
     found = [extension.value for extension in certificate.extensions]
     is_authority = any(isinstance(each, x509.BasicConstraints) and each.ca for each in found)
     return is_authority and all(each.key_cert_sign for each in found if isinstance(each, x509.KeyUsage))
-
-
-def _builder(
-    name: str, key: ec.EllipticCurvePublicKey, now: datetime, end: datetime, *, ca: bool
-) -> x509.CertificateBuilder:
-    usage = x509.KeyUsage(
-        digital_signature=not ca,
-        key_cert_sign=ca,
-        crl_sign=ca,
-        content_commitment=False,
-        key_encipherment=False,
-        data_encipherment=False,
-        key_agreement=False,
-        encipher_only=False,
-        decipher_only=False,
-    )
-    return (
-        x509.CertificateBuilder()
-        .subject_name(_name(name))
-        .public_key(key)
-        .serial_number(x509.random_serial_number())
-        .not_valid_before(now - _BACKDATED)
-        .not_valid_after(end)
-        .add_extension(x509.BasicConstraints(ca=ca, path_length=0 if ca else None), critical=True)
-        .add_extension(usage, critical=True)
-        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
-    )
-
-
-def _name(name: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name[:_MAX_COMMON_NAME_CHARS])])
 
 
 def _moment(time_ns: int) -> datetime:

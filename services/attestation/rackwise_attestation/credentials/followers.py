@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterable
 
-from rackwise.runtime.clock import Clock
-from rackwise.runtime.pulse import Pulse
 from rackwise.runtime.store.journal import Journal
+from rackwise.runtime.timing.clock import Clock
+from rackwise.runtime.timing.pulse import Pulse
 from rackwise.v1.credential_pb2 import Credential
 from rackwise.v1.event_pb2 import WATCH_PHASE_HEARTBEAT, Acknowledgement, WatchPosition
 from rackwise_attestation.credentials.terms import JOINING_SERVICES

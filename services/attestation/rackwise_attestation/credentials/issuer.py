@@ -3,17 +3,17 @@
 import hashlib
 import secrets
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from rackwise.errors import AlreadyExistsError, FailedPreconditionError, UnauthenticatedError
 from rackwise.facts import tokens
-from rackwise.runtime.access import caller_name
-from rackwise.runtime.clock import NS_PER_SECOND, Clock, timestamp
+from rackwise.runtime.access.callers import caller_name
 from rackwise.runtime.messages import copy_of
 from rackwise.runtime.store.collection import Collection
 from rackwise.runtime.store.journal import Journal
+from rackwise.runtime.timing.clock import NS_PER_SECOND, Clock, timestamp
 from rackwise.v1 import credential_pb2 as pb
-from rackwise_attestation.credentials.authority import Authority, Request
+from rackwise_attestation.credentials.authority import Authority, Request, read_request
 
 MAX_CREDENTIALS = 100_000
 MAX_TOKENS_PER_TENANT = 2000
@@ -64,10 +64,10 @@ class Issuer:
         if token.joined_key_sha256:
             if certificate_id not in self.credentials.latest:
                 raise UnauthenticatedError("the join token has been used", reason="BAD_CREDENTIAL")
-            return self.authority.issue(self.credentials.latest[certificate_id], request, self.clock.now_ns())
+            return self._issue(self.credentials.latest[certificate_id], request, token.create_time.ToNanoseconds())
         credential, used = copy_of(token), copy_of(token)
         credential.id, credential.kind, credential.token_sha256 = certificate_id, pb.CREDENTIAL_KIND_CERTIFICATE, b""
-        chain_pem = self._certify(credential, request)
+        chain_pem = self._certify(credential, request, token.create_time.ToNanoseconds())
         self._add(credential, "certificate.issued")
         used.joined_key_sha256 = key_hash
         self.journal.put(self.credentials, used, "join_token.used")
@@ -75,16 +75,20 @@ class Issuer:
 
     def renew(self, credential_id: str, request: Request) -> bytes:
         credential = copy_of(self.live(credential_id))
-        chain_pem = self._certify(credential, request)
+        chain_pem = self._certify(credential, request, credential.expire_time.ToNanoseconds() - self._certificate_ns)
         self.journal.put(self.credentials, credential, "certificate.renewed")
         return chain_pem
+
+    async def renew_own(self, credential_id: str, request_pem: str) -> bytes:
+        """Without a call, which a certificate that has expired while its process was suspended could not make."""
+        return await self.journal.durably(lambda: self.renew(credential_id, read_request(request_pem)))
 
     def certify_own(self, credential: pb.Credential, request: Request) -> bytes:
         """For what runs in this very process. It carries on the credential of the last start."""
         own = (each for each in self.credentials.latest.values() if each.creator == _SELF)
         earlier = next((each for each in own if each.role == credential.role), None)
         credential.id, credential.creator = earlier.id if earlier else _id_from(secrets.token_hex()), _SELF
-        chain_pem = self._certify(credential, request)
+        chain_pem = self._certify(credential, request, self.clock.now_ns())
         self._add(credential, "certificate.issued")
         return chain_pem
 
@@ -92,25 +96,38 @@ class Issuer:
         for credential in credentials:
             self.journal.put(self.credentials, credential, "credential.revoked", removed=True)
 
+    def hold(self, credentials: Iterable[pb.Credential]) -> None:
+        for token in [copy_of(each) for each in credentials if each.kind == pb.CREDENTIAL_KIND_TOKEN and not each.held]:
+            token.held = True
+            self.journal.put(self.credentials, token, "token.held")
+
     def tidy(self) -> None:
         """Every service judges expiry by its own clock. This only keeps the table small."""
-        now, now_ns = self.clock.monotonic(), self.clock.now_ns()
+        now, now_ns = self.clock.monotonic(), self.clock.certain_ns()
         self._recent_tokens = {
             key: kept for key, kept in self._recent_tokens.items() if now - kept[1] < _REPEAT_SECONDS
         }
         if self.journal.can_commit():
             for credential in [each for each in self.credentials.latest.values() if has_ended(each, now_ns)]:
-                self.journal.put(self.credentials, credential, "credential.expired", removed=True)
+                if credential.creator != _SELF:  # Its process renews it, or the next start carries it on.
+                    self.journal.put(self.credentials, credential, "credential.expired", removed=True)
 
     def live(self, credential_id: str) -> pb.Credential:
         if credential_id not in self.credentials.latest:
             raise UnauthenticatedError("the credential has just been revoked", reason="BAD_CREDENTIAL")
         return self.credentials.latest[credential_id]
 
-    def _certify(self, credential: pb.Credential, request: Request) -> bytes:
-        now_ns = self.clock.now_ns()
+    def _certify(self, credential: pb.Credential, request: Request, since_ns: int) -> bytes:
+        # TLS goes by the host's clock, so this process's own certificate must be good by that too.
+        now_ns = max(self.clock.now_ns(), self.clock.wall_ns() if credential.creator == _SELF else 0)
         credential.expire_time.FromSeconds(min(now_ns + self._certificate_ns, self.authority.end_ns()) // NS_PER_SECOND)
-        return self.authority.issue(credential, request, now_ns)
+        return self._issue(credential, request, since_ns)
+
+    def _issue(self, credential: pb.Credential, request: Request, since_ns: int) -> bytes:
+        """It is good from the time of its forerunner, so a clock that is ahead locks nobody out once it is right."""
+        if self.authority.end_ns() <= (now_ns := self.clock.now_ns()):
+            raise FailedPreconditionError("the certificate authority has expired")
+        return self.authority.issue(credential, request, min(since_ns, now_ns, self.clock.wall_ns()))
 
     def _add(self, credential: pb.Credential, action: str) -> None:
         self.journal.check_capacity()

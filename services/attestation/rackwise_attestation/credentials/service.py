@@ -5,21 +5,24 @@ from collections.abc import Collection, Sequence
 
 from rackwise._sdk.credentials import ADMIN_TOKEN_FILE
 from rackwise.private_files import replace_file
-from rackwise.runtime.clock import Clock, every
-from rackwise.runtime.host import Service
 from rackwise.runtime.identity import certificates
 from rackwise.runtime.identity.authenticators import KnownCredentials
 from rackwise.runtime.identity.own_certificate import OwnCertificate
+from rackwise.runtime.peers.channels import Peers
+from rackwise.runtime.server.host import Service
+from rackwise.runtime.server.surroundings import Surroundings
 from rackwise.runtime.startup import StartupError
-from rackwise.runtime.surroundings import Surroundings
+from rackwise.runtime.timing.clock import Clock, every
 from rackwise.v1 import credential_pb2 as pb
+from rackwise_attestation.bookings import Bookings
 from rackwise_attestation.credentials import terms
 from rackwise_attestation.credentials.api import CredentialServicer, NoCredentials
 from rackwise_attestation.credentials.authority import Authority, open_authority, read_request
 from rackwise_attestation.credentials.followers import Followers
 from rackwise_attestation.credentials.issuer import Issuer, has_ended
+from rackwise_attestation.credentials.members import Members
 from rackwise_attestation.credentials.settings import CredentialSettings
-from rackwise_attestation.credentials.store import MIGRATIONS, credential_collection
+from rackwise_attestation.credentials.store import MIGRATIONS, barred_collection, credential_collection
 
 log = logging.getLogger(__name__)
 
@@ -47,20 +50,32 @@ def _authority(settings: CredentialSettings, clock: Clock) -> Authority:
 
 class Credentials:
     def __init__(self, settings: CredentialSettings, surroundings: Surroundings, hosted: Collection[str]) -> None:
-        clock, collection = surroundings.clock, credential_collection()
+        clock, collection, barred = surroundings.clock, credential_collection(), barred_collection()
         authority = _authority(settings, clock)
-        journal = surroundings.open_journal("credentials", MIGRATIONS, [collection])
+        journal = surroundings.open_journal("credentials", MIGRATIONS, [collection, barred])
         self.issuer = Issuer(journal, collection, authority, clock, settings.certificate_seconds)
         self.known = KnownCredentials(authority.chain[0], clock)
         collection.observe_commits(lambda before, after: self.known.apply(before, collection.committed.get(after.id)))
         followers = Followers(journal, hosted, clock, settings.enforce_timeout_seconds)
-        servicer = CredentialServicer(self.issuer, followers, self.known)
+        self._members = Members(self.issuer, barred)
+        servicer = CredentialServicer(self.issuer, followers, self.known, self._members, self._check_tenant)
         self.service = Service(
             servicers=[(_DESCRIPTOR, servicer)],
-            background=[journal.supervise, lambda: every(_TIDY_SECONDS, self.issuer.tidy)],
+            background=[
+                journal.supervise,
+                lambda: every(_TIDY_SECONDS, self.issuer.tidy),
+                self._members.keep_replacing,
+            ],
         )
         self.close = journal.close
         self._settings = settings
+
+    def connect(self, peers: Peers) -> None:
+        """Its own process can call the others only once it has had a certificate from here."""
+        self._members.peers, self._bookings = peers, Bookings(peers)
+
+    async def _check_tenant(self, tenant: str) -> None:
+        await self._bookings.check_tenant(tenant)
 
     async def own_certificate(
         self, *, nodes: Sequence[str] = (), services: Sequence[str] = (), hosts: Sequence[str] = ()
@@ -68,17 +83,29 @@ class Credentials:
         """Its key is never stored, since the next start can make another."""
         key = certificates.new_key()
         request = read_request(certificates.request_pem(key, hosts))
-        chain_pem = self.issuer.certify_own(terms.member(nodes, services), request)
+        member = terms.member(nodes, services)
+        barred = set(self._members.barred_among(member))
+        if admitted := [node for node in nodes if f"node:{node}" not in barred]:
+            member = terms.member(admitted, services)
+        if admitted or services:
+            chain_pem = self.issuer.certify_own(member, request)
+        else:
+            # A restart must not undo a revocation, so this certificate names a credential that nobody knows.
+            log.warning("this host's node was revoked; make a join token for it and restart to let it back in")
+            member.id = "revoked"
+            member.expire_time.FromNanoseconds(self.issuer.authority.end_ns())
+            chain_pem = self.issuer.authority.issue(member, request, self.issuer.clock.now_ns())
         await self.issuer.journal.settled()
         return OwnCertificate(key, chain_pem, hosts)
 
     async def ensure_admin(self) -> None:
         """Makes an admin's token when there is none, and not merely because its file was moved to a safer place."""
         issuer, path = self.issuer, self._settings.state / ADMIN_TOKEN_FILE
+        await self._hold_restored_tokens()
         admins = [each for each in issuer.credentials.latest.values() if each.role == pb.ROLE_ADMIN]
         if self._settings.new_admin_token:
             issuer.revoke([each for each in admins if each.creator == "credentials"])
-        elif not all(has_ended(each, issuer.clock.now_ns()) for each in admins):
+        elif not all(each.held or has_ended(each, issuer.clock.now_ns()) for each in admins):
             return
         admin, token = issuer.add_token(
             pb.Credential(kind=pb.CREDENTIAL_KIND_TOKEN, holder="admin", role=pb.ROLE_ADMIN)
@@ -92,3 +119,16 @@ class Credentials:
         finally:
             await issuer.journal.settled()
         log.info("made an admin's token", extra={"file": str(path)})
+
+    async def _hold_restored_tokens(self) -> None:
+        """Any of them may have been revoked or used since the backup. The first admin's is replaced."""
+        issuer, journal = self.issuer, self.issuer.journal
+        if journal.database.restore is None:
+            return
+        for token in list(issuer.credentials.latest.values()):
+            if token.kind == pb.CREDENTIAL_KIND_JOIN_TOKEN or (
+                token.role == pb.ROLE_ADMIN and token.creator == "credentials"
+            ):
+                issuer.revoke([token])
+        issuer.hold(issuer.credentials.latest.values())
+        await journal.clear_restore()

@@ -3,15 +3,18 @@
 from pathlib import Path
 
 from rackwise.runtime.store.collection import Collection
-from rackwise.runtime.store.tables import ResourceRow
+from rackwise.runtime.store.tables import resource_table
 from rackwise.v1.credential_pb2 import Credential
 
 MIGRATIONS = Path(__file__).with_name("migrations")
+CREDENTIALS = resource_table("credentials")
+BARRED_MEMBERS = resource_table("barred_members")
+"""A node or a service that was revoked, as a credential that has only its holder."""
 
 
-class CredentialRow(ResourceRow, table=True):
-    __tablename__ = "credentials"
+def barred_collection() -> Collection[Credential]:
+    return Collection(Credential, BARRED_MEMBERS, lambda credential: credential.holder)
 
 
 def credential_collection() -> Collection[Credential]:
-    return Collection(Credential, CredentialRow, lambda credential: credential.id)
+    return Collection(Credential, CREDENTIALS, lambda credential: credential.id)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from rackwise.errors import PermissionDeniedError, invalid_field
 from rackwise.facts.names import check_count, check_name, quoted
 from rackwise.limits import MAX_NAME_CHARS, MAX_NODES
-from rackwise.runtime.access import Caller, Permission, own_tenant
-from rackwise.runtime.durations import duration_ns
+from rackwise.runtime.access.callers import Caller, Permission, own_tenant
 from rackwise.runtime.identity.roles import TENANT_ROLES
+from rackwise.runtime.server.durations import duration_ns
 from rackwise.v1 import credential_pb2 as pb
 
 _NS_PER_DAY = 24 * 3600 * 10**9
@@ -44,6 +44,7 @@ def new_token(request: pb.CreateTokenRequest, caller: Caller, now_ns: int) -> pb
     credential = pb.Credential(
         kind=pb.CREDENTIAL_KIND_TOKEN, holder=f"{tenant}/{name}" if tenant else name, role=role, tenant=tenant
     )
+    credential.creator_id = caller.credential_id
     lifetime_ns = duration_ns("lifetime", request.lifetime) if request.HasField("lifetime") else DEFAULT_TOKEN_NS
     # Otherwise a token could make itself a successor, and never expire.
     if ends := [end for end in (lifetime_ns and now_ns + lifetime_ns, caller.expire_ns) if end]:
@@ -65,7 +66,7 @@ def new_join_token(request: pb.CreateJoinTokenRequest, caller: Caller, now_ns: i
     if not 0 < lifetime_ns <= MAX_JOIN_DAYS * _NS_PER_DAY:
         raise invalid_field("lifetime", f"must be above 0, and at most {MAX_JOIN_DAYS} days")
     credential = member(request.nodes, [request.service] if request.service else [])
-    credential.kind = pb.CREDENTIAL_KIND_JOIN_TOKEN
+    credential.kind, credential.creator_id = pb.CREDENTIAL_KIND_JOIN_TOKEN, caller.credential_id
     credential.expire_time.FromNanoseconds(now_ns + lifetime_ns)
     return credential
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from rackwise.errors import FailedPreconditionError, UnavailableError
 from rackwise.facts.proofs import key_digest
-from rackwise.runtime.clock import Clock
+from rackwise.runtime.timing.clock import Clock
 from rackwise.v1.allocation_pb2 import Shard
 from rackwise.v1.attestation_pb2 import VERDICT_PASSED, DeviceVerdict
 from rackwise.v1.secret_pb2 import SealingKey
@@ -25,14 +25,18 @@ class Recipients:
         if not shard.devices:
             raise _not_attested(f"the job has no device on node {shard.node}, so no proof covers that node's key")
         verdicts = [self._pass_of(grant.uuid, shard.node, least_tier) for grant in shard.devices]
-        key = self.gate.sealing_keys.get(shard.node)
-        if key is None:
-            raise UnavailableError(f"node {shard.node} has not called since attestation started")
+        key = self.own_key_of(shard.node).key
         for verdict in verdicts:
             deciding = next(result for result in verdict.results if result.attestor == verdict.attestor)
             if not key or deciding.sealing_key_digest != key_digest(key):
                 raise _not_attested(f"the proof of {verdict.device_uuid} does not cover the key of node {shard.node}")
         return SealingKey(node=shard.node, key=key, tier=min(verdict.tier for verdict in verdicts))
+
+    def own_key_of(self, node: str) -> SealingKey:
+        """As the node gave it, whether or not a proof covers it."""
+        if (key := self.gate.sealing_keys.get(node)) is None:
+            raise UnavailableError(f"node {node} has not called since attestation started")
+        return SealingKey(node=node, key=key)
 
     def _pass_of(self, uuid: str, node: str, least_tier: "TrustTier.ValueType") -> DeviceVerdict:
         verdict, subject = self.book.verdicts.committed.get(uuid), self.subjects.by_uuid.get(uuid)

@@ -9,24 +9,24 @@ from collections import Counter
 from sqlalchemy import select
 
 from rackwise.errors import RackwiseError, UnavailableError
-from rackwise.runtime.finishing import finish_anyway
-from rackwise.runtime.outage import OutageLog
+from rackwise.runtime.peers.outage import OutageLog
+from rackwise.runtime.server.finishing import finish_anyway
 from rackwise.runtime.store.journal import Journal
-from rackwise.runtime.store.tables import table_of
 from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_ACTIVE
 from rackwise.v1.secret_pb2 import SealedSecret, ShardSecrets
 from rackwise_attestation.bookings import Bookings
-from rackwise_attestation.store import SecretRow
+from rackwise_attestation.store import JOB_SECRETS
 
 MAX_STORED_BYTES = 256 << 20
 MAX_TENANT_BYTES = 32 << 20
 SWEEP_SECONDS = 30.0
-_table = table_of(SecretRow)
 
 
 class Shelf:
     def __init__(self, journal: Journal, bookings: Bookings) -> None:
-        stored = journal.database.load(lambda connection: list(connection.execute(select(_table.c.key, _table.c.body))))
+        stored = journal.database.load(
+            lambda connection: list(connection.execute(select(JOB_SECRETS.c.key, JOB_SECRETS.c.body)))
+        )
         self._shards = {key: ShardSecrets.FromString(body) for key, body in stored}
         self._bytes_by_tenant: Counter[str] = Counter()
         for shard in self._shards.values():
@@ -78,7 +78,7 @@ class Shelf:
 
     async def _store(self, changes: dict[str, ShardSecrets | None]) -> None:
         if changes:
-            await self._journal.checkpoint(_table, changes)
+            await self._journal.checkpoint(JOB_SECRETS, changes)
         for key, shard in changes.items():
             earlier = self._shards.pop(key, ShardSecrets())
             self._bytes_by_tenant[earlier.tenant] -= earlier.ByteSize()

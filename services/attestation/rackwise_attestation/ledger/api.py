@@ -15,9 +15,9 @@ from rackwise.audit.exports import part_context
 from rackwise.errors import FailedPreconditionError, UnavailableError, invalid_field
 from rackwise.facts.names import check_count, check_id, check_name, check_range, check_text, quoted
 from rackwise.limits import MAX_BATCH_SIZE, MAX_PAGE_BYTES
-from rackwise.runtime.access import require_node
-from rackwise.runtime.durations import time_ns
-from rackwise.runtime.paging import Pager
+from rackwise.runtime.access.callers import require_node
+from rackwise.runtime.server.durations import time_ns
+from rackwise.runtime.server.paging import Pager
 from rackwise.sealing import RecipientKey, SealError
 from rackwise.v1 import ledger_pb2 as pb
 from rackwise.v1.journal_pb2 import JournalRecord
@@ -68,6 +68,9 @@ class LedgerServicer:
         checkpoint = self._book.head.checkpoint
         proof = await self._book.consistency_proof(request.earlier_size, checkpoint.size)
         return pb.GetLedgerCheckpointResponse(checkpoint=checkpoint, consistency_proof=proof, lagging_sources=lagging)
+
+    async def GetLedgerSources(self, _request: pb.GetLedgerSourcesRequest) -> pb.GetLedgerSourcesResponse:
+        return pb.GetLedgerSourcesResponse(stores=sorted(self._book.head.cursors))
 
     async def VerifyLedger(self, request: pb.VerifyLedgerRequest) -> AsyncGenerator[pb.VerifyLedgerResponse]:
         book, earlier = self._book, request.earlier if request.HasField("earlier") else None

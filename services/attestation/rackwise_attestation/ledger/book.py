@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 from collections.abc import AsyncGenerator, Sequence
 
 from google.protobuf.message import DecodeError, Message
@@ -9,22 +10,25 @@ from google.protobuf.message import DecodeError, Message
 from rackwise.audit import checkpoints
 from rackwise.errors import FailedPreconditionError
 from rackwise.facts import merkle
-from rackwise.runtime.access import caller_name
-from rackwise.runtime.clock import Clock, timestamp
-from rackwise.runtime.finishing import finish_anyway
+from rackwise.runtime.access.callers import caller_name
 from rackwise.runtime.messages import copy_of
-from rackwise.runtime.pulse import Pulse
-from rackwise.runtime.tracing import current_traceparent
+from rackwise.runtime.server.finishing import finish_anyway
+from rackwise.runtime.telemetry.tracing import current_traceparent
+from rackwise.runtime.timing.clock import Clock, timestamp
+from rackwise.runtime.timing.pulse import Pulse
 from rackwise.sealing import KeyRing, SealError
 from rackwise.v1 import ledger_pb2 as pb
 from rackwise.v1.event_pb2 import Event
 from rackwise.v1.journal_pb2 import JournalCursor, JournalRecord
-from rackwise_attestation.ledger.keys import Keys
+from rackwise_attestation.ledger.keys import Keys, fingerprint
 from rackwise_attestation.ledger.store import Row, Store
 
 HEAD = "head"
 OWN_SOURCE = "ledger"
 ENTRY_CONTEXT = b"ledger entry"
+STANDBY_SECONDS = 2.0
+"""How long a rotation waits for the standbys to find the new key, as they do in a folder that they share."""
+_ASK_AGAIN_SECONDS = 0.1
 _SALT_BYTES = 16
 
 
@@ -36,6 +40,8 @@ class Book:
         self.grown = Pulse()
         self.writing = asyncio.Lock()
         self._clock = clock
+        head = store.marks_at_start.get(HEAD)
+        keys.use_up_to(KeyRing.version_of(head) if head else min(keys.ring.keys))
         self._node_cursors = {
             key: JournalCursor.FromString(self._open_mark(key, sealed))
             for key, sealed in store.marks_at_start.items()
@@ -118,13 +124,25 @@ class Book:
         return [merkle.join_peaks([peak(*each) for each in peaks]) for peaks in ranges]
 
     async def rotate(self) -> int:
+        """A standby that took over without the new key could neither read the ledger nor add to it."""
+        ring = self.keys.make_next()
+        version, give_up_at = ring.current_version, time.monotonic() + STANDBY_SECONDS
+        while lacking := [note for note in await self.store.standby_notes() if note != fingerprint(ring)]:
+            if time.monotonic() > give_up_at:
+                raise FailedPreconditionError(
+                    f"key version {version} is made but not in use, since {len(lacking)} of attestation's standbys do "
+                    "not have it. Run `rackwise state backup keys.zip` on the leader's host and `rackwise state "
+                    "restore keys.zip --keys-only --force` on theirs, and then run this again.",
+                    reason="STANDBY_LACKS_KEY",
+                )
+            await asyncio.sleep(_ASK_AGAIN_SECONDS)
         async with self.writing:
-            self.keys.replace_ring(self.keys.ring.rotated())
-            return self.keys.ring.current_version
+            self.keys.use_up_to(version)
+        return version
 
     async def reseal(self) -> AsyncGenerator[int]:
         """Seals everything with the newest key, giving the count so far, and only then destroys the others."""
-        version, size, count = self.keys.ring.current_version, self.head.checkpoint.size, 0
+        size, count = self.head.checkpoint.size, 0
         async for rows in self.rows(0, size):
             anew = [row._replace(sealed=self.keys.ring.seal(self.leaf(row)[0], ENTRY_CONTEXT)) for row in rows]
             await self.store.replace_sealed(anew)
@@ -136,7 +154,7 @@ class Book:
             await self.store.append(
                 [], {key: self._seal_mark(key, each.SerializeToString()) for key, each in marks.items()}
             )
-            self.keys.replace_ring(KeyRing({each: key for each, key in self.keys.ring.keys.items() if each >= version}))
+            self.keys.destroy_older()
 
     async def changed_marks(self) -> list[str]:
         """Those that are stored otherwise than they were written, which the next start would trip over.
@@ -155,10 +173,10 @@ class Book:
         return [key for key in written | stored if not is_intact(key)]
 
     def _open_mark(self, key: str, sealed: bytes) -> bytes:
-        return self.keys.ring.open(sealed, f"ledger mark {key}".encode())
+        return self.keys.ring.open(sealed, _mark_context(key))
 
     def _seal_mark(self, key: str, body: bytes) -> bytes:
-        return self.keys.ring.seal(body, f"ledger mark {key}".encode())
+        return self.keys.ring.seal(body, _mark_context(key))
 
     async def _append(self, source: str, store_id: str, records: Sequence[JournalRecord]) -> None:
         if not records:
@@ -186,6 +204,18 @@ class Book:
         self.head = head
         self._node_cursors |= node_cursors
         self.grown.fire()
+
+
+def open_head(sealed: bytes, ring: KeyRing | None) -> pb.LedgerHead | None:
+    """For a process that looks at a ledger without leading it. None if these keys do not open it."""
+    try:
+        return pb.LedgerHead.FromString(ring.open(sealed, _mark_context(HEAD))) if ring else None
+    except (SealError, DecodeError):
+        return None
+
+
+def _mark_context(key: str) -> bytes:
+    return f"ledger mark {key}".encode()
 
 
 def damaged(problem: str) -> FailedPreconditionError:

@@ -9,9 +9,9 @@ from typing import NoReturn
 import grpc
 
 from rackwise.errors import UnavailableError
-from rackwise.runtime.mirror import SILENCE_SECONDS
-from rackwise.runtime.outage import OutageLog
-from rackwise.runtime.peers import RETRY_SECONDS, Peers
+from rackwise.runtime.peers.channels import RETRY_SECONDS, Peers
+from rackwise.runtime.peers.outage import OutageLog
+from rackwise.runtime.watch.mirror import SILENCE_SECONDS
 from rackwise.v1 import journal_pb2 as pb
 from rackwise.v1.journal_pb2_grpc import JournalServiceStub
 from rackwise_attestation.ledger.book import Book

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterable
 
-from rackwise.runtime.metrics.gauges import Gauge, Sample
+from rackwise.runtime.telemetry.metrics.gauges import Gauge, Sample
 from rackwise_attestation.ledger.book import Book
 
 OPEN = Gauge("rackwise.ledger.open", "0 if the ledger or its keys are damaged, so that it takes no entries.")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from rackwise.audit.entries import resource_of, subjects_of, tenant_of
 from rackwise.facts.names import check_text
-from rackwise.runtime.durations import time_ns
+from rackwise.runtime.server.durations import time_ns
 from rackwise.v1 import ledger_pb2 as pb
 
 

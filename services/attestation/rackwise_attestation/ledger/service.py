@@ -2,9 +2,10 @@
 
 import logging
 
-from rackwise.runtime.host import Service
+from rackwise.addresses import LEDGER_HEALTH
+from rackwise.runtime.server.host import Service
+from rackwise.runtime.server.surroundings import Surroundings
 from rackwise.runtime.startup import StartupError
-from rackwise.runtime.surroundings import Surroundings
 from rackwise.sealing import SealError
 from rackwise.v1 import ledger_pb2
 from rackwise_attestation.ledger.api import LedgerServicer, ShutLedger
@@ -45,6 +46,7 @@ def build(settings: LedgerSettings, surroundings: Surroundings) -> Service:
         background=[intake.follow_all],
         on_stop=[close],
         gauges=[lambda: ledger_gauges(book, sources)],
+        checks={LEDGER_HEALTH: lambda: True},
     )
 
 
@@ -52,4 +54,9 @@ def _shut(cause: Exception) -> Service:
     """To stop the process instead would stop the credentials and the verdicts, and so the fleet."""
     problem = f"the ledger cannot be opened, and takes no entries until it and its keys are restored: {cause}"
     log.error(problem)
-    return Service([(_DESCRIPTOR, ShutLedger(problem))], gauges=[shut_ledger_gauges])
+    return Service(
+        [(_DESCRIPTOR, ShutLedger(problem))],
+        gauges=[shut_ledger_gauges],
+        checks={LEDGER_HEALTH: lambda: False},
+        is_whole=False,
+    )

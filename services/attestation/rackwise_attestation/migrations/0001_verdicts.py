@@ -1,15 +1,10 @@
 """The verdicts."""
 
-import sqlalchemy as sa
-from alembic import op
-
-from rackwise.runtime.store.tables import SORTED_TEXT
+from rackwise.runtime.store.migrating import create_resource_table
 
 revision = "0001"
 down_revision = None
 
 
 def upgrade() -> None:
-    op.create_table(
-        "verdicts", sa.Column("key", SORTED_TEXT, primary_key=True), sa.Column("body", sa.LargeBinary, nullable=False)
-    )
+    create_resource_table("verdicts")

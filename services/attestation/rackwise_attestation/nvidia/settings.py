@@ -25,7 +25,7 @@ class NvidiaSettings(BaseModel):
     rim_service_url: HttpUrl | None = None
     ocsp_url: HttpUrl | None = None
     fetch_timeout_seconds: Annotated[Seconds, Field(le=20)] = 5.0
-    require_revocation_check: bool = False
+    require_revocation_check: bool = True
     developer_tools_allowed_on: frozenset[str] = frozenset()
     device_roots: frozenset[Fingerprint] = frozenset({DEVICE_ROOT})
     rim_roots: frozenset[Fingerprint] = frozenset({RIM_ROOT})
@@ -33,5 +33,3 @@ class NvidiaSettings(BaseModel):
     def check(self) -> None:
         if self.rim_folder and not self.rim_folder.is_dir():
             raise StartupError(f"the folder of references {self.rim_folder} is not a folder")
-        if self.require_revocation_check and not self.ocsp_url:
-            raise StartupError("nvidia.require_revocation_check needs nvidia.ocsp_url")

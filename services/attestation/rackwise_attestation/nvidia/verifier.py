@@ -24,7 +24,7 @@ _FAMILY_PREFIXES = {"HOPPER": "GH", "BLACKWELL": "GB"}
 @dataclass(frozen=True, slots=True)
 class Evidence:
     nonce: bytes
-    """The one that the verifier chose."""
+    """The one that the report must answer; empty if none is known."""
     report: bytes
     certificates: bytes
     architecture: str = ""
@@ -49,12 +49,15 @@ class Verifier:
         revocations = Revocations(str(settings.ocsp_url) if settings.ocsp_url else None, web)
         return cls(settings.device_roots, rims, revocations, settings.require_revocation_check)
 
-    async def verify(self, evidence: Evidence, at: datetime, *, allow_debug: bool = False) -> pb.EvidenceResult:
+    async def verify(
+        self, evidence: Evidence, at: datetime, *, allow_debug: bool = False, trusts_nonce: bool = True
+    ) -> pb.EvidenceResult:
+        """A nonce that the verifier did not choose shows nothing about when the report was made."""
         result = pb.EvidenceResult()
         try:
             report = parse_report(evidence.report)
             result.driver_version, result.vbios_version = report.driver_version, report.vbios_version
-            chip = authenticate(report, evidence.certificates, evidence.nonce, self.device_roots, at)
+            chip = authenticate(report, evidence.certificates, evidence.nonce or report.nonce, self.device_roots, at)
         except NotGenuineError as error:
             result.verdict, result.reason = VERDICT_FAILED, str(error)
             return result
@@ -80,6 +83,8 @@ class Verifier:
             doubts.append(status.note)
         elif status.revocation == pb.REVOCATION_UNCHECKED and self.requires_revocation_check:
             doubts.append(f"revocation is unchecked: {status.note}")
+        if not (evidence.nonce and trusts_nonce):
+            doubts.append("the verifier gave no nonce, so the report may be a replay")
         result.verdict = VERDICT_FAILED if failures else VERDICT_UNDETERMINED if doubts else VERDICT_PASSED
         result.reason = "; ".join(failures or doubts)
         return result

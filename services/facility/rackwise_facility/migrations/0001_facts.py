@@ -1,9 +1,6 @@
 """Facility's facts, and the checkpoint of its meters."""
 
-import sqlalchemy as sa
-from alembic import op
-
-from rackwise.runtime.store.tables import SORTED_TEXT
+from rackwise.runtime.store.migrating import create_resource_table
 
 revision = "0001"
 down_revision = None
@@ -11,6 +8,4 @@ down_revision = None
 
 def upgrade() -> None:
     for table in ("facility_facts", "meters"):
-        op.create_table(
-            table, sa.Column("key", SORTED_TEXT, primary_key=True), sa.Column("body", sa.LargeBinary, nullable=False)
-        )
+        create_resource_table(table)

@@ -1,9 +1,9 @@
 """Turns a file that holds `USER:PASSWORD` into a basic authentication header. No error repeats its content."""
 
-import codecs
 from base64 import b64encode
 from pathlib import Path
 
+from rackwise.text import decode_text
 from rackwise_facility.redfish.payloads import MeterError
 
 MAX_CREDENTIALS_BYTES = 4096
@@ -20,7 +20,7 @@ def read_authorization(path: Path) -> str:
         raise MeterError(f"the credentials file {path} cannot be read: {error.strerror}") from None
     if len(content) > MAX_CREDENTIALS_BYTES:
         raise MeterError(f"the credentials file {path} is larger than the limit of {MAX_CREDENTIALS_BYTES} bytes")
-    line = content.removeprefix(codecs.BOM_UTF8).strip(b"\r\n")
+    line = decode_text(content).strip("\r\n").encode()
     if line.find(b":") < 1 or min(line) < ord(" "):
-        raise MeterError(f"the credentials file {path} must hold one line, USER:PASSWORD, in UTF-8")
+        raise MeterError(f"the credentials file {path} must hold one line, USER:PASSWORD")
     return f"Basic {b64encode(line).decode()}"

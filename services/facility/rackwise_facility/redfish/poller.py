@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import httpx
 
-from rackwise.runtime.outage import OutageLog
+from rackwise.runtime.peers.outage import OutageLog
 from rackwise.runtime.startup import StartupError
 from rackwise_facility.redfish.credentials import read_authorization
 from rackwise_facility.redfish.payloads import MeterError

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from alembic import op
 
-from rackwise.runtime.store.tables import SORTED_TEXT
+from rackwise.runtime.store.migrating import create_resource_table
 
 revision = "0001"
 down_revision = None
@@ -18,8 +18,4 @@ def upgrade() -> None:
         sa.Column("hashes", sa.LargeBinary, nullable=False),
         sa.Column("sealed", sa.LargeBinary, nullable=False),
     )
-    op.create_table(
-        "ledger_marks",
-        sa.Column("key", SORTED_TEXT, primary_key=True),
-        sa.Column("body", sa.LargeBinary, nullable=False),
-    )
+    create_resource_table("ledger_marks")
