@@ -54,7 +54,9 @@ class Facts:
         self._nodes = Timeline(history.nodes, "node", attrgetter("name"))
         self._budgets = _facility_timeline(history, "budget", attrgetter("domain"))
         self._outages = _facility_timeline(history, "outage", attrgetter("domain"))
-        self._holds = _facility_timeline(history, "hold", lambda hold: (hold.domain, hold.start_time.ToNanoseconds()))
+        self._holds = _facility_timeline(
+            history, "hold", lambda hold: (hold.domain, hold.id or hold.start_time.ToNanoseconds())
+        )
         self._newest = [_newest_revision(each) for each in (history.nodes, history.facility, history.verdicts)]
         self._verdicts = Timeline(history.verdicts, "verdict", attrgetter("device_uuid"))
         self.nodes, self.budgets, self.verdicts = self._nodes.now, self._budgets.now, self._verdicts.now

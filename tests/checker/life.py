@@ -9,8 +9,24 @@ LIVE = (pb.ALLOCATION_STATE_PENDING, pb.ALLOCATION_STATE_ACTIVE, pb.ALLOCATION_S
 _HOLDING = (pb.ALLOCATION_STATE_ACTIVE, pb.ALLOCATION_STATE_EVICTING)
 
 
+def _as_asked(allocation):
+    job = type(allocation.job).FromString(allocation.job.SerializeToString())
+    if allocation.lease_from_holder:
+        job.ClearField("lease")
+    return job
+
+
 def _word(state):
     return pb.AllocationState.Name(state).removeprefix("ALLOCATION_STATE_").lower()
+
+
+def renamed(allocation, new_names):
+    """As it would be with its shards under those names."""
+    moved = pb.Allocation()
+    moved.CopyFrom(allocation)
+    for shard, name in zip(moved.shards, new_names, strict=False):
+        shard.node = name
+    return moved
 
 
 def illegal_step(before, after):
@@ -23,7 +39,7 @@ def illegal_step(before, after):
         return
     if after.state < before.state:
         yield f"goes back from {_word(before.state)} to {_word(after.state)}"
-    if (after.job, after.basis, after.adopted) != (before.job, before.basis, before.adopted):
+    if (_as_asked(after), after.basis, after.adopted) != (_as_asked(before), before.basis, before.adopted):
         yield "changes its job or its basis"
     if list(map(_holding, after.shards)) != list(map(_holding, before.shards)):
         yield "changes what it holds"

@@ -64,7 +64,8 @@ class PowerDraw:
         return max(sum(Fraction(watts, len(feeds - {lost})) for watts, feeds in draws) for lost in (None, *others))
 
     def _node_watts(self, node):
-        retired, shards = node.state == NODE_STATE_RETIRED, self._holdings.on_node[node.name].values()
+        shards = self._holdings.on_node[node.name].values()
+        retired = node.state == NODE_STATE_RETIRED and not shards
         limits = {card.uuid: card.power_limit_watts for card in node.devices}
         cards = Counter(
             {card.uuid: card.power_limit_watts for card in node.devices if card.HasField("foreign_use") and not retired}

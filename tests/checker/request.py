@@ -44,8 +44,16 @@ def _words(model):
     return set(re.findall(r"[^\W_]+", model.casefold()))
 
 
+def _is_named(name, model):
+    """Leniently, since a name may run words together, and add a size or a socket that the driver leaves out."""
+    said = {word for word in _words(name) if not re.fullmatch(r"sxm\d?|nvidia|amd", word)}
+    if not any(word.endswith("gb") for word in _words(model)):
+        said = {word for word in said if not word.endswith("gb")}
+    return said <= _words(model) | _words(re.sub(r"(?i)\b(rtx|gtx|rx) ", r"\1", model))
+
+
 def _wrong_device(request, device):
-    if request.models and not any(_words(model) <= _words(device.model) for model in request.models):
+    if request.models and not any(_is_named(name, device.model) for name in request.models):
         yield f"has {device.uuid} of model {device.model}, but asked for {' or '.join(request.models)}"
     if device.grantable_memory_mib < request.min_memory_mib:
         yield f"has {device.uuid}, with less than the minimum memory of {request.min_memory_mib} MiB"

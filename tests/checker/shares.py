@@ -12,6 +12,9 @@ def takes_turns(grant):
 
 
 def wrong_share(sharing, grant, device, pool):
+    kept_milli = 0 if takes_turns(grant) else grant.memory_mib * 1000 // (device.grantable_memory_mib or float("inf"))
+    if grant.mode != pb.SHARING_MODE_MIG and max(grant.compute_milli, grant.counted_milli) < kept_milli <= 1000:
+        yield f"keeps {kept_milli} thousandths of the memory of {grant.uuid} from others, and counts for less"
     if (grant.mode, grant.optimization) != _mode_due(sharing, pool):
         yield f"has {grant.uuid} in a sharing mode that it did not ask for"
     elif grant.mode == pb.SHARING_MODE_MPS and not device.supports_mps:

@@ -86,7 +86,9 @@ class Story:
         shard = pb.Shard(node="n", cpu_milli=job.cpu_milli, host_memory_mib=job.host_memory_mib)
         shard.state = pb.SHARD_STATE_BOOKED
         power = {"power_watts": 300, "power_basis": pb.POWER_BASIS_DERIVED} if power is None else power
-        shard.devices.extend(pb.DeviceGrant(uuid=uuid, request="gpu", **sharing, **power) for uuid in uuids)
+        shard.devices.extend(
+            pb.DeviceGrant(uuid=uuid, request="gpu", counted_milli=memory, **sharing, **power) for uuid in uuids
+        )
         shard.host_watts, shard.power_watts = host_watts, host_watts + sum(each.power_watts for each in shard.devices)
         basis = pb.DecisionBasis(
             inventory_revision=len(self.history.nodes),

@@ -1,4 +1,4 @@
-"""No grant passes a quota or a pool's reserves, or takes another tenant's reserved card."""
+"""No grant passes its tenant's terms, a quota or a pool's reserves, or takes another tenant's reserved card."""
 
 import re
 from collections import Counter
@@ -21,9 +21,13 @@ def _cards(allocation):
     return [grant for shard in allocation.shards for grant in shard.devices]
 
 
+def _counted_milli(card):
+    return max(card.compute_milli, card.counted_milli)
+
+
 def _milli(allocations, model=""):
     return sum(
-        card.compute_milli for each in allocations for card in _cards(each) if _words(model) <= _words(card.model)
+        _counted_milli(card) for each in allocations for card in _cards(each) if _words(model) <= _words(card.model)
     )
 
 
@@ -31,7 +35,7 @@ def _amounts(allocations, models):
     amounts = Counter({"milli-GPUs": _milli(allocations)} | {model: _milli(allocations, model) for model in models})
     for each in allocations:
         amounts["MiB"] += sum(card.memory_mib for card in _cards(each))
-        amounts["W"] += sum(Fraction(card.power_watts * card.compute_milli, 1000) for card in _cards(each))
+        amounts["W"] += sum(Fraction(card.power_watts * _counted_milli(card), 1000) for card in _cards(each))
         amounts["W"] += sum(shard.host_watts for shard in each.shards)
     return amounts
 
@@ -61,9 +65,22 @@ class Tenancy:
 
     def beyond_limits(self, allocation):
         if not allocation.adopted:
+            yield from self._against_its_tenants_terms(allocation)
             yield from self._over_quota(allocation)
             yield from self._in_a_reserve(allocation)
             yield from self._on_reserved_cards(allocation)
+
+    def _against_its_tenants_terms(self, allocation):
+        job = allocation.job
+        if (tenant := self._tenants.get(job.tenant)) is None:
+            return
+        if tenant.suspended:
+            yield "is granted while its tenant is suspended"
+        if tenant.pools and pool_name(job) not in tenant.pools:
+            yield f"is in pool {pool_name(job)}, which is not one of its tenant's"
+        for shard in allocation.shards if tenant.sites else ():
+            if self._facts.nodes[shard.node].labels.get("site") not in tenant.sites:
+                yield f"is on {shard.node}, which is outside its tenant's sites"
 
     def _over_quota(self, allocation):
         job = allocation.job

@@ -1,10 +1,10 @@
 """Short ways to give the rig a building: located nodes, budgets and readings."""
 
 from rackwise import Budget, Meter
-from rackwise.runtime.clock import timestamp
+from rackwise.runtime.timing.clock import timestamp
 from rackwise.v1 import power_pb2
 from rackwise.v1.scheduler_pb2 import GetDomainUseRequest
-from rackwise_scheduler.lifecycle import state_name
+from rackwise_scheduler.state.lifecycle import state_name
 from tests.scheduler.rig import node
 
 RACK = "rack:r1"
@@ -33,4 +33,4 @@ async def use_of(rig, domain=RACK):
 
 def states_of(rig):
     """Each job that is not released, with its state in a word."""
-    return {each.job.id: state_name(each) for each in rig.scheduler.writer.allocations.latest.values()}
+    return {each.job.id: state_name(each) for each in rig.scheduler.state.allocations.latest.values()}

@@ -4,7 +4,7 @@ from tests.engines import SLOW_ON_POSTGRES, database_for
 from tests.scheduler.rig import Rig, node
 
 # The others decide from memory alone, so a second engine would tell them nothing.
-_USE_THE_STORE = ("test_allocating", "test_life", "test_metering")
+_USE_THE_STORE = ("test_allocating", "test_life", "test_metering", "test_shards", "test_batch", "test_access")
 
 
 def pytest_generate_tests(metafunc):

@@ -4,9 +4,9 @@ import sqlite3
 
 from sqlalchemy.exc import OperationalError
 
-from rackwise.runtime.peers import Peers
-from rackwise.runtime.snapshots import snapshot_of
-from rackwise.runtime.surroundings import Surroundings
+from rackwise.runtime.peers.channels import Peers
+from rackwise.runtime.server.surroundings import Surroundings
+from rackwise.snapshots import snapshot_of
 from rackwise.v1 import attestation_pb2, device_pb2, event_pb2, facility_pb2, inventory_pb2, power_pb2
 from rackwise.v1 import scheduler_pb2 as pb
 from rackwise_scheduler.service import Scheduler
@@ -62,7 +62,7 @@ class Rig:
             self.publish(given)
 
     def hear_from_peers(self):
-        for view in self.scheduler.views.all:
+        for view in self.scheduler.state.views.all:
             mirror = view.mirror
             if mirror.service not in self.unreachable:
                 view.note_latest(
@@ -73,7 +73,7 @@ class Rig:
         for _ in range(round(seconds * 2)):
             self.clock.advance(0.5)
             self.hear_from_peers()
-            self.scheduler.tick()
+            self.scheduler.controllers.tick()
             await self.journal.settled()
 
     async def call(self, request):
@@ -115,11 +115,11 @@ class Rig:
     def _start(self):
         surroundings = Surroundings(self._state, self.clock, self._peers, open_elsewhere=self._open_elsewhere)
         self.scheduler = Scheduler(SchedulerSettings(), surroundings)
-        self.journal = self.scheduler.writer.journal
+        self.journal = self.scheduler.store.journal
         self.server = ServicerDouble(self.scheduler.servicers)
 
     def _deliver(self, fact, removed):
-        views = self.scheduler.views
+        views = self.scheduler.state.views
         if isinstance(fact, power_pb2.Meter):
             position = event_pb2.WatchPosition(phase=event_pb2.WATCH_PHASE_HEARTBEAT, revision=views.building.revision)
             views.building.receive(

@@ -3,8 +3,8 @@ import random
 import pytest
 
 from rackwise import Allocation, Job
-from rackwise_scheduler.state import ended_requests
-from rackwise_scheduler.state.ended_requests import EndedRequests
+from rackwise_scheduler.writer import ended_requests
+from rackwise_scheduler.writer.ended_requests import EndedRequests
 
 
 @pytest.mark.parametrize("buckets", [1, 7, 4096])

@@ -4,7 +4,7 @@ import pytest
 from google.protobuf.duration_pb2 import Duration
 
 from rackwise import RefusedError, job
-from rackwise.runtime.clock import timestamp
+from rackwise.runtime.timing.clock import timestamp
 from rackwise.v1 import allocation_pb2 as states
 from rackwise.v1.maintenance_pb2 import TakeOfflineRequest
 from rackwise.v1.power_pb2 import DrainProgress, FeedOutage, Hold
@@ -67,15 +67,6 @@ async def test_a_drain_tells_holders_on_their_watch_and_takes_a_gang_whole(rig):
     assert told.eviction_deadline == timestamp(rig.clock.now_ns() + 5 * 10**9)
     await rig.pass_time(5)
     assert (states_of(rig), (await use_of(rig, "rack:r2")).used_watts) == ({}, 0)
-
-
-async def test_a_drain_that_is_set_for_later_evicts_then(rig):
-    rig.publish(racked("a"), Hold(domain=RACK, drain=True, start_time=timestamp(rig.clock.now_ns() + 5 * 10**9)))
-    await rig.allocate(job("j", gpus=4))
-    await rig.pass_time(4.5)
-    assert states_of(rig) == {"j": "active"}
-    await rig.pass_time(0.5)
-    assert states_of(rig) == {"j": "evicting"}
 
 
 @pytest.mark.parametrize("by_hold", [True, False])

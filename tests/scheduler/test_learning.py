@@ -27,7 +27,7 @@ async def ask_for_t4s(rig, **options):
 
 
 async def test_only_a_new_arrival_teaches_it(rig):
-    fleet = rig.scheduler.writer.fleet
+    fleet = rig.scheduler.state.fleet
     await ask_for_t4s(rig, validate_only=True)
     assert fleet.mixes == {}
     for _ in range(10):
@@ -61,6 +61,6 @@ async def test_a_job_that_held_gpus_counts_as_one_departure(rig):
     held = [await rig.allocate(job(f"j{index}", gpus=1)) for index in range(4)]
     for allocation in (held[0], held[0], held[1]):
         await rig.release(allocation)
-    (mix,) = rig.scheduler.writer.fleet.mixes.values()
+    (mix,) = rig.scheduler.state.fleet.mixes.values()
     mix.review()
     assert mix.turnover == 0.5

@@ -4,6 +4,7 @@ from rackwise import RefusedError, job
 from rackwise.v1 import allocation_pb2 as states
 from rackwise.v1.assignment_pb2 import ClaimShardRequest, ReportAssignmentRequest
 from rackwise.v1.event_pb2 import WatchStart
+from rackwise.v1.inventory_pb2 import HOST_DRAW_BASIS_ESTIMATED
 from rackwise.v1.power_pb2 import FeedOutage
 from rackwise.v1.scheduler_pb2 import WatchPowerAlarmsRequest
 from tests.scheduler.building import RACK, budget, racked, read, states_of, use_of
@@ -42,6 +43,51 @@ async def test_just_enough_preemptible_jobs_are_evicted_lowest_priority_first(ri
     assert states_of(rig) == {"kept": "active", "high": "active", "low": "evicting", "mid": "evicting"}
     await rig.pass_time(22)
     assert states_of(rig) == {"kept": "active", "high": "active"}, "a job's own grace cannot keep a rack over for long"
+
+
+async def over_by_an_estimate(rig):
+    """As after an upgrade: two jobs fit the budget until their host's own draw is estimated."""
+    rig.publish(racked("a"), budget(2000, when_over="EVICT"))
+    for priority, name in enumerate(("low", "high")):
+        await hold(rig, name, priority=priority)
+    await rig.pass_time(2)
+    rig.publish(racked("a", idle_watts=1000, idle_watts_basis=HOST_DRAW_BASIS_ESTIMATED))
+    await rig.pass_time(3)
+
+
+async def test_a_new_estimate_of_a_hosts_draw_stops_grants_and_evicts_nothing(rig):
+    await over_by_an_estimate(rig)
+    await rig.restart()
+    await rig.pass_time(3)
+    assert states_of(rig) == {"low": "active", "high": "active"}
+    assert RACK in rig.scheduler.state.alarms.latest
+    with pytest.raises(RefusedError, match=r"2\.4 kW in use"):
+        await hold(rig, "more")
+
+
+async def test_estimates_count_in_what_is_shed_for_a_cap_that_is_lowered(rig):
+    await over_by_an_estimate(rig)
+    rig.publish(budget(1900, when_over="EVICT"))
+    await rig.pass_time(3)
+    assert states_of(rig) == {"high": "active"}
+
+
+async def test_a_reading_that_bears_an_estimate_out_sheds_load(rig):
+    await over_by_an_estimate(rig)
+    read(rig, "HOST", "a", 2100)
+    await rig.pass_time(3)
+    assert states_of(rig) == {"high": "active"}
+
+
+async def test_a_card_whose_limit_turns_unknown_evicts_nothing(rig):
+    rig.publish(host := racked("a"), budget(1000, when_over="EVICT"))
+    await hold(rig, "j")
+    await rig.pass_time(2)
+    for device in host.devices:
+        device.ClearField("power_limit_watts")
+    rig.publish(host)
+    await rig.pass_time(3)
+    assert ((await use_of(rig)).used_watts, states_of(rig)) == (1200, {"j": "active"})
 
 
 async def test_a_sharer_whose_leaving_frees_nothing_is_spared(rig):

@@ -180,7 +180,7 @@ async def test_two_tenants_share_a_card_through_mps_only_if_the_pool_says_so(rig
     assert await reason_for(rig, job("b", tenant="b", compute_milli=100)) == "OTHER_TENANT_ON_GPU"
     await apply(rig, Pool(name="default", tenants_share_mps=True))
     await rig.allocate(job("b", tenant="b", compute_milli=100))
-    await apply(rig, Pool(name="default", sharing_ratio=2))
+    await apply(rig, Pool(name="default", sharing_ratio=2), prune=True)
     assert await reason_for(rig, job("a2", tenant="a", virtual=True)) == "OTHER_TENANT_ON_GPU"
 
 

@@ -3,8 +3,9 @@
 import pytest
 
 from rackwise import Budget, Meter, RefusedError, job
-from rackwise.runtime.access import Caller, Permission
+from rackwise.runtime.access.callers import Caller, Permission
 from rackwise.v1 import allocation_pb2 as states
+from rackwise.v1.allocation_pb2 import POWER_BASIS_ASSUMED
 from rackwise.v1.power_pb2 import FeedOutage
 from rackwise.v1.scheduler_pb2 import AllocateRequest
 from tests.scheduler.building import RACK, budget, racked, read, use_of
@@ -123,14 +124,18 @@ async def test_an_older_reading_does_not_replace_a_newer_one(rig):
     assert (await use_of(rig)).used_watts == 3000
 
 
-async def test_unknown_draw_blocks_no_job_and_the_explanation_says_so(rig):
+async def test_unknown_draw_is_counted_and_the_explanation_says_so(rig):
     host = racked("a")
     for device in host.devices:
         device.ClearField("power_limit_watts")
-    rig.publish(host, budget(1))
+    rig.publish(host, budget(5000))
     allocation = await rig.allocate(job("j", gpus=4))
-    assert allocation.explanation.notes == ["the draw of a-0 and 3 more is unknown, so no budget counts it"]
-    assert (await use_of(rig)).unknown_gpus == 4
+    assert allocation.explanation.notes == [
+        "the draw of a-0 and 3 more is unknown, so budgets and quotas count 1.2 kW for each"
+    ]
+    assert {device.power_basis for device in allocation.shards[0].devices} == {POWER_BASIS_ASSUMED}
+    use = await use_of(rig)
+    assert (use.used_watts, use.assumed_gpus, use.unknown_gpus) == (4800, 4, 0)
 
 
 async def test_marking_a_feed_down_creates_no_headroom_on_the_survivor(rig):

@@ -75,7 +75,7 @@ async def test_a_new_scheduler_starts_stale_and_forgets_no_booking(rig):
 
 
 async def test_answers_alone_do_not_freshen_a_view_whose_watch_lags(rig):
-    view = rig.scheduler.views.inventory
+    view = rig.scheduler.state.views.inventory
     rig.clock.advance(16)
     view.note_latest(WatchPosition(revision=view.mirror.revision + 1), rig.clock.monotonic())
     assert view.is_stale()

@@ -4,22 +4,30 @@ import argparse
 import hashlib
 import sys
 from collections import Counter
+from dataclasses import fields, is_dataclass
 
 from tests.simulation.world import STEPS, simulate
+
+
+def _resource(change):
+    return getattr(change, fields(change)[-1].name) if is_dataclass(change) else change.ListFields()[-1][1]
 
 
 def digest(outcome):
     whole = hashlib.sha256(repr(outcome.record.lines).encode())
     for change in outcome.history.of_scheduler():
-        whole.update(change.SerializeToString(deterministic=True))
+        for part in (change.event, _resource(change)):
+            whole.update(part.encode() if isinstance(part, str) else part.SerializeToString(deterministic=True))
     return whole.hexdigest()[:16]
 
 
 def print_story(outcome):
     lines = list(outcome.record.lines)
     for change in outcome.history.of_scheduler():
-        event, (_, (_, value)) = change.event, change.ListFields()
-        about = getattr(value, "id", "") + "".join(f" {each.node}" for each in getattr(value, "shards", ()))
+        event, value = change.event, _resource(change)
+        # An event that has no watch gives only its resource's key.
+        about = value if isinstance(value, str) else getattr(value, "id", "")
+        about += "".join(f" {each.node}" for each in getattr(value, "shards", ()))
         at = outcome.true_times[event.time.ToNanoseconds()]
         lines.append((at, f"revision {event.revision} {event.action} {about} by {event.actor}"))
     for at, text in sorted(lines, key=lambda line: line[0]):

@@ -8,10 +8,11 @@ from collections import Counter
 
 from rackwise import job
 from rackwise.v1 import allocation_pb2 as states
-from rackwise.v1 import capacity_pb2, maintenance_pb2, mig_pb2, pool_pb2, reservation_pb2, tenant_pb2
+from rackwise.v1 import capacity_pb2, maintenance_pb2, mig_pb2, pool_pb2, reservation_pb2, submission_pb2, tenant_pb2
 from rackwise.v1 import scheduler_pb2 as pb
 from tests.simulation.hardware import CPU_MILLI
 from tests.simulation.operators import SHARED_POOL, TENANTS, plain_pools
+from tests.simulation.submitters import SERVICE
 
 # A clock that was set back delays every deadline by as much.
 _PATIENCE_SECONDS = 1200
@@ -45,8 +46,9 @@ async def _lift_limits(world):
         world.hardware.mend(name, _YEAR_SECONDS)
     world.publishers["facility"].meters = []
     await asyncio.sleep(3)
-    await _must(world, pool_pb2.ApplyPoolsRequest(pools=plain_pools()))
-    await _must(world, tenant_pb2.ApplyTenantsRequest(tenants=[{"name": each} for each in TENANTS]))
+    await _must(world, pool_pb2.ApplyPoolsRequest(pools=plain_pools(), prune=True))
+    named = [{"name": each} for each in TENANTS]
+    await _must(world, tenant_pb2.ApplyTenantsRequest(tenants=named, resets=named))
     await _must(world, capacity_pb2.ReportOwnerLoadRequest(pool="default", load=0))
     for mark in (await _must(world, maintenance_pb2.ListOfflineMarksRequest())).marks:
         kind = mark.WhichOneof("target")
@@ -60,15 +62,19 @@ async def _run_everything(world):
         live = (await _must(world, pb.ListAllocationsRequest(page_size=1000))).allocations
         windows = (await _must(world, reservation_pb2.ListReservationsRequest())).reservations
         cards = (await _must(world, mig_pb2.ListMigCardsRequest(page_size=1000))).cards
-        if not (live or windows or any(card.fixed_profile for card in cards)):
+        jobs = (await _must(world, submission_pb2.ListJobsRequest(page_size=1000))).jobs
+        if not (live or jobs or windows or any(card.fixed_profile for card in cards)):
             return
         if world.loop.now > give_up_at:
             left = [f"{each.id} is still {states.AllocationState.Name(each.state)}" for each in live]
+            left += [f"{each.id} is still {submission_pb2.JobState.Name(each.state)}" for each in jobs]
             raise _StuckError(", ".join([*left, *(f"{each.id} is still open" for each in windows)]))
         for card in (each for each in cards if each.fixed_profile):
             await world.network.call(mig_pb2.ResetPartitionRequest(device_uuid=card.device_uuid))
+        for tenant, name in sorted({(each.tenant, each.name) for each in jobs if each.name.startswith(SERVICE)}):
+            await _must(world, submission_pb2.StopSubmissionRequest(tenant=tenant, name=name))
         for each in live:
-            ends_by_itself = each.job.HasField("lease") or each.job.HasField("max_duration")
+            ends_by_itself = each.job.HasField("lease") or each.job.HasField("max_duration") or each.HasField("attempt")
             if each.state == states.ALLOCATION_STATE_ACTIVE and not ends_by_itself:
                 await _must(world, pb.ReleaseRequest(allocation_id=each.id, final=True))
         await asyncio.sleep(3)

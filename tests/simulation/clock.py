@@ -1,6 +1,6 @@
 """The clock of the scheduler's host."""
 
-from rackwise.runtime.clock import NS_PER_SECOND, Clock, timestamp
+from rackwise.runtime.timing.clock import NS_PER_SECOND, Clock, timestamp
 
 _START_NS = 1_800_000_000 * NS_PER_SECOND
 _SLOW_STEP_SECONDS = 0.02

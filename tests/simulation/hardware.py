@@ -2,8 +2,9 @@
 
 from dataclasses import asdict
 
+from rackwise.facts.annotations import SUBMISSIONS_LABEL
 from rackwise.runtime.messages import copy_of
-from rackwise.runtime.snapshots import snapshot_of
+from rackwise.snapshots import snapshot_of
 from rackwise.v1 import attestation_pb2, device_pb2, inventory_pb2, power_pb2
 from rackwise_node.backends.mig_catalogue import catalogue_profiles
 
@@ -51,6 +52,7 @@ class Hardware:
         """Each host as it is with nothing wrong."""
         for number, (model, gpus) in enumerate(_FLEET, 1):
             labels = {"rack": chance.choice(RACKS), "pdu": ",".join(sorted(chance.sample(PDUS, chance.randint(1, 2))))}
+            labels[SUBMISSIONS_LABEL] = "commands"
             self.sound[f"n{number}"] = _host(f"n{number}", model, gpus, labels)
         self.uuids = [device.uuid for host in self.sound.values() for device in host.devices]
         for name in chance.sample(list(self.sound), len(self.sound) - 2):  # The rest join later.
@@ -72,7 +74,7 @@ class Hardware:
             return
         host = copy_of(self._inventory.now[name])
         device = chance.choice(host.devices)
-        match kind := chance.choice(["silent", "retired", "reboot", "moved", "renumbered", "ill", "lost", "stranger"]):
+        match kind := chance.choice(["silent", "retired", "reboot", "moved", "renumbered", "ill", "lost", "foreign"]):
             case "silent":
                 host.state = inventory_pb2.NODE_STATE_SILENT
             case "retired":
@@ -90,7 +92,7 @@ class Hardware:
             case "lost":
                 for each in chance.choice([[device], host.devices]):
                     each.state = device_pb2.DEVICE_STATE_MISSING
-            case "stranger":
+            case "foreign":
                 device.foreign_use.processes = 1
         self._world.fault(f"node {kind}")
         self._inventory.publish(name, host)

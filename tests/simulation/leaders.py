@@ -4,9 +4,9 @@ import asyncio
 from math import inf
 
 from rackwise.errors import RackwiseError, UnavailableError
-from rackwise.runtime.access import Caller, Permission, current_caller
+from rackwise.runtime.access.callers import Caller, Permission, current_caller
+from rackwise.runtime.server.surroundings import Surroundings
 from rackwise.runtime.store.database import DeposedError
-from rackwise.runtime.surroundings import Surroundings
 from rackwise_scheduler import service
 from rackwise_scheduler.settings import SchedulerSettings
 from tests.simulation.disk import Store
@@ -15,9 +15,11 @@ from tests.simulation.publishers import Links
 
 STALE_SECONDS = 15
 _SETTINGS = {
+    "insecure": True,  # There are no tokens to ask about.
     "stale_seconds": STALE_SECONDS,
     "default_grace_seconds": 5,
     "max_power_grace_seconds": 5,
+    "drain_pacing_seconds": 10,
     "ramp_seconds": 5,
     "reservation_lead_seconds": 5,
     "fair_share_half_life_seconds": 60,
@@ -107,6 +109,8 @@ class Leader(Process):
                 self._world.blame(f"{self.name} gave up with nobody to depose it", error)
         except Exception as error:
             self._world.blame(f"a background task of {self.name} failed", error)
+        else:
+            return
         self.crash()
 
 

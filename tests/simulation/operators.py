@@ -2,7 +2,7 @@
 
 from itertools import count
 
-from rackwise.runtime.facility_facts import fact_key
+from rackwise.runtime.watch.facility_facts import fact_key
 from rackwise.v1 import (
     capacity_pb2,
     maintenance_pb2,
@@ -69,7 +69,7 @@ class Operators:
             quota=chance.choice(quotas),
             user_quota=chance.choice([{}, chance.choice(quotas)]),
         )
-        await self._call(tenant_pb2.ApplyTenantsRequest(tenants=[tenant]))
+        await self._call(tenant_pb2.ApplyTenantsRequest(tenants=[tenant], resets=[{"name": tenant.name}]))
 
     async def set_pools(self):
         chance, (default, shared) = self._chance, plain_pools()
@@ -78,7 +78,7 @@ class Operators:
         default.internal_reserve = chance.choice([0, 0.5])
         default.evict_on_failed_verdict, default.tenants_share_mps = chance.random() < 0.5, chance.random() < 0.5
         shared.sharing_ratio, shared.optimization = chance.choice([2, 4]), chance.randint(1, 3)
-        await self._call(pool_pb2.ApplyPoolsRequest(pools=[default, shared]))
+        await self._call(pool_pb2.ApplyPoolsRequest(pools=[default, shared], prune=True))
 
     async def report_load(self):
         await self._call(capacity_pb2.ReportOwnerLoadRequest(pool="default", load=self._chance.choice([0, 0.3, 0.9])))

@@ -25,6 +25,8 @@ class Record:
     """The leader that stored each revision."""
     assigned: list = field(default_factory=list)
     """Each assignment that a node was sent, and how far the store had got."""
+    processes: list = field(default_factory=list)
+    """Each workload that a node has started."""
     problems: list[str] = field(default_factory=list)
     """What was plainly wrong as it happened."""
     faults: Counter = field(default_factory=Counter)

@@ -10,21 +10,23 @@ from pathlib import Path
 import pytest
 from sqlalchemy import text
 
-from rackwise.runtime.clock import RunningTime
 from rackwise.runtime.store.database import Database
 from rackwise.runtime.store.journal import Journal
+from rackwise.runtime.timing.clock import RunningTime
 from rackwise.v1.allocation_pb2 import EndReason
+from rackwise_scheduler.api import submitting
 from rackwise_scheduler.controllers.deadlines import Deadlines
 from rackwise_scheduler.planner.power.ledger import PowerLedger
-from rackwise_scheduler.state.ended_requests import EndedRequests
 from rackwise_scheduler.state.freshness import Freshness
-from tests.simulation.__main__ import digest
+from rackwise_scheduler.submissions.runs import Runs
+from rackwise_scheduler.writer.ended_requests import EndedRequests
+from tests.simulation.__main__ import digest, print_story
 from tests.simulation.disk import ONE_OFF_FAULTS
 from tests.simulation.world import simulate
 
 _SHORT = 150
 # Where each sign was last found. It saves time, and nothing else.
-_FIRST_SEEDS = {"past its limit": 6, "a second allocation": 3, "rests on a stale view": 4, "could be renewed": 15}
+_FIRST_SEEDS = {"past its limit": 4}
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -38,6 +40,7 @@ def test_a_short_run_keeps_every_guarantee(seed):
 def test_longer_runs_keep_every_guarantee_and_between_them_meet_every_fault_and_every_ending():
     of_time = {"pause", "clock back", "clock forward", "delayed watch", "delayed call", "duplicate", "lost reply"}
     unmet = {*ONE_OFF_FAULTS, *of_time, "crash", "deposed leader", "full disk", "peer down", *EndReason.values()}
+    unmet.remove(EndReason.Value("END_REASON_FORGOTTEN"))  # That takes a restore, which is no fault here.
     for seed in range(100, 120):
         outcome = simulate(seed)
         assert not outcome.violations, outcome.report()
@@ -51,6 +54,13 @@ def test_a_seed_gives_the_same_history_in_another_process_whatever_its_hash_seed
     done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2], env=environment)
     assert done.returncode == 0, done.stdout + done.stderr
     assert f"history {digest(simulate(5, 40))}\n" in done.stdout
+
+
+def test_the_story_names_the_resource_of_an_event_that_has_no_watch(capsys):
+    outcome = next(each for each in map(simulate, range(4, 20)) if each.history.unwatched)
+    print_story(outcome)
+    story = capsys.readouterr().out
+    assert all(f"{each.event.action} {each.key} by" in story for each in outcome.history.unwatched)
 
 
 def no_fence(_database, connection, new_events):
@@ -91,7 +101,9 @@ def test_a_reply_before_the_commit_is_caught(monkeypatch):
         pytest.param(EndedRequests, "allocation_id", lambda *_: None, "a second allocation", id="a revived job"),
         pytest.param(Freshness, "is_stale", lambda _: False, "rests on a stale view", id="views never go stale"),
         pytest.param(RunningTime, "advance", count_everything, "could be renewed", id="leases count outages"),
-        pytest.param(Deadlines, "tick", lambda _: None, "once the faults had stopped", id="deadlines never come"),
+        pytest.param(Deadlines, "steps", lambda _: None, "once the faults had stopped", id="deadlines never come"),
+        pytest.param(Runs, "_may_start", lambda *_: True, "is started", id="a start at each report"),
+        pytest.param(submitting, "why_cancelled", lambda *_: "", "passes its dependency", id="a failure is overlooked"),
     ],
 )
 def test_a_planted_fault_is_caught(monkeypatch, owner, name, broken, sign):

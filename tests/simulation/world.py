@@ -10,7 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
 
+from rackwise.runtime.timing import slices
 from rackwise.v1.pool_pb2 import ApplyPoolsRequest
+from rackwise_scheduler import service
+from rackwise_scheduler.admission import Patience
 from tests.checker import History, check
 from tests.simulation.agents import Agent
 from tests.simulation.calm import lack_of_progress
@@ -26,6 +29,7 @@ from tests.simulation.promises import broken_promises
 from tests.simulation.publishers import Publisher
 from tests.simulation.record import Record
 from tests.simulation.stored import read_store
+from tests.simulation.submitters import Submitters
 from tests.simulation.tenants import Tenants
 
 STEPS = 300
@@ -53,6 +57,8 @@ def simulate(seed, steps=STEPS):
         ids = world.chance("ids")
         stack.enter_context(patch("secrets.token_hex", lambda size=32: ids.randbytes(size).hex()))
         stack.enter_context(patch("time.monotonic", world.clock.monotonic))
+        if seed % 2:
+            _make_impatient(stack, world.chance("pauses"))
         logging.disable()
         stack.callback(logging.disable, logging.NOTSET)
         try:
@@ -64,6 +70,17 @@ def simulate(seed, steps=STEPS):
     history.metered_from = world.hardware.metered_from
     violations = [*world.record.problems, *check(history), *wrong_rows, *broken_promises(world, history), *stuck]
     return Outcome(seed, steps, history, world.record, world.clock.read_at, violations)
+
+
+def _make_impatient(stack, chance):
+    """Its small jobs then take the way of large ones, through forks and slices, between which anything can happen."""
+
+    async def rest(_slices, _account=""):
+        await asyncio.sleep(chance.choice([0, 0, 0, 0.001, 0.02]))
+
+    stack.enter_context(patch.object(service, "PATIENCE", Patience(decision_units=16, review_units=60)))
+    stack.enter_context(patch.object(slices, "MOST_STEPS", 2))
+    stack.enter_context(patch.object(slices.Slices, "rest", rest))
 
 
 class World:
@@ -159,6 +176,8 @@ class World:
         weights = {action: weight * chance.choice([0, 1, 1, 2]) for action, weight in rare.items()}
         tenants = self.tenants
         weights |= {tenants.allocate: 40, tenants.allocate_batch: 3, tenants.adopt: 1, tenants.look: 4}
+        submitters = Submitters(self)
+        weights |= {submitters.submit: 7, submitters.serve: 0.7}
         self.network.trouble = chance.choice([0.01, 0.04, 0.1])
         for action in chance.choices(list(weights), list(weights.values()), k=steps):
             self.spawn(action)

@@ -5,14 +5,12 @@ from collections.abc import AsyncIterator
 
 from rackwise.errors import RackwiseError
 from rackwise.facts.selector import parse_selector
-from rackwise.runtime.clock import NS_PER_SECOND
-from rackwise.runtime.metrics.gauges import Gauge, Sample, flag, in_turns, word
-from rackwise.runtime.metrics.instruments import are_metrics_on, meter
+from rackwise.runtime.telemetry.metrics.gauges import Gauge, Sample, flag, in_turns, word
+from rackwise.runtime.telemetry.metrics.instruments import are_metrics_on, meter
+from rackwise.runtime.timing.clock import NS_PER_SECOND
 from rackwise.v1 import allocation_pb2 as pb
-from rackwise_scheduler.planner.demand import WHOLE_MILLI
-from rackwise_scheduler.planner.pools import DEFAULT_POOL
-from rackwise_scheduler.planner.stats import count_fleet
-from rackwise_scheduler.writer.allocations import Writer
+from rackwise_scheduler.planner import DEFAULT_POOL, WHOLE_MILLI
+from rackwise_scheduler.state.state import State
 
 ALLOCATIONS = Gauge("rackwise.allocations", "Allocations that hold something: active, evicting or releasing.")
 QUEUE_JOBS = Gauge("rackwise.queue.jobs", "Jobs that wait.")
@@ -51,12 +49,10 @@ def count_alarm(domain: str) -> None:
     _alarms.add(1, {"domain": domain})
 
 
-def count_commits(writer: Writer) -> None:
+def count_commits(state: State) -> None:
     """At the commit, so that a grant that is taken back, or asked for again, is not counted."""
 
     def count(before: pb.Allocation | None, after: pb.Allocation) -> None:
-        if after.revision <= loaded_revision:
-            return
         was = pb.ALLOCATION_STATE_PENDING if before is None else before.state
         if after.state == pb.ALLOCATION_STATE_ACTIVE and was == pb.ALLOCATION_STATE_PENDING:
             _grants.add(1, {"pool": _pool(after), "simulated": flag(any(shard.simulated for shard in after.shards))})
@@ -67,13 +63,12 @@ def count_commits(writer: Writer) -> None:
             _endings.add(1, {"reason": pb.EndReason.Name(after.end_reason).removeprefix("END_REASON_")})
 
     if are_metrics_on():
-        loaded_revision = writer.journal.revision
-        writer.allocations.observe_commits(count)
+        state.allocations.observe_commits(count, from_now=True)
 
 
-async def scheduler_gauges(writer: Writer) -> AsyncIterator[Sample]:
+async def scheduler_gauges(state: State) -> AsyncIterator[Sample]:
     """What rests on a stale view is unknown, and so is left out."""
-    views = writer.views
+    views = state.views
     for view in views.all:
         yield VIEW_STALE, int(view.is_stale()), {"view": view.mirror.service}
         if (age_seconds := view.age_seconds()) is not None:
@@ -82,33 +77,33 @@ async def scheduler_gauges(writer: Writer) -> AsyncIterator[Sample]:
     if not views.inventory.is_stale():
         parts += [_pools] if views.facility.is_stale() else [_pools, _power]
     for part in parts:
-        async for sample in part(writer):
+        async for sample in part(state):
             yield sample
 
 
-async def _jobs(writer: Writer) -> AsyncIterator[Sample]:
+async def _jobs(state: State) -> AsyncIterator[Sample]:
     counts: Counter[tuple[str, int]] = Counter()
     oldest_ns: dict[str, int] = {}
-    async for allocation in in_turns(writer.allocations.committed.values()):
+    async for allocation in in_turns(state.allocations.committed.stored.values()):
         counts[pool := _pool(allocation), allocation.state] += 1
         if allocation.state == pb.ALLOCATION_STATE_PENDING:
             queued_ns = allocation.queue_time.ToNanoseconds()
             oldest_ns[pool] = min(queued_ns, oldest_ns.get(pool, queued_ns))
-    for pool in {DEFAULT_POOL, *writer.sharing.pools.committed, *(pool for pool, _ in counts)}:
+    for pool in {DEFAULT_POOL, *state.sharing.pools.committed, *(pool for pool, _ in counts)}:
         yield QUEUE_JOBS, counts[pool, pb.ALLOCATION_STATE_PENDING], {"pool": pool}
-        for state in _HOLDING:
-            name = word(pb.AllocationState.Name(state), "ALLOCATION_STATE_")
-            yield ALLOCATIONS, counts[pool, state], {"pool": pool, "state": name}
+        for holding in _HOLDING:
+            name = word(pb.AllocationState.Name(holding), "ALLOCATION_STATE_")
+            yield ALLOCATIONS, counts[pool, holding], {"pool": pool, "state": name}
     for pool, queued_ns in oldest_ns.items():
-        yield QUEUE_OLDEST, max(writer.clock.now_ns() - queued_ns, 0) / NS_PER_SECOND, {"pool": pool}
+        yield QUEUE_OLDEST, max(state.clock.now_ns() - queued_ns, 0) / NS_PER_SECOND, {"pool": pool}
 
 
-async def _pools(writer: Writer) -> AsyncIterator[Sample]:
-    fleet = writer.fleet
-    writer.sharing.pool(DEFAULT_POOL)  # Which brings the fleet's pools up to date.
-    async for pool in in_turns(fleet.pools.codes):
-        for simulated in (False, True) if pool in fleet.pools.codes else ():
-            stats = count_fleet(fleet, _EVERY_NODE, pool, simulated=simulated)
+async def _pools(state: State) -> AsyncIterator[Sample]:
+    fleet = state.fleet
+    state.sharing.pool(DEFAULT_POOL)  # Which brings the fleet's pools up to date.
+    async for pool in in_turns(fleet.pools.by_name):
+        for simulated in (False, True) if pool in fleet.pools.by_name else ():
+            stats = state.capacity.count(_EVERY_NODE, pool, simulated=simulated)
             if stats.total_devices:
                 labels = {"pool": pool, "simulated": flag(simulated)}
                 yield POOL_GPUS, stats.total_devices, labels
@@ -116,8 +111,8 @@ async def _pools(writer: Writer) -> AsyncIterator[Sample]:
                 yield POOL_ALLOCATED, stats.allocated_gpu_milli / WHOLE_MILLI, labels
 
 
-async def _power(writer: Writer) -> AsyncIterator[Sample]:
-    fleet, power = writer.fleet, writer.fleet.power
+async def _power(state: State) -> AsyncIterator[Sample]:
+    fleet, power = state.fleet, state.fleet.power
     async for domain in in_turns({*power.limits, *(domain for domain, rows in power.rows_in.items() if rows)}):
         simulated = any(fleet.nodes[row].simulated for row in power.rows_in.get(domain, ()))
         labels = {"domain": domain, "level": domain.partition(":")[0], "simulated": flag(simulated)}
@@ -125,7 +120,7 @@ async def _power(writer: Writer) -> AsyncIterator[Sample]:
         yield POWER_USED, used_watts, labels
         if limit := power.limits.get(domain):
             yield POWER_LIMIT, limit.watts, labels
-            yield POWER_OVER, max(used_watts - limit.watts, 0) if domain in writer.alarms.committed else 0, labels
+            yield POWER_OVER, max(used_watts - limit.watts, 0) if domain in state.alarms.committed else 0, labels
 
 
 def _pool(allocation: pb.Allocation) -> str:

@@ -1,24 +1,17 @@
 """Puts the scheduler together."""
 
-from rackwise.runtime.clock import NS_PER_SECOND, every
-from rackwise.runtime.host import Service
-from rackwise.runtime.surroundings import Surroundings
-from rackwise.v1 import (
-    assignment_pb2,
-    capacity_pb2,
-    maintenance_pb2,
-    mig_pb2,
-    pool_pb2,
-    queue_pb2,
-    reservation_pb2,
-    scheduler_pb2,
-    tenant_pb2,
-    usage_pb2,
-)
-from rackwise_scheduler.admission.admission import Admission
-from rackwise_scheduler.admission.scene import Scene
+from functools import partial
+
+from google.protobuf import descriptor_pool
+
+from rackwise.runtime.server.host import Service
+from rackwise.runtime.server.surroundings import Surroundings
+from rackwise.runtime.timing.clock import NS_PER_SECOND
+from rackwise_scheduler.admission import Admission, Patience
 from rackwise_scheduler.api.assignment import AssignmentServicer
+from rackwise_scheduler.api.attempts import AttemptServicer
 from rackwise_scheduler.api.capacity import CapacityServicer
+from rackwise_scheduler.api.job_lists import JobLists
 from rackwise_scheduler.api.lookup import Lookup
 from rackwise_scheduler.api.maintenance import MaintenanceServicer
 from rackwise_scheduler.api.mig import MigServicer
@@ -26,6 +19,9 @@ from rackwise_scheduler.api.pools import PoolServicer
 from rackwise_scheduler.api.queue import QueueServicer
 from rackwise_scheduler.api.reservations import ReservationServicer
 from rackwise_scheduler.api.scheduler import SchedulerServicer
+from rackwise_scheduler.api.submission_lookup import SubmissionLookup
+from rackwise_scheduler.api.submissions import SubmissionServicer
+from rackwise_scheduler.api.submitting import Submitting
 from rackwise_scheduler.api.tenants import TenantServicer
 from rackwise_scheduler.api.usage import UsageServicer
 from rackwise_scheduler.controllers.alerts import Alerts
@@ -33,135 +29,164 @@ from rackwise_scheduler.controllers.deadlines import Deadlines
 from rackwise_scheduler.controllers.drains import Drains
 from rackwise_scheduler.controllers.leases import Leases
 from rackwise_scheduler.controllers.overload import Overload
+from rackwise_scheduler.controllers.pool_members import RestrictedPools
+from rackwise_scheduler.controllers.preemption import Preemptions
 from rackwise_scheduler.controllers.queue import Queue
 from rackwise_scheduler.controllers.reservations import Reservations
+from rackwise_scheduler.controllers.runner import Controllers
 from rackwise_scheduler.controllers.shedder import Shedder
-from rackwise_scheduler.decider import Decider
+from rackwise_scheduler.controllers.tenant_tokens import TenantTokens
+from rackwise_scheduler.controllers.tenants import Tenants
+from rackwise_scheduler.decisions.decider import Decider
+from rackwise_scheduler.decisions.plans import Plans
 from rackwise_scheduler.metering.books import Books
+from rackwise_scheduler.metering.downtime import DowntimeRecorder
+from rackwise_scheduler.metering.store import UsageStore
 from rackwise_scheduler.metrics import count_commits, scheduler_gauges
-from rackwise_scheduler.planner.fleet import Fleet
-from rackwise_scheduler.planner.planner import Planner
-from rackwise_scheduler.planner.power.draw import PowerRates
+from rackwise_scheduler.planner import Planner, PowerRates
 from rackwise_scheduler.relay import service as relay_service
 from rackwise_scheduler.settings import SchedulerSettings
 from rackwise_scheduler.state.assignments import Assignments
-from rackwise_scheduler.state.bookings import Bookings
-from rackwise_scheduler.state.ended_requests import MAX_ENDED_REQUESTS, EndedRequests
-from rackwise_scheduler.state.pending import Pending
-from rackwise_scheduler.state.sharing import Sharing
-from rackwise_scheduler.state.tenancy import Tenancy
-from rackwise_scheduler.state.views import Views
-from rackwise_scheduler.store import tables
+from rackwise_scheduler.state.records import Records
+from rackwise_scheduler.state.state import State
 from rackwise_scheduler.store.archive import Archive
-from rackwise_scheduler.writer.allocations import Writer
-from rackwise_scheduler.writer.setup import Setup
+from rackwise_scheduler.store.submissions import SubmissionArchive
+from rackwise_scheduler.store.tables import Store
+from rackwise_scheduler.submissions.controller import SubmissionController, keep_forgetting
+from rackwise_scheduler.submissions.jobs import Jobs
+from rackwise_scheduler.submissions.runs import Runs
+from rackwise_scheduler.writer.allocations import AllocationWriter
+from rackwise_scheduler.writer.attachments import AttachmentWriter
+from rackwise_scheduler.writer.ended_requests import MAX_ENDED_REQUESTS, EndedRequests
+from rackwise_scheduler.writer.findings import FindingsWriter
+from rackwise_scheduler.writer.grants import GrantWriter
+from rackwise_scheduler.writer.hardware import HardwareWriter
+from rackwise_scheduler.writer.pools import PoolWriter
+from rackwise_scheduler.writer.renames import Renames
+from rackwise_scheduler.writer.reservations import ReservationWriter
+from rackwise_scheduler.writer.restores import Restores
+from rackwise_scheduler.writer.shards import ShardWriter
+from rackwise_scheduler.writer.submissions import SubmissionWriter
+from rackwise_scheduler.writer.tenants import TenantWriter
 
-_TICK_SECONDS = 0.1
+PATIENCE = Patience(decision_units=500, review_units=400)
+"""Each is about a hundredth of a second."""
 
 
 def _ns(seconds: float) -> int:
     return int(seconds * NS_PER_SECOND)
 
 
-def _open(settings: SchedulerSettings, surroundings: Surroundings) -> tuple[Writer, Setup]:
-    """Loads the stored state, and all that is derived from it."""
-    allocations, marks, alarms = tables.allocation_collection(), tables.mark_collection(), tables.alarm_collection()
-    pools, layouts, tenants = tables.pool_collection(), tables.layout_collection(), tables.tenant_collection()
-    loads, reservations = tables.owner_load_collection(), tables.reservation_collection()
-    journal = surroundings.open_journal(
-        "scheduler", tables.MIGRATIONS, [allocations, marks, alarms, pools, layouts, tenants, loads, reservations]
-    )
-    clock, ended = surroundings.clock, EndedRequests()
-    allocations.observe(ended.apply)
-    for allocation in Archive(journal.database).last_ended(MAX_ENDED_REQUESTS):
-        ended.remember(allocation)
-    fleet = Fleet(PowerRates(settings.default_gpu_watts, int(settings.core_watts * 1000), _ns(settings.ramp_seconds)))
-    scene = Scene(Planner(fleet), _ns(settings.fair_share_half_life_seconds), _ns(settings.reservation_lead_seconds))
-    admission, views = (
-        Admission(scene),
-        Views(fleet, surroundings.peers, clock, settings.stale_seconds, journal.database),
-    )
-    views.nodes.observe(lambda _, node: scene.holders.note_node(node.name) if node else None)
-    sharing, tenancy = Sharing(fleet, pools, layouts), Tenancy(admission, tenants, pools, loads, reservations)
-    bookings = Bookings(admission, allocations, marks, clock, settings.default_grace_ns)
-    pending = Pending(admission, allocations, sharing, settings.default_grace_ns)
-    decider = Decider(admission, pending, sharing, views, clock)
-    return (
-        Writer(
-            journal,
-            allocations,
-            marks,
-            alarms,
-            sharing,
-            tenancy,
-            fleet,
-            decider,
-            bookings,
-            ended,
-            views,
-            clock,
-            settings,
-        ),
-        Setup(journal, allocations, marks, sharing, tenancy, fleet, scene.windows, bookings, clock),
-    )
-
-
 class Scheduler:
-    def __init__(self, settings: SchedulerSettings, surroundings: Surroundings) -> None:
-        writer, setup = _open(settings, surroundings)
-        self.writer, self.views, self.books = writer, writer.views, Books(writer)
-        self.lookup = lookup = Lookup(writer, Archive(writer.journal.database))
-        leases, drains = Leases(writer), Drains(writer)
-        overload = Overload(writer, Shedder(writer, _ns(settings.max_power_grace_seconds)))
+    """The state, the writers, the controllers and the servicers, each handed what it needs."""
+
+    def __init__(
+        self, settings: SchedulerSettings, surroundings: Surroundings, tokens: TenantTokens | None = None
+    ) -> None:
+        """There are no `tokens` to ask about where callers need none."""
+        self.store = store = Store(surroundings)
+        archive, ended = Archive(store.journal.database), EndedRequests()
+        if not tokens:
+            store.upgrade_steps.clear()
+        store.allocations.observe(ended.apply, from_now=True)
+        for allocation in archive.last_ended(MAX_ENDED_REQUESTS):
+            ended.remember(allocation)
+        rates = PowerRates(settings.default_gpu_watts, int(settings.core_watts * 1000), _ns(settings.ramp_seconds))
+        half_life_ns, lead_ns = _ns(settings.fair_share_half_life_seconds), _ns(settings.reservation_lead_seconds)
+        admission = Admission(planner := Planner(rates), half_life_ns, lead_ns, PATIENCE)
+        self.state = state = State(store, admission, surroundings.peers, surroundings.clock, settings)
+        decider = Decider(admission, state.pending, state.sharing, state.views, state.clock)
+        assignments = Assignments(state.commits, state.allocations, state.sharing.layouts)
+
+        allocations = AllocationWriter(store, state, ended)
+        plans = Plans(decider, settings)
+        grants = GrantWriter(state, decider, allocations, ended, plans)
+        shards = ShardWriter(store, state, allocations)
+        hardware, findings = HardwareWriter(store, state), FindingsWriter(store)
+        pools, reservations = PoolWriter(store, state), ReservationWriter(store, state)
+        tenants = TenantWriter(store, state, allocations, pools, reservations)
+
+        retention_days, pacing_ns = settings.allocation_retention_days, _ns(settings.drain_pacing_seconds)
+        self.books = Books(state, UsageStore(store.journal), admission.fair_share, retention_days)
+        self.tenants = Tenants(state, tenants, allocations)
+        self.lookup = lookup = Lookup(state, archive, allocations)
+        leases, drains = Leases(state, allocations), Drains(state, allocations, pacing_ns)
+        submissions, runs = SubmissionWriter(store, state), Runs(state, allocations, shards)
+        attachments = AttachmentWriter(store, state.clock, settings.kept_output_mib_per_tenant << 20)
+        jobs = Jobs(state, submissions, grants, allocations, runs)
+        submitted = SubmissionController(state, submissions, grants, jobs)
+        self.keep_forgetting = partial(keep_forgetting, state, attachments, _ns(retention_days * 86_400))
+        queue = Queue(state, decider, grants)
+        shedder = Shedder(state, decider, allocations, _ns(settings.max_power_grace_seconds))
         # The queue comes last, so that it gets at once whatever the others free.
         controllers = (
-            leases,
-            Deadlines(writer),
-            drains,
-            overload,
-            Alerts(writer),
-            Reservations(writer, setup),
-            Queue(writer),
+            Renames(store, state, allocations, planner.update).tick,
+            leases.steps,
+            Deadlines(state, allocations).steps,
+            drains.steps,
+            drains.planned.steps,
+            Overload(state, decider, findings, shedder).steps,
+            Alerts(state, allocations, pacing_ns).steps,
+            RestrictedPools(state, pools).tick,
+            Reservations(state, decider, reservations, allocations).steps,
+            DowntimeRecorder(state, Records(store.journal, store.downtimes), findings).steps,
+            self.tenants.steps,
+            submitted.steps,
+            queue.build_idle_fleet,
+            queue.wake,
+            queue.review,
+            queue.start_jobs,
+            Preemptions(state, decider, grants, allocations).steps,
         )
-        self._ticks = [controller.tick for controller in controllers]
-        assignments = Assignments(writer.journal, writer.allocations, writer.sharing.layouts)
-        self.servicers = [
-            (next(iter(contract.DESCRIPTOR.services_by_name.values())), servicer)
-            for contract, servicer in (
-                (scheduler_pb2, SchedulerServicer(writer, lookup, leases)),
-                (maintenance_pb2, MaintenanceServicer(writer, setup, drains)),
-                (pool_pb2, PoolServicer(writer, setup)),
-                (mig_pb2, MigServicer(writer, setup)),
-                (assignment_pb2, AssignmentServicer(writer, lookup, assignments)),
-                (tenant_pb2, TenantServicer(writer, setup)),
-                (queue_pb2, QueueServicer(writer)),
-                (capacity_pb2, CapacityServicer(writer, setup)),
-                (reservation_pb2, ReservationServicer(writer, setup)),
-                (usage_pb2, UsageServicer(self.books)),
-            )
-        ]
-
-    def tick(self) -> None:
-        for tick in self._ticks:
-            tick()
+        self.controllers = Controllers(state, controllers)
+        self.restores = restores = Restores(store, state, allocations, shards, assignments, planner.update)
+        named = SubmissionLookup(state, SubmissionArchive(store.journal.database))
+        submitting = Submitting(state, named, plans, submissions, attachments, settings)
+        servicers = (
+            SchedulerServicer(state, decider, plans, grants, allocations, lookup, leases),
+            MaintenanceServicer(state, hardware, drains),
+            PoolServicer(state, decider, pools),
+            MigServicer(state, hardware),
+            AssignmentServicer(state, grants, allocations, shards, lookup, assignments, leases, restores),
+            TenantServicer(state, tenants, tokens),
+            QueueServicer(state, decider),
+            CapacityServicer(state, decider, pools),
+            ReservationServicer(state, decider, reservations),
+            UsageServicer(self.books),
+            SubmissionServicer(
+                state, named, lookup, submitting, JobLists(state, decider, named), submissions, jobs, submitted
+            ),
+            AttemptServicer(state, lookup, named.archive, attachments, runs, submitted),
+        )
+        # A PoolServicer serves PoolService, and so on.
+        find = descriptor_pool.Default().FindServiceByName
+        self.servicers = [(find(f"rackwise.v1.{type(each).__name__.removesuffix('r')}"), each) for each in servicers]
 
 
 def build(settings: SchedulerSettings, surroundings: Surroundings) -> Service:
-    scheduler = Scheduler(settings, surroundings)
-    journal, views = scheduler.writer.journal, scheduler.views
-    count_commits(scheduler.writer)
-    relay = relay_service.build(scheduler.lookup.find, scheduler.lookup.release, journal.record)
+    tokens = None if settings.insecure else TenantTokens(surroundings.peers, surroundings.clock)
+    scheduler = Scheduler(settings, surroundings, tokens)
+    journal, views = scheduler.store.journal, scheduler.state.views
+    count_commits(scheduler.state)
+    relay = relay_service.build(
+        scheduler.lookup.find, scheduler.lookup.has_shard, scheduler.lookup.release, journal.record
+    )
     return Service(
         servicers=[*scheduler.servicers, *relay.servicers],
         background=[
             *relay.background,
             journal.supervise,
             scheduler.books.run,
-            lambda: every(_TICK_SECONDS, scheduler.tick),
-            *(view.mirror.follow for view in views.all),
+            *([partial(scheduler.tenants.settle_tokens, tokens)] if tokens else []),
+            scheduler.restores.run,
+            scheduler.keep_forgetting,
+            scheduler.controllers.run,
+            views.nodes.follow,
+            views.building.follow,
+            views.follow_verdicts,
             *(view.keep_confirming for view in views.all),
         ],
         ready=[views.inventory.fresh],
         on_stop=[journal.close, scheduler.books.try_to_save, *relay.on_stop],
-        gauges=[lambda: scheduler_gauges(scheduler.writer)],
+        gauges=[lambda: scheduler_gauges(scheduler.state)],
     )

@@ -6,7 +6,7 @@ from math import floor
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rackwise_scheduler.admission.reserves import Classes, PoolTerms
+from rackwise_scheduler.admission import Classes, PoolTerms
 
 ratios = st.integers(0, 100).map(lambda percent: Fraction(percent, 100))
 

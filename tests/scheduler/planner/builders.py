@@ -1,12 +1,13 @@
 """Short ways to write fleets and demands."""
 
+from copy import copy
 from dataclasses import replace
 
-from rackwise_scheduler.planner.decision import Plan, Refusal
-from rackwise_scheduler.planner.demand import DeviceDemand, JobDemand, ShardDemand
-from rackwise_scheduler.planner.facts import DeviceFacts, NodeFacts
-from rackwise_scheduler.planner.fleet import Fleet
+from rackwise_scheduler.planner.model.decision import Plan, Refusal
+from rackwise_scheduler.planner.model.demand import DeviceDemand, JobDemand, ShardDemand
+from rackwise_scheduler.planner.model.facts import DeviceFacts, NodeFacts
 from rackwise_scheduler.planner.planner import Planner
+from rackwise_scheduler.planner.search.job_search import JobSearch
 
 
 def card(uuid, model="H100", memory_mib=80_000, power_limit_watts=700, **more):
@@ -24,14 +25,26 @@ def want(count=1, *, cpu_milli=0, host_memory_mib=0, shard=None, **of_request):
 
 
 def planner_of(*nodes, rates=None):
-    fleet = Fleet(rates)
+    planner = Planner(rates)
     for each in nodes:
-        fleet.set_node(each)
-    return Planner(fleet)
+        planner.update.set_node(each)
+    return planner
+
+
+def without_rankings(planner):
+    """A planner of the same fleet that remembers nothing of earlier jobs."""
+    fresh = copy(planner)
+    fresh._search = JobSearch(planner.fleet)
+    return fresh
+
+
+def decide(planner, job, allowed_nodes=(), examples=1):
+    proposal = planner.place(job, planner.mask_of(allowed_nodes))
+    return proposal.plan(examples) if proposal.placements else proposal.refusal(examples)
 
 
 def plan(planner, demand, allowed_nodes=(), **of_job):
-    return planner.plan(JobDemand(demand, **of_job), allowed_nodes)
+    return decide(planner, JobDemand(demand, **of_job), allowed_nodes)
 
 
 def fits(planner, demand, **of_job):
@@ -51,7 +64,7 @@ def grant_all(planner, demand, *, at_ns=0, **of_job):
         for placement in decision.placements
     ]
     for placement in placements:
-        planner.fleet.book(placement)
+        planner.update.book(placement)
     return placements
 
 

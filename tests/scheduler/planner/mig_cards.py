@@ -3,7 +3,7 @@
 import json
 
 from rackwise_node.backends.mig_catalogue import catalogue_profiles
-from rackwise_scheduler.planner.sharing.mig_geometry import Geometry, MigWant, Profile
+from rackwise_scheduler.planner.model.mig_geometry import Geometry, MigWant, Profile
 from tests.public_data import public_data
 from tests.scheduler.planner.builders import node, want
 

@@ -7,15 +7,16 @@ from itertools import permutations
 import pytest
 
 from rackwise.facts.selector import EVERYTHING, parse_selector
-from rackwise_scheduler.planner import node_states
-from rackwise_scheduler.planner.decision import Plan
-from rackwise_scheduler.planner.demand import DeviceDemand, JobDemand, ShardDemand
-from rackwise_scheduler.planner.facts import Pass
-from rackwise_scheduler.planner.planner import Planner
-from rackwise_scheduler.planner.pools import Packing, PoolFacts, Pools
+from rackwise_scheduler.planner.index import node_states
+from rackwise_scheduler.planner.model.decision import Plan
+from rackwise_scheduler.planner.model.demand import DeviceDemand, Fence, JobDemand, ShardDemand
+from rackwise_scheduler.planner.model.facts import Pass
+from rackwise_scheduler.planner.model.mig_geometry import MigWant
+from rackwise_scheduler.planner.model.pools import Packing, PoolFacts, Pools
+from rackwise_scheduler.planner.power.draw import PowerRates
 from rackwise_scheduler.planner.power.ledger import Limit
-from rackwise_scheduler.planner.sharing.mig_geometry import MigWant
-from tests.scheduler.planner.builders import card, node, planner_of, want
+from rackwise_scheduler.planner.search import ranking, rankings
+from tests.scheduler.planner.builders import card, decide, node, planner_of, want, without_rankings
 from tests.scheduler.planner.mig_cards import own_geometry
 
 KINDS = [("T4", 16_000, 70), ("A100", 40_000, 400), ("H100", 80_000, 700)]
@@ -89,6 +90,7 @@ class Scan:
         cpu_milli = sum(each.cpu_milli for each in self.placements if each.node == host.name)
         return (
             not host.silent
+            and len({request.shared for request in wanted}) < 2
             and demand.selector.matches(host.labels)
             and cpu_milli + demand.cpu_milli <= host.cpu_milli
             and all(self.serves(device, request) for device, request in zip(devices, wanted, strict=True))
@@ -116,30 +118,33 @@ def test_the_planner_places_exactly_what_a_plain_scan_finds_room_for(seed):
     fleet, outcomes = planner.fleet, set()
     shapes = [random_demand(rng) for _ in range(12)]
     packing = {6: Packing.BEST_FIT, 7: Packing.SPREAD}.get(seed, Packing.FRAGMENTATION_AWARE)
-    fleet.set_pools(Pools((PoolFacts("default", packing=packing),)))
+    planner.update.set_pools(Pools((PoolFacts("default", packing=packing),)))
     learned = False
     for step in range(400):
         action = 0 if step < 8 else rng.random()
         if action < 0.1:
             name = f"n{rng.randrange(8)}"
             scan.nodes[name] = random_node(rng, name)
-            fleet.set_node(scan.nodes[name])
+            planner.update.set_node(scan.nodes[name])
         elif action < 0.15:
             rack = rng.choice(RACKS)
             scan.limits[rack] = rng.randrange(3000)
-            fleet.power.set_limit(f"rack:{rack}", Limit(scan.limits[rack]))
+            planner.update.set_limit(f"rack:{rack}", Limit(scan.limits[rack]))
         elif action < 0.2:
             uuid = f"n{rng.randrange(8)}-{rng.randrange(4)}"
             scan.offline ^= {uuid}
-            fleet.set_device_offline(uuid, "" if uuid in scan.offline else None)
+            planner.update.set_device_offline(uuid, "" if uuid in scan.offline else None)
         elif action < 0.45 and scan.placements:
-            fleet.unbook(scan.placements.pop(rng.randrange(len(scan.placements))))
-            fleet.note_departure("")
+            planner.update.unbook(scan.placements.pop(rng.randrange(len(scan.placements))))
+            planner.update.note_departure("")
         else:
             demand = rng.choice(shapes)
-            fleet.note_demand(JobDemand(demand))
-            learned |= fleet.outlook("") is not None
-            decision, afresh = planner.plan(JobDemand(demand)), Planner(fleet).plan(JobDemand(demand), examples=2)
+            planner.update.note_demand(JobDemand(demand))
+            learned |= fleet.value_tables("") is not None
+            decision, afresh = (
+                decide(planner, JobDemand(demand)),
+                decide(without_rankings(planner), JobDemand(demand), examples=2),
+            )
             # What is kept up from one decision to the next is what a fresh pass over the fleet finds.
             assert gist(decision) == gist(afresh)
             outcomes.add(type(decision))
@@ -150,7 +155,7 @@ def test_the_planner_places_exactly_what_a_plain_scan_finds_room_for(seed):
                     scan.nodes[placement.node], demand, [fleet.device(each.uuid) for each in placement.devices]
                 )
                 scan.placements.append(placement)
-                fleet.book(placement)
+                planner.update.book(placement)
             else:
                 assert sum(rejection.nodes for rejection in decision.rejections) == len(scan.nodes)
     assert len(outcomes) == 2
@@ -168,38 +173,71 @@ def test_judging_one_node_for_all_in_its_state_decides_as_judging_each_does(monk
         nodes.append(node(f"n{index}", gpus, cpu_milli=cpu_milli, labels={"rack": rng.choice(RACKS)}, **of_cards))
     planner, held, outcomes = planner_of(*nodes), [], set()
     fleet, any_rack = planner.fleet, parse_selector("", "rack")
-    fleet.power.set_limit("rack:r1", Limit(9000))
+    planner.update.set_limit("rack:r1", Limit(9000))
     shapes = [replace(random_demand(rng), selector=EVERYTHING) for _ in range(8)]
     for _ in range(150):
         if held and rng.random() < 0.5:
-            fleet.unbook(held.pop(rng.randrange(len(held))))
+            planner.update.unbook(held.pop(rng.randrange(len(held))))
         shape = rng.choice(shapes)
         for _ in range(rng.choice([1, 3])):
-            fleet.note_demand(JobDemand(shape))
-            decision = planner.plan(JobDemand(shape))
+            planner.update.note_demand(JobDemand(shape))
+            decision = decide(planner, JobDemand(shape))
             # A selector, though every node matches it, makes the planner judge each.
-            assert gist(decision) == gist(Planner(fleet).plan(JobDemand(replace(shape, selector=any_rack))))
+            assert gist(decision) == gist(
+                decide(without_rankings(planner), JobDemand(replace(shape, selector=any_rack)))
+            )
             outcomes.add(type(decision))
             if isinstance(decision, Plan):
                 held.append(decision.placements[0])
-                fleet.book(held[-1])
+                planner.update.book(held[-1])
     assert len(outcomes) == 2
     assert fleet.states.generation
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_shape_that_starts_from_a_looser_one_is_decided_as_if_it_were_ranked_afresh(monkeypatch, seed):
+    rng, held, outcomes = random.Random(seed), [], set()
+    planner = planner_of(
+        *(random_node(rng, f"n{index}") for index in range(80)), rates=PowerRates(core_milliwatts=9000)
+    )
+    planner.update.set_limit("rack:r1", Limit(12_000))
+    monkeypatch.setattr(rankings, "LEAST_NODES_TO_ROUND", 0)
+    monkeypatch.setattr(ranking, "_MOST_LEFT_STALE", 10)
+    shapes, uuids = [random_demand(rng) for _ in range(6)], sorted(planner.fleet.slot_of)
+    fences = [(), (), *((Fence(frozenset(rng.sample(uuids, 60)), "is reserved"),) for _ in range(2))]
+    for _ in range(200):
+        if held and rng.random() < 0.4:
+            planner.update.unbook(held.pop(rng.randrange(len(held))))
+        shape = replace(rng.choice(shapes), cpu_milli=rng.choice([1000, 2500, rng.randrange(5000)]))
+        job = JobDemand(shape, rng.choice([1, 1, 1, 3]), spread_group=rng.choice(["", "", "g"]))
+        job = job.with_each_request(fences=rng.choice(fences))
+        planner.update.note_demand(job)
+        monkeypatch.setattr(rankings, "LEAST_NODES_TO_LOOSEN", 1000)
+        afresh = decide(without_rankings(planner), job)
+        monkeypatch.setattr(rankings, "LEAST_NODES_TO_LOOSEN", 0)
+        decision = decide(planner, job)
+        assert gist(decision) == gist(afresh)
+        outcomes.add(type(decision))
+        for placement in decision.placements if isinstance(decision, Plan) else ():
+            held.append(replace(placement, spread_group=job.spread_group))
+            planner.update.book(held[-1])
+    assert len(outcomes) == 2
+    assert planner._search.rankings._loose
+
+
 CARD = {"model": "H100", "mig_geometry": own_geometry()}
 DIFFERENCES = {
-    "pool": lambda fleet, name: fleet.set_pools(Pools((PoolFacts("other", nodes=frozenset({name})),))),
-    "verdict": lambda fleet, name: fleet.set_pass(f"{name}-0", None),
-    "offline node": lambda fleet, name: fleet.set_node_offline(name, ""),
-    "offline card": lambda fleet, name: fleet.set_device_offline(f"{name}-0", ""),
-    "hold": lambda fleet, name: fleet.set_hold(f"rack:{name}", ""),
-    "budget": lambda fleet, name: fleet.power.set_limit(f"rack:{name}", Limit(1)),
-    "fixed layout": lambda fleet, name: fleet.set_fixed_profile(f"{name}-0", "1g.10gb"),
-    "model": lambda fleet, name: fleet.set_node(node(name, 1, **CARD | {"model": "A100"})),
-    "memory": lambda fleet, name: fleet.set_node(node(name, 1, memory_mib=40_000, **CARD)),
-    "cpu": lambda fleet, name: fleet.set_node(node(name, 1, cpu_milli=1, **CARD)),
-    "stranger": lambda fleet, name: fleet.set_node(node(name, 1, foreign_processes=1, **CARD)),
+    "pool": lambda planner, name: planner.update.set_pools(Pools((PoolFacts("other", nodes=frozenset({name})),))),
+    "verdict": lambda planner, name: planner.update.set_pass(f"{name}-0", None),
+    "offline node": lambda planner, name: planner.update.set_node_offline(name, ""),
+    "offline card": lambda planner, name: planner.update.set_device_offline(f"{name}-0", ""),
+    "hold": lambda planner, name: planner.update.set_hold(f"rack:{name}", ""),
+    "budget": lambda planner, name: planner.update.set_limit(f"rack:{name}", Limit(1)),
+    "fixed layout": lambda planner, name: planner.update.set_fixed_profile(f"{name}-0", "1g.10gb"),
+    "model": lambda planner, name: planner.update.set_node(node(name, 1, **CARD | {"model": "A100"})),
+    "memory": lambda planner, name: planner.update.set_node(node(name, 1, memory_mib=40_000, **CARD)),
+    "cpu": lambda planner, name: planner.update.set_node(node(name, 1, cpu_milli=1, **CARD)),
+    "foreign process": lambda planner, name: planner.update.set_node(node(name, 1, foreign_processes=1, **CARD)),
 }
 
 
@@ -209,10 +247,10 @@ def test_a_node_that_differs_from_its_twins_in_one_fact_is_judged_by_itself(diff
     names = [f"n{index:02}" for index in range(70)]
     planner = planner_of(*(node(name, 1, labels={"rack": name}, **CARD) for name in names))
     for name in names:
-        planner.fleet.set_pass(f"{name}-0", Pass(1))
+        planner.update.set_pass(f"{name}-0", Pass(1))
     terms = {"models": ("H100",), "min_memory_mib": 60_000, "least_tier": 1, "pool": "default"}
     job = JobDemand(want(cpu_milli=1000, shard={"pool": "default"}, **terms, **sharing))
-    assert planner.plan(job).placements[0].node == "n00"
-    DIFFERENCES[difference](planner.fleet, "n00")
-    for each in (planner, Planner(planner.fleet)):  # From what it remembers, and in one pass over the states.
-        assert each.plan(job).placements[0].node == "n01"
+    assert decide(planner, job).placements[0].node == "n00"
+    DIFFERENCES[difference](planner, "n00")
+    for each in (planner, without_rankings(planner)):  # From what it remembers, and in one pass over the states.
+        assert decide(each, job).placements[0].node == "n01"

@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from rackwise_scheduler.planner.decision import Plan
-from rackwise_scheduler.planner.demand import JobDemand
-from rackwise_scheduler.planner.sharing.mig_geometry import Instance, MigWant, packed_starts
+from rackwise_scheduler.planner.model.decision import Plan
+from rackwise_scheduler.planner.model.demand import JobDemand
+from rackwise_scheduler.planner.model.mig_geometry import Instance, MigWant, packed_starts
 from tests.scheduler.planner.builders import fits, grant, node, plan, planner_of, refusal, want
 from tests.scheduler.planner.mig_cards import MODELS, mig, mig_node, own_geometry, place_of, public_geometry
 
@@ -29,15 +29,15 @@ def test_no_sequence_gives_an_illegal_layout_and_only_a_card_without_a_legal_pos
 
     for _ in range(500):
         if held and rng.random() < 0.35:
-            planner.fleet.unbook(held.pop(rng.randrange(len(held))))
+            planner.update.unbook(held.pop(rng.randrange(len(held))))
             continue
         profile = rng.choice(geometry.profiles)
-        planner.fleet.note_demand(JobDemand(mig(profile.name)))
+        planner.update.note_demand(JobDemand(mig(profile.name)))
         decision, free = plan(planner, mig(profile.name)), set(legal(profile))
         outcomes.add(isinstance(decision, Plan))
         if isinstance(decision, Plan):
             assert place_of(decision.placements[0]) in free
-            planner.fleet.book(decision.placements[0])
+            planner.update.book(decision.placements[0])
             held.append(decision.placements[0])
         else:
             assert (free, decision.rejections[0].cause.reason) == (set(), "MIG_POSITIONS_IN_USE")
@@ -55,7 +55,7 @@ def test_the_position_follows_the_profiles_in_demand():
     def second_3g_after(demand):
         planner = planner_of(mig_node("n", 2))
         for _ in range(50):
-            planner.fleet.note_demand(JobDemand(mig(demand)))
+            planner.update.note_demand(JobDemand(mig(demand)))
         return [place_of(grant(planner, mig("3g.40gb")))[::2] for _ in range(2)]
 
     assert second_3g_after("4g.40gb") == [("n-0", 4), ("n-1", 4)], "a 4g can start only at 0"
@@ -98,7 +98,7 @@ def test_mig_churn_reuses_an_idle_instance_and_a_full_card_ignores_idle_ones():
     assert place_of(grant(planner, mig("medium")))[2] == 2
 
 
-def test_a_strangers_instance_keeps_its_positions_and_the_card_its_mode():
+def test_a_foreign_instance_keeps_its_positions_and_the_card_its_mode():
     busy = {"mig_enabled": True, "foreign_processes": 1}
     planner = planner_of(mig_node("n", mig_instances=(Instance("3g.40gb", 4, foreign=True),), **busy))
     assert place_of(grant(planner, mig("large")))[2] == 0
@@ -133,7 +133,7 @@ def test_the_first_job_sets_a_cards_mode_and_an_empty_card_takes_any(first):
     planner = planner_of(mig_node("n"))
     held = grant(planner, MODES[first])
     assert [name for name, demand in MODES.items() if fits(planner, demand)] == [first] * (first != "whole")
-    planner.fleet.unbook(held)
+    planner.update.unbook(held)
     assert all(fits(planner, demand) for demand in MODES.values())
 
 

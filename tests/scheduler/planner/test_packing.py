@@ -4,17 +4,17 @@ import random
 
 import pytest
 
-from rackwise_scheduler.planner.demand import JobDemand
-from rackwise_scheduler.planner.pools import Packing, PoolFacts, Pools
-from rackwise_scheduler.planner.scores.job_mix import MAX_SHAPES
-from rackwise_scheduler.replay import Setting, asked_milli, offer_each, shuffled
+from rackwise_scheduler.planner.index.job_mix import MAX_SHAPES
+from rackwise_scheduler.planner.model.demand import JobDemand
+from rackwise_scheduler.planner.model.pools import Packing, PoolFacts, Pools
+from rackwise_scheduler.replay.packing import Setting, asked_milli, offer_each, shuffled
 from tests.scheduler.planner.builders import grant, grant_all, node, plan, planner_of, uuids, want
 from tests.scheduler.planner.mig_cards import mig, mig_node
 
 
 def teach(planner, *shapes, times=20):
     for shape in shapes * times:
-        planner.fleet.note_demand(JobDemand(shape))
+        planner.update.note_demand(JobDemand(shape))
 
 
 def choice(planner, shape):
@@ -90,7 +90,7 @@ def test_a_job_that_could_never_fit_bends_nothing(typo):
     plain, told = two_models(), two_models()
     teach(plain, *[want(cpu_milli=4000, host_memory_mib=1024)] * 2)
     teach(told, want(cpu_milli=4000, host_memory_mib=1024), typo)
-    ours, theirs = plain.fleet.outlook(""), told.fleet.outlook("")
+    ours, theirs = plain.fleet.value_tables(""), told.fleet.value_tables("")
     assert (ours.fed_by_cpu, ours.fed_by_memory) == pytest.approx((theirs.fed_by_cpu, theirs.fed_by_memory))
     assert (ours.worth == theirs.worth).all()
 
@@ -100,7 +100,7 @@ def test_each_pool_learns_from_its_own_jobs():
         return want(pool=name, shard={"pool": name}, **of_request)
 
     planner = planner_of(node("t4", 2, model="T4"), node("h100", 4), node("x-t4", 2, model="T4"), node("x-h100", 4))
-    planner.fleet.set_pools(Pools((PoolFacts("x", nodes=frozenset({"x-t4", "x-h100"})),)))
+    planner.update.set_pools(Pools((PoolFacts("x", nodes=frozenset({"x-t4", "x-h100"})),)))
     teach(planner, in_pool("x", models=("T4",)))
     assert [choice(planner, in_pool(name)) for name in ("x", "default")] == ["x-h100", "t4"]
 
@@ -109,7 +109,7 @@ def test_hardware_that_joins_after_the_mix_was_learned_is_valued_too():
     planner = planner_of(node("t4", 2, model="T4"))
     teach(planner, want(models=("T4",)))
     assert choice(planner, want()) == "t4"
-    planner.fleet.set_node(node("wide", 16))
+    planner.update.set_node(node("wide", 16))
     assert choice(planner, want()) == "wide"
 
 
@@ -130,7 +130,7 @@ def test_on_a_mixed_fleet_the_default_allocates_more_than_best_fit_and_that_more
     jobs = [shapes[index] for index in shuffled(list(map(asked_milli, shapes)), 1, setting.gpus * 1000)]
 
     def allocated(packing):
-        outcomes = offer_each(setting.with_packing(packing).fleet(), jobs)
+        outcomes = offer_each(setting.with_packing(packing).planner(), jobs)
         return sum(asked_milli(job) for job, each in zip(jobs, outcomes, strict=True) if not isinstance(each, str))
 
     assert allocated(Packing.FRAGMENTATION_AWARE) > allocated(Packing.BEST_FIT) > allocated(Packing.SPREAD)
@@ -143,18 +143,21 @@ def test_where_jobs_leave_and_some_need_whole_nodes_a_large_node_is_left_to_drai
     planner = planner_of(node("large", 8), node("small", 2), node("spare", 8))
     grant(planner, want(7, uuids=tuple(f"large-{slot}" for slot in range(7))))
     for shape in (want(), want(others)) * 50:
-        planner.fleet.note_demand(JobDemand(shape))
+        planner.update.note_demand(JobDemand(shape))
         if jobs_leave:
-            planner.fleet.note_departure("")
+            planner.update.note_departure("")
     assert choice(planner, want()) == taken
 
 
 def test_hosts_that_are_short_of_cpu_are_not_crowded():
     def drain_weight(cpu_milli):
-        fleet = planner_of(node("n", 8, cpu_milli=80_000)).fleet
+        planner = planner_of(node("n", 8, cpu_milli=80_000))
+        fleet = planner.fleet
         for cards in (1, 8) * 50:
-            fleet.note_demand(JobDemand(want(cards, cpu_milli=cards * cpu_milli if cards > 1 else cpu_milli + 500)))
-            fleet.note_departure("")
-        return fleet.outlook("").drain_weight
+            planner.update.note_demand(
+                JobDemand(want(cards, cpu_milli=cards * cpu_milli if cards > 1 else cpu_milli + 500))
+            )
+            planner.update.note_departure("")
+        return fleet.value_tables("").drain_weight
 
     assert drain_weight(10_000) == 0 < drain_weight(9000) < drain_weight(4000)

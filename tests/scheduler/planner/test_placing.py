@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from rackwise.limits import MAX_DEVICES_PER_NODE, MAX_MPS_CLIENTS
-from rackwise_scheduler.planner.demand import DeviceDemand, ShardDemand
-from rackwise_scheduler.planner.ranking import MAX_SHAPES
+from rackwise_scheduler.planner.model.demand import DeviceDemand, ShardDemand
+from rackwise_scheduler.planner.search.rankings import MAX_SHAPES
 from tests.scheduler.planner.builders import card, fits, grant, node, plan, planner_of, refusal, uuids, want
 
 
@@ -55,7 +55,7 @@ def test_the_drivers_share_is_not_granted():
     first = grant(planner, want(memory_mib=7680))
     example = refusal(planner, want(memory_mib=7680)).example
     assert (example.need, example.have, example.unit) == (7680, 7230, "MiB")
-    planner.fleet.unbook(first)
+    planner.update.unbook(first)
     assert uuids(grant(planner, want(memory_mib=7455))) == uuids(grant(planner, want(memory_mib=7455)))
 
 
@@ -126,14 +126,14 @@ def test_renumbering_and_lost_cards_change_no_owner():
     original = node("n", 8)
     planner = planner_of(original)
     held = grant(planner, want(4))
-    planner.fleet.set_node(replace(original, devices=original.devices[::-1][:6], labels={"rack": "r2"}))
+    planner.update.set_node(replace(original, devices=original.devices[::-1][:6], labels={"rack": "r2"}))
     assert not fits(planner, want(5))
     assert set(uuids(grant(planner, want(4)))).isdisjoint(uuids(held))
-    planner.fleet.set_node(original)
+    planner.update.set_node(original)
     assert not fits(planner, want())
 
 
-def test_a_strangers_memory_is_not_offered_and_the_refusal_names_it():
+def test_foreign_memory_is_not_offered_and_the_refusal_names_it():
     planner = planner_of(node("n", 1, foreign_processes=1, foreign_memory_mib=40_960))
     for demand in (want(), want(memory_mib=61_440)):
         rejection = refusal(planner, demand)
@@ -151,7 +151,7 @@ def test_a_refusal_counts_every_node_once_and_blames_the_closest():
         node("marked"),
     )
 
-    planner.fleet.set_node_offline("marked", "new fan")
+    planner.update.set_node_offline("marked", "new fan")
     result = plan(planner, want(2, models=("H100",)))
     assert result.nodes == 4
     assert [(each.cause.reason, each.nodes, each.cause.waiting_could_help) for each in result.rejections] == [
@@ -172,7 +172,7 @@ def test_requests_that_all_differ_do_not_grow_the_cache_for_ever():
     planner = planner_of(node("n"))
     for cpu_milli in range(1, MAX_SHAPES + 50):
         assert fits(planner, want(cpu_milli=cpu_milli))
-    assert len(planner.rankings) == MAX_SHAPES
+    assert len(planner._search.rankings) == MAX_SHAPES
 
 
 def test_the_last_card_of_the_largest_node_can_be_had():
@@ -184,7 +184,7 @@ def test_the_last_card_of_the_largest_node_can_be_had():
 def test_a_repeated_refusal_tells_what_has_since_become_of_a_pinned_card():
     planner, pinned = planner_of(node("a"), node("b")), want(2, uuids=("a-0", "b-0"))
     assert "b-0 is in node b" in refusal(planner, pinned).example.message
-    planner.fleet.set_node(node("b", retired=True))
+    planner.update.set_node(node("b", retired=True))
     assert "b-0 is retired" in refusal(planner, pinned, ["a"]).example.message
     assert "b-0 is retired" in plan(planner, pinned).rejections[-1].example.message
 

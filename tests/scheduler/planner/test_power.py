@@ -9,7 +9,7 @@ R1 = {"site": "fra", "rack": "r1"}
 
 def capped(limit_watts, *nodes, domain="rack:fra/r1"):
     planner = planner_of(*nodes)
-    planner.fleet.power.set_limit(domain, Limit(limit_watts))
+    planner.update.set_limit(domain, Limit(limit_watts))
     return planner
 
 
@@ -18,8 +18,8 @@ def test_a_rack_is_filled_to_its_limit_and_not_a_watt_past():
     held = grant(planner, want(3))
     example = refusal(planner, want()).example
     assert (example.subject, example.need, example.have) == ("rack:fra/r1", 700, 0)
-    planner.fleet.unbook(held)
-    planner.fleet.power.set_limit("rack:fra/r1", Limit(3099))
+    planner.update.unbook(held)
+    planner.update.set_limit("rack:fra/r1", Limit(3099))
     assert not fits(planner, want(3))
 
 
@@ -39,9 +39,9 @@ def test_a_shared_card_counts_once_and_in_full():
     planner = capped(700, node("a", labels=R1))
     shares = [grant(planner, want(compute_milli=400)) for _ in range(2)]
     assert refusal(planner, want(compute_milli=400)).cause.reason == "POWER_LIMIT"
-    planner.fleet.unbook(shares[0])
+    planner.update.unbook(shares[0])
     assert planner.fleet.power.used_watts("rack:fra/r1") == 700
-    planner.fleet.unbook(shares[1])
+    planner.update.unbook(shares[1])
     assert planner.fleet.power.used_watts("rack:fra/r1") == 0
 
 
@@ -54,7 +54,7 @@ def test_relabelling_a_node_takes_its_draw_along():
     before = node("a", labels=R1, idle_watts=100)
     planner = planner_of(before)
     grant(planner, want(2))
-    planner.fleet.set_node(replace(before, labels={"site": "fra", "rack": "r2"}))
+    planner.update.set_node(replace(before, labels={"site": "fra", "rack": "r2"}))
     assert [planner.fleet.power.used_watts(name) for name in ("rack:fra/r1", "rack:fra/r2", "site:fra")] == [
         0,
         1500,
@@ -65,15 +65,15 @@ def test_relabelling_a_node_takes_its_draw_along():
 def test_a_held_card_whose_limit_rises_counts_at_the_new_limit():
     planner = planner_of(node("a", 1, labels=R1, power_limit_watts=300))
     grant(planner, want())
-    planner.fleet.set_node(node("a", 1, labels=R1, power_limit_watts=700))
+    planner.update.set_node(node("a", 1, labels=R1, power_limit_watts=700))
     assert planner.fleet.power.used_watts("rack:fra/r1") == 700
 
 
-def test_a_card_of_unknown_draw_counts_at_the_default_if_there_is_one():
-    for default_watts, used_watts in ((None, 0), (250, 250)):
+def test_a_card_of_unknown_draw_counts_at_the_default_unless_that_is_0():
+    for default_watts, used_watts in ((None, 1200), (250, 250), (0, 0)):
         planner = planner_of(rates=PowerRates(default_watts))
-        planner.fleet.set_node(node("a", labels=R1, power_limit_watts=None))
-        assert grant(planner, want()).devices[0].power_watts == default_watts
+        planner.update.set_node(node("a", labels=R1, power_limit_watts=None))
+        assert grant(planner, want()).devices[0].power_watts == (used_watts or None)
         assert planner.fleet.power.used_watts("rack:fra/r1") == used_watts
 
 

@@ -17,7 +17,7 @@ def names(placements):
 
 def test_a_jobs_own_shards_count_against_a_budget_and_a_refusal_books_none():
     planner = planner_of(*rack_of("a", 3))
-    planner.fleet.power.set_limit("rack:a", Limit(12_000))
+    planner.update.set_limit("rack:a", Limit(12_000))
     refused = plan(planner, want(8), nodes=3)
     assert refused.progress == "it needs 3 nodes, and only 2 can take a shard"
     assert "rack:a has 11.2 kW in use" in refused.rejections[0].example.message
@@ -35,7 +35,7 @@ def test_less_hungry_nodes_are_found_when_the_preferred_ones_use_up_the_budget()
     planner = planner_of(
         node("hot", 1, labels=site), *(node(name, 2, labels=site, power_limit_watts=400) for name in "xy")
     )
-    planner.fleet.power.set_limit("site:s", Limit(800))
+    planner.update.set_limit("site:s", Limit(800))
     assert names(grant_all(planner, want(1), nodes=2)) == ["x", "y"]
 
 
@@ -47,7 +47,7 @@ def test_keep_within_tries_the_domain_with_the_most_candidates_first():
 
 def test_keep_within_moves_on_from_a_domain_that_lacks_the_power_for_all_the_shards():
     planner = planner_of(*rack_of("a", 2), *rack_of("b", 3))
-    planner.fleet.power.set_limit("rack:b", Limit(6000))
+    planner.update.set_limit("rack:b", Limit(6000))
     assert names(grant_all(planner, want(8, shard=WITHIN_RACK), nodes=2)) == ["a0", "a1"]
 
 
@@ -82,6 +82,6 @@ def test_spread_comes_before_packing_and_is_never_a_filter():
 
 def test_cores_count_at_their_rate():
     planner = planner_of(*rack_of("a", 1), rates=PowerRates(core_milliwatts=2500))
-    planner.fleet.power.set_limit("rack:a", Limit(720))
+    planner.update.set_limit("rack:a", Limit(720))
     assert not fits(planner, want(cpu_milli=8001))
     assert grant(planner, want(cpu_milli=8000)).host_watts == 20

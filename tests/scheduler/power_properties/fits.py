@@ -4,6 +4,7 @@ from itertools import combinations
 
 from rackwise.v1 import allocation_pb2 as pb
 from rackwise.v1.job_pb2 import SHARING_MODE_MPS
+from tests.scheduler.power_properties.oracle import limit_of
 
 
 def fits(oracle, job, now_ns, cap_watts=None):
@@ -32,7 +33,7 @@ def _has_room(oracle, job, card):
 
 
 def _grant(job, card, cap_watts):
-    watts, basis = card.power_limit_watts, pb.POWER_BASIS_DERIVED
+    watts, basis = limit_of(card), pb.POWER_BASIS_DERIVED
     if job.power_watts and job.gpus and job.sharing.mode != SHARING_MODE_MPS:
         watts, basis = job.power_watts // job.gpus, pb.POWER_BASIS_DECLARED
     if cap_watts and card.power_cappable and (settable := max(cap_watts, card.min_power_limit_watts)) < watts:

@@ -12,6 +12,10 @@ from tests.checker.location import domains_of, feeds_of
 RAMP_NS = 60 * 10**9
 
 
+def limit_of(card):
+    return card.power_limit_watts or 1200  # What is assumed of a card whose draw is unknown.
+
+
 @dataclass
 class Oracle:
     nodes: dict = field(default_factory=dict)
@@ -103,7 +107,7 @@ class Oracle:
         if (meter := self.meters.get((METER_KIND_GPU, card.uuid))) is None:
             return booked
         on_top = meter.watts + self._booked(card, after_ns=meter.read_time.ToNanoseconds() - RAMP_NS)
-        return max(booked, meter.watts, min(on_top, card.power_limit_watts or on_top))
+        return max(booked, meter.watts, min(on_top, limit_of(card)))
 
     def _too_recent(self, node, meter):
         after_ns = meter.read_time.ToNanoseconds() - RAMP_NS
@@ -113,10 +117,10 @@ class Oracle:
     def _booked(self, card, after_ns=None):
         def watts(grant):
             is_fixed = grant.power_basis in (POWER_BASIS_DECLARED, POWER_BASIS_CAPPED)
-            return grant.power_watts if is_fixed else max(grant.power_watts, card.power_limit_watts)
+            return grant.power_watts if is_fixed else max(grant.power_watts, limit_of(card))
 
         # A shared card's watts are as old as its oldest job.
         grants = self.grants_on(card)
         if after_ns is not None and not (grants and all(at_ns > after_ns for _, at_ns in grants)):
             return 0
-        return max([card.power_limit_watts * card.HasField("foreign_use"), *(watts(grant) for grant, _ in grants)])
+        return max([limit_of(card) * card.HasField("foreign_use"), *(watts(grant) for grant, _ in grants)])

@@ -55,7 +55,7 @@ class World:
             return
         changes = (self._read, self._pass_time, self._mark_feed, self._rebudget, self._hold, self._alter_node)
         chance.choices(changes, weights=(8, 4, 2, 2, 1, 2))[0]()
-        self.rig.scheduler.tick()
+        self.rig.scheduler.controllers.tick()
         await self.rig.journal.settled()
 
     def _random_labels(self):

@@ -3,7 +3,7 @@
 import pytest
 
 from rackwise import Pool, RefusedError, job
-from rackwise.runtime.clock import timestamp
+from rackwise.runtime.timing.clock import timestamp
 from rackwise.v1 import capacity_pb2, reservation_pb2
 from rackwise.v1.assignment_pb2 import ClaimShardRequest, ReportAssignmentRequest
 from rackwise.v1.pool_pb2 import ApplyPoolsRequest
@@ -66,11 +66,15 @@ def in_state(rig, state):
 
 
 async def set_tenant(rig, name="acme", **terms):
-    return await rig.call(ApplyTenantsRequest(tenants=[{"name": name, **terms}]))
+    return await rig.call(ApplyTenantsRequest(tenants=[{"name": name, **terms}], resets=[{"name": name}]))
+
+
+async def make_tenants(rig, *names):
+    await rig.call(ApplyTenantsRequest(tenants=[{"name": name} for name in names]))
 
 
 async def set_pool(rig, name="default", **terms):
-    await rig.call(ApplyPoolsRequest(pools=[Pool(name=name, **terms)]))
+    await rig.call(ApplyPoolsRequest(pools=[Pool(name=name, **terms)], resets=[{"name": name}]))
 
 
 async def capacity(rig):

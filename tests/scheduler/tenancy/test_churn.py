@@ -43,12 +43,11 @@ async def act(client, chance, held):
     elif roll < 0.92:
         await client.release(held.pop(chance.randrange(len(held))), final=True)
     elif roll < 0.95:
-        await client.apply_tenants(
-            [Tenant(name=chance.choice("xy"), quota=random_quota(chance), user_quota=random_quota(chance))]
-        )
+        tenant = Tenant(name=chance.choice("xy"), quota=random_quota(chance), user_quota=random_quota(chance))
+        await client.apply_tenants([tenant], resets=[{"name": tenant.name}])
     elif roll < 0.97:
         ratios = {"interactive_ratio": chance.choice([0.3, 0.9]), "internal_reserve": chance.choice([0, 0.9])}
-        await client.apply_pools([Pool(name="default", **ratios)])
+        await client.apply_pools([Pool(name="default", **ratios)], prune=True)
         await client.report_owner_load(chance.choice([0.1, 0.9]))
     else:
         start = datetime.now(UTC) + timedelta(seconds=0.2)
@@ -69,6 +68,7 @@ async def keep_acting(client, chance):
 async def test_a_queue_under_changing_quotas_and_reservations_breaks_no_guarantee(tmp_path):
     with Embedded(tmp_path, FLEET, reservation_lead_seconds=0) as suite:
         async with suite.async_client() as client:
+            await client.apply_tenants([Tenant(name="x"), Tenant(name="y")])
             # One preemption is certain, whatever the timing of the rest.
             await client.allocate(job("low", gpus=2, models="L4", preemptible=True, grace=0))
             await (await client.allocate(job("high", models="L4", priority=1), wait=True)).release()

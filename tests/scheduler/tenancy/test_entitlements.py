@@ -1,7 +1,7 @@
 import pytest
 
 from rackwise import PermissionDeniedError, job
-from rackwise.runtime.access import Caller, Permission
+from rackwise.runtime.access.callers import Caller, Permission
 from rackwise.v1.job_pb2 import WORKLOAD_CLASS_BATCH, WORKLOAD_CLASS_INTERACTIVE
 from rackwise.v1.scheduler_pb2 import AllocateRequest, ReleaseRequest, WatchAllocationsRequest
 from tests.scheduler.rig import node
@@ -34,6 +34,7 @@ async def test_a_tenants_terms_fill_in_its_jobs(rig):
 )
 async def test_a_tenants_caller_cannot_ask_for_more_than_it_was_given_and_an_operator_can(rig, asked):
     await set_tenant(rig, classes=[WORKLOAD_CLASS_BATCH], max_priority=3)
+    await set_tenant(rig, "x")
     with pytest.raises(PermissionDeniedError):
         await as_user(rig, "acme", "ana").call(AllocateRequest(job={"id": "j", "gpus": 1, **asked}))
     await rig.call(AllocateRequest(job={"id": "j", "gpus": 1, "tenant": "acme"} | asked))

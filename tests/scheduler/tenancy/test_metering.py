@@ -4,7 +4,7 @@ from itertools import pairwise
 import pytest
 
 from rackwise import InvalidArgumentError, NotFoundError
-from rackwise.runtime.clock import timestamp
+from rackwise.runtime.timing.clock import timestamp
 from rackwise.v1 import device_pb2, reservation_pb2, usage_pb2
 from tests.scheduler.building import read
 from tests.scheduler.rig import node
@@ -107,7 +107,7 @@ async def test_a_reservation_has_a_line_and_its_use_is_marked(rig, start):
         await rig.call(reservation_pb2.CancelReservationRequest(tenant="acme", id=name))
     await skip(rig, 9 * HOUR)
     used, reserved = await lines(rig, start, page_size=1)
-    assert (used.amount.gpu_hours, used.amount.reserved_gpu_hours) == (60, 4)
+    assert (used.amount.gpu_hours, used.amount.reserved_gpu_hours) == (56, 4)
     assert (reserved.id, reserved.account.kind, reserved.amount.gpu_hours) == ("r", usage_pb2.USAGE_KIND_RESERVATION, 8)
 
 
@@ -129,7 +129,7 @@ async def test_periods_add_up_exactly_and_totals_outlive_their_lines(rig, start)
         await measure(rig, 60 * chance.randint(0, 20), chance.randint(90, 700))
         rig.clock.advance(chance.uniform(0, 5000))
         rig.hear_from_peers()
-    for each in list(rig.scheduler.writer.allocations.latest.values()):
+    for each in list(rig.scheduler.state.allocations.latest.values()):
         await rig.release(each)
     await take(rig, "still runs")
     await skip(rig, 91 * DAY)

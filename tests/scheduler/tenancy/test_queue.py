@@ -13,6 +13,7 @@ from tests.scheduler.tenancy.calls import (
     free,
     in_state,
     listed,
+    make_tenants,
     of_model,
     queue,
     refused,
@@ -85,6 +86,7 @@ async def test_the_lighter_user_goes_first_though_it_came_later_and_a_restart_ca
 async def test_shares_follow_the_weights(rig, level):
     if level == "tenant":
         await set_tenant(rig, "three", weight=3)
+        await make_tenants(rig, "one")
     else:
         await set_tenant(rig, "default", users=[{"name": "three", "weight": 3}])
     await take(rig, "held", 8)
@@ -339,6 +341,7 @@ async def test_a_job_that_is_done_with_is_not_queued_again(rig, ending):
 async def test_a_trickle_of_small_jobs_from_lighter_owners_does_not_starve_a_large_one(rig, owner):
     rig.publish(of_model("small", 4, "L4"))
     await set_tenant(rig, "default", quota={"gpu_milli": 12_000})
+    await make_tenants(rig, "o", *(f"o{index}" for index in range(10)))
     await take(rig, "service", 4, models="L4")
     await take(rig, "first", models="H100", max_duration=HOUR, **{owner: "o"})
     await queue(rig, "large", 8, models="H100")

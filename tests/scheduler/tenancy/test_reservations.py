@@ -125,11 +125,11 @@ async def test_a_job_larger_than_its_reservation_includes_it(rig):
     assert [shard.node for shard in (await take(rig, "gang", 8, nodes=2, tenant="acme")).shards] == ["n", "a"]
 
 
-@pytest.mark.parametrize("trouble", ["stranger", "failed reset"])
+@pytest.mark.parametrize("trouble", ["foreign process", "failed reset"])
 async def test_a_card_that_will_not_be_free_is_replaced(rig, trouble):
     await reserve(rig, "r", 4, HOUR, 2 * HOUR)
     await rig.pass_time(6)
-    if trouble == "stranger":
+    if trouble == "foreign process":
         (host := node("n", 8)).devices[0].foreign_use.processes = 1
         rig.publish(host)
     else:

@@ -100,10 +100,11 @@ async def test_the_offer_leaves_out_what_allocate_would_refuse(rig):
     await offer_is(7)
     await reserve(rig, "r", 1, HOUR, 2 * HOUR)
     await offer_is(6)
-    rig.publish(budget(4500))
+    rig.publish(budget(5200))
     await offer_is(5)
     await set_tenant(rig, "market", quota={"memory_mib": 330_000})
     await offer_is(4)
+    await set_tenant(rig, "acme")
     await queue(rig, "large", 6, tenant="acme")
     await offer_is(0)
 

@@ -7,7 +7,7 @@ from rackwise.v1 import allocation_pb2 as states
 from rackwise.v1.assignment_pb2 import ReportAssignmentRequest
 
 # After these, a caller cannot know whether the call took effect.
-_IN_DOUBT = ("NOT_LEADER", "NO_SERVER")
+IN_DOUBT = ("NOT_LEADER", "NO_SERVER")
 _READS = ("Get", "List", "Explain")
 _RELEASES = ("ReleaseRequest", "ForceReleaseRequest", "FailShardRequest")
 _SETUP = ("mark", "layout", "reservation", "owner_load")
@@ -80,7 +80,7 @@ def unearned_changes(world, history):
     for change in history.of_scheduler():
         event, call = change.event, calls.get(change.event.actor)
         subject = f"revision {event.revision}: {event.action}"
-        if call and call.error and call.error.reason not in _IN_DOUBT and not _goes_in_turns(call):
+        if call and call.error and call.error.reason not in IN_DOUBT and not _goes_in_turns(call):
             yield f"{subject} is stored, though {call.name} was refused with {call.error.reason}"
         if call and call.request.DESCRIPTOR.name.startswith(_READS):
             yield f"{subject} comes of {call.name}, which only reads"
@@ -95,7 +95,13 @@ def unearned_changes(world, history):
                 yield f"{subject} gives {request_id} a second allocation, {allocation.id}, after {first}"
         if event.action == "allocation.reset" and not _reports_reset(call, allocation):
             yield f"{subject} frees a shard of {allocation.id} that its node did not report"
-        if call and not _concerns(call, allocation, successors):
+        # Any call about submissions also takes the others a step further.
+        is_of_submissions = call and call.request.DESCRIPTOR.file.name.endswith("submission.proto")
+        if (
+            call
+            and not (is_of_submissions and allocation.HasField("attempt"))
+            and not _concerns(call, allocation, successors)
+        ):
             yield f"{subject} of {allocation.id} comes of {call.name}, which did not ask for it"
     for call in world.record.calls:
         for request, answer in _asks(call):

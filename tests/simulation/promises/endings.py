@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from rackwise.v1 import allocation_pb2 as pb
+from rackwise.v1.inventory_pb2 import NODE_STATE_READY
 from tests.checker.location import domains_of
 
 # The scheduler may take this long to notice that it is frozen, or that its commit is stuck.
@@ -28,9 +29,13 @@ def unjust_endings(world, history):
         subject = f"revision {event.revision}: {allocation.id} ends as {pb.EndReason.Name(reason)}"
         stops = before.state == pb.ALLOCATION_STATE_EVICTING and allocation.state > before.state
         has_grace = stops and now_ns < before.eviction_deadline.ToNanoseconds()
-        if has_grace and not call and not allocation.job.HasField("lease"):
+        is_claimed = any(shard.state == pb.SHARD_STATE_CLAIMED for shard in before.shards)
+        ends_with_lease = allocation.job.HasField("lease") and not (is_claimed or allocation.job.HasField("grace"))
+        if has_grace and not call and not ends_with_lease:
             yield f"{subject} before its grace is over"
         if reason == before.end_reason:
+            continue
+        if reason == pb.END_REASON_EVICTED and _is_stopped(allocation, event, history):
             continue
         if reason in _CALLS:
             if not call or call.request.DESCRIPTOR.name not in _CALLS[reason]:
@@ -38,11 +43,19 @@ def unjust_endings(world, history):
         elif reason == pb.END_REASON_LEASE_EXPIRED:
             leader, ended_at = world.record.writers[event.revision], world.clock.read_at[now_ns]
             granted_at = world.clock.read_at[allocation.grant_time.ToNanoseconds()]
-            since = max(leader.started_at, granted_at, *renewals[allocation.id, leader])
+            # A renewal during the grace that follows comes too late.
+            since = max(
+                leader.started_at, granted_at, *(at for at in renewals[allocation.id, leader] if at <= ended_at)
+            )
             if (seconds := _able_seconds(leader, since, ended_at)) < allocation.job.lease.seconds - 0.1:
                 yield f"{subject} after {seconds:.1f} s in which it could be renewed, of {allocation.job.lease.seconds}"
         elif not _has_cause(allocation, event, history):
             yield f"{subject} without that cause"
+
+
+def _is_stopped(allocation, event, history):
+    earlier = (each.job_record for each in history.jobs if each.event.revision < event.revision)
+    return any(job.stopping and job.allocation_id == allocation.id for job in earlier)
 
 
 def _able_seconds(leader, since, until):
@@ -77,7 +90,12 @@ def _has_cause(allocation, event, history):
             waited = (each.allocation for each in history.allocations if each.event.revision < event.revision)
             return any(each.HasField("queue_time") and each.job.priority > job.priority for each in waited)
         case pb.END_REASON_GPU_FAULT:
-            return job.requeue
+            return job.requeue or allocation.HasField("attempt")
+        case pb.END_REASON_WORKLOAD_ENDED:
+            return any(shard.run.state == pb.RUN_STATE_ENDED for shard in allocation.shards)
+        case pb.END_REASON_NODE_LOST:
+            is_silent = any(host.state != NODE_STATE_READY for host in hosts)
+            return allocation.HasField("attempt") and is_silent
         case pb.END_REASON_ATTESTATION_FAILED:
             return job.external
     return False

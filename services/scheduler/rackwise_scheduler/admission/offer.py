@@ -4,54 +4,52 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
-import numpy as np
-
-from rackwise_scheduler.admission.admission import Admission
-from rackwise_scheduler.admission.scene import Scene
-from rackwise_scheduler.admission.terms import Applicant, Use
-from rackwise_scheduler.planner.demand import WHOLE_MILLI
-from rackwise_scheduler.planner.sieve import Sieve
+from rackwise_scheduler.admission.context import Context
+from rackwise_scheduler.admission.fitting.set_aside import SetAside
+from rackwise_scheduler.admission.jobs import PendingJob, Use
+from rackwise_scheduler.planner import WHOLE_MILLI
 
 
-def offer(admission: Admission, job: Applicant, now_ns: int) -> tuple[int, int]:
-    """How many of this job could be granted in a row, and the least memory that they would have."""
-    scene, fleet = admission.scene, admission.scene.fleet
-    if not fleet.nodes:
-        return 0, 0
-    _, claims = next(admission.keeps.binding(job, now_ns)) if scene.waiting else (None, [])
-    with scene.booked(claims):
-        sieve, everywhere = Sieve(scene.prospects.demand(job, now_ns).shard), slice(len(fleet.nodes))
-        rows, slots = np.nonzero(sieve.nodes(fleet, everywhere)[:, None] & sieve.devices(fleet, everywhere)[0])
-        watts = fleet.columns.added_watts[rows, slots].tolist()
-        powered = fleet.power.most_that_fit(rows.tolist(), watts) if fleet.power.limits else len(rows)
-        models = list(fleet.model_codes)
-        kinds = Counter(
-            zip(
-                fleet.columns.memory_mib[rows, slots].tolist(),
-                watts,
-                fleet.columns.model_code[rows, slots].tolist(),
-                strict=True,
-            )
-        )
-        cards = [
-            (Use(WHOLE_MILLI, memory_mib, card_watts * WHOLE_MILLI, 1, {models[code]: WHOLE_MILLI}), count)
-            for (memory_mib, card_watts, code), count in sorted(kinds.items())
-        ]
+class Offer(NamedTuple):
+    """How many of one job could be granted in a row, and the least GPU memory that they would have in all."""
+
+    gpus: int
+    memory_mib: int
+
+
+class _Cards(NamedTuple):
+    use: Use  # Of each.
+    number: int
+
+
+def offer(context: Context, job: PendingJob, beside: Sequence[SetAside], now_ns: int) -> Offer:
+    demand, power = context.prospects.demand(job, now_ns), context.fleet.power
+    with context.beside.everything(beside), context.fitter.reserved_power.set_aside(demand.reserved_uuids):
+        free = context.planner.capacity.free_cards(demand.shard)
+        rows, watts = [card.row for card in free], [card.added_watts for card in free]
+        powered = power.most_that_fit(rows, watts) if power.limits else len(free)
+        kinds = Counter((card.memory_mib, card.added_watts, card.model) for card in free)
+        cards = [_Cards(_use_of_card(*kind), number) for kind, number in sorted(kinds.items())]
         # Allocate may take the cards that use most of a quota first, and the offer must hold even then.
-        orders = cards[::-1], sorted(cards, key=lambda each: -each[0].milliwatts)
-        gpus = min(_within_limits(scene, job, order, powered).jobs for order in orders)
-        return gpus, _within_limits(scene, job, cards, gpus).memory_mib
+        orders = cards[::-1], sorted(cards, key=lambda each: -each.use.milliwatts)
+        gpus = min(_within_limits(context, job, order, powered).jobs for order in orders)
+        return Offer(gpus, _within_limits(context, job, cards, gpus).memory_mib)
 
 
-def _within_limits(scene: Scene, job: Applicant, cards: Sequence[tuple[Use, int]], most: int) -> Use:
+def _use_of_card(memory_mib: int, watts: int, model: str) -> Use:
+    return Use(WHOLE_MILLI, memory_mib, watts * WHOLE_MILLI, 1, {model: WHOLE_MILLI}, int(not memory_mib))
+
+
+def _within_limits(context: Context, job: PendingJob, cards: Sequence[_Cards], most: int) -> Use:
     def is_too_many(card: Use, count: int) -> bool:
         need = Use()
         need.add(total)
         need.add(card, count)
-        return scene.limits.breach(scopes, need) is not None
+        return context.limits.breach(accounts, need) is not None
 
-    scopes, total = scene.policy.limited(job.party), Use()
+    accounts, total = context.policy.limited(job.owner), Use()
     for card, count in cards:
         total.add(card, bisect_left(range(1, min(count, most - total.jobs) + 1), True, key=partial(is_too_many, card)))
     return total

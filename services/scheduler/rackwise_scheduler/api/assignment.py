@@ -3,11 +3,14 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass, replace
+from typing import NoReturn
 
 from rackwise.errors import FailedPreconditionError, invalid_field
 from rackwise.facts.names import check_count, check_name, check_text
-from rackwise.limits import MAX_BATCH_SIZE, MAX_ID_BYTES, MAX_NODES
-from rackwise.runtime.access import require_node
+from rackwise.limits import MAX_BATCH_SIZE, MAX_DEVICES_PER_NODE, MAX_ID_BYTES, MAX_NODES
+from rackwise.runtime.access.callers import require_node
+from rackwise.runtime.server.durations import time_ns
+from rackwise.runtime.timing.slices import finish
 from rackwise.v1 import assignment_pb2 as pb
 from rackwise.v1.allocation_pb2 import (
     END_REASON_EVICTED,
@@ -15,19 +18,36 @@ from rackwise.v1.allocation_pb2 import (
     END_REASON_HARDWARE_FAILED,
     END_REASON_RELEASED,
     Allocation,
+    EndReason,
 )
+from rackwise.v1.job_pb2 import LIFETIME_CONTAINER_RUN
 from rackwise.v1.scheduler_pb2 import GetAllocationRequest
 from rackwise_scheduler.api.lookup import Lookup
-from rackwise_scheduler.job_reading import read_job
+from rackwise_scheduler.controllers.leases import Leases
+from rackwise_scheduler.decisions.plans import Ask
+from rackwise_scheduler.spec.jobs import read_job
+from rackwise_scheduler.state.allocations import PlacedShard
 from rackwise_scheduler.state.assignments import Assignments, assigned_shard
-from rackwise_scheduler.writer.allocations import AlreadyEnded, Ask, Writer
+from rackwise_scheduler.state.lifecycle import is_holding, shard_index
+from rackwise_scheduler.state.state import State
+from rackwise_scheduler.writer.allocations import AllocationWriter
+from rackwise_scheduler.writer.grants import AlreadyEnded, GrantWriter
+from rackwise_scheduler.writer.restores import Restores
+from rackwise_scheduler.writer.shards import ShardWriter, not_active
+
+_OfShard = pb.ClaimShardRequest | pb.FailShardRequest | pb.ReleaseShardRequest | pb.RetakeShardRequest
 
 
 @dataclass(frozen=True, slots=True)
 class AssignmentServicer:
-    writer: Writer
+    state: State
+    grants: GrantWriter
+    allocations: AllocationWriter
+    shards: ShardWriter
     lookup: Lookup
     assignments: Assignments
+    leases: Leases
+    restores: Restores
 
     async def WatchAssignments(
         self, request: pb.WatchAssignmentsRequest
@@ -43,20 +63,18 @@ class AssignmentServicer:
                 yield pb.WatchAssignmentsResponse(assignments=assignments)
 
     async def ClaimShard(self, request: pb.ClaimShardRequest) -> pb.ClaimShardResponse:
-        def shard_index(allocation: Allocation) -> int:
-            index = _shard_on(allocation, request.node)
-            if index is None:
+        def refuse(allocation: Allocation) -> NoReturn:
+            if shard_index(allocation, request.node) is None:
                 nodes = ", ".join(shard.node for shard in allocation.shards)
                 raise FailedPreconditionError(f"allocation {allocation.id} is on {nodes}, not on {request.node}")
-            return index
+            raise not_active(allocation)
 
-        _check_node(request.node)
-        check_name("allocation_id", request.allocation_id)
-        allocation = await self.lookup.change(
-            GetAllocationRequest(allocation_id=request.allocation_id),
-            lambda found: self.writer.claim(found, shard_index(found)),
-        )
-        return pb.ClaimShardResponse(shard=assigned_shard(allocation, allocation.shards[shard_index(allocation)]))
+        _check_shard(request)
+        if (placed := self.state.allocations.latest.shard(request.allocation_id, request.node)) is None:
+            await self.lookup.change(GetAllocationRequest(allocation_id=request.allocation_id), refuse)
+        assert placed is not None
+        claimed = await self.state.commits.durably(lambda: self.shards.claim(placed))
+        return pb.ClaimShardResponse(shard=assigned_shard(claimed))
 
     async def ReportAssignment(self, request: pb.ReportAssignmentRequest) -> pb.ReportAssignmentResponse:
         _check_node(request.node)
@@ -64,68 +82,74 @@ class AssignmentServicer:
         for reset in request.resets:
             check_text("resets.error", reset.error)
         check_count("capped_allocation_ids", request.capped_allocation_ids, MAX_BATCH_SIZE)
+        check_count("attended_allocation_ids", request.attended_allocation_ids, MAX_BATCH_SIZE)
+        _check_holdings(request.holdings)
+        response = pb.ReportAssignmentResponse()
+        if request.HasField("holdings"):
+            response = await self.restores.take(request.node, request.holdings)
+        for allocation_id in request.attended_allocation_ids:
+            if placed := self.state.allocations.latest.shard(allocation_id, request.node):
+                self.leases.renew(placed.allocation)
         for reset in request.resets:
             if found := self._reported(request, reset.allocation_id):
-                self.writer.record_reset(*found, reset.error)
+                self.shards.record_reset(found, reset.error)
         for allocation_id in request.capped_allocation_ids:
             if found := self._reported(request, allocation_id):
-                self.writer.record_capping(*found)
-        self.writer.start_waiting()
-        await self.writer.journal.settled()
-        return pb.ReportAssignmentResponse()
+                self.shards.record_capping(found)
+        self.grants.start_what_was_freed()
+        await self.state.commits.settled()
+        return response
 
     async def FailShard(self, request: pb.FailShardRequest) -> pb.FailShardResponse:
-        def fail(allocation: Allocation) -> Allocation:
-            _require_shard(allocation, request.node)
-            return self.writer.end(
-                allocation, END_REASON_HARDWARE_FAILED, f"node {request.node} could not set it up: {request.error}"
-            )
-
-        _check_node(request.node)
-        check_name("allocation_id", request.allocation_id)
         check_text("error", request.error)
-        await self.lookup.change(GetAllocationRequest(allocation_id=request.allocation_id), fail)
+        await self._end(
+            request, END_REASON_HARDWARE_FAILED, f"node {request.node} could not set it up: {request.error}"
+        )
         return pb.FailShardResponse()
 
     async def ReleaseShard(self, request: pb.ReleaseShardRequest) -> pb.ReleaseShardResponse:
-        def release(allocation: Allocation) -> Allocation:
-            _require_shard(allocation, request.node)
-            return self.writer.end(allocation, END_REASON_RELEASED, request.message, final=True)
-
-        _check_node(request.node)
-        check_name("allocation_id", request.allocation_id)
         check_text("message", request.message)
-        await self.lookup.change(GetAllocationRequest(allocation_id=request.allocation_id), release)
+        await self._end(request, END_REASON_RELEASED, request.message, final=True)
         return pb.ReleaseShardResponse()
 
     async def RetakeShard(self, request: pb.RetakeShardRequest) -> pb.RetakeShardResponse:
         def retake(earlier: Allocation) -> Allocation:
             _require_shard(earlier, request.node)
-            outcome = self.writer.allocate(_again(earlier, request))
+            outcome = finish(self.grants.allocate(_again(earlier, request)))
             if isinstance(outcome, AlreadyEnded):
                 message = f"this request was granted as {outcome.allocation_id}, which has since ended"
                 raise FailedPreconditionError(message, reason="ALLOCATION_ENDED")
             _require_shard(outcome, request.node)
             return outcome
 
-        _check_node(request.node)
-        check_name("allocation_id", request.allocation_id)
+        _check_shard(request)
         check_text("request_id", request.request_id, MAX_ID_BYTES)
-        self.writer.journal.check_capacity()
+        self.state.commits.check_capacity()
         allocation = await self.lookup.change(GetAllocationRequest(allocation_id=request.allocation_id), retake)
         return pb.RetakeShardResponse(allocation=allocation)
 
-    def _reported(self, request: pb.ReportAssignmentRequest, allocation_id: str) -> tuple[Allocation, int] | None:
+    async def _end(
+        self, request: _OfShard, reason: "EndReason.ValueType", message: str, *, final: bool = False
+    ) -> None:
+        def end(allocation: Allocation) -> Allocation:
+            _require_shard(allocation, request.node)
+            return self.allocations.end(allocation, reason, message, final=final)
+
+        _check_shard(request)
+        placed = self.state.allocations.latest.shard(request.allocation_id, request.node)
+        if placed and not (is_holding(placed.allocation) or placed.allocation.successor_id):
+            await self.state.commits.settled()  # Another of its nodes has said so already.
+        else:
+            await self.lookup.change(GetAllocationRequest(allocation_id=request.allocation_id), end)
+
+    def _reported(self, request: pb.ReportAssignmentRequest, allocation_id: str) -> PlacedShard | None:
         """A report on an older generation may predate what is asked now. The node reports again on the new one."""
-        allocation = self.writer.allocations.latest.get(allocation_id)
-        if allocation is None or request.generation < allocation.revision:
-            return None
-        index = _shard_on(allocation, request.node)
-        return None if index is None else (allocation, index)
+        placed = self.state.allocations.latest.shard(allocation_id, request.node)
+        return placed if placed and request.generation >= placed.generation else None
 
 
 def _again(earlier: Allocation, request: pb.RetakeShardRequest) -> Ask:
-    if earlier.job.annotations.get("rackwise.io/held") != "while-running" or len(earlier.shards) > 1:
+    if earlier.job.lifetime != LIFETIME_CONTAINER_RUN or len(earlier.shards) > 1:
         raise FailedPreconditionError(f"allocation {earlier.id} did not ask to be taken again by its node")
     if earlier.end_reason in (END_REASON_EVICTED, END_REASON_FORCED):
         raise FailedPreconditionError(f"an operator ended allocation {earlier.id}: {earlier.end_message}")
@@ -145,10 +169,20 @@ def _check_node(node: str) -> None:
     require_node(node)
 
 
+def _check_shard(request: _OfShard) -> None:
+    _check_node(request.node)
+    check_name("allocation_id", request.allocation_id)
+
+
+def _check_holdings(holdings: pb.Holdings) -> None:
+    check_count("holdings.shards", holdings.shards, MAX_BATCH_SIZE)
+    check_count("holdings.foreign_device_uuids", holdings.foreign_device_uuids, MAX_DEVICES_PER_NODE)
+    time_ns("holdings.complete_time", holdings.complete_time)
+    for held in holdings.shards:
+        check_name("holdings.shards.allocation_id", held.allocation_id)
+        check_count("holdings.shards.device_uuids", held.device_uuids, MAX_DEVICES_PER_NODE)
+
+
 def _require_shard(allocation: Allocation, node: str) -> None:
-    if _shard_on(allocation, node) is None:
+    if shard_index(allocation, node) is None:
         raise FailedPreconditionError(f"allocation {allocation.id} has no shard on {node}")
-
-
-def _shard_on(allocation: Allocation, node: str) -> int | None:
-    return next((index for index, shard in enumerate(allocation.shards) if shard.node == node), None)

@@ -2,54 +2,57 @@
 
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
+from functools import partial
 
 from rackwise.errors import FailedPreconditionError, PermissionDeniedError, invalid_field
 from rackwise.facts.names import check_name, check_range
 from rackwise.facts.selector import EVERYTHING
 from rackwise.limits import MAX_AMOUNT_ASKED
-from rackwise.runtime.access import caller_tenant, caller_user, own_tenant
-from rackwise.runtime.watches import watch
+from rackwise.runtime.access.callers import caller_tenant, caller_user, own_tenant
 from rackwise.v1 import capacity_pb2 as pb
 from rackwise.v1.job_pb2 import WORKLOAD_CLASS_BATCH, WORKLOAD_CLASS_INTERACTIVE, Job, WorkloadClass
 from rackwise.v1.pool_pb2 import Pool
-from rackwise_scheduler.admission.offer import offer
-from rackwise_scheduler.admission.terms import Scope
+from rackwise_scheduler.admission import Account, Use
+from rackwise_scheduler.api.long_calls import durably
 from rackwise_scheduler.api.pools import pool_status
-from rackwise_scheduler.planner.demand import WHOLE_MILLI, DeviceDemand, JobDemand, ShardDemand
-from rackwise_scheduler.planner.pools import DEFAULT_POOL
-from rackwise_scheduler.planner.stats import count_fleet
-from rackwise_scheduler.pool_terms import check_ratio
+from rackwise_scheduler.api.watches import responses
+from rackwise_scheduler.decisions.decider import Decider
+from rackwise_scheduler.planner import DEFAULT_POOL, WHOLE_MILLI, DeviceDemand, JobDemand, ShardDemand
+from rackwise_scheduler.spec.pool_terms import check_ratio
+from rackwise_scheduler.spec.tenant_terms import entitled
+from rackwise_scheduler.state.state import State
 from rackwise_scheduler.state.views import require_fresh
-from rackwise_scheduler.tenant_terms import entitled
-from rackwise_scheduler.writer.allocations import Writer
-from rackwise_scheduler.writer.setup import Setup
+from rackwise_scheduler.writer.pools import PoolWriter
 
 _ONE_CARD = JobDemand(ShardDemand((DeviceDemand("gpu", 1),)))
 
 
 @dataclass(frozen=True, slots=True)
 class CapacityServicer:
-    writer: Writer
-    setup: Setup
+    state: State
+    decider: Decider
+    pools: PoolWriter
 
     async def GetCapacity(self, request: pb.GetCapacityRequest) -> pb.GetCapacityResponse:
-        return await self.writer.journal.durably(lambda: self._capacity(self._pool(request.pool)))
+        return await durably(self.state, self.decider.think(partial(self._capacity, request.pool)))
 
     async def CheckClass(self, request: pb.CheckClassRequest) -> pb.CheckClassResponse:
         def check() -> pb.CheckClassResponse:
-            classes = self.writer.decider.admission.scene.limits.classes(self._pool(request.pool).name)
+            classes = self.state.tenancy.classes(self._pool(request.pool).name)
             ruling = classes.ruling(request.gpu_milli, batch=request.workload_class == WORKLOAD_CLASS_BATCH)
             return pb.CheckClassResponse(admitted=ruling.admitted, reason=ruling.reason, message=ruling.message)
 
         check_range("gpu_milli", request.gpu_milli, MAX_AMOUNT_ASKED, least=1)
         if request.workload_class not in WorkloadClass.values():
             raise invalid_field("workload_class", f"is {request.workload_class}, which is no class")
-        return await self.writer.journal.durably(check)
+        return await self.state.commits.durably(check)
 
     async def GetOffer(self, request: pb.GetOfferRequest) -> pb.GetOfferResponse:
         if tenant := own_tenant(request.tenant):
             check_name("tenant", tenant)
-        found = await self.writer.journal.durably(lambda: self._offer(self._pool(request.pool), tenant))
+        found = await durably(
+            self.state, self.decider.think(lambda *at: self._offer(self._pool(request.pool), tenant, *at))
+        )
         return pb.GetOfferResponse(offer=found)
 
     async def ReportOwnerLoad(self, request: pb.ReportOwnerLoadRequest) -> pb.ReportOwnerLoadResponse:
@@ -57,55 +60,53 @@ class CapacityServicer:
         if not request.HasField("load"):
             raise invalid_field("load", "is required")
         check_ratio("load", request.load)
-        stored = await self.writer.journal.durably(lambda: self.setup.report_owner_load(pool, request.load))
+        stored = await self.state.commits.durably(lambda: self.pools.report_owner_load(pool, request.load))
         return pb.ReportOwnerLoadResponse(owner_load=stored)
 
-    async def WatchOwnerLoads(self, request: pb.WatchOwnerLoadsRequest) -> AsyncGenerator[pb.WatchOwnerLoadsResponse]:
-        async for position, changes in watch(self.writer.journal, self.writer.tenancy.owner_loads, request):
-            yield pb.WatchOwnerLoadsResponse(
-                position=position, changes=[pb.OwnerLoadChange(event=event, owner_load=each) for event, each in changes]
-            )
+    def WatchOwnerLoads(self, request: pb.WatchOwnerLoadsRequest) -> AsyncGenerator[pb.WatchOwnerLoadsResponse]:
+        return responses(pb.WatchOwnerLoadsResponse, "owner_load", self.state.tenancy.owner_loads.watch(request))
 
     def _pool(self, name: str) -> Pool:
         check_name("pool", name := name or DEFAULT_POOL)
-        self.writer.sharing.require_visible(name, caller_tenant())
-        require_fresh(self.writer.views.inventory)
-        self.writer.decider.catch_up()
-        return self.writer.sharing.pool(name)
+        self.state.sharing.require_visible(name, caller_tenant())
+        require_fresh(self.state.views.inventory)
+        self.decider.catch_up()
+        return self.state.sharing.pool(name)
 
-    def _offer(self, pool: Pool, tenant: str) -> pb.Offer:
+    def _offer(self, pool: Pool, tenant: str, decider: Decider, now_ns: int) -> pb.Offer:
         """Nothing, wherever Allocate would turn such a job away."""
-        decider, user = self.writer.decider, caller_user() or next(iter(pool.users), "")
+        user = caller_user() or next(iter(pool.users), "")
         job = Job(tenant=tenant, user=user, pool=pool.name, external=True)
         try:
-            job = entitled(job, self.writer.tenancy.tenant(tenant), own_caller=False)
-            applicant = decider.pending.applicant(job, _ONE_CARD, frozenset())
+            job = entitled(job, self.state.tenancy.tenant(tenant), own_caller=False)
+            pending_job = decider.pending.job_for(job, _ONE_CARD, frozenset())
         except (PermissionDeniedError, FailedPreconditionError):
             return pb.Offer()
         if decider.admission.verdicts_unknown:
             return pb.Offer()
-        gpus, memory_mib = offer(decider.admission, applicant, self.writer.clock.now_ns())
+        gpus, memory_mib = decider.admission.offer(pending_job, now_ns)
         return pb.Offer(gpus=gpus, memory_mib=memory_mib)
 
-    def _capacity(self, pool: Pool) -> pb.GetCapacityResponse:
-        writer, scene, now_ns = self.writer, self.writer.decider.admission.scene, self.writer.clock.now_ns()
-        classes, stats = scene.limits.classes(pool.name), count_fleet(writer.fleet, EVERYTHING, pool.name)
-        windows = [each for each in scene.windows.open.values() if each.pool == pool.name]
+    def _capacity(self, name: str, decider: Decider, now_ns: int) -> pb.GetCapacityResponse:
+        state, tenancy, pool = self.state, self.state.tenancy, self._pool(name)
+        classes, jobs = (
+            tenancy.classes(pool.name),
+            sum(n for (of, _), n in state.bookings.live.items() if of == pool.name),
+        )
+        windows = [each for each in tenancy.windows.open.values() if each.pool == pool.name]
         response = pb.GetCapacityResponse(
-            pool=pool_status(
-                writer, pool, sum(each.job.pool == pool.name for each in writer.allocations.latest.values())
-            ),
             usable_gpus=classes.gpus,
             external_limit_gpu_milli=classes.terms.external_limit_milli(classes.gpus),
-            external_used_gpu_milli=scene.holders.accounts.of(Scope("external", pool.name)).gpu_milli,
-            owner_load=writer.tenancy.owner_loads.latest.get(pool.name),
-            offer=self._offer(pool, ""),
-            queued_jobs=scene.waiting.counts("pool")[pool.name],
+            external_used_gpu_milli=tenancy.uses.get(Account("external", pool.name), Use()).gpu_milli,
+            owner_load=state.tenancy.owner_loads.latest.get(pool.name),
+            queued_jobs=state.pending.in_pool(pool.name),
             reserved_gpus=sum(len(each.uuids) for each in windows if each.start_ns <= now_ns < each.end_ns),
-            total_memory_mib=stats.total_memory_mib,
-            free_memory_mib=stats.free_memory_mib,
-            revision=writer.journal.next_revision - 1,
+            revision=state.commits.next_revision - 1,
         )
+        response.offer.CopyFrom(self._offer(pool, "", decider, now_ns))
+        response.pool.CopyFrom(pool_status(decider, pool, jobs))
+        stats = decider.admission.planner.capacity.count(EVERYTHING, pool.name)
+        response.total_memory_mib, response.free_memory_mib = stats.total_memory_mib, stats.free_memory_mib
         for workload_class, reserved, used in (
             (WORKLOAD_CLASS_INTERACTIVE, classes.reserve_milli, classes.interactive_milli),
             (WORKLOAD_CLASS_BATCH, classes.batch_share_milli, classes.batch_milli),

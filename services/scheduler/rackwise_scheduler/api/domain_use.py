@@ -5,23 +5,29 @@ from itertools import islice
 
 from rackwise.v1 import allocation_pb2 as states
 from rackwise.v1.power_pb2 import DomainUse, DrainProgress
-from rackwise_scheduler.writer.allocations import Writer
+from rackwise_scheduler.planner import PowerBasis
+from rackwise_scheduler.state.state import State
 
 _METERS_NAMED = 20
 
 
-def domain_use(writer: Writer, domain: str) -> DomainUse:
-    fleet = writer.fleet
+def domain_use(state: State, domain: str) -> DomainUse:
+    fleet = state.fleet
     devices = (device for row in fleet.power.rows_in.get(domain, ()) for device in fleet.nodes[row].devices)
-    shares = (fleet.usage.shares.get(device.uuid) for device in devices if not fleet.rates.limit_watts(device))
+    held = [device for device in devices if not device.power_limit_watts and device.uuid in fleet.usage.shares]
+    # A declared figure stands in for the card's own.
+    unknown = sum(fleet.usage.shares[device.uuid][0].power_basis is not PowerBasis.DECLARED for device in held)
+    passes = fleet.rates.default_gpu_watts == 0
     use = DomainUse(
         used_watts=fleet.power.used_watts(domain),
-        unknown_gpus=sum(1 for of_card in shares if of_card and of_card[0].power_watts is None),
+        unknown_gpus=unknown if passes else 0,
+        assumed_gpus=0 if passes else unknown,
         silent_meters=islice((name for name, reading in fleet.meters_in(domain) if reading.silent), _METERS_NAMED),
-        alarm=writer.alarms.latest.get(domain),
+        alarm=state.alarms.latest.get(domain),
     )
-    if domain in writer.views.building.drains:
-        counts = Counter(allocation.state for allocation in writer.bookings.in_domain(domain))
+    if domain in state.views.building.drains:
+        stored = state.allocations.latest.stored
+        counts = Counter(stored[key].state for key in state.bookings.ids_in(domain))
         use.drain.CopyFrom(
             DrainProgress(
                 waiting=counts[states.ALLOCATION_STATE_ACTIVE],

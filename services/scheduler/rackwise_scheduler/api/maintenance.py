@@ -3,23 +3,23 @@
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 
-from rackwise.errors import NotFoundError, invalid_field
+from rackwise.errors import invalid_field, missing
 from rackwise.facts.names import check_name, check_text, nearest
-from rackwise.runtime.access import caller_name
-from rackwise.runtime.durations import grace_of
-from rackwise.runtime.paging import Pager
-from rackwise.runtime.watches import watch
+from rackwise.runtime.access.callers import caller_name
+from rackwise.runtime.server.durations import grace_of
+from rackwise.runtime.server.paging import Pager
 from rackwise.v1 import maintenance_pb2 as pb
+from rackwise_scheduler.api.watches import responses
 from rackwise_scheduler.controllers.drains import Drains
+from rackwise_scheduler.state.state import State
 from rackwise_scheduler.state.views import require_fresh
-from rackwise_scheduler.writer.allocations import Writer
-from rackwise_scheduler.writer.setup import Setup
+from rackwise_scheduler.writer.hardware import HardwareWriter
 
 
 @dataclass(frozen=True, slots=True)
 class MaintenanceServicer:
-    writer: Writer
-    setup: Setup
+    state: State
+    writer: HardwareWriter
     drains: Drains
 
     async def TakeOffline(self, request: pb.TakeOfflineRequest) -> pb.TakeOfflineResponse:
@@ -28,47 +28,44 @@ class MaintenanceServicer:
         mark.MergeFrom(
             pb.OfflineMark(reason=request.reason, actor=caller_name(), drain=request.drain, grace=grace_of(request))
         )
-        mark.create_time.FromNanoseconds(self.writer.clock.now_ns())
+        mark.create_time.FromNanoseconds(self.state.clock.now_ns())
+        if request.drain:
+            mark.drain_time.CopyFrom(mark.create_time)
 
         def take_offline() -> pb.TakeOfflineResponse:
             self._require_known(mark)
-            holders = self.writer.bookings.under_mark(mark) if mark.drain or not request.keep_jobs else []
-            stored = self.setup.take_offline(mark, keep_jobs=request.keep_jobs)
+            holders = self.state.bookings.under_mark(mark) if mark.drain or not request.keep_jobs else []
+            stored = self.writer.take_offline(mark, keep_jobs=request.keep_jobs)
             self.drains.drain_mark(stored)
             return pb.TakeOfflineResponse(mark=stored, draining_allocation_ids=[each.id for each in holders])
 
-        return await self.writer.journal.durably(take_offline)
+        return await self.state.commits.durably(take_offline)
 
     async def BringOnline(self, request: pb.BringOnlineRequest) -> pb.BringOnlineResponse:
         def bring_online() -> pb.OfflineMark | None:
-            mark = self.setup.bring_online(target)
+            mark = self.writer.bring_online(target)
             if mark is None:
                 self._require_known(target)  # A misspelt name must not pass for one that was online already.
             return mark
 
         target = _target(request)
-        return pb.BringOnlineResponse(mark=await self.writer.journal.durably(bring_online))
+        return pb.BringOnlineResponse(mark=await self.state.commits.durably(bring_online))
 
     async def ListOfflineMarks(self, request: pb.ListOfflineMarksRequest) -> pb.ListOfflineMarksResponse:
-        marks, token = Pager(request).take_from(self.writer.marks.committed)
+        marks, token = Pager(request).take_from(self.state.marks.committed)
         return pb.ListOfflineMarksResponse(marks=marks, next_page_token=token)
 
-    async def WatchOfflineMarks(
-        self, request: pb.WatchOfflineMarksRequest
-    ) -> AsyncGenerator[pb.WatchOfflineMarksResponse]:
-        async for position, changes in watch(self.writer.journal, self.writer.marks, request):
-            yield pb.WatchOfflineMarksResponse(
-                position=position, changes=[pb.OfflineMarkChange(event=event, mark=mark) for event, mark in changes]
-            )
+    def WatchOfflineMarks(self, request: pb.WatchOfflineMarksRequest) -> AsyncGenerator[pb.WatchOfflineMarksResponse]:
+        return responses(pb.WatchOfflineMarksResponse, "mark", self.state.marks.watch(request))
 
     def _require_known(self, target: pb.OfflineMark) -> None:
-        fleet = self.writer.fleet
+        fleet = self.state.fleet
         if target.node in fleet.row_of or target.device_uuid in fleet.slot_of:
             return
-        require_fresh(self.writer.views.inventory)
+        require_fresh(self.state.views.inventory)
         if target.node:
-            raise NotFoundError(f"there is no node {target.node}{nearest(target.node, fleet.row_of)}")
-        raise NotFoundError(f"there is no device {target.device_uuid}")
+            raise missing("node", f"there is no node {target.node}{nearest(target.node, fleet.row_of)}")
+        raise missing("device", f"there is no device {target.device_uuid}")
 
 
 def _target(request: pb.TakeOfflineRequest | pb.BringOnlineRequest) -> pb.OfflineMark:

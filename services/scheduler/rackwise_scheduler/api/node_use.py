@@ -5,21 +5,20 @@ from collections.abc import Iterable
 from rackwise.facts.domains import domains_of
 from rackwise.v1.maintenance_pb2 import OfflineMark
 from rackwise.v1.node_use_pb2 import DeviceUse, NodeUse
-from rackwise_scheduler.lifecycle import booked_shards
-from rackwise_scheduler.planner.facts import NodeFacts
-from rackwise_scheduler.planner.pools import DEFAULT_POOL
+from rackwise_scheduler.planner import DEFAULT_POOL, NodeFacts
+from rackwise_scheduler.state.lifecycle import booked_shards
+from rackwise_scheduler.state.state import State
 from rackwise_scheduler.store.tables import mark_key
-from rackwise_scheduler.writer.allocations import Writer
 
 
-def use_of_nodes(writer: Writer, names: Iterable[str]) -> dict[str, NodeUse]:
-    writer.sharing.pool(DEFAULT_POOL)  # The fleet takes up changed pools only when one is asked for.
-    nodes = (writer.fleet.nodes[writer.fleet.row_of[name]] for name in names if name in writer.fleet.row_of)
-    return {node.name: _use_of(writer, node) for node in nodes if not node.retired}
+def use_of_nodes(state: State, names: Iterable[str]) -> dict[str, NodeUse]:
+    state.sharing.pool(DEFAULT_POOL)  # The fleet takes up changed pools only when one is asked for.
+    nodes = (state.fleet.nodes[state.fleet.row_of[name]] for name in names if name in state.fleet.row_of)
+    return {node.name: _use_of(state, node) for node in nodes if not node.retired}
 
 
-def _use_of(writer: Writer, node: NodeFacts) -> NodeUse:
-    fleet, marks, allocations = writer.fleet, writer.marks.latest, writer.bookings.on_nodes([node.name])
+def _use_of(state: State, node: NodeFacts) -> NodeUse:
+    fleet, marks, allocations = state.fleet, state.marks.latest, state.bookings.on_nodes([node.name])
     node_pool = fleet.pools.of_node(node)
     devices = {
         device.uuid: DeviceUse(

@@ -1,43 +1,53 @@
 """The servicer of QueueService."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rackwise.errors import invalid_field
 from rackwise.facts.names import check_name
-from rackwise.runtime.access import own_tenant
-from rackwise.runtime.paging import Pager
+from rackwise.runtime.access.callers import own_tenant
+from rackwise.runtime.server.paging import Pager
 from rackwise.v1 import queue_pb2 as pb
-from rackwise.v1.allocation_pb2 import Allocation
-from rackwise_scheduler.queue_view import QueueView
-from rackwise_scheduler.writer.allocations import Writer
+from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_PENDING, Allocation
+from rackwise_scheduler.api.long_calls import durably
+from rackwise_scheduler.decisions.decider import Decider
+from rackwise_scheduler.decisions.queue_view import QueueView, Standing
+from rackwise_scheduler.state.state import State
 
-# Each job is explained afresh, so a page is cut short before it holds up other callers.
-_PAGE_SECONDS = 0.1
+# Each job is explained afresh, so a page is cut short once it has taken about a quarter of a second.
+_PAGE_UNITS = 10_000
 
 
 @dataclass(frozen=True, slots=True)
 class QueueServicer:
-    writer: Writer
+    state: State
+    decider: Decider
 
     async def ListQueue(self, request: pb.ListQueueRequest) -> pb.ListQueueResponse:
-        def page() -> pb.ListQueueResponse:
+        def page(decider: Decider, now_ns: int) -> pb.ListQueueResponse:
             def shown() -> Iterator[tuple[str, Allocation]]:
-                until = time.monotonic() + _PAGE_SECONDS
-                for index in range(first, min(first + pager.size, len(matching))):
-                    yield "", view.shown(*matching[index])
-                    if time.monotonic() > until:
-                        return
+                for index, (key, position) in enumerate(standings, first + 1):
+                    # On a fork, a job may have left the queue since.
+                    if (allocation := stored.get(key)) and allocation.state == ALLOCATION_STATE_PENDING:
+                        following[key] = index
+                        yield "", view.shown(allocation, position)
+                        if pace.spent - spent > _PAGE_UNITS:
+                            return
 
-            view, latest, first = QueueView(self.writer.decider), self.writer.allocations.latest, int(pager.after or 0)
-            matching = [(latest[key], position) for key, position in view.in_order()]
-            if tenant or request.pool:
-                matching = [each for each in matching if _matches(each[0], tenant, request.pool)]
+            view, first = QueueView(decider, now_ns, forecasts=True), int(pager.after or 0)
+            stored, pace, following = (
+                self.state.allocations.latest.stored,
+                decider.admission.planner.pace,
+                dict[str, int](),
+            )
+            standings, total = view.in_order(tenant, request.pool, first, pager.size)
+            barred = [key for key in view.barred if key in stored and _matches(stored[key], tenant, request.pool)]
+            standings += [Standing(key, 0) for key in barred[max(first - total, 0) :][: pager.size - len(standings)]]
+            spent, total = pace.spent, total + len(barred)
             allocations, _ = pager.take(shown())
-            following = first + len(allocations)
-            token = pager.token(str(following)) if following < len(matching) else ""
-            return pb.ListQueueResponse(allocations=allocations, next_page_token=token, total_size=len(matching))
+            end = following[allocations[-1].id] if allocations else first + len(standings)
+            token = pager.token(str(end)) if end < total else ""
+            return pb.ListQueueResponse(allocations=allocations, next_page_token=token, total_size=total)
 
         pager, tenant = Pager(request), own_tenant(request.tenant)
         for field, name in (("tenant", tenant), ("pool", request.pool)):
@@ -45,7 +55,7 @@ class QueueServicer:
                 check_name(field, name)
         if not (pager.after or "0").isdecimal() or len(pager.after) > 9:
             raise invalid_field("page_token", "did not come from this call")
-        return await self.writer.journal.durably(page)
+        return await durably(self.state, self.decider.think(page))
 
 
 def _matches(allocation: Allocation, tenant: str, pool: str) -> bool:

@@ -2,64 +2,72 @@
 
 from collections import Counter
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 from dataclasses import dataclass
 
-from rackwise.errors import InvalidArgumentError
+from rackwise.errors import UnavailableError
 from rackwise.facts.names import check_count, check_name
 from rackwise.limits import MAX_PAGE_SIZE, MAX_TENANTS
-from rackwise.runtime.access import may_see, own_tenant
-from rackwise.runtime.paging import Pager
-from rackwise.runtime.watches import watch
+from rackwise.runtime.access.callers import caller_tenant, may_see, own_tenant
+from rackwise.runtime.server.paging import Pager
 from rackwise.v1 import tenant_pb2 as pb
-from rackwise_scheduler.admission.terms import Scope
-from rackwise_scheduler.api.events import shown
-from rackwise_scheduler.api.pools import apply_pools
-from rackwise_scheduler.job_reading import DEFAULT_TENANT
-from rackwise_scheduler.tenant_terms import plan_tenants, with_user
-from rackwise_scheduler.writer.allocations import Writer
-from rackwise_scheduler.writer.setup import Setup
+from rackwise_scheduler.admission import Account, Use
+from rackwise_scheduler.api.watches import responses
+from rackwise_scheduler.controllers.tenant_tokens import TenantTokens
+from rackwise_scheduler.spec.jobs import DEFAULT_TENANT
+from rackwise_scheduler.spec.tenant_changes import with_user
+from rackwise_scheduler.state.state import State
+from rackwise_scheduler.writer.tenants import TenantWriter, removed_by
 
 
 @dataclass(frozen=True, slots=True)
 class TenantServicer:
-    writer: Writer
-    setup: Setup
+    state: State
+    writer: TenantWriter
+    tokens: TenantTokens | None
 
     async def ApplyTenants(self, request: pb.ApplyTenantsRequest) -> pb.ApplyTenantsResponse:
-        def apply() -> pb.ApplyTenantsResponse:
-            differences, warnings = plan_tenants(request, writer.tenancy.tenants.latest, writer.fleet.model_codes)
-            pools = None
-            if request.HasField("pools"):
-                try:
-                    pools = apply_pools(writer, self.setup, request.pools, validate_only=request.validate_only)
-                except InvalidArgumentError as error:
-                    error.metadata["field"] = f"pools.{error.metadata['field']}"
-                    raise
-            if not request.validate_only:
-                self.setup.change_tenants(differences)
-            return pb.ApplyTenantsResponse(
-                differences=differences, pools=pools, warnings=warnings if writer.fleet.nodes else []
-            )
+        def apply(*, validate_only: bool) -> pb.ApplyTenantsResponse:
+            return self.writer.apply(request, counts, validate_only=validate_only)
 
-        writer = self.writer
-        return await writer.journal.durably(apply)
+        commits, tenancy, counts = self.state.commits, self.state.tenancy, Counter[str]()
+        if self.tokens and (request.prune or request.removed_names):
+            counts = await self.tokens.counts()
+        elif self.tokens and request.tenants and not tenancy.set_by_operators:
+            with suppress(UnavailableError):  # Here they only make a warning.
+                counts = await self.tokens.counts()
+        if self.tokens and request.force and not request.validate_only:
+            # The tokens go first, so that no failure can leave them working without the tenant's limits.
+            checked = await commits.durably(lambda: apply(validate_only=True))
+            if removed := removed_by(checked.differences):
+                await self.tokens.revoke(removed)
+        return await commits.durably(lambda: apply(validate_only=request.validate_only))
 
     async def SetTenantUser(self, request: pb.SetTenantUserRequest) -> pb.SetTenantUserResponse:
         def change() -> pb.Tenant:
-            before = self.writer.tenancy.tenant(name)
-            if (after := with_user(before, request.user, remove=request.remove)) != before:
-                check_count("tenants", {*self.writer.tenancy.tenants.latest, name}, MAX_TENANTS)
-                self.setup.change_tenants([pb.TenantDifference(after=after)])
+            tenancy.require_known(name, own_caller=bool(caller_tenant()))
+            before = tenancy.tenant(name)
+            if (after := with_user(before, request)) != before:
+                if name not in tenancy.tenants.latest:
+                    check_count("tenants", {*tenancy.tenants.latest, name}, MAX_TENANTS)
+                    # Otherwise one tenant's admin could make every other tenant unknown.
+                    after.implicit = bool(caller_tenant())
+                self.writer.change([pb.TenantDifference(after=after)])
             return after
 
-        name = own_tenant(request.tenant) or DEFAULT_TENANT
+        name, tenancy = own_tenant(request.tenant) or DEFAULT_TENANT, self.state.tenancy
         check_name("tenant", name)
-        return pb.SetTenantUserResponse(tenant=await self.writer.journal.durably(change))
+        return pb.SetTenantUserResponse(tenant=await self.state.commits.durably(change))
+
+    async def CheckTenant(self, request: pb.CheckTenantRequest) -> pb.CheckTenantResponse:
+        check_name("tenant", request.tenant)
+        await self.state.commits.durably(lambda: self.state.tenancy.require_known(request.tenant))
+        return pb.CheckTenantResponse()
 
     async def ListTenants(self, request: pb.ListTenantsRequest) -> pb.ListTenantsResponse:
         def page() -> pb.ListTenantsResponse:
-            users: dict[str, set[str]] = {name: set() for name in self.writer.tenancy.tenants.latest}
-            holding = ((scope.name, scope.user) for scope in scene.holders.accounts.by_scope if scope.kind == "user")
+            users: dict[str, set[str]] = {name: set() for name in self.state.tenancy.tenants.latest}
+            holding = ((account.name, account.user) for account in tenancy.uses if account.kind == "user")
             for tenant, user in (*holding, *queued):
                 users.setdefault(tenant, set()).add(user)
             names = (name for name in ([only] if only else sorted(users)) if name > pager.after)
@@ -68,29 +76,26 @@ class TenantServicer:
 
         def status(tenant: str, users: set[str]) -> pb.TenantStatus:
             return pb.TenantStatus(
-                tenant=self.writer.tenancy.tenant(tenant),
-                use=self._use(tenant, None, self.writer.decider.pending.of_tenant[tenant]),
+                tenant=self.state.tenancy.tenant(tenant),
+                use=self._use(tenant, None, self.state.pending.of_tenant[tenant]),
                 use_by_user={
                     user: self._use(tenant, user, queued[tenant, user]) for user in sorted(users)[:MAX_PAGE_SIZE]
                 },
             )
 
-        pager, only, scene = Pager(request), own_tenant(request.tenant), self.writer.decider.admission.scene
+        pager, only, tenancy = Pager(request), own_tenant(request.tenant), self.state.tenancy
         if only:
             check_name("tenant", only)
-        queued: Counter[tuple[str, str]] = scene.waiting.counts("user")
-        return await self.writer.journal.durably(page)
+        queued = self.state.pending.by_user()
+        return await self.state.commits.durably(page)
 
-    async def WatchTenants(self, request: pb.WatchTenantsRequest) -> AsyncGenerator[pb.WatchTenantsResponse]:
-        journal, tenants = self.writer.journal, self.writer.tenancy.tenants
-        async for position, changes in watch(journal, tenants, request, lambda tenant: may_see(tenant.name)):
-            yield pb.WatchTenantsResponse(
-                position=position, changes=[pb.TenantChange(event=shown(event), tenant=each) for event, each in changes]
-            )
+    def WatchTenants(self, request: pb.WatchTenantsRequest) -> AsyncGenerator[pb.WatchTenantsResponse]:
+        watch = self.state.tenancy.tenants.watch(request, lambda tenant: may_see(tenant.name))
+        return responses(pb.WatchTenantsResponse, "tenant", watch)
 
     def _use(self, tenant: str, user: str | None, queued_jobs: int) -> pb.QuotaUse:
-        scene = self.writer.decider.admission.scene
-        use = scene.holders.accounts.of(Scope("tenant", tenant) if user is None else Scope("user", tenant, user))
+        tenancy = self.state.tenancy
+        use = tenancy.uses.get(Account("tenant", tenant) if user is None else Account("user", tenant, user), Use())
         return pb.QuotaUse(
             gpu_milli=use.gpu_milli,
             gpu_milli_by_model=use.by_model,
@@ -98,5 +103,5 @@ class TenantServicer:
             watts=-(-use.milliwatts // 1000),
             jobs=use.jobs,
             queued_jobs=queued_jobs,
-            recent_gpu_milli=round(scene.fair_share.recent_milli((tenant, user), self.writer.clock.now_ns())),
+            recent_gpu_milli=round(tenancy.recent_gpu_milli(tenant, user, self.state.clock.now_ns())),
         )

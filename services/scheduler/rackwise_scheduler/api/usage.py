@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from rackwise.errors import FailedPreconditionError, invalid_field
 from rackwise.facts.names import check_id, check_name
 from rackwise.limits import MAX_USAGE_ACCOUNTS
-from rackwise.runtime.access import caller_user, own_tenant, require_user
+from rackwise.runtime.access.callers import caller_user, own_tenant, require_user
 from rackwise.runtime.messages import copy_of
-from rackwise.runtime.paging import Pager
+from rackwise.runtime.server.paging import Pager
 from rackwise.v1 import usage_pb2 as pb
 from rackwise_scheduler.metering.books import Books
 from rackwise_scheduler.metering.lines import Account, Amount, Span
-from rackwise_scheduler.moments import time_ns
-from rackwise_scheduler.store.usage import ROWS_AT_ONCE
+from rackwise_scheduler.metering.store import ROWS_AT_ONCE
+from rackwise_scheduler.spec.moments import time_ns
 
 _RESERVATIONS = "r/"  # Sorts after every allocation's id.
 
@@ -32,7 +32,7 @@ class UsageServicer:
                 response.next_page_token = pager.token(last)
                 return response
             room -= len({line.id for line in lines})
-        of_reservations = self.books.reservation_lines(wanted, period)
+        of_reservations = await self.books.reservation_lines(wanted, period)
         keys = sorted(key for key in of_reservations if _RESERVATIONS + key > pager.after)
         response.lines.extend(of_reservations[key].message(period) for key in keys[:room])
         if len(keys) > room:
@@ -55,7 +55,7 @@ class UsageServicer:
                 lines, after = await self.books.allocation_lines(wanted, period, after, ROWS_AT_ONCE)
                 for line in lines:
                     count(line.account, line.amount(period))
-        for line in self.books.reservation_lines(wanted, period).values():
+        for line in (await self.books.reservation_lines(wanted, period)).values():
             count(line.account, line.amount(period))
         response = pb.GetUsageTotalsResponse(without_lines=without_lines.message())
         response.end_time.FromMilliseconds(period[1])

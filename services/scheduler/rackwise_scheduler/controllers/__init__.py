@@ -1,1 +1,1 @@
-"""What changes allocations without a call: leases, deadlines and alerts."""
+"""What acts without a call. Each controller reads the state, and is handed the writers that it needs."""

@@ -1,49 +1,77 @@
-"""Starts pending jobs when something has been freed, and evicts others for those that may preempt."""
+"""Starts pending jobs when something has been freed."""
 
-from rackwise.facts.names import quoted
-from rackwise.v1.allocation_pb2 import END_REASON_PREEMPTED
-from rackwise_scheduler.writer.allocations import Writer
+from rackwise.runtime.timing.slices import SLICE_SECONDS, Steps, with_pauses
+from rackwise_scheduler.decisions.decider import Decider
+from rackwise_scheduler.planner import Pace
+from rackwise_scheduler.state.state import State
+from rackwise_scheduler.writer.grants import GrantWriter
 
 _REVIEW_SECONDS = 1.0
-_TURN_SECONDS = 0.025
-# A search for victims cannot be cut short, so a long one is followed by a long rest.
-_REST_FOR_EACH_SECOND = 10
+_REST_FOR_EACH_SECOND = 2
+_WAIT_FOR_EACH_SECOND, _LONGEST_WAIT_SECONDS, _LONGEST_PASS_SECONDS = 20, 5.0, 30.0
+
+
+def can_serve_the_queue(state: State) -> bool:
+    return bool(state.pending) and state.commits.can_commit() and not state.views.inventory.is_stale()
 
 
 class Queue:
-    def __init__(self, writer: Writer) -> None:
-        self._writer, self._admission = writer, writer.decider.admission
-        self._reviewed_at = self._search_again_at = float("-inf")
+    """The controllers that review the backfill reservations and start pending jobs. None waits for another."""
 
-    def tick(self) -> None:
-        writer, admission = self._writer, self._admission
-        if not writer.decider.pending or not writer.journal.can_commit() or writer.views.inventory.is_stale():
-            return
-        now_ns = writer.decider.catch_up()
-        if writer.clock.monotonic() - self._reviewed_at >= _REVIEW_SECONDS:
-            self._reviewed_at = writer.clock.monotonic()
-            # Time alone moves fair share, forecasts and reservations. A long pass is left to reach its end.
-            if admission.preemption.reconsider(now_ns) or not admission.has_untried:
+    def __init__(self, state: State, decider: Decider, grants: GrantWriter) -> None:
+        self._state, self._decider, self._admission, self._grants = state, decider, decider.admission, grants
+        self._woken_at = self._rests_until = float("-inf")
+        self._passed_at, self._pass_seconds = state.clock.monotonic(), 0.0
+        self._is_review_due = False
+
+    def wake(self) -> None:
+        """Time alone moves fair share, forecasts and reservations."""
+        state, admission = self._state, self._admission
+        if not state.pending:
+            self._passed_at = state.clock.monotonic()
+        elif can_serve_the_queue(state) and state.clock.monotonic() - self._woken_at >= _REVIEW_SECONDS:
+            self._woken_at, self._is_review_due = state.clock.monotonic(), True
+            if admission.reconsider_preemptors(self._decider.catch_up()) or self._is_pass_due():
+                self._passed_at, self._pass_seconds = self._woken_at, 0.0
                 admission.wake()
-            if writer.fleet.nodes:
-                writer.record_firsts(admission.keeps.sitting(now_ns))
-        writer.start_waiting(_TURN_SECONDS)
-        if (began := writer.clock.monotonic()) >= self._search_again_at and writer.fleet.nodes:
-            self._preempt()
-            self._search_again_at = began + _REST_FOR_EACH_SECOND * (writer.clock.monotonic() - began)
 
-    def _preempt(self) -> None:
-        writer, latest = self._writer, self._writer.allocations.latest
-        now_ns, until = writer.decider.catch_up(), writer.clock.monotonic() + _TURN_SECONDS
-        for job, victims in self._admission.preemption.searches(
-            now_ns, verdicts_unknown=self._admission.verdicts_unknown
+    def _is_pass_due(self) -> bool:
+        """A long pass is left to reach its end, and the next comes that much later."""
+        seconds = self._woken_at - self._passed_at
+        if self._admission.has_untried:
+            return seconds >= _LONGEST_PASS_SECONDS
+        return seconds >= min(_WAIT_FOR_EACH_SECOND * self._pass_seconds, _LONGEST_WAIT_SECONDS)
+
+    def review(self) -> Steps[None]:
+        state, began = self._state, self._state.clock.monotonic()
+        if not (can_serve_the_queue(state) and state.fleet.nodes) or (
+            began < self._rests_until and not self._admission.awaits_review
         ):
-            for victim in victims:
-                who = f"job {quoted(latest[job.id].job.id)}" if victim.party.tenant == job.party.tenant else "a job"
-                message = f"preempted by {who} of priority {job.party.priority}"
-                writer.evict(latest[victim.id], END_REASON_PREEMPTED, message)
-            if victims:
-                writer.record_firsts(writer.decider.pending.staying_first | {job.id})
-                writer.start_waiting()
-            if writer.clock.monotonic() > until:
+            return
+        if self._is_review_due or not self._admission.is_reviewed(self._decider.catch_up()):
+            self._is_review_due = False
+            yield from self._decider.review()
+            self._grants.record_firsts(self._admission.staying_first())
+            now = state.clock.monotonic()
+            self._rests_until = now + _REST_FOR_EACH_SECOND * (now - began)
+
+    def start_jobs(self) -> Steps[None]:
+        state, admission = self._state, self._admission
+        while True:
+            yield from admission.give_back_abandoned()
+            yield from state.pending.follow_terms()
+            if admission.large_job and state.commits.can_commit():
+                yield from self._grants.start_large_job(admission.large_job)
+            elif not self._start_some():
                 return
+            yield
+
+    def _start_some(self) -> bool:
+        began, has_more = self._state.clock.monotonic(), self._grants.start_waiting(SLICE_SECONDS)
+        self._pass_seconds += self._state.clock.monotonic() - began
+        return has_more
+
+    def build_idle_fleet(self) -> Steps[None]:
+        idle = self._admission.idle.copy
+        if idle.is_wanted:
+            yield from with_pauses(lambda pause: idle.catch_up(Pace(pause)))

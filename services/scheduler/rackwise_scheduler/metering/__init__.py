@@ -1,1 +1,1 @@
-"""Metering: `lines.py` is its arithmetic, `energy.py` adds up readings, and `books.py` reports and keeps totals."""
+"""Metering: `lines.py` is its arithmetic, `energy.py` and `downtime.py` record, and `books.py` reports."""

@@ -3,18 +3,20 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import NoReturn
 
 from rackwise.errors import UnavailableError
-from rackwise.runtime.clock import NS_PER_SECOND, timestamp
+from rackwise.runtime.timing.clock import NS_PER_SECOND, timestamp
 from rackwise.v1 import usage_pb2 as pb
 from rackwise.v1.allocation_pb2 import Allocation
+from rackwise_scheduler.admission import FairShare
 from rackwise_scheduler.metering import lines
 from rackwise_scheduler.metering.energy import Energy
 from rackwise_scheduler.metering.lines import DAY_MS, HOUR_MS, Account, Amount, Line, Span
-from rackwise_scheduler.store.usage import ROWS_AT_ONCE, UsageStore, add_day, add_hour, total_key
-from rackwise_scheduler.writer.allocations import Writer
+from rackwise_scheduler.metering.store import ROWS_AT_ONCE, UsageStore, add_day, add_hour, total_key
+from rackwise_scheduler.state.state import State
 
 log = logging.getLogger(__name__)
 
@@ -23,16 +25,18 @@ _SAMPLES_PER_SAVE = 6
 
 
 class Books:
-    def __init__(self, writer: Writer) -> None:
+    """The use of every allocation and reservation, as it is reported and saved."""
+
+    def __init__(self, state: State, store: UsageStore, fair_share: FairShare, retention_days: float) -> None:
         self.folding = asyncio.Lock()
         """Hold it across a total, or an allocation that is folded meanwhile would count twice."""
-        self._writer, self._store, self.energy = writer, UsageStore(writer.journal), Energy(writer)
-        self._fair_share = writer.decider.admission.scene.fair_share
+        self._state, self._store, self.energy = state, store, Energy(state)
+        self._fair_share, self._retention_ns = fair_share, int(retention_days * 86_400 * NS_PER_SECOND)
         self._saving = asyncio.Lock()
-        self._saved_until_ms = 0
+        self._saved_until_ms, self._is_saved = 0, True
         self._reserved: lines.Reserved | None = None
-        writer.tenancy.reservations.observe_commits(lambda *_: setattr(self, "_reserved", None))
-        now_ns = writer.clock.now_ns()
+        state.tenancy.reservations.observe_commits(lambda *_: setattr(self, "_reserved", None))
+        now_ns = state.clock.now_ns()
         for use in self._store.load_recent_use():
             self._fair_share.restore(use.tenant, use.user, use.gpu_milli, use.time.ToNanoseconds(), now_ns)
 
@@ -45,7 +49,7 @@ class Books:
                 await self._try_to_fold()
 
     async def try_to_save(self) -> bool:
-        now_ns = self._writer.clock.now_ns()
+        now_ns = self._state.clock.now_ns()
         uses = [
             pb.RecentUse(tenant=tenant, user=user, gpu_milli=milli, time=timestamp(now_ns))
             for tenant, user, milli in self._fair_share.averages(now_ns)
@@ -59,10 +63,14 @@ class Books:
         return True
 
     async def period_until(self, start_ms: int, end_ms: int | None) -> Span:
-        """Ends no later than now. All that it holds is stored first, so a crash cannot change what was reported."""
-        if end_ms is None or end_ms > self._saved_until_ms:
-            await self._save_energy()
-        await self._writer.journal.settled()
+        """Ends no later than now. All that it holds is stored first, so a crash cannot change what was reported.
+
+        While the disk is full, the energy that could not be stored is reported as an estimate.
+        """
+        with suppress(UnavailableError):
+            if end_ms is None or end_ms > self._saved_until_ms or not self._is_saved:
+                await self._save_energy()
+            await self._state.commits.settled()
         return start_ms, max(min(self._saved_until_ms if end_ms is None else end_ms, self._saved_until_ms), start_ms)
 
     async def allocation_lines(
@@ -71,12 +79,16 @@ class Books:
         """Also gives the id to go on after; empty at the end."""
         allocations = await self._store.allocations(wanted, period, after, most)
         chosen = [each for each in allocations if wanted.pool in ("", each.job.pool)]
-        found = self._lines(chosen, await self._store.energy([each.id for each in chosen]))
+        found = await self._lines(chosen, await self._store.energy([each.id for each in chosen]))
         return [line for line in found if line.is_in(period)], allocations[-1].id if len(allocations) == most else ""
 
-    def reservation_lines(self, wanted: pb.UsageFilter, period: Span) -> dict[str, Line]:
-        stored = self._writer.tenancy.reservations.committed
-        found = ((key, lines.reservation_line(each)) for key, each in stored.items())
+    async def reservation_lines(self, wanted: pb.UsageFilter, period: Span) -> dict[str, Line]:
+        stored = self._state.tenancy.reservations.committed
+        down = await self._store.downtimes([lines.RESERVATION_OWNERS])
+        found = (
+            (key, lines.reservation_line(each, down.get(lines.reservation_owner(each), ())))
+            for key, each in stored.items()
+        )
         return {key: line for key, line in found if line and _matches(wanted, line.account) and line.is_in(period)}
 
     async def folded(self, wanted: pb.UsageFilter, period: Span) -> AsyncIterator[tuple[Account, Amount]]:
@@ -90,13 +102,12 @@ class Books:
                             yield account, lines.amount_of(amount).part((start_ms, start_ms + HOUR_MS), period)
 
     async def fold_old(self) -> None:
-        retention_ns = int(self._writer.settings.allocation_retention_days * 86_400 * NS_PER_SECOND)
-        before_ns = self._writer.clock.now_ns() - retention_ns
+        before_ns = self._state.clock.certain_ns() - self._retention_ns
         await self._save_energy()
         while allocations := await self._store.stopped_before(before_ns):
             ids, totals = [each.id for each in allocations], dict[str, pb.UsageDay]()
             energy = await self._store.energy(ids)
-            for line in self._lines(allocations, energy):
+            for line in await self._lines(allocations, energy):
                 for hour, amount in line.by_hour():
                     key = total_key(hour // 24, line.account)
                     add_hour(totals.setdefault(key, pb.UsageDay(account=line.account.message())), hour % 24, amount)
@@ -125,9 +136,10 @@ class Books:
             finally:
                 for key, day in left.items():
                     add_day(self.energy.unsaved.setdefault(key, pb.UsageDay()), day)
-            self._saved_until_ms = now_ms
+                self._saved_until_ms, self._is_saved = now_ms, not left
 
-    def _lines(self, allocations: Sequence[Allocation], energy: Mapping[str, pb.UsageDay]) -> list[Line]:
+    async def _lines(self, allocations: Sequence[Allocation], energy: Mapping[str, pb.UsageDay]) -> list[Line]:
+        downtimes = await self._store.downtimes([each.id for each in allocations])
         measured: dict[tuple[str, str], dict[int, tuple[int, int]]] = {}
         for key, record in energy.items():
             allocation_id, day, model = key.split("/", 2)
@@ -136,10 +148,11 @@ class Books:
                 for hour, covered_ms in record.measured_ms.items()
             )
         if self._reserved is None:
-            self._reserved = lines.reserved_spans(self._writer.tenancy.reservations.committed.values())
+            self._reserved = lines.reserved_spans(self._state.tenancy.reservations.committed.values())
         found = []
         for allocation in allocations:
-            for line in lines.allocation_lines(allocation, self._reserved, self._saved_until_ms):
+            down = downtimes.get(allocation.id, ())
+            for line in lines.allocation_lines(allocation, self._reserved, self._saved_until_ms, down):
                 line.take_readings(measured.get((allocation.id, line.account.model), {}))
                 found.append(line)
         return found

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from rackwise.v1.allocation_pb2 import Allocation
 from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE
 from rackwise.v1.usage_pb2 import UsageDay
-from rackwise_scheduler.lifecycle import is_holding
 from rackwise_scheduler.metering.lines import HOUR_MS, milliseconds
-from rackwise_scheduler.store.usage import energy_key
-from rackwise_scheduler.writer.allocations import Writer
+from rackwise_scheduler.metering.store import energy_key
+from rackwise_scheduler.state.lifecycle import is_holding
+from rackwise_scheduler.state.state import State
 
 # One reading speaks for no longer than this. The time before that is estimated.
 _LONGEST_GAP_MS = 120_000
@@ -23,16 +23,18 @@ class _Cards:
 
 
 class Energy:
-    def __init__(self, writer: Writer) -> None:
+    """Counts the energy that each allocation's whole cards were measured to draw."""
+
+    def __init__(self, state: State) -> None:
         self.unsaved: dict[str, UsageDay] = {}
-        self._writer, self._readings = writer, writer.fleet.draw.gpu_readings
-        self._started_ms = writer.clock.now_ns() // 10**6
+        self._state, self._readings = state, state.fleet.draw.gpu_readings
+        self._started_ms = state.clock.now_ns() // 10**6
         self._cards: dict[str, list[_Cards]] = {}
-        writer.allocations.observe(self._apply)
+        state.allocations.observe(self._apply, from_now=True)
 
     def sample(self) -> int:
         """Counts everything up to now, and gives that time."""
-        latest, now_ms = self._writer.allocations.latest, self._writer.clock.now_ns() // 10**6
+        latest, now_ms = self._state.allocations.latest.stored, self._state.clock.now_ns() // 10**6
         for allocation in latest.values() if self._readings else ():
             if is_holding(allocation):
                 self._count(allocation, now_ms)
@@ -41,12 +43,12 @@ class Energy:
 
     def _apply(self, before: Allocation | None, after: Allocation | None) -> None:
         if self._readings and before is not None and is_holding(before) and not (after and is_holding(after)):
-            self._count(before, self._writer.clock.now_ns() // 10**6)
+            self._count(before, self._state.clock.now_ns() // 10**6)
 
     def _count(self, allocation: Allocation, now_ms: int) -> None:
         if allocation.id not in self._cards:
             self._cards[allocation.id] = self._whole_cards(allocation)
-        for cards in () if self._writer.views.facility.is_stale() else self._cards[allocation.id]:
+        for cards in () if self._state.views.facility.is_stale() else self._cards[allocation.id]:
             readings = [reading for uuid in cards.uuids if (reading := self._readings.get(uuid))]
             if len(readings) < len(cards.uuids) or any(
                 reading.silent or reading.taken_at_ns < cards.granted_at_ns for reading in readings

@@ -13,13 +13,14 @@ from typing import NamedTuple
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from rackwise.v1 import usage_pb2 as pb
-from rackwise.v1.allocation_pb2 import Allocation
+from rackwise.v1.allocation_pb2 import POWER_BASIS_ASSUMED, Allocation, DeviceGrant, Shard
 from rackwise.v1.reservation_pb2 import Reservation
-from rackwise_scheduler.planner.demand import WHOLE_MILLI
+from rackwise_scheduler.planner import WHOLE_MILLI
 
 HOUR_MS = 3_600_000
 DAY_MS = 24 * HOUR_MS
 _MILLIJOULES_PER_WATT_HOUR = 3_600_000
+RESERVATION_OWNERS = "r"
 
 Span = tuple[int, int]
 Measured = Mapping[int, tuple[int, int]]
@@ -41,10 +42,13 @@ class Account(NamedTuple):
 
 
 class Amount(NamedTuple):
+    """Its `gpu_milli_ms` is all that was booked. A report takes the reserved and the unavailable time out of it."""
+
     gpu_milli_ms: int = 0
     reserved_gpu_milli_ms: int = 0
     measured_millijoules: int = 0
     estimated_millijoules: int = 0
+    unavailable_gpu_milli_ms: int = 0
 
     def plus(self, other: "Amount", times: int = 1) -> "Amount":
         return Amount(*(ours + times * theirs for ours, theirs in zip(self, other, strict=True)))
@@ -62,9 +66,11 @@ class Amount(NamedTuple):
             pb.ENERGY_BASIS_ESTIMATED,
             pb.ENERGY_BASIS_MIXED,
         )
+        billed = self.gpu_milli_ms - self.reserved_gpu_milli_ms - self.unavailable_gpu_milli_ms
         return pb.UsageAmount(
-            **self._asdict(),
-            gpu_hours=self.gpu_milli_ms / (WHOLE_MILLI * HOUR_MS),
+            **self._replace(gpu_milli_ms=billed)._asdict(),
+            gpu_hours=billed / (WHOLE_MILLI * HOUR_MS),
+            unavailable_gpu_hours=self.unavailable_gpu_milli_ms / (WHOLE_MILLI * HOUR_MS),
             reserved_gpu_hours=self.reserved_gpu_milli_ms / (WHOLE_MILLI * HOUR_MS),
             watt_hours=(self.measured_millijoules + self.estimated_millijoules) / _MILLIJOULES_PER_WATT_HOUR,
             energy_basis=bases[bool(self.measured_millijoules) + 2 * bool(self.estimated_millijoules)],
@@ -80,6 +86,27 @@ def amount_of(message: pb.UsageAmount) -> Amount:
 
 
 @dataclass(slots=True)
+class Losses:
+    """How much of one rate was down, in spans that follow each other."""
+
+    _spans: list[Span] = field(default_factory=list)
+    _rates: list[int] = field(default_factory=list)
+    _before: list[int] = field(default_factory=list)
+
+    def add(self, span: Span, rate: int) -> None:
+        if rate:
+            self._before.append(self.until(span[0]))
+            self._spans.append(span)
+            self._rates.append(rate)
+
+    def until(self, time_ms: int) -> int:
+        if (index := bisect_right(self._spans, time_ms, key=lambda span: span[0]) - 1) < 0:
+            return 0
+        start, end = self._spans[index]
+        return self._before[index] + self._rates[index] * (min(time_ms, end) - start)
+
+
+@dataclass(slots=True)
 class Line:
     id: str
     job_id: str
@@ -89,6 +116,9 @@ class Line:
     card_milliwatts: int = 0
     host_watts: int = 0
     reserved_milli: Counter[Span] = field(default_factory=Counter)
+    gpus_down: Losses = field(default_factory=Losses)
+    cards_down: Losses = field(default_factory=Losses)
+    hosts_down: Losses = field(default_factory=Losses)
     _hours: list[Span] = field(default_factory=list)
     _measured: list[tuple[int, int]] = field(default_factory=list)
     _measured_before: list[tuple[int, int]] = field(default_factory=list)
@@ -96,8 +126,8 @@ class Line:
     def take_readings(self, measured: Measured) -> None:
         for hour, (covered_ms, millijoules) in sorted(measured.items()):
             start, end = _overlap((hour * HOUR_MS, (hour + 1) * HOUR_MS), self.span)
-            if end > start and covered_ms:
-                counted_ms = min(covered_ms, end - start)
+            if covered_ms and (working := self._work_until(end) - self._work_until(start)):
+                counted_ms = min(covered_ms, working // (self.card_milliwatts or 1))
                 self._hours.append((start, end))
                 self._measured.append((counted_ms, millijoules * counted_ms // covered_ms))
         self._measured_before = list(
@@ -128,39 +158,62 @@ class Line:
     def _until(self, time_ms: int) -> Amount:
         elapsed_ms, covered_ms, millijoules = time_ms - self.span[0], 0, 0
         if (index := bisect_right(self._hours, time_ms, key=lambda hour: hour[0]) - 1) >= 0:
-            start, end = self._hours[index]
+            first, last = self._hours[index]
+            start, now, end = map(self._work_until, (first, min(time_ms, last), last))
             covered_ms, millijoules = (
-                before + within * (min(time_ms, end) - start) // (end - start)
+                before + within * (now - start) // (end - start)
                 for before, within in zip(self._measured_before[index], self._measured[index], strict=True)
             )
         so_far = self.span[0], time_ms
         reserved = sum(milli * _length(_overlap(window, so_far)) for window, milli in self.reserved_milli.items())
-        estimated = self.card_milliwatts * (elapsed_ms - covered_ms) // 1000 + self.host_watts * elapsed_ms
-        return Amount(self.gpu_milli * elapsed_ms, reserved, millijoules, estimated)
+        of_cards = self.card_milliwatts * (elapsed_ms - covered_ms) - self.cards_down.until(time_ms)
+        estimated = of_cards // 1000 + self.host_watts * elapsed_ms - self.hosts_down.until(time_ms)
+        return Amount(self.gpu_milli * elapsed_ms, reserved, millijoules, estimated, self.gpus_down.until(time_ms))
+
+    def _work_until(self, time_ms: int) -> int:
+        """An hour's readings are spread by this, so that none falls where the cards were down."""
+        return (self.card_milliwatts or 1) * (time_ms - self.span[0]) - self.cards_down.until(time_ms)
 
 
-def allocation_lines(allocation: Allocation, reserved: Reserved, now_ms: int) -> list[Line]:
+def allocation_lines(
+    allocation: Allocation, reserved: Reserved, now_ms: int, downtimes: Sequence[pb.Downtime] = ()
+) -> list[Line]:
     """One for each model. What a host draws beside its cards goes with the first of them."""
     job, start_ms = allocation.job, milliseconds(allocation.grant_time)
     end_ms = milliseconds(allocation.stop_time) if allocation.HasField("stop_time") else now_ms
-    simulated = any(shard.simulated for shard in allocation.shards)
+    if allocation.HasField("unconfirmed_time"):
+        end_ms = min(end_ms, milliseconds(allocation.unconfirmed_time))
+    whole, simulated = (start_ms, max(end_ms, start_ms)), any(shard.simulated for shard in allocation.shards)
     lines: dict[str, Line] = {}
 
     def line_of(model: str) -> Line:
         if model not in lines:
             account = Account(pb.USAGE_KIND_ALLOCATION, job.tenant, job.user, job.pool, model, simulated)
-            lines[model] = Line(allocation.id, job.id, account, (start_ms, max(end_ms, start_ms)))
+            lines[model] = Line(allocation.id, job.id, account, whole)
         return lines[model]
 
+    def count_reserved(device: DeviceGrant, within: Span, sign: int) -> None:
+        for span in reserved.get((job.tenant, device.uuid), ()):
+            if _length(part := _overlap(span, within)):
+                line_of(device.model).reserved_milli[part] += sign * _counted_milli(device)
+
     for shard in allocation.shards:
-        line_of(shard.devices[0].model if shard.devices else "").host_watts += shard.host_watts
+        line_of(_first_model(shard)).host_watts += shard.host_watts
         for device in shard.devices:
             line = line_of(device.model)
-            line.gpu_milli += device.compute_milli
-            line.card_milliwatts += (device.granted_power_watts or device.power_watts) * device.compute_milli
-            for span in reserved.get((job.tenant, device.uuid), ()):
-                if _length(_overlap(span, line.span)):
-                    line.reserved_milli[span] += device.compute_milli
+            line.gpu_milli += _counted_milli(device)
+            line.card_milliwatts += _milliwatts(device)
+            count_reserved(device, whole, 1)
+    for span, downtime in _in_turn(downtimes, whole):
+        shards = [allocation.shards[index] for index in downtime.shards]
+        uuids = {*downtime.device_uuids, *(each.uuid for shard in shards for each in shard.devices)}
+        devices = [each for shard in allocation.shards for each in shard.devices if each.uuid in uuids]
+        for model, line in lines.items():
+            line.gpus_down.add(span, sum(_counted_milli(each) for each in devices if each.model == model))
+            line.cards_down.add(span, sum(_milliwatts(each) for each in devices if each.model == model))
+            line.hosts_down.add(span, sum(each.host_watts for each in shards if _first_model(each) == model))
+        for device in devices:
+            count_reserved(device, span, -1)
     return [lines[model] for model in sorted(lines)]
 
 
@@ -178,17 +231,50 @@ def reserved_spans(reservations: Iterable[Reservation]) -> Reserved:
     return spans
 
 
-def reservation_line(reservation: Reservation) -> Line | None:
+def reservation_owner(reservation: Reservation) -> str:
+    return f"{RESERVATION_OWNERS}/{reservation.tenant}/{reservation.id}"
+
+
+def reservation_line(reservation: Reservation, downtimes: Sequence[pb.Downtime] = ()) -> Line | None:
     """None for one that was cancelled before it began."""
     start_ms, end_ms = _span_of(reservation)
     terms = reservation.tenant, "", reservation.pool, reservation.model, reservation.simulated
     line = Line(reservation.id, "", Account(pb.USAGE_KIND_RESERVATION, *terms), (start_ms, end_ms))
     line.gpu_milli = reservation.gpus * WHOLE_MILLI
-    return line if end_ms > start_ms else None
+    if end_ms <= start_ms:
+        return None
+    for span, downtime in _in_turn(downtimes, line.span):
+        line.gpus_down.add(span, len(downtime.device_uuids) * WHOLE_MILLI)
+    return line
 
 
 def milliseconds(time: Timestamp) -> int:
     return time.ToNanoseconds() // 10**6
+
+
+def _counted_milli(device: DeviceGrant) -> int:
+    return device.counted_milli or device.compute_milli
+
+
+def _milliwatts(device: DeviceGrant) -> int:
+    """A draw that was only assumed keeps a budget safe, and is no figure to bill."""
+    if device.power_basis == POWER_BASIS_ASSUMED:
+        return 0
+    return (device.granted_power_watts or device.power_watts) * device.compute_milli
+
+
+def _first_model(shard: Shard) -> str:
+    return shard.devices[0].model if shard.devices else ""
+
+
+def _in_turn(downtimes: Sequence[pb.Downtime], within: Span) -> Iterator[tuple[Span, pb.Downtime]]:
+    """The spans never overlap, even where the clock was set back between two of them."""
+    left = within
+    for downtime in downtimes:
+        end_ms = milliseconds(downtime.end_time) if downtime.HasField("end_time") else within[1]
+        if _length(span := _overlap((milliseconds(downtime.start_time), end_ms), left)):
+            left = span[1], within[1]
+            yield span, downtime
 
 
 def _span_of(reservation: Reservation) -> Span:

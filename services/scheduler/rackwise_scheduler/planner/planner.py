@@ -1,76 +1,111 @@
-"""The one planner, which serves Allocate, `validate_only`, Explain and trace replay."""
+"""The planner's facade, which serves Allocate, `validate_only`, Explain, the queue and trace replay."""
 
-from bisect import bisect_left
-from collections.abc import Callable, Collection
-from dataclasses import replace
-from functools import cache
+from collections.abc import Collection
+from copy import copy
 
 import numpy as np
 
-from rackwise_scheduler.planner import explain
-from rackwise_scheduler.planner.columns import Mask
-from rackwise_scheduler.planner.decision import Placement, Plan, Refusal
-from rackwise_scheduler.planner.demand import JobDemand
+from rackwise_scheduler.planner.capacity import Capacity
 from rackwise_scheduler.planner.fleet import Fleet
-from rackwise_scheduler.planner.gang import Gang
-from rackwise_scheduler.planner.ranking import Rankings
-from rackwise_scheduler.planner.scores.spread import spread_costs
-from rackwise_scheduler.planner.search import Search
+from rackwise_scheduler.planner.footprints import Footprints
+from rackwise_scheduler.planner.index.indexed_fleet import IndexedFleet
+from rackwise_scheduler.planner.index.transaction import Transaction
+from rackwise_scheduler.planner.index.updates import Updates
+from rackwise_scheduler.planner.model.arrays import Mask
+from rackwise_scheduler.planner.model.decision import Placement, Plan, Refusal
+from rackwise_scheduler.planner.model.demand import JobDemand, PowerTerms, ShardDemand
+from rackwise_scheduler.planner.model.pace import Pace
+from rackwise_scheduler.planner.model.record import record
+from rackwise_scheduler.planner.power.draw import PowerRates
+from rackwise_scheduler.planner.rules.kinds import Reads
+from rackwise_scheduler.planner.search import explain
+from rackwise_scheduler.planner.search.job_search import JobSearch
+from rackwise_scheduler.planner.search.shard_search import Search
+
+
+@record
+class Proposal:
+    """The planner's answer for one job. It is put into words only when asked, against the fleet as it is then."""
+
+    placements: tuple[Placement, ...]
+    """Empty if the job fits nowhere."""
+    nodes: int
+    allowed: Mask | None
+    _search: Search
+
+    @property
+    def shard(self) -> ShardDemand:
+        """What was last searched for, which the planner may have narrowed to one model or vendor."""
+        return self._search.ranking.shard
+
+    @property
+    def terms(self) -> PowerTerms:
+        """With the cap that the planner chose, if it had to."""
+        return self._search.terms
+
+    def plan(self, examples: int = 1) -> Plan:
+        return explain.plan(self._search, self.placements, self.allowed, examples)
+
+    def refusal(self, examples: int = 1) -> Refusal:
+        return explain.refusal(self._search, self.nodes, self.allowed, examples)
+
+    def reason(self) -> str:
+        """What the refusal of a job of one node would blame, without the cost of its words."""
+        return explain.reason(self._search)
+
+    def lacks_room(self) -> bool:
+        """Whether nothing but a change on some node can help the job."""
+        is_by_node = self._search.ranking.filter.reads is not Reads.ANYTHING
+        return is_by_node and self._search.candidates(self.allowed) < self.nodes
 
 
 class Planner:
-    def __init__(self, fleet: Fleet) -> None:
-        self.fleet = fleet
-        self.rankings = Rankings(fleet)
+    """Proposes where a job's shards go, or says why they fit nowhere. Only `update` changes anything for good."""
 
-    def plan(self, job: JobDemand, allowed_nodes: Collection[str] = (), examples: int = 1) -> Plan | Refusal:
-        """Leaves the fleet as it found it."""
-        if not self.fleet.nodes:
-            return explain.NO_NODES
-        allowed = self.mask_of(allowed_nodes)
-        search, placements = self.search(job, allowed)
-        if placements is None:
-            return explain.refusal(search, job.nodes, allowed, examples)
-        return explain.plan(search, placements, allowed, examples)
+    def __init__(self, rates: PowerRates | None = None, pace: Pace | None = None) -> None:
+        self._serve(IndexedFleet(rates or PowerRates(), pace or Pace()))
 
-    def place(self, job: JobDemand) -> tuple[Placement, ...] | None:
-        """The same decision, without its explanation."""
-        return self.search(job, None)[1] if self.fleet.nodes else None
+    def _serve(self, fleet: IndexedFleet) -> None:
+        self._fleet, self._search, self.pace = fleet, JobSearch(fleet), fleet.pace
+        self.fleet: Fleet = fleet
+        self.update = Updates(fleet)
+        self.capacity = Capacity(fleet, self._search.rankings)
+        self.footprints = Footprints(fleet)
 
-    def search(self, job: JobDemand, allowed: Mask | None) -> tuple[Search, tuple[Placement, ...] | None]:
-        """Also gives the search that settled it, from which it can be explained. The fleet must have a node."""
-        spread = spread_costs(self.fleet, job.spread_group) if job.spread_group else None
-        search = Search(self.fleet, self.rankings.of(job.shard), job.power, spread)
-        placements = Gang(search, job.nodes, allowed).place()
-        if placements or not job.min_gpu_watts:
-            return search, placements
+    def fork(self, pace: Pace) -> "Planner":
+        """A planner for the fleet as it is now, whose work can be paused while this one goes on changing."""
+        fork = copy(self)
+        fork._serve(self._fleet.fork(pace))
+        return fork
 
-        def capped_at(watts: int) -> Search:
-            return replace(search, terms=replace(job.power, cap_watts=watts))
+    def place(self, job: JobDemand, allowed: Mask | None = None) -> Proposal:
+        found = self._search.find(job, allowed)
+        return Proposal(found.placements or (), job.nodes, allowed, found.search)
 
-        def may_fit(watts: int) -> bool:
-            return any(Gang(capped_at(watts), job.nodes, allowed).promising_scopes())
+    def may_fit(self, job: JobDemand, allowed: Mask | None = None) -> bool:
+        """For a large job this is far cheaper than `place`. It is never too strict, and seldom too hopeful."""
+        return self._search.may_fit(job, allowed)
 
-        @cache
-        def placed_at(watts: int) -> tuple[Placement, ...] | None:
-            return Gang(capped_at(watts), job.nodes, allowed).place()
+    def unplaced(self, job: JobDemand, allowed: Mask | None) -> Proposal:
+        """For a job that is refused before any node is looked at."""
+        return Proposal((), job.nodes, allowed, Search(self._fleet, self._search.rankings.of(job.shard), job.power))
 
-        # Arithmetic nearly always finds the cap. Where it is too hopeful, real attempts search below it.
-        watts = _highest(may_fit, job.min_gpu_watts, self.fleet.most_card_watts - 1)
-        if not placed_at(watts):
-            watts = _highest(placed_at, job.min_gpu_watts, watts - 1)
-        return capped_at(watts), placed_at(watts)
+    def what_if(self) -> Transaction:
+        return Transaction(self._fleet)
+
+    @property
+    def position(self) -> int:
+        """It moves with each update of a node's row."""
+        return self._fleet.commits.position
+
+    def changed_rows(self, position: int) -> set[int] | None:
+        """Those that have been updated since that position; None if any may have been."""
+        return self._fleet.commits.since(position)
 
     def mask_of(self, names: Collection[str]) -> Mask | None:
+        """The rows of these nodes. No names allow every node, which is None."""
         if not names:
             return None
         allowed = np.zeros(len(self.fleet.nodes), np.bool_)
         allowed[[self.fleet.row_of[name] for name in names if name in self.fleet.row_of]] = True
         return allowed
-
-
-def _highest(holds: Callable[[int], object], least: int, most: int) -> int:
-    """For something that holds up to some point. Gives `least` if it does not hold even there."""
-    if most <= least or not holds(least):
-        return least
-    return least + bisect_left(range(least + 1, most + 1), True, key=lambda watts: not holds(watts))

@@ -1,1 +1,1 @@
-"""Carries commands and their output between callers and nodes, outside the writer. It keeps nothing."""
+"""Carries commands, their streams and their ports between callers and nodes, outside the writer. It keeps nothing."""

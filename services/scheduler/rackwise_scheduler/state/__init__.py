@@ -1,1 +1,1 @@
-"""What the scheduler holds in memory: mirrors of the other services, and its own bookings."""
+"""What servicers and controllers may read. It follows the store and the other services; `state.py` is its front."""

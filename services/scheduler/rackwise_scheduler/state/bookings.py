@@ -1,39 +1,51 @@
 """Keeps the fleet's bookings and marks, and the ways to look an allocation up, in step with the stored ones."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable
+from sys import intern
+from typing import TypeVar
 
-from rackwise.runtime.clock import Clock
-from rackwise.runtime.store.collection import Collection
-from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_ACTIVE, Allocation, Shard
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from rackwise.runtime.timing.clock import NS_PER_SECOND, Clock
+from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_ACTIVE, SHARD_STATE_FREED, Allocation, DeviceGrant, Shard
 from rackwise.v1.job_pb2 import OPTIMIZATION_PERFORMANCE, Job
 from rackwise.v1.maintenance_pb2 import OfflineMark
-from rackwise_scheduler.admission.admission import Admission
-from rackwise_scheduler.admission.terms import NEVER, Holder, use_of
-from rackwise_scheduler.job_terms import group_of, longest_ns, party_of
-from rackwise_scheduler.lifecycle import booked_shards, has_its_id, is_holding, is_stuck
-from rackwise_scheduler.planner.decision import DeviceShare, Placement, PowerBasis
-from rackwise_scheduler.planner.demand import Mode
+from rackwise_scheduler.admission import NEVER, Admission, Holder, use_of
+from rackwise_scheduler.planner import DeviceShare, Mode, Placement, PowerBasis
+from rackwise_scheduler.spec.job_terms import group_of, longest_ns, owner_of
+from rackwise_scheduler.state.allocations import Allocations
+from rackwise_scheduler.state.lifecycle import booked_shards, has_its_id, is_holding, is_stuck
+from rackwise_scheduler.state.records import Records
+
+K = TypeVar("K")
 
 # Looking a member up takes a tenth of the time of calling its enum.
 _MODES, _BASES = {each.value: each for each in Mode}, {each.value: each for each in PowerBasis}
 
 
 class Bookings:
+    """Finds live allocations by job, node, domain or mark, and books them on the fleet."""
+
     def __init__(
         self,
         admission: Admission,
-        allocations: Collection[Allocation],
-        marks: Collection[OfflineMark],
+        allocations: Allocations,
+        marks: Records[OfflineMark],
         clock: Clock,
         default_grace_ns: int,
     ) -> None:
-        self._admission, self._fleet = admission, admission.scene.fleet
+        self.live: Counter[tuple[str, str]] = Counter()
+        """How many live allocations there are, by pool and tenant."""
+        self._admission, self._fleet = admission, admission.fleet
         self._allocations = allocations
         self._clock, self._default_grace_ns = clock, default_grace_ns
         self._id_of_job: dict[tuple[str, str], str] = {}
-        self._ids_on_node = admission.scene.holders.ids_on_node
-        self._active_in_group: dict[str, dict[str, int]] = {}  # Each job's min_available, by allocation.
+        self._ids_on_node = admission.holders.ids_on_node
+        self._active_in_group: dict[str, Counter[int]] = {}  # How many jobs ask for each min_available.
+        self._failed_resets: dict[str, int] = {}  # How many of each allocation's shards have one.
         allocations.observe(self._apply_allocation)
+        allocations.observe_shards(self._apply_shard)
         marks.observe(self._apply_mark)
 
     def of_job(self, tenant: str, job_id: str) -> Allocation | None:
@@ -41,13 +53,21 @@ class Bookings:
         allocation_id = self._id_of_job.get((tenant, job_id))
         return None if allocation_id is None else self._allocations.latest[allocation_id]
 
-    def on_nodes(self, nodes: Iterable[str]) -> list[Allocation]:
-        """Oldest first."""
-        keys = {key for node in nodes for key in self._ids_on_node.get(node, ())}
-        return [self._allocations.latest[key] for key in sorted(keys)]
+    def holder(self, allocation_id: str) -> Holder:
+        return self._admission.holders.by_id[allocation_id]
 
-    def in_domain(self, domain: str) -> list[Allocation]:
-        return self.on_nodes(self._fleet.nodes[row].name for row in self._fleet.power.rows_in.get(domain, ()))
+    def grace_ns(self, job: Job) -> int:
+        return job.grace.ToNanoseconds() if job.HasField("grace") else self._default_grace_ns
+
+    def ids_on(self, nodes: Iterable[str]) -> list[str]:
+        """Oldest first."""
+        return sorted({key for node in nodes for key in self._ids_on_node.get(node, ())})
+
+    def on_nodes(self, nodes: Iterable[str]) -> list[Allocation]:
+        return [self._allocations.latest[key] for key in self.ids_on(nodes)]
+
+    def ids_in(self, domain: str) -> list[str]:
+        return self.ids_on(self._fleet.nodes[row].name for row in self._fleet.power.rows_in.get(domain, ()))
 
     def under_mark(self, mark: OfflineMark) -> list[Allocation]:
         def holds(allocation: Allocation) -> bool:
@@ -65,76 +85,129 @@ class Bookings:
 
     def can_spare(self, allocation: Allocation) -> bool:
         """Whether it is active, and its spread group would still have the most that any member asks for."""
-        members = self._active_in_group.get(group_of(allocation.job), {})
-        return allocation.state == ALLOCATION_STATE_ACTIVE and len(members) - 1 >= max(members.values(), default=-1)
+        asked = self._active_in_group.get(group_of(allocation.job))
+        return allocation.state == ALLOCATION_STATE_ACTIVE and (not asked or asked.total() > max(asked))
+
+    def _count(self, allocation: Allocation, change: int) -> None:
+        job = allocation.job
+        tenant = intern(job.tenant)
+        if has_its_id(allocation):
+            if change > 0:
+                self._id_of_job[tenant, job.id] = intern(allocation.id)
+            else:
+                del self._id_of_job[tenant, job.id]
+        _add(self.live, (job.pool, tenant), change)
+        if job.spread_group and allocation.state == ALLOCATION_STATE_ACTIVE:
+            _add(asked := self._active_in_group.setdefault(group_of(job), Counter()), job.min_available, change)
+            if not asked:
+                del self._active_in_group[group_of(job)]
 
     def _apply_allocation(self, before: Allocation | None, after: Allocation | None) -> None:
+        key, holder, nodes = "", None, set[str]()
         if before is not None:
-            if has_its_id(before):
-                del self._id_of_job[before.job.tenant, before.job.id]
-            if before.state == ALLOCATION_STATE_ACTIVE and (group := group_of(before.job)):
-                del self._active_in_group[group][before.id]
-                if not self._active_in_group[group]:
-                    del self._active_in_group[group]
+            self._count(before, -1)
+            self._failed_resets.pop(key := before.id, None)
+            nodes.update([shard.node for shard in before.shards])
         if after is not None:
-            if has_its_id(after):
-                self._id_of_job[after.job.tenant, after.job.id] = after.id
-            if after.state == ALLOCATION_STATE_ACTIVE and (group := group_of(after.job)):
-                self._active_in_group.setdefault(group, {})[after.id] = after.job.min_available
-        if changed := after or before:
-            self._admission.replace_holder(changed.id, after and self._holder(after), self._clock.now_ns())
-        for node in {shard.node for each in (before, after) if each is not None for shard in each.shards}:
-            self._fleet.set_booked_ids(node, self._ids_on_node.get(node, ()))
+            self._count(after, 1)
+            after = self._allocations.latest[key := intern(after.id)]
+            for shard in after.shards:
+                nodes.add(shard.node)
+                if shard.reset_error:
+                    self._failed_resets[key] = self._failed_resets.get(key, 0) + 1
+            holder = self._holder(after, self._known_placements(before, after))
+        if key:
+            self._admission.replace_holder(key, holder, self._clock.now_ns())
+        for node in nodes:
+            self._admission.planner.update.set_booked_ids(node, self._ids_on_node.get(node, ()))
 
-    def _holder(self, allocation: Allocation) -> Holder | None:
-        if not (placements := placements_of(allocation)):
+    def _apply_shard(self, allocation: Allocation, before: Shard, after: Shard) -> None:
+        key, was_stuck = allocation.id, bool(self._failed_resets.get(allocation.id))
+        if change := bool(after.reset_error) - bool(before.reset_error):
+            self._failed_resets[key] = self._failed_resets.get(key, 0) + change
+        if was_stuck != bool(self._failed_resets.get(key)):  # That moves the time by which the whole job is gone.
+            self._admission.replace_holder(key, self._holder(self._allocations.latest[key]), self._clock.now_ns())
+        elif (placed := placements_of(allocation, [after])) != placements_of(allocation, [before]):
+            self._admission.replace_placement(key, after.node, placed[0] if placed else None)
+        self._admission.planner.update.set_booked_ids(after.node, self._ids_on_node.get(after.node, ()))
+
+    def _known_placements(self, before: Allocation | None, after: Allocation) -> Collection[Placement] | None:
+        """A large job's are too slow to work out and book again, whenever it is alerted, evicted or released."""
+        holders = self._admission.holders
+        if staged := holders.staged.get(after.id):
+            return staged
+        if before is None or (holder := holders.by_id.get(after.id)) is None:
             return None
-        party, granted_at_ns = party_of(allocation.job, self._default_grace_ns), placements[0].granted_at_ns
+        leaves_its_group = after.job.spread_group and before.state != after.state
+        is_same = not leaves_its_group and self._allocations.latest.whole(before).shards == after.shards
+        return holder.placements if is_same else None
+
+    def _holder(self, allocation: Allocation, known: Collection[Placement] | None = None) -> Holder | None:
+        if not (placements := known or placements_of(allocation)):
+            return None
+        key, job = intern(allocation.id), allocation.job
+        owner, granted_at_ns = owner_of(job, self._default_grace_ns), _ns(allocation.grant_time)
         if allocation.state == ALLOCATION_STATE_ACTIVE:
-            gone_by_ns = min(granted_at_ns + longest_ns(allocation.job, party), NEVER)
-            return Holder(allocation.id, party, placements, use_of(placements), granted_at_ns, gone_by_ns)
+            gone_by_ns = min(granted_at_ns + longest_ns(job, owner), NEVER)
+            return Holder(key, owner, placements, use_of(placements), granted_at_ns, gone_by_ns)
         if is_holding(allocation):
             gone_by_ns = allocation.eviction_deadline.ToNanoseconds()
-            return Holder(allocation.id, party, placements, use_of(placements), granted_at_ns, gone_by_ns, leaving=True)
+            return Holder(key, owner, placements, use_of(placements), granted_at_ns, gone_by_ns, leaving=True)
         gone_by_ns = NEVER if is_stuck(allocation) else allocation.stop_time.ToNanoseconds()
-        return Holder(allocation.id, party, placements, None, granted_at_ns, gone_by_ns, leaving=True)
+        return Holder(key, owner, placements, None, granted_at_ns, gone_by_ns, leaving=True)
 
     def _apply_mark(self, before: OfflineMark | None, after: OfflineMark | None) -> None:
         if (mark := after or before) is None:
             return
         reason = after.reason if after else None
         if mark.node:
-            self._fleet.set_node_offline(mark.node, reason)
+            self._admission.planner.update.set_node_offline(mark.node, reason)
         else:
-            self._fleet.set_device_offline(mark.device_uuid, reason)
+            self._admission.planner.update.set_device_offline(mark.device_uuid, reason)
 
 
-def placements_of(allocation: Allocation) -> tuple[Placement, ...]:
-    """Its shards that are still booked. A job that is on its way out no longer keeps its group away."""
-    group = group_of(allocation.job) if allocation.state == ALLOCATION_STATE_ACTIVE else ""
-    granted_at_ns = allocation.grant_time.ToNanoseconds()
-    return tuple(_placement(shard, allocation.job, group, granted_at_ns) for shard in booked_shards(allocation))
+def _add(counts: Counter[K], key: K, change: int) -> None:
+    if count := counts.get(key, 0) + change:
+        counts[key] = count
+    else:
+        del counts[key]
 
 
-def _placement(shard: Shard, job: Job, group: str, granted_at_ns: int) -> Placement:
-    shares = tuple(
-        DeviceShare(
-            device.uuid,
-            device.request,
-            Mode.TURNS if device.optimization > OPTIMIZATION_PERFORMANCE else _MODES[device.mode],
-            device.compute_milli,
-            device.memory_mib or None,
-            device.power_watts if device.power_basis else None,
-            _BASES[device.power_basis],
-            device.power_cap_watts or None,
-            granted_at_ns,
-            job.tenant,
-            job.pool,
-            0 if device.optimization else device.time_slice_ms,
-            device.mig_profile,
-            device.mig_start if device.mig_profile else None,
-            device.model,
-        )
-        for device in shard.devices
+def _ns(time: Timestamp) -> int:
+    """`ToNanoseconds` checks the range first, which takes four times as long."""
+    return time.seconds * NS_PER_SECOND + time.nanos
+
+
+def placements_of(allocation: Allocation, shards: Iterable[Shard] = ()) -> tuple[Placement, ...]:
+    """Of its shards, or of these, those that are still booked. A job that is leaving no longer keeps its group away."""
+    job, granted_at_ns, placements = allocation.job, _ns(allocation.grant_time), []
+    group = group_of(job) if allocation.state == ALLOCATION_STATE_ACTIVE else ""
+    tenant, pool = intern(job.tenant), intern(job.pool)
+    for shard in shards or allocation.shards:
+        if shard.state != SHARD_STATE_FREED:
+            shares = tuple([_share(device, granted_at_ns, tenant, pool) for device in shard.devices])
+            host = shard.cpu_milli, shard.host_memory_mib, shard.host_watts
+            placements.append(Placement(intern(shard.node), shares, *host, group, granted_at_ns))
+    return tuple(placements)
+
+
+def _share(device: DeviceGrant, granted_at_ns: int, tenant: str, pool: str) -> DeviceShare:
+    optimization, basis, mig_profile = device.optimization, device.power_basis, device.mig_profile
+    return DeviceShare(
+        intern(device.uuid),
+        intern(device.request),
+        Mode.TURNS if optimization > OPTIMIZATION_PERFORMANCE else _MODES[device.mode],
+        device.compute_milli,
+        device.memory_mib or None,
+        device.power_watts if basis else None,
+        _BASES[basis],
+        device.power_cap_watts or None,
+        granted_at_ns,
+        tenant,
+        pool,
+        0 if optimization else device.time_slice_ms,
+        mig_profile,
+        device.mig_start if mig_profile else None,
+        intern(device.model),
+        device.counted_milli,
     )
-    return Placement(shard.node, shares, shard.cpu_milli, shard.host_memory_mib, shard.host_watts, group, granted_at_ns)

@@ -6,23 +6,24 @@ from typing import TypeVar
 
 import grpc
 
-from rackwise.runtime.clock import Clock
-from rackwise.runtime.facility_facts import fact_key, has_begun, has_ended
-from rackwise.runtime.mirror import Mirror
-from rackwise.runtime.timers import Timers
+from rackwise.facts.names import clipped
+from rackwise.runtime.messages import copy_of
+from rackwise.runtime.timing.clock import Clock
+from rackwise.runtime.timing.timers import Timers
+from rackwise.runtime.watch.facility_facts import fact_key, has_begun, has_ended
+from rackwise.runtime.watch.mirror import Mirror
 from rackwise.v1 import power_pb2 as pb
 from rackwise.v1.facility_pb2 import FacilityFact, WatchFacilityRequest, WatchFacilityResponse
 from rackwise.v1.facility_pb2_grpc import FacilityServiceStub
-from rackwise_scheduler.planner.fleet import Fleet
-from rackwise_scheduler.planner.power.draw import Reading
-from rackwise_scheduler.planner.power.ledger import Limit
+from rackwise_scheduler.planner import Limit, Reading, Updates
+from rackwise_scheduler.spec.drain_terms import planned_drain_of
 
 K = TypeVar("K")
 V = TypeVar("V")
 
 
 class Building(Mirror[FacilityFact]):
-    def __init__(self, channel: grpc.aio.Channel, fleet: Fleet, clock: Clock) -> None:
+    def __init__(self, channel: grpc.aio.Channel, planner: Updates, clock: Clock) -> None:
         self.facility = facility = FacilityServiceStub(channel)
         super().__init__(
             "facility",
@@ -33,11 +34,12 @@ class Building(Mirror[FacilityFact]):
         self.budgets: dict[str, pb.Budget] = {}
         self.outages: dict[str, pb.FeedOutage] = {}
         self.meter_reports = 0
-        self.drains: dict[str, pb.Hold] = {}
-        """The domains that are being drained now."""
+        self.drains: dict[str, list[pb.Hold]] = {}
+        """By domain, the drains that are in force."""
+        self.holds_judged = 0
         self.on_change: Callable[[], None] = lambda: None
         """Runs before a change is acknowledged, so that a drain has begun when its call returns."""
-        self._fleet, self._clock = fleet, clock
+        self._planner, self._clock = planner, clock
         self._holds: dict[str, dict[str, pb.Hold]] = {}
         self._turns = Timers()  # For each domain, when one of its holds next begins or ends.
         self._judged_at_ns = 0
@@ -65,21 +67,28 @@ class Building(Mirror[FacilityFact]):
         assert fact is not None
         if domain := fact.budget.domain:
             budget = _keep(self.budgets, domain, after.budget if after else None)
-            self._fleet.power.set_limit(
+            self._planner.set_limit(
                 domain, budget and Limit(budget.limit_watts, budget.cap_watts, budget.margin_percent)
             )
         elif domain := fact.outage.domain:
             outage = _keep(self.outages, domain, after.outage if after else None)
-            self._fleet.set_feed(domain, outage.reason if outage else None)
+            self._planner.set_feed(domain, outage.reason if outage else None)
         elif domain := fact.hold.domain:
-            _keep(self._holds.setdefault(domain, {}), fact_key(fact), after.hold if after else None)
-            self._judge_holds(domain, self._clock.now_ns())
+            hold, now_ns = copy_of(after.hold) if after else None, self._clock.now_ns()
+            if hold and not hold.HasField("create_time"):
+                hold.create_time.FromNanoseconds(now_ns)  # Older stores lack it, and a drain's pacing is timed from it.
+            _keep(self._holds.setdefault(domain, {}), fact_key(fact), hold)
+            self._judge_holds(domain, now_ns)
 
     def _judge_holds(self, domain: str, now_ns: int) -> None:
         holds, self._judged_at_ns = list(self._holds.get(domain, {}).values()), max(self._judged_at_ns, now_ns)
         in_force = [hold for hold in holds if has_begun(hold, now_ns) and not has_ended(hold, now_ns)]
-        self._fleet.set_hold(domain, in_force[-1].reason if in_force else None)
-        _keep(self.drains, domain, next((hold for hold in in_force if hold.drain), None))
+        self.holds_judged += 1
+        reasons = clipped("; ".join(dict.fromkeys(hold.reason for hold in in_force if hold.reason)))
+        self._planner.set_hold(domain, reasons if in_force else None)
+        _keep(self.drains, domain, [hold for hold in in_force if hold.drain] or None)
+        planned = (planned_drain_of(hold) for hold in holds if hold.drain and not has_begun(hold, now_ns))
+        self._planner.set_planned_drain(domain, min(planned, key=lambda drain: drain.start_ns, default=None))
         times_ns = (time.ToNanoseconds() for hold in holds for time in (hold.start_time, hold.end_time))
         if coming := [time_ns for time_ns in times_ns if time_ns > now_ns]:
             self._turns.set(domain, min(coming))
@@ -100,9 +109,9 @@ class Building(Mirror[FacilityFact]):
         by_kind: dict[int, dict[str, Reading | None]] = {kind: {} for kind in pb.MeterKind.values()}
         for (kind, subject), changed in changes.items():
             by_kind[kind][subject] = _keep(self._readings, (kind, subject), changed)
-        self._fleet.set_readings(by_kind[pb.METER_KIND_GPU], by_kind[pb.METER_KIND_HOST])
+        self._planner.set_readings(by_kind[pb.METER_KIND_GPU], by_kind[pb.METER_KIND_HOST])
         for pdu, of_pdu in by_kind[pb.METER_KIND_PDU].items():
-            self._fleet.power.set_pdu_reading(pdu, of_pdu)
+            self._planner.set_pdu_reading(pdu, of_pdu)
 
 
 def _keep(values: dict[K, V], key: K, value: V | None) -> V | None:

@@ -7,10 +7,10 @@ from typing import Any, NoReturn
 
 import grpc
 
-from rackwise.runtime.clock import Clock
-from rackwise.runtime.mirror import Mirror
-from rackwise.runtime.peers import RETRY_SECONDS
+from rackwise.runtime.peers.channels import RETRY_SECONDS
 from rackwise.runtime.store.database import Database
+from rackwise.runtime.timing.clock import Clock
+from rackwise.runtime.watch.mirror import Mirror
 from rackwise.v1 import event_pb2 as pb
 
 _ACKNOWLEDGE_SECONDS = 1.0

@@ -1,17 +1,28 @@
 """Turns inventory's messages into the planner's facts."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from sys import intern
+from types import MappingProxyType
+from typing import NamedTuple
 
 from rackwise.facts.names import clipped
 from rackwise.limits import MAX_MIG_POSITIONS, MAX_MPS_CLIENTS
 from rackwise.v1 import device_pb2 as pb
-from rackwise.v1.inventory_pb2 import NODE_STATE_READY, NODE_STATE_RETIRED, Node
-from rackwise_scheduler.planner.facts import DeviceFacts, NodeFacts
-from rackwise_scheduler.planner.sharing.mig_geometry import Geometry, Instance, Profile
+from rackwise.v1.inventory_pb2 import HOST_DRAW_BASIS_ESTIMATED, NODE_STATE_READY, NODE_STATE_RETIRED, Node
+from rackwise_scheduler.planner import DeviceFacts, Geometry, Instance, NodeFacts, Profile
 
 _NOT_HEALTHY = {pb.HEALTH_UNHEALTHY: "is unhealthy", pb.HEALTH_QUARANTINED: "is quarantined"}
 _SCORE_PER_KIND = 100
+_NONE: Mapping[str, int] = MappingProxyType({})
+
+
+class _MigFacts(NamedTuple):
+    geometry: Geometry | None
+    enabled: bool
+    manageable: bool
+    switch_obstacle: str
+    instances: tuple[Instance, ...]
 
 
 def node_facts(node: Node) -> NodeFacts:
@@ -28,15 +39,14 @@ def node_facts(node: Node) -> NodeFacts:
         retired=node.state == NODE_STATE_RETIRED,
         observe_only=node.observe_only,
         simulated=node.simulated,
+        idle_watts_estimated=node.idle_watts_basis == HOST_DRAW_BASIS_ESTIMATED,
     )
 
 
 def _device_facts(device: pb.Device) -> DeviceFacts:
-    unhealthy = ""
-    if device.health != pb.HEALTH_HEALTHY:
-        unhealthy = _NOT_HEALTHY.get(device.health, "has unknown health")
-        unhealthy += f" ({device.health_reason})" if device.health_reason else ""
-    foreign, mig = device.foreign_use, device.mig
+    unhealthy = "" if device.health == pb.HEALTH_HEALTHY else _NOT_HEALTHY.get(device.health, "has unknown health")
+    foreign, mig, state = device.foreign_use, _mig_facts(device.mig.SerializeToString()), device.state
+    unmarked, links, runtimes = device.unmarked_use, device.links, device.runtimes
     return DeviceFacts(
         uuid=intern(device.uuid),
         model=intern(device.model),
@@ -46,33 +56,41 @@ def _device_facts(device: pb.Device) -> DeviceFacts:
         supports_mps=device.supports_mps,
         mps_client_limit=min(max(device.mps_client_limit, 0) or MAX_MPS_CLIENTS, MAX_MPS_CLIENTS),
         supports_time_slicing=device.supports_time_slicing,
-        mig_geometry=_geometry(mig),
+        mig_geometry=mig.geometry,
         mig_enabled=mig.enabled,
         mig_manageable=mig.manageable,
-        mig_switch_obstacle=""
-        if mig.switchable
-        else clipped(mig.switch_obstacle) or "its node does not switch the mode",
-        mig_instances=tuple(
-            Instance(
-                each.profile,
-                each.start if each.HasField("start") and 0 <= each.start < MAX_MIG_POSITIONS else None,
-                each.foreign,
-            )
-            for each in mig.instances
-        ),
-        missing=device.state == pb.DEVICE_STATE_MISSING,
-        retired=device.state == pb.DEVICE_STATE_RETIRED,
+        mig_switch_obstacle=mig.switch_obstacle,
+        mig_instances=mig.instances,
+        missing=state == pb.DEVICE_STATE_MISSING,
+        retired=state == pb.DEVICE_STATE_RETIRED,
         unhealthy=unhealthy,
+        health_reason=device.health_reason if unhealthy else "",
         foreign_processes=foreign.processes,
         foreign_memory_mib=foreign.memory_mib if foreign.HasField("memory_mib") else None,
-        unmarked_mib={use.allocation_id: use.memory_mib or None for use in device.unmarked_use},
-        link_scores={link.peer_uuid: link.kind * _SCORE_PER_KIND + link.lanes for link in device.links},
+        unmarked_mib={use.allocation_id: use.memory_mib or None for use in unmarked} if unmarked else _NONE,
+        link_scores={link.peer_uuid: link.kind * _SCORE_PER_KIND + link.lanes for link in links} if links else _NONE,
         simulated=device.simulated,
         quarantined=device.health == pb.HEALTH_QUARANTINED,
         is_gpu=device.kind in ("", "gpu"),
-        runtimes=tuple(map(intern, device.runtimes)),
+        runtimes=tuple(map(intern, runtimes)) if runtimes else (),
         supports_swapping=device.supports_swapping,
+        vendor=intern(device.vendor),
     )
+
+
+@lru_cache(maxsize=256)  # Nearly all cards of a model report the same.
+def _mig_facts(body: bytes) -> _MigFacts:
+    mig = pb.Mig.FromString(body)
+    obstacle = "" if mig.switchable else clipped(mig.switch_obstacle) or "its node does not switch the mode"
+    instances = tuple(
+        Instance(
+            each.profile,
+            each.start if each.HasField("start") and 0 <= each.start < MAX_MIG_POSITIONS else None,
+            each.foreign,
+        )
+        for each in mig.instances
+    )
+    return _MigFacts(_geometry(mig), mig.enabled, mig.manageable, obstacle, instances)
 
 
 def _geometry(mig: pb.Mig) -> Geometry | None:

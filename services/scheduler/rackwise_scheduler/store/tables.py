@@ -2,20 +2,23 @@
 
 from pathlib import Path
 
-from sqlalchemy import BigInteger, Index, text
+from sqlalchemy import BigInteger, Index, select, text
 from sqlmodel import Field
 
+from rackwise.runtime.server.surroundings import Surroundings
 from rackwise.runtime.store.collection import Collection
-from rackwise.runtime.store.tables import ResourceRow, table_of
-from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_RELEASED, Allocation
+from rackwise.runtime.store.tables import ResourceRow, resource_table, table_of
+from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_RELEASED, Allocation, ShardProgress
 from rackwise.v1.capacity_pb2 import OwnerLoad
 from rackwise.v1.maintenance_pb2 import OfflineMark
 from rackwise.v1.mig_pb2 import MigLayout
-from rackwise.v1.pool_pb2 import Pool
+from rackwise.v1.pool_pb2 import Pool, PoolMembers
 from rackwise.v1.power_pb2 import PowerAlarm
 from rackwise.v1.reservation_pb2 import Reservation
+from rackwise.v1.submission_pb2 import JobRecord, Submission
 from rackwise.v1.tenant_pb2 import Tenant
-from rackwise_scheduler.reservation_terms import key_of
+from rackwise.v1.usage_pb2 import Downtime
+from rackwise_scheduler.spec.reservation_terms import key_of
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 _HAS_STOPPED = text("stop_ns IS NOT NULL")
@@ -40,100 +43,166 @@ class AllocationRow(ResourceRow, table=True):
     stop_ns: int | None = Field(sa_type=BigInteger)
 
 
-class OfflineMarkRow(ResourceRow, table=True):
-    __tablename__ = "offline_marks"
+class DowntimeRow(ResourceRow, table=True):
+    """Its key begins with its owner."""
+
+    __tablename__ = "downtimes"
+
+    live: bool
 
 
-class PowerAlarmRow(ResourceRow, table=True):
-    __tablename__ = "power_alarms"
+class SubmissionRow(ResourceRow, table=True):
+    """A submission, with the columns by which it is found and aged."""
 
-
-class PoolRow(ResourceRow, table=True):
-    __tablename__ = "pools"
-
-
-class MigLayoutRow(ResourceRow, table=True):
-    __tablename__ = "mig_layouts"
-
-
-class TenantRow(ResourceRow, table=True):
-    __tablename__ = "tenants"
-
-
-class OwnerLoadRow(ResourceRow, table=True):
-    __tablename__ = "owner_loads"
-
-
-class ReservationRow(ResourceRow, table=True):
-    __tablename__ = "reservations"
-
-
-class RecentUseRow(ResourceRow, table=True):
-    """It has no events, and nor do the two below."""
-
-    __tablename__ = "recent_use"
-
-
-class EnergyDayRow(ResourceRow, table=True):
-    """A day of one line's readings. Its key begins with the allocation's id."""
-
-    __tablename__ = "energy_days"
-
-
-class UsageDayRow(ResourceRow, table=True):
-    """A day of one account, from allocations that have been deleted. Its key begins with the day."""
-
-    __tablename__ = "usage_days"
-
-
-def allocation_collection() -> Collection[Allocation]:
-    def is_live(allocation: Allocation) -> bool:
-        return allocation.state != ALLOCATION_STATE_RELEASED
-
-    def columns_of(allocation: Allocation) -> tuple[object, ...]:
-        job = allocation.job
-        start_ns = allocation.grant_time.ToNanoseconds() if allocation.shards else None
-        stop_ns = allocation.stop_time.ToNanoseconds() if allocation.HasField("stop_time") else None
-        state, live = allocation.state, is_live(allocation)
-        return job.tenant, job.id, job.user, state, live, allocation.revision, start_ns, stop_ns
-
-    return Collection(
-        Allocation,
-        AllocationRow,
-        lambda allocation: allocation.id,
-        columns_of=columns_of,
-        is_live=is_live,
-        live_rows=table_of(AllocationRow).c.live,
+    __tablename__ = "submissions"
+    __table_args__ = (
+        Index("submissions_by_name", "tenant", "name", "key"),
+        Index("submissions_by_end", "live", "end_ns"),
     )
+
+    tenant: str
+    name: str
+    user: str
+    live: bool
+    end_ns: int | None = Field(sa_type=BigInteger)
+
+
+class JobRow(ResourceRow, table=True):
+    """The record of a submitted job. Its key begins with its submission's id."""
+
+    __tablename__ = "jobs"
+    __table_args__ = (Index("jobs_by_life", "live", "key"), Index("jobs_by_tenant", "tenant", "key"))
+
+    tenant: str
+    user: str
+    state: int
+    live: bool
+    submit_ns: int = Field(sa_type=BigInteger)
+    end_ns: int | None = Field(sa_type=BigInteger)
+
+
+class KeptOutputRow(ResourceRow, table=True):
+    """The last part of one shard's output. It has no events, and its key begins with its allocation's id."""
+
+    __tablename__ = "kept_outputs"
+    __table_args__ = (Index("kept_outputs_by_age", "tenant", "time_ns"),)
+
+    tenant: str
+    size_bytes: int = Field(sa_type=BigInteger)
+    time_ns: int = Field(sa_type=BigInteger)
+
+
+SUBMISSIONS, JOBS, KEPT_OUTPUTS = table_of(SubmissionRow), table_of(JobRow), table_of(KeptOutputRow)
+WORKLOADS = resource_table("workloads")
+"""It has no events. A workload's id begins with its submission's, and is the key of its outline."""
+ALLOCATIONS, DOWNTIMES = table_of(AllocationRow), table_of(DowntimeRow)
+SHARDS = resource_table("shards")
+"""A shard that has changed since its allocation's row was written. The next write of that row absorbs it."""
+OFFLINE_MARKS = resource_table("offline_marks")
+POWER_ALARMS = resource_table("power_alarms")
+POOLS = resource_table("pools")
+POOL_MEMBERS = resource_table("pool_members")
+MIG_LAYOUTS = resource_table("mig_layouts")
+TENANTS = resource_table("tenants")
+REMOVED_TENANTS = resource_table("removed_tenants")
+OWNER_LOADS = resource_table("owner_loads")
+RESERVATIONS = resource_table("reservations")
+RECENT_USE = resource_table("recent_use")
+"""It has no events, and nor do the two below."""
+ENERGY_DAYS = resource_table("energy_days")
+"""A day of one line's readings. Its key begins with the allocation's id."""
+USAGE_DAYS = resource_table("usage_days")
+"""A day of one account, from allocations that have been deleted. Its key begins with the day."""
+UPGRADE_STEPS = resource_table("upgrade_steps")
+"""Names what a migration or a new store leaves for the service, since it needs another store. It has no events."""
+
+TOKEN_TENANTS_STEP = "token_tenants"
+HOLD_TOKENS_STEP = "hold_tokens"
+"""The store was made in place of a lost one, so the tenants' tokens have outlived their limits."""
+
+
+def shard_key(allocation_id: str, rank: int) -> str:
+    return f"{allocation_id}/{rank}"
+
+
+def job_key(submission_id: str, index: int) -> str:
+    return f"{submission_id}/{index:010d}"
 
 
 def mark_key(mark: OfflineMark) -> str:
     return f"node/{mark.node}" if mark.node else f"device/{mark.device_uuid}"
 
 
-def mark_collection() -> Collection[OfflineMark]:
-    return Collection(OfflineMark, OfflineMarkRow, mark_key)
+class Store:
+    """The scheduler's journal, and the collections that are written through it. Only `writer/` is handed it."""
+
+    def __init__(self, surroundings: Surroundings) -> None:
+        self.allocations = Collection(
+            Allocation,
+            ALLOCATIONS,
+            lambda allocation: allocation.id,
+            columns_of=_allocation_columns,
+            is_live=lambda allocation: allocation.state != ALLOCATION_STATE_RELEASED,
+            live_rows=ALLOCATIONS.c.live,
+        )
+        self.shards = Collection(ShardProgress, SHARDS, lambda each: shard_key(each.allocation_id, each.rank))
+        self.marks = Collection(OfflineMark, OFFLINE_MARKS, mark_key)
+        self.alarms = Collection(PowerAlarm, POWER_ALARMS, lambda alarm: alarm.domain)
+        self.pools = Collection(Pool, POOLS, lambda pool: pool.name)
+        self.members = Collection(PoolMembers, POOL_MEMBERS, lambda each: f"{each.pool}/{each.node}")
+        self.layouts = Collection(MigLayout, MIG_LAYOUTS, lambda layout: layout.device_uuid)
+        self.tenants = Collection(Tenant, TENANTS, lambda tenant: tenant.name)
+        self.removed_tenants = Collection(Tenant, REMOVED_TENANTS, lambda tenant: tenant.name)
+        self.owner_loads = Collection(OwnerLoad, OWNER_LOADS, lambda load: load.pool)
+        self.reservations = Collection(Reservation, RESERVATIONS, key_of)
+        self.downtimes = Collection(
+            Downtime,
+            DOWNTIMES,
+            lambda downtime: f"{downtime.owner}/{downtime.revision:012d}",
+            columns_of=lambda downtime: (not downtime.HasField("end_time"),),
+            is_live=lambda downtime: not downtime.HasField("end_time"),
+            live_rows=DOWNTIMES.c.live,
+        )
+        self.submissions = Collection(
+            Submission,
+            SUBMISSIONS,
+            lambda submission: submission.id,
+            columns_of=lambda each: (each.job.tenant, each.job.id, each.job.user, _is_live(each), _end_ns(each)),
+            is_live=_is_live,
+            live_rows=SUBMISSIONS.c.live,
+        )
+        self.jobs = Collection(
+            JobRecord,
+            JOBS,
+            lambda job: job_key(job.submission_id, job.index),
+            columns_of=lambda job: (
+                job.tenant,
+                job.user,
+                job.state,
+                _is_live(job),
+                job.submit_time.ToNanoseconds(),
+                _end_ns(job),
+            ),
+            is_live=_is_live,
+            live_rows=JOBS.c.live,
+        )
+        self.journal = surroundings.open_journal("scheduler", MIGRATIONS, list(vars(self).values()))
+        self.upgrade_steps: set[str] = self.journal.database.load(
+            lambda connection: set(connection.scalars(select(UPGRADE_STEPS.c.key)))
+        )
 
 
-def alarm_collection() -> Collection[PowerAlarm]:
-    return Collection(PowerAlarm, PowerAlarmRow, lambda alarm: alarm.domain)
+def _is_live(record: Submission | JobRecord) -> bool:
+    return not record.HasField("end_time")
 
 
-def pool_collection() -> Collection[Pool]:
-    return Collection(Pool, PoolRow, lambda pool: pool.name)
+def _end_ns(record: Submission | JobRecord) -> int | None:
+    return None if _is_live(record) else record.end_time.ToNanoseconds()
 
 
-def layout_collection() -> Collection[MigLayout]:
-    return Collection(MigLayout, MigLayoutRow, lambda layout: layout.device_uuid)
-
-
-def tenant_collection() -> Collection[Tenant]:
-    return Collection(Tenant, TenantRow, lambda tenant: tenant.name)
-
-
-def owner_load_collection() -> Collection[OwnerLoad]:
-    return Collection(OwnerLoad, OwnerLoadRow, lambda load: load.pool)
-
-
-def reservation_collection() -> Collection[Reservation]:
-    return Collection(Reservation, ReservationRow, key_of)
+def _allocation_columns(allocation: Allocation) -> tuple[object, ...]:
+    job, state = allocation.job, allocation.state
+    start_ns = allocation.grant_time.ToNanoseconds() if allocation.shards else None
+    stop_ns = allocation.stop_time.ToNanoseconds() if allocation.HasField("stop_time") else None
+    live = state != ALLOCATION_STATE_RELEASED
+    return job.tenant, job.id, job.user, state, live, allocation.revision, start_ns, stop_ns

@@ -1,5 +1,5 @@
-"""The one place where the scheduler's state changes: `Writer` for jobs, and `Setup` for what operators set.
+"""The one place where the scheduler's state changes. Each class writes one kind of thing, and only they get the store.
 
 Every method decides from memory and returns without waiting, so decisions never interleave. Whoever tells a caller
-the result waits for the journal first.
+the result waits for the commit first.
 """

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rackwise.runtime.access import current_caller
+from rackwise.runtime.access.callers import current_caller
 
 
 @contextmanager

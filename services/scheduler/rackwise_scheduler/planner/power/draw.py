@@ -1,17 +1,20 @@
 """What one node counts for: the greater of booked and measured for each card, and then for the host."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rackwise_scheduler.planner.decision import DeviceShare, PowerBasis
-from rackwise_scheduler.planner.facts import DeviceFacts, NodeFacts
-from rackwise_scheduler.planner.usage import Usage
+from rackwise.facts.watts import UNKNOWN_GPU_WATTS
+from rackwise_scheduler.planner.model.decision import DeviceShare, PowerBasis
+from rackwise_scheduler.planner.model.facts import DeviceFacts, NodeFacts
+from rackwise_scheduler.planner.model.usage import Usage
 
 _FIXED = PowerBasis.DECLARED, PowerBasis.CAPPED  # The others follow the card's limit.
 
 
 @dataclass(frozen=True, slots=True)
 class Reading:
+    """A meter's last reading."""
+
     watts: int
     taken_at_ns: int
     silent: bool = False
@@ -19,12 +22,22 @@ class Reading:
 
 @dataclass(frozen=True, slots=True)
 class PowerRates:
-    default_gpu_watts: int | None = None
+    """The operator's figures for counting watts where the hardware gives none."""
+
+    default_gpu_watts: int | None = None  # The operator's figure for a card of unknown draw; 0 lets it pass.
     core_milliwatts: int = 0
     ramp_ns: int = 60 * 10**9
 
     def limit_watts(self, device: DeviceFacts) -> int | None:
-        return device.power_limit_watts or self.default_gpu_watts
+        if device.power_limit_watts:
+            return device.power_limit_watts
+        return UNKNOWN_GPU_WATTS if self.default_gpu_watts is None else self.default_gpu_watts or None
+
+    def basis(self, device: DeviceFacts) -> PowerBasis:
+        """Of a card that is booked at its limit."""
+        if device.power_limit_watts or self.default_gpu_watts:
+            return PowerBasis.DERIVED
+        return PowerBasis.ASSUMED if self.default_gpu_watts is None else PowerBasis.UNKNOWN
 
     def core_watts(self, cpu_milli: int) -> int:
         return -(-cpu_milli * self.core_milliwatts // 1_000_000)
@@ -32,32 +45,38 @@ class PowerRates:
 
 @dataclass(frozen=True, slots=True)
 class Draw:
+    """Counts a node's watts from a set of bookings and readings."""
+
     usage: Usage
     rates: PowerRates
-    gpu_readings: Mapping[str, Reading]
-    host_readings: Mapping[str, Reading]
+    gpu_readings: dict[str, Reading]
+    host_readings: dict[str, Reading]
     ramping: bool = True
     """Count a new grant on top of readings that may not show it yet. That is right for admitting more work, but it
     counts a job twice while it ramps up, so it is no ground for an alarm."""
+    estimating: bool = True
+    """Count a host's own draw where that is only an estimate."""
 
     def of_node(self, node: NodeFacts) -> int:
         shares, host = self.usage.shares, self.usage.hosts.get(node.name)
-        watts = (host.host_watts if host else 0) + (0 if node.retired else node.idle_watts)
+        is_off = node.retired and host is None  # A retired host still runs the jobs that it has.
+        is_left_out = is_off or (node.idle_watts_estimated and not self.estimating)
+        watts = (host.host_watts if host else 0) + (0 if is_left_out else node.idle_watts)
         if self.gpu_readings:
             for device in node.devices:
-                if device.uuid in shares or not node.retired:
+                if device.uuid in shares or not is_off:
                     watts += self.of_card(device)
         else:
             for device in node.devices:
-                if (held := shares.get(device.uuid, ())) or (device.foreign_processes and not node.retired):
-                    watts += self._booked(device, held)
-        if (reading := self.host_readings.get(node.name)) and not node.retired:
+                if (held := shares.get(device.uuid, ())) or (device.foreign_processes and not is_off):
+                    watts += self.booked(device, held)
+        if (reading := self.host_readings.get(node.name)) and not is_off:
             return max(watts, reading.watts + self.unramped(node, reading))
         return watts
 
     def of_card(self, device: DeviceFacts) -> int:
         shares = self.usage.shares.get(device.uuid, ())
-        booked = self._booked(device, shares)
+        booked = self.booked(device, shares)
         if (reading := self.gpu_readings.get(device.uuid)) is None:
             return booked
         measured = reading.watts
@@ -75,12 +94,12 @@ class Draw:
         watts = sum(placement.host_watts for placement in host.placements if placement.granted_at_ns > since_ns)
         for device in node.devices:
             if self._is_new(shares := self.usage.shares.get(device.uuid, ()), reading):
-                watts += self._booked(device, shares)
+                watts += self.booked(device, shares)
         return watts
 
-    def _booked(self, device: DeviceFacts, shares: Sequence[DeviceShare]) -> int:
+    def booked(self, device: DeviceFacts, shares: Sequence[DeviceShare]) -> int:
         limit_watts = self.rates.limit_watts(device) or 0
-        # A stranger can drive a card to its limit too.
+        # A foreign process can drive a card to its limit too.
         watts = limit_watts if device.foreign_processes else 0
         for share in shares:
             if share.power_watts and share.power_watts > watts:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from math import lcm
 
 from rackwise.limits import MAX_LABEL_VALUES
+from rackwise_scheduler.planner.model.twins import twin_of
 
 SCALE = lcm(*range(1, MAX_LABEL_VALUES + 1))
 UNLIMITED = 1 << 60
@@ -18,15 +19,23 @@ Group = tuple[str, ...]
 
 
 class Feeds:
+    """The load on each PDU, now and after the loss of any one other."""
+
     def __init__(self) -> None:
         self.down: dict[str, str] = {}
         self.limits: dict[str, int] = {}
         self._draw: Counter[Group] = Counter()
+        self._set_aside: Counter[Group] = Counter()  # No meter shows these watts, so they are apart from the draw.
         self._members: Counter[Group] = Counter()
         self._groups_of: dict[str, set[Group]] = {}
         self._excess: dict[str, int] = {}
         self._headrooms: dict[Group, tuple[int, str]] = {}
         self._stale: set[Group] | None = None
+
+    def fork(self) -> "Feeds":
+        fork = twin_of(self)
+        fork._groups_of = {pdu: groups.copy() for pdu, groups in self._groups_of.items()}
+        return fork
 
     def join(self, group: Group, members: int) -> None:
         """A negative count leaves it."""
@@ -40,6 +49,17 @@ class Feeds:
         self._draw[group] += watts
         for pdu in group:
             self._forget_headrooms_on(pdu)
+
+    def set_aside(self, group: Group, watts: int) -> None:
+        """Negative watts give them back."""
+        if total := self._set_aside.pop(group, 0) + watts:
+            self._set_aside[group] = total
+        for pdu in group:
+            self._forget_headrooms_on(pdu)
+
+    def neighbours(self, group: Group) -> set[Group]:
+        """The groups that share a PDU with it, itself included."""
+        return {other for pdu in group for other in self._groups_of[pdu]}
 
     def set_excess(self, pdu: str, scaled: int) -> None:
         """What its meter shows beyond the nodes' own figures; negative if it shows less."""
@@ -100,7 +120,9 @@ class Feeds:
         # Hosts need not draw evenly from their feeds, so on the same nodes, one's shortfall offsets the other's excess.
         if (own < 0 or moved < 0) and self._groups_of.get(pdu) != self._groups_of.get(lost):
             own, moved = max(own, 0), max(moved, 0)
-        return self.nodes_load(pdu, lost) + max(own + moved, 0)
+        groups = self._groups_of.get(pdu, ()) if self._set_aside else ()
+        set_aside = sum(self._set_aside[group] * self.share(group, pdu, lost) for group in groups)
+        return self.nodes_load(pdu, lost) + max(own + moved, 0) + set_aside
 
     def worst(self, pdu: str) -> tuple[int, str]:
         """Its greatest load in watts, and the feed whose loss causes it; empty if it has no partner."""

@@ -10,13 +10,16 @@ from itertools import product
 import numpy as np
 
 from rackwise.facts.domains import LOCATION_LEVELS, is_pdu
-from rackwise_scheduler.planner.columns import Mask, Numbers, Rows
+from rackwise_scheduler.planner.model.arrays import Indexes, Mask, Numbers, Rows
+from rackwise_scheduler.planner.model.twins import twin_of
 from rackwise_scheduler.planner.power.draw import Reading
 from rackwise_scheduler.planner.power.feeds import SCALE, UNLIMITED, Feeds, Group
 
 
 @dataclass(frozen=True, slots=True)
 class Limit:
+    """The most that a domain may draw."""
+
     watts: int
     cap_watts: int = 0  # What it was derived from, for explanations.
     margin_percent: int = 0
@@ -28,6 +31,8 @@ class PowerLedger:
     def __init__(self, unramped_watts: Callable[[int, Reading], int]) -> None:
         self.limits: dict[str, Limit] = {}
         self.limits_version = 0
+        self.terms_version = 0
+        """It moves with each limit, and whenever watts are set aside or given back."""
         self.rows_in: dict[str, set[int]] = {}
         self.domains_of: dict[int, tuple[str, ...]] = {}
         self.pdu_readings: dict[str, Reading] = {}
@@ -47,10 +52,22 @@ class PowerLedger:
         self._excess: dict[str, int] = {}
         self._passed_up: dict[str, tuple[int, list[int]]] = {}
         self._rows_of_code: Counter[tuple[str, int]] = Counter()  # How many of a PDU's nodes are in a place.
+        self._for_forks: dict[str, object] = {}  # Copies of what only `set_domains` changes.
+
+    def fork(self, unramped_watts: Callable[[int, Reading], int]) -> "PowerLedger":
+        self._for_forks = self._for_forks or {
+            "rows_in": {domain: rows.copy() for domain, rows in self.rows_in.items()},
+            "domains_of": self.domains_of.copy(),
+            "_places": self._places.copy(),
+        }
+        fork = twin_of(self, _unramped_watts=unramped_watts, feeds=self.feeds.fork(), **self._for_forks)
+        fork._unramped = {pdu: by_row.copy() for pdu, by_row in self._unramped.items()}
+        return fork
 
     def set_limit(self, domain: str, limit: Limit | None) -> None:
         before = self._limit_watts(domain)
         self.limits_version += 1
+        self.terms_version += 1
         self._limited[domain.partition(":")[0]] += (limit is not None) - (domain in self.limits)
         self.limits.pop(domain, None)
         self.feeds.limits.pop(domain, None)
@@ -78,6 +95,7 @@ class PowerLedger:
     def set_domains(self, row: int, domains: tuple[str, ...]) -> None:
         if self.domains_of.get(row) == domains:
             return
+        self._for_forks = {}
         draw_watts, left = self._draw_watts.get(row, 0), self.group_of(row)
         if row in self._places:
             self.set_draw(row, 0)
@@ -118,6 +136,32 @@ class PowerLedger:
                     self._count_unramped(pdu, row)
                 self._settle(group)
 
+    def set_aside(self, rows: Indexes, watts: Numbers) -> None:
+        """Counts these watts on top of all that the nodes draw. Negative ones give them back."""
+        self.terms_version += 1
+        spare, codes = np.frombuffer(self._spare_watts, np.int64), self._codes[:, rows]
+        for at, level in enumerate(LOCATION_LEVELS):
+            if self._limited[level]:
+                spare[1:] -= np.bincount(codes[at], watts, len(spare))[1:].astype(np.int64)
+        if self.feeds.limits:
+            groups, totals = list(self._group_code_of), np.bincount(codes[-1], watts).astype(np.int64)
+            for code in totals.nonzero()[0].tolist():
+                self.feeds.set_aside(groups[code], totals.item(code))
+
+    def headroom_beside(self, row: int, rows: Indexes, watts: Numbers) -> int:
+        """The node would have at least this headroom with those watts set aside. It is far cheaper than trying."""
+        least, group = UNLIMITED, self.group_of(row)
+        for at, level in enumerate(LOCATION_LEVELS):
+            if self._limited[level] and (code := self._codes.item(at, row)):
+                least = min(least, self._spare_watts[code] - int(watts.dot(self._codes[at].take(rows) == code)))
+        if group and self.feeds.limits:
+            is_near = np.zeros(len(self._group_code_of), np.bool_)
+            is_near[[self._group_code_of[each] for each in self.feeds.neighbours(group)]] = True
+            # A PDU may carry the whole of a neighbour's watt, and only a part of each of this node's.
+            near_watts = len(group) * int(watts.dot(is_near.take(self._codes[-1].take(rows))))
+            least = min(least, self.feeds.headroom(group)[0] - near_watts)
+        return least
+
     def group_of(self, row: int) -> Group:
         return self._places[row][1] if row in self._places else ()
 
@@ -150,6 +194,14 @@ class PowerLedger:
         if is_ample and not (self.feeds.limits and self._headrooms_by_group().min() < watts):
             return None
         return self.headrooms_watts(slice(rows))
+
+    def places_below(self, watts: int, row: int) -> list[tuple[set[int], int]]:
+        """The rows and the headroom of each of the node's domains, PDUs aside, that has less to spare."""
+        found = []
+        for domain in self.domains_of[row]:
+            if (spare := self._spare_watts[self._code_of.get(domain, 0)]) < watts:
+                found.append((self.rows_in[domain], spare))
+        return found
 
     def _headrooms_by_group(self) -> Numbers:
         codes, stale = self._group_code_of, self.feeds.take_stale()

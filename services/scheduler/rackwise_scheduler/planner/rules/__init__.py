@@ -7,29 +7,35 @@ from rackwise_scheduler.planner.rules.kinds import DeviceRule, NodeRule
 
 RULES: tuple[NodeRule | DeviceRule, ...] = (
     pools.NODE_IN_POOL,
+    location.IN_TENANTS_SITE,
     hardware.PINNED,
     hardware.SELECTOR,
     location.HAS_LABEL,
     hardware.EXISTS,
     pools.DEVICE_IN_POOL,
     hardware.IS_A_GPU,
+    hardware.NOT_A_DISPLAY_CHIP,
     hardware.RUNTIME,
     hardware.MODEL,
     hardware.CARD_SIZE,
     hardware.SUPPORTS_MPS,
     hardware.SUPPORTS_TIME_SLICING,
     hardware.SUPPORTS_SWAPPING,
+    hardware.NOT_BESIDE_MPS,
     pools.WITHIN_QUANTUM,
     hardware.MEMORY_KNOWN,
     mig.HAS_PROFILE,
     hardware.CPU_SIZE,
     hardware.HOST_MEMORY_SIZE,
+    hardware.ALIKE,
     entitlement.MODEL_WITHIN_QUOTA,
     availability.NODE_ALIVE,
     availability.NODE_TAKES_WORK,
     location.POWERED,
     location.NOT_ON_HOLD,
+    location.NOT_CUT_SHORT,
     availability.NODE_ONLINE,
+    pools.NOT_WITHHELD,
     availability.DEVICE_ONLINE,
     availability.DEVICE_HEALTHY,
     availability.NOT_IN_MIG_MODE,
@@ -46,9 +52,9 @@ RULES: tuple[NodeRule | DeviceRule, ...] = (
     capacity.GPU_MEMORY,
     capacity.GPU_COMPUTE,
     pools.ONE_TENANT,
-    capacity.NO_STRANGERS,
-    capacity.NO_STRANGERS_OUTSIDE_INSTANCES,
-    capacity.ROOM_BESIDE_STRANGERS,
+    capacity.NO_FOREIGN_USE,
+    capacity.NO_FOREIGN_USE_OUTSIDE_INSTANCES,
+    capacity.ROOM_BESIDE_FOREIGN_USE,
     capacity.CPU,
     capacity.HOST_MEMORY,
     capacity.ROOM_TO_SWAP,
@@ -58,5 +64,5 @@ RULES: tuple[NodeRule | DeviceRule, ...] = (
 )
 # Those that a node must pass even once every job has left it.
 LASTING_RULES = tuple(
-    rule for rule in RULES if not rule.cause.evicting_could_help and rule is not capacity.ROOM_BESIDE_STRANGERS
+    rule for rule in RULES if not rule.cause.evicting_could_help and rule is not capacity.ROOM_BESIDE_FOREIGN_USE
 )

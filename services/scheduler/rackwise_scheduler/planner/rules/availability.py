@@ -1,8 +1,8 @@
 """Is it in service? Work that is being adopted already runs there, so these do not apply to it."""
 
-from rackwise_scheduler.planner.columns import DeviceFlag, NodeFlag
-from rackwise_scheduler.planner.decision import Cause
-from rackwise_scheduler.planner.demand import DeviceDemand, ShardDemand
+from rackwise_scheduler.planner.index.columns import DeviceFlag, NodeFlag
+from rackwise_scheduler.planner.model.decision import Cause
+from rackwise_scheduler.planner.model.demand import DeviceDemand, ShardDemand
 from rackwise_scheduler.planner.rules.kinds import DeviceFlagRule, NodeFlagRule
 
 
@@ -26,13 +26,13 @@ NODE_TAKES_WORK = NodeFlagRule(
     text=lambda *_: "is observe-only",
 )
 NODE_ONLINE = NodeFlagRule(
-    cause=Cause("NODE_OFFLINE", waiting_could_help=True),
+    cause=Cause("NODE_OFFLINE", waiting_could_help=True, is_set_by_operator=True),
     applies=_new_work,
     flag=NodeFlag.OFFLINE,
     text=lambda fleet, node: _offline(fleet.offline_nodes[node.name]),
 )
 DEVICE_ONLINE = DeviceFlagRule(
-    cause=Cause("GPU_OFFLINE", waiting_could_help=True),
+    cause=Cause("GPU_OFFLINE", waiting_could_help=True, is_set_by_operator=True),
     applies=_new_work,
     flag=DeviceFlag.OFFLINE,
     text=lambda fleet, device: _offline(fleet.offline_devices[device.uuid]),
@@ -42,7 +42,7 @@ DEVICE_HEALTHY = DeviceFlagRule(
     applies=_new_work,
     flag=DeviceFlag.UNHEALTHY,
     # Without the reason, which can tell of another tenant's job.
-    text=lambda _, device: "is missing" if device.missing else device.unhealthy.partition(" (")[0],
+    text=lambda _, device: "is missing" if device.missing else device.unhealthy,
 )
 NOT_IN_MIG_MODE = DeviceFlagRule(
     cause=Cause("GPU_IN_MIG_MODE", waiting_could_help=True),
@@ -51,7 +51,7 @@ NOT_IN_MIG_MODE = DeviceFlagRule(
     text=lambda _, device: f"is in MIG mode, and {device.mig_switch_obstacle or 'is in foreign use'}",
 )
 BUDGETS_KNOWN = NodeFlagRule(
-    cause=Cause("STALE_VIEW", waiting_could_help=True),
+    cause=Cause("STALE_VIEW", waiting_could_help=True, is_stale_view=True),
     applies=lambda shard: shard.budgets_unknown,
     flag=NodeFlag.IN_DOMAIN,
     text=lambda *_: "is in a facility domain, and the scheduler's view of facility is stale",

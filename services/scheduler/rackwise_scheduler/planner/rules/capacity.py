@@ -1,17 +1,18 @@
-"""Is there room beside the jobs, and the strangers, that are already there?"""
+"""Is there room beside the jobs, and the foreign processes, that are already there?"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from rackwise_scheduler.planner.columns import DeviceFlag, Mask, Numbers, Rows
-from rackwise_scheduler.planner.decision import Cause, Shortfall
-from rackwise_scheduler.planner.demand import DeviceDemand, Mode, ShardDemand
-from rackwise_scheduler.planner.facts import DeviceFacts
-from rackwise_scheduler.planner.fleet import Fleet
-from rackwise_scheduler.planner.rules.kinds import DeviceAmountRule, DeviceFlagRule, NodeAmountRule, NodeRule
+from rackwise_scheduler.planner.index.card_use import IN_OTHER_MODE
+from rackwise_scheduler.planner.index.columns import DeviceFlag
+from rackwise_scheduler.planner.index.indexed_fleet import IndexedFleet
+from rackwise_scheduler.planner.model.arrays import Mask, Numbers, Rows
+from rackwise_scheduler.planner.model.decision import Cause, Shortfall
+from rackwise_scheduler.planner.model.demand import DeviceDemand, Mode, ShardDemand
+from rackwise_scheduler.planner.model.facts import DeviceFacts
+from rackwise_scheduler.planner.rules.kinds import DeviceAmountRule, DeviceFlagRule, NodeAmountRule, NodeRule, Reads
 from rackwise_scheduler.planner.sharing import mps
-from rackwise_scheduler.planner.sharing.card_use import IN_OTHER_MODE
 from rackwise_scheduler.planner.sharing.shares import most_swap_mib
 
 _in_use = partial(Cause, waiting_could_help=True, evicting_could_help=True)
@@ -24,14 +25,16 @@ def _in_mode(*modes: Mode) -> Callable[[ShardDemand, DeviceDemand], bool]:
 
 @dataclass(frozen=True, kw_only=True)
 class _SwapRule(NodeRule):
-    def closeness(self, fleet: Fleet, rows: Rows, shard: ShardDemand) -> Numbers:
+    reads: Reads = Reads.STATE
+
+    def closeness(self, fleet: IndexedFleet, rows: Rows, shard: ShardDemand) -> Numbers:
         need = shard.host_memory_mib + most_swap_mib(shard, fleet.columns.memory_mib[rows])
         return fleet.columns.free_host_memory_mib[rows] - need
 
-    def admits(self, fleet: Fleet, rows: Rows, shard: ShardDemand) -> Mask:
+    def admits(self, fleet: IndexedFleet, rows: Rows, shard: ShardDemand) -> Mask:
         return self.closeness(fleet, rows, shard) >= 0
 
-    def describe(self, fleet: Fleet, row: int, shard: ShardDemand) -> Shortfall:
+    def describe(self, fleet: IndexedFleet, row: int, shard: ShardDemand) -> Shortfall:
         name, have = fleet.nodes[row].name, int(fleet.columns.free_host_memory_mib[row])
         need = have - int(self.closeness(fleet, slice(row, row + 1), shard)[0])
         message = (
@@ -92,19 +95,19 @@ GPU_COMPUTE = DeviceAmountRule(
     unit="milli-GPUs",
     what="free compute",
 )
-NO_STRANGERS = DeviceFlagRule(
+NO_FOREIGN_USE = DeviceFlagRule(
     cause=_FOREIGN_USE,
     applies=lambda shard, request: request.mode in (Mode.WHOLE, Mode.TURNS) and not shard.adopting,
     flag=DeviceFlag.FOREIGN_USE,
     text=lambda _, device: f"is busy: {_foreign_use(device)}",
 )
-NO_STRANGERS_OUTSIDE_INSTANCES = DeviceFlagRule(
+NO_FOREIGN_USE_OUTSIDE_INSTANCES = DeviceFlagRule(
     cause=_FOREIGN_USE,
     applies=_in_mode(Mode.MIG),
     flag=DeviceFlag.FOREIGN_USE_ANYWHERE,
     text=lambda _, device: f"is busy: {_foreign_use(device)}",
 )
-ROOM_BESIDE_STRANGERS = DeviceAmountRule(
+ROOM_BESIDE_FOREIGN_USE = DeviceAmountRule(
     cause=_FOREIGN_USE,
     applies=lambda shard, request: request.mode in (Mode.MPS, Mode.TIME_SLICE) and not shard.adopting,
     only_with=DeviceFlag.FOREIGN_USE,

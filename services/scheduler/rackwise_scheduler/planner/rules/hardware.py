@@ -1,22 +1,26 @@
 """Is this the kind of node and card that the job asks for? No amount of waiting changes these."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from rackwise.facts.gpu_models import model_matches
+from rackwise.facts.gpu_models import is_near, likeness
 from rackwise.facts.names import quoted
 from rackwise.facts.runtimes import supports
-from rackwise_scheduler.planner.columns import DeviceFlag, Mask, Numbers, Rows
-from rackwise_scheduler.planner.decision import Cause, Shortfall
-from rackwise_scheduler.planner.demand import DeviceDemand, Mode, ShardDemand
-from rackwise_scheduler.planner.fleet import Fleet
+from rackwise_scheduler.planner.index.card_kinds import CardKind
+from rackwise_scheduler.planner.index.columns import DeviceFlag
+from rackwise_scheduler.planner.index.indexed_fleet import IndexedFleet
+from rackwise_scheduler.planner.model.arrays import Mask, Numbers, Rows
+from rackwise_scheduler.planner.model.decision import Cause, Shortfall
+from rackwise_scheduler.planner.model.demand import DeviceDemand, Mode, ShardDemand
 from rackwise_scheduler.planner.rules.kinds import (
     DeviceAmountRule,
     DeviceFlagRule,
     DeviceRule,
     NodeAmountRule,
     NodeRule,
+    Reads,
 )
 
 _MODELS_SHOWN = 4
@@ -24,24 +28,28 @@ _MODELS_SHOWN = 4
 
 @dataclass(frozen=True, kw_only=True)
 class _SelectorRule(NodeRule):
-    def admits(self, fleet: Fleet, rows: Rows, shard: ShardDemand) -> Mask:
+    reads: Reads = Reads.NODE
+
+    def admits(self, fleet: IndexedFleet, rows: Rows, shard: ShardDemand) -> Mask:
         return fleet.labels.matching(shard.selector, len(fleet.nodes))[rows]
 
-    def describe(self, fleet: Fleet, row: int, shard: ShardDemand) -> Shortfall:
+    def describe(self, fleet: IndexedFleet, row: int, shard: ShardDemand) -> Shortfall:
         name = fleet.nodes[row].name
         return Shortfall(name, f"the labels of node {name} do not match {quoted(shard.selector.text)}")
 
 
 @dataclass(frozen=True, kw_only=True)
 class _PinnedRule(DeviceRule):
-    def admits(self, fleet: Fleet, rows: Rows, request: DeviceDemand) -> Mask:
+    reads: Reads = Reads.NODE
+
+    def admits(self, fleet: IndexedFleet, rows: Rows, request: DeviceDemand) -> Mask:
         return fleet.mask_of(frozenset(request.uuids))[rows]
 
-    def describe(self, fleet: Fleet, row: int, slot: int | None, request: DeviceDemand) -> Shortfall:
+    def describe(self, fleet: IndexedFleet, row: int, slot: int | None, request: DeviceDemand) -> Shortfall:
         for uuid in request.uuids:
             if (device := fleet.device(uuid)) is None or device.retired:
                 return Shortfall(uuid, f"{uuid} is {'retired' if device else 'not in the fleet'}")
-            if request.pool and fleet.columns.pool_code[fleet.slot_of[uuid]] != fleet.pools.codes[request.pool]:
+            if request.pool and fleet.columns.pool_code[fleet.slot_of[uuid]] != fleet.pool_codes[request.pool]:
                 return Shortfall(uuid, f"{uuid} is not in pool {request.pool}")
         uuid = next(uuid for uuid in request.uuids if fleet.slot_of[uuid][0] != row)
         node = fleet.nodes[fleet.slot_of[uuid][0]]
@@ -50,29 +58,61 @@ class _PinnedRule(DeviceRule):
 
 @dataclass(frozen=True, kw_only=True)
 class _ModelRule(DeviceRule):
-    def admits(self, fleet: Fleet, rows: Rows, request: DeviceDemand) -> Mask:
-        by_code = [any(model_matches(wanted, model) for wanted in request.models) for model in fleet.model_codes]
+    reads: Reads = Reads.STATE
+
+    def admits(self, fleet: IndexedFleet, rows: Rows, request: DeviceDemand) -> Mask:
+        return fleet.kinds.named(request.models)[fleet.columns.kind_code[rows]]
+
+    def closeness(self, fleet: IndexedFleet, rows: Rows, request: DeviceDemand) -> Numbers:
+        names = request.models[:_MODELS_SHOWN]
+        by_code = [round(1000 * max(likeness(name, model) for name in names)) for model in fleet.model_codes]
         return np.array(by_code)[fleet.columns.model_code[rows]]
 
-    def describe(self, fleet: Fleet, row: int, slot: int | None, request: DeviceDemand) -> Shortfall:
+    def describe(self, fleet: IndexedFleet, row: int, slot: int | None, request: DeviceDemand) -> Shortfall:
         assert slot is not None
         device = fleet.nodes[row].devices[slot]
         wanted = " or ".join(request.models[:_MODELS_SHOWN]) + (" or ..." * (len(request.models) > _MODELS_SHOWN))
-        return Shortfall(device.uuid, f"{device.uuid} is of model {device.model or 'unknown'}, not {wanted}")
+        message = f"{device.uuid} is of model {device.model or 'unknown'}, not {wanted}"
+        if any(is_near(name, device.model) for name in request.models[:_MODELS_SHOWN]):
+            message += f"; the nearest name is {quoted(device.model)}"
+        return Shortfall(device.uuid, message)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _KindRule(DeviceRule):
+    """Judges a device by its kind alone."""
+
+    reads: Reads = Reads.STATE
+    allows: Callable[[CardKind, DeviceDemand], bool]
+    text: Callable[[CardKind, DeviceDemand], str]
+
+    def admits(self, fleet: IndexedFleet, rows: Rows, request: DeviceDemand) -> Mask:
+        return np.array([self.allows(kind, request) for kind in fleet.kinds.by_code])[fleet.columns.kind_code[rows]]
+
+    def describe(self, fleet: IndexedFleet, row: int, slot: int | None, request: DeviceDemand) -> Shortfall:
+        assert slot is not None
+        uuid, kind = fleet.nodes[row].devices[slot].uuid, fleet.kinds.by_code[fleet.columns.kind_code[row, slot]]
+        return Shortfall(uuid, f"{uuid} {self.text(kind, request)}")
+
+
+def _is_beside_mps(shard: ShardDemand, request: DeviceDemand) -> bool:
+    return request.mode is not Mode.MPS and not shard.adopting and any(each.mode is Mode.MPS for each in shard.requests)
 
 
 @dataclass(frozen=True, kw_only=True)
 class _RuntimeRule(DeviceRule):
-    def admits(self, fleet: Fleet, rows: Rows, request: DeviceDemand) -> Mask:
+    reads: Reads = Reads.STATE
+
+    def admits(self, fleet: IndexedFleet, rows: Rows, request: DeviceDemand) -> Mask:
         by_code = [supports(offered, request.runtime) for offered in fleet.runtimes_codes]
         return np.array(by_code)[fleet.columns.runtimes_code[rows]]
 
-    def closeness(self, fleet: Fleet, rows: Rows, request: DeviceDemand) -> Numbers:
+    def closeness(self, fleet: IndexedFleet, rows: Rows, request: DeviceDemand) -> Numbers:
         """A device with an older version says more than one without the runtime."""
         by_code = [int(supports(offered, request.runtime.partition(":")[0])) for offered in fleet.runtimes_codes]
         return np.array(by_code)[fleet.columns.runtimes_code[rows]]
 
-    def describe(self, fleet: Fleet, row: int, slot: int | None, request: DeviceDemand) -> Shortfall:
+    def describe(self, fleet: IndexedFleet, row: int, slot: int | None, request: DeviceDemand) -> Shortfall:
         assert slot is not None
         device = fleet.nodes[row].devices[slot]
         offered = ", ".join(device.runtimes[:_MODELS_SHOWN]) or "no runtime"
@@ -88,8 +128,31 @@ IS_A_GPU = DeviceFlagRule(
     flag=DeviceFlag.NOT_A_GPU,
     text=lambda *_: "is not a GPU, and is asked for by its runtime",
 )
+NOT_A_DISPLAY_CHIP = DeviceFlagRule(
+    cause=Cause("TOO_FEW_GPUS"),
+    applies=lambda _, request: not (request.models or request.uuids),
+    flag=DeviceFlag.DISPLAY_CHIP,
+    text=lambda *_: "is a display chip, and is asked for by its model or its id",
+)
 RUNTIME = _RuntimeRule(cause=Cause("RUNTIME_UNSUPPORTED"), applies=lambda _, request: request.runtime)
 MODEL = _ModelRule(cause=Cause("MODEL_MISMATCH"), applies=lambda _, request: request.models)
+ALIKE = _KindRule(
+    cause=Cause("VENDORS_DIFFER"),
+    applies=lambda _, request: request.sole_vendor or request.sole_model is not None,
+    allows=lambda kind, request: request.sole_vendor in ("", kind.vendor) and request.sole_model in (None, kind.model),
+    text=lambda kind, request: (
+        f"is made by {kind.vendor} and the job's other GPUs by {request.sole_vendor}, "
+        "and vendors mix only for a job that names a model of each"
+    ),
+)
+NOT_BESIDE_MPS = _KindRule(
+    cause=Cause("SHARING_UNSUPPORTED"),
+    applies=_is_beside_mps,
+    allows=lambda kind, _: kind.vendor != "nvidia",
+    text=lambda *_: (
+        "would be hidden from the job, since an MPS client sees only its MPS cards; use MPS for all or none"
+    ),
+)
 CARD_SIZE = DeviceAmountRule(
     cause=Cause("GPU_MEMORY_TOO_SMALL"),
     applies=lambda _, request: request.min_memory_mib or request.memory_mib,

@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from rackwise_scheduler.planner.columns import DeviceFlag, Mask, Rows
-from rackwise_scheduler.planner.decision import Cause, Shortfall
-from rackwise_scheduler.planner.demand import DeviceDemand, ShardDemand
-from rackwise_scheduler.planner.fleet import Fleet
-from rackwise_scheduler.planner.rules.kinds import DeviceFlagRule, DeviceRule
-from rackwise_scheduler.planner.sharing.card_use import mig_obstacle
-from rackwise_scheduler.planner.sharing.mig_geometry import Layout, MigWant
-from rackwise_scheduler.planner.sharing.mig_index import NO_POSITION
+from rackwise_scheduler.planner.index.card_use import mig_obstacle
+from rackwise_scheduler.planner.index.columns import DeviceFlag
+from rackwise_scheduler.planner.index.indexed_fleet import IndexedFleet
+from rackwise_scheduler.planner.index.mig_index import NO_POSITION
+from rackwise_scheduler.planner.model.arrays import Mask, Rows
+from rackwise_scheduler.planner.model.decision import Cause, Shortfall
+from rackwise_scheduler.planner.model.demand import DeviceDemand, ShardDemand
+from rackwise_scheduler.planner.model.mig_geometry import Layout, MigWant
+from rackwise_scheduler.planner.rules.kinds import DeviceFlagRule, DeviceRule, Reads
 
 
 def _is_mig(_shard: ShardDemand, request: DeviceDemand) -> bool:
@@ -19,15 +20,16 @@ def _is_mig(_shard: ShardDemand, request: DeviceDemand) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class _LayoutRule(DeviceRule):
+    reads: Reads = Reads.STATE
     column: str
     least_cost: int
     text: Callable[[Layout, MigWant], str]
 
-    def admits(self, fleet: Fleet, rows: Rows, request: DeviceDemand) -> Mask:
+    def admits(self, fleet: IndexedFleet, rows: Rows, request: DeviceDemand) -> Mask:
         assert request.mig is not None
         return fleet.mig.costs(request.mig, getattr(fleet.columns, self.column)[rows]) >= self.least_cost
 
-    def describe(self, fleet: Fleet, row: int, slot: int | None, request: DeviceDemand) -> Shortfall:
+    def describe(self, fleet: IndexedFleet, row: int, slot: int | None, request: DeviceDemand) -> Shortfall:
         assert slot is not None
         assert request.mig is not None
         uuid, layout = (

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from rackwise_scheduler.planner.columns import Mask, Rows
-from rackwise_scheduler.planner.decision import Cause, Shortfall
-from rackwise_scheduler.planner.demand import DeviceDemand
-from rackwise_scheduler.planner.facts import Pass
-from rackwise_scheduler.planner.fleet import Fleet
-from rackwise_scheduler.planner.rules.kinds import DeviceRule
+from rackwise_scheduler.planner.index.indexed_fleet import IndexedFleet
+from rackwise_scheduler.planner.model.arrays import Mask, Rows
+from rackwise_scheduler.planner.model.decision import Cause, Shortfall
+from rackwise_scheduler.planner.model.demand import DeviceDemand
+from rackwise_scheduler.planner.model.facts import Pass
+from rackwise_scheduler.planner.rules.kinds import DeviceRule, Reads
 
 # By the contract's numbers.
 TIER_NAMES = {1: "shared-key", 2: "proof-of-gpu", 3: "hardware"}
@@ -24,13 +24,16 @@ def lack_of_trust(fresh: Pass | None, least_tier: int) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class _Attested(DeviceRule):
-    def admits(self, fleet: Fleet, rows: Rows, request: DeviceDemand) -> Mask:
+    def reads_for(self, request: DeviceDemand) -> Reads:
+        return Reads.NODE if request.judged_since_ns else Reads.STATE
+
+    def admits(self, fleet: IndexedFleet, rows: Rows, request: DeviceDemand) -> Mask:
         admitted: Mask = fleet.columns.trust_tier[rows] >= request.least_tier
         if request.judged_since_ns:
             admitted &= fleet.columns.judged_at_ns[rows] >= request.judged_since_ns
         return admitted
 
-    def describe(self, fleet: Fleet, row: int, slot: int | None, request: DeviceDemand) -> Shortfall:
+    def describe(self, fleet: IndexedFleet, row: int, slot: int | None, request: DeviceDemand) -> Shortfall:
         assert slot is not None
         uuid = fleet.nodes[row].devices[slot].uuid
         lack = lack_of_trust(fleet.passes.get(uuid), request.least_tier)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from rackwise_scheduler.planner.columns import Numbers, Rows
-from rackwise_scheduler.planner.demand import WHOLE_MILLI, DeviceDemand
-from rackwise_scheduler.planner.fleet import Fleet
+from rackwise_scheduler.planner.index.indexed_fleet import IndexedFleet
+from rackwise_scheduler.planner.model.arrays import Numbers, Rows
+from rackwise_scheduler.planner.model.demand import WHOLE_MILLI, DeviceDemand
 
 CARD_BITS = 22
 NODE_BITS = 17
@@ -12,7 +12,7 @@ NODE_BITS = 17
 _CORES_PER_GPU = 16
 
 
-def card_costs(fleet: Fleet, rows: Rows, request: DeviceDemand) -> Numbers | None:
+def card_costs(fleet: IndexedFleet, rows: Rows, request: DeviceDemand) -> Numbers | None:
     """What is free on each card, in the unit that the share is asked in. None where all cards are alike."""
     columns = fleet.columns
     if not request.shared:
@@ -26,7 +26,7 @@ def card_costs(fleet: Fleet, rows: Rows, request: DeviceDemand) -> Numbers | Non
     return (columns.free_memory_mib if request.memory_mib else columns.free_compute_milli)[rows]
 
 
-def node_costs(fleet: Fleet, rows: Rows) -> Numbers:
+def node_costs(fleet: IndexedFleet, rows: Rows) -> Numbers:
     spare = fleet.columns.free_gpu_milli[rows] + fleet.columns.free_cpu_milli[rows] // _CORES_PER_GPU
     capped: Numbers = np.minimum(spare, (1 << NODE_BITS) - 1)
     return capped

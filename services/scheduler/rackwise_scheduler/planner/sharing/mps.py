@@ -6,8 +6,8 @@ never rounded to nothing. Each function takes the grantable memory of a card or 
 
 from typing import TypeVar
 
-from rackwise_scheduler.planner.columns import Numbers
-from rackwise_scheduler.planner.demand import WHOLE_MILLI, DeviceDemand
+from rackwise_scheduler.planner.model.arrays import Numbers
+from rackwise_scheduler.planner.model.demand import WHOLE_MILLI, DeviceDemand
 
 Sizes = TypeVar("Sizes", int, Numbers)
 

@@ -3,17 +3,15 @@
 import sqlalchemy as sa
 from alembic import op
 
-from rackwise.runtime.store.tables import SORTED_TEXT
+from rackwise.runtime.store.migrating import create_resource_table
 
 revision = "0001"
 down_revision = None
 
 
 def upgrade() -> None:
-    op.create_table(
+    create_resource_table(
         "allocations",
-        sa.Column("key", SORTED_TEXT, primary_key=True),
-        sa.Column("body", sa.LargeBinary, nullable=False),
         sa.Column("tenant", sa.String, nullable=False),
         sa.Column("job_id", sa.String, nullable=False),
         sa.Column("user", sa.String, nullable=False),
@@ -25,6 +23,4 @@ def upgrade() -> None:
     op.create_index("allocations_by_life", "allocations", ["live", "key"])
     op.create_index("allocations_by_revision", "allocations", ["revision"])
     for table in ("offline_marks", "power_alarms", "pools", "mig_layouts"):
-        op.create_table(
-            table, sa.Column("key", SORTED_TEXT, primary_key=True), sa.Column("body", sa.LargeBinary, nullable=False)
-        )
+        create_resource_table(table)

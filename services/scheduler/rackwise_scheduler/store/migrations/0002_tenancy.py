@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from alembic import op
 
-from rackwise.runtime.store.tables import SORTED_TEXT
+from rackwise.runtime.store.migrating import create_resource_table
 from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_RELEASING, Allocation
 
 revision = "0002"
@@ -20,9 +20,7 @@ def upgrade() -> None:
         "allocations_by_stop", "allocations", ["stop_ns"], sqlite_where=has_stopped, postgresql_where=has_stopped
     )
     for table in ("tenants", "owner_loads", "reservations", "recent_use", "energy_days", "usage_days"):
-        op.create_table(
-            table, sa.Column("key", SORTED_TEXT, primary_key=True), sa.Column("body", sa.LargeBinary, nullable=False)
-        )
+        create_resource_table(table)
     _fill_times(op.get_bind())
 
 

@@ -1,0 +1,1 @@
+"""Which pending jobs evict whom."""

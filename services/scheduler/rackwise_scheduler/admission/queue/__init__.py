@@ -1,0 +1,1 @@
+"""The pending jobs, and the order in which they are served."""

@@ -1,0 +1,1 @@
+"""Asks admission about jobs on the present facts, and words its answers. Nothing here changes any state."""

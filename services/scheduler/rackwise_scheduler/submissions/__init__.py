@@ -1,0 +1,1 @@
+"""Turns submissions into jobs, and jobs into attempts: arrays, dependencies, retries and replicas."""
