@@ -15,12 +15,24 @@ socket: /run/rackwise/node.sock
 
 # Where the host stands, for power budgets and selectors.
 # labels: {site: fra, room: a, row: "1", rack: r01, pdu: [p1, p2]}
-# idle_watts: 1000
+
+# What the host draws apart from its GPUs. Left out, it is estimated from its cards and processors.
+# idle_watts: 2200
 
 # Report the host's GPUs, and give it no work.
 # observe_only: true
 
-# The MPS daemons' pipes and logs. Every job's user must be able to reach it, which the state folder does not allow.
+# The group of rackwise-jobs.service, below which each job gets its own. Remove it on a host that does not have control
+# groups v2 at /sys/fs/cgroup.
+control_group: /sys/fs/cgroup/system.slice/rackwise-jobs.service
+
+# Host memory that no job gets, for the system and this service.
+# reserved_host_memory_mib: 4096
+
+# Device nodes that every job may open, besides the ordinary ones.
+# shared_devices: [/dev/hidraw*]
+
+# The MPS daemons' pipes and logs. Every job's user must be able to reach it.
 mps_folder: /run/rackwise/mps
 
 # Let the node turn an idle card's MIG mode on or off for the next job.

@@ -14,11 +14,13 @@ from rackwise.v1.allocation_pb2 import (
 )
 from rackwise.v1.assignment_pb2 import AssignedShard, Assignment
 from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE
-from rackwise_node.agent import Agent
+from rackwise_node.agent.agent import Agent
+from rackwise_node.agent.records import Records
 from rackwise_node.backends.facts import DeviceFacts, Sample
 from rackwise_node.backends.interface import Backend, Outcome, Probe
+from rackwise_node.drivers.local import LocalDriver
 from rackwise_node.machine import Machine
-from rackwise_node.records import Records
+from rackwise_node.runner.shard import Workload
 from rackwise_node.settings import NodeSettings
 from tests.clock import ManualClock
 
@@ -109,7 +111,7 @@ class FakeScheduler:
         self.on_claim = None
         self.reports = asyncio.Queue()
 
-    async def allocation(self, allocation_id):
+    async def allocation(self, allocation_id, node=""):
         if isinstance(answer := self.claimable[allocation_id], Exception):
             return Allocation()
         return Allocation(state=answer.allocation_state, shards=[answer.shard])
@@ -139,9 +141,13 @@ class FakeNode:
         self.changes = []
         machine = Machine("n1", [self.backend], 8000, 64_000, {}, **machine_fields)
         settings = NodeSettings(state=state, driver_timeout_seconds=timeout_seconds, **settings or {})
-        self.agent = Agent(machine, settings, Records(state), self.scheduler, self.clock, self.changes.append)
+        self.drivers = [LocalDriver()]
+        records = Records(state, state / "mps")
+        self.agent = Agent(
+            machine, settings, records, self.scheduler, self.clock, self.changes.append, drivers=self.drivers
+        )
         if accepted:
-            self.agent.admission.accepted()
+            self.agent.acceptance.accepted()
         self.monitor = self.agent.monitor
 
     async def start(self):
@@ -155,6 +161,10 @@ class FakeNode:
         for _ in range(times):
             await self.monitor.read(self.monitor.cards[uuid])
         return self.device(uuid)
+
+    async def prepare(self, allocation_id, kind=None):
+        """Returns its variables."""
+        return (await self.agent.runners.prepare(allocation_id, Workload(kind))).needs.environment
 
     def device(self, uuid="GPU-a"):
         return self.monitor.cards[uuid].message()

@@ -1,6 +1,7 @@
 """Real Rackwise processes on a host whose only GPUs are those of the NVML double."""
 
 import json
+import subprocess
 from itertools import cycle
 
 import pytest
@@ -12,9 +13,9 @@ from rackwise.v1.device_pb2 import DEVICE_STATE_PRESENT, HEALTH_HEALTHY
 from rackwise.v1.node_pb2 import GetAssignmentRequest
 from tests.node.backends.mps_stand_in import install_mps
 from tests.node.backends.nvml_double import NvmlDouble
-from tests.processes import Server, eventually, run_rackwise
+from tests.processes import RACKWISE, Server, clean_environment, eventually, run_rackwise
 
-QUICK = ("--set=monitor_seconds=0.05", "--set=heartbeat_seconds=0.1", "--set=detect_seconds=0.2")
+QUICK = ("--set=monitor_seconds=0.05", "--set=heartbeat_seconds=0.1", "--set=detect_seconds=0.2", "--set=idle_watts=0")
 _CHANGEABLE = (
     "temperature",
     "utilization",
@@ -46,6 +47,7 @@ class GpuHost:
         self.environment = hardware_environment(self.double, folder)
         self.process = self.client = None
         self._folder, self._server = folder, server
+        self.program, self._started = RACKWISE, []
         self.listen = "127.0.0.1:0"
         self._marker_watts = cycle(range(200, 300))
 
@@ -53,7 +55,9 @@ class GpuHost:
         command = ("serve", "node", "--server", self._server) if self._server else ("up", "--listen", self.listen)
         host = ("--insecure", "--state", self.state, "--node-name", self.name, "--label", f"rack={self.name}")
         quick = [each for each in QUICK if not any(str(flag).startswith(each.rpartition("=")[0]) for flag in flags)]
-        self.process = Server(self._folder / "log", *command, *host, *quick, *flags, environment=self.environment)
+        self.process = Server(
+            self._folder / "log", *command, *host, *quick, *flags, environment=self.environment, program=self.program
+        )
         self.process.wait_ready()
         self.address = self._server or self.process.address
         self.client = Client(self.address, socket=str(self.socket))
@@ -70,11 +74,27 @@ class GpuHost:
         return self
 
     def __exit__(self, *_exception):
+        self.kill_spawned()
         self.kill()
 
     def run(self, *arguments):
         addresses = {"RACKWISE_SERVER": self.address, "RACKWISE_SOCKET": self.socket}
         return run_rackwise(*arguments, environment=self.environment | addresses)
+
+    def addresses(self):
+        return {"RACKWISE_SERVER": self.address, "RACKWISE_STATE": self.state}
+
+    def spawn(self, *arguments, **options):
+        """A `rackwise` command, whose input closes when the test ends."""
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        command, environment = [*self.program, *map(str, arguments)], clean_environment(self.addresses())
+        self._started.append(subprocess.Popen(command, text=True, env=environment, **pipes, **options))
+        return self._started[-1]
+
+    def kill_spawned(self):
+        while self._started:
+            with self._started.pop() as process:
+                process.kill()
 
     def run_json(self, *arguments, status=0):
         result = self.run(*arguments, "-o", "json")
@@ -136,6 +156,7 @@ class GpuHost:
             fit = (device.health, device.state) == (HEALTH_HEALTHY, DEVICE_STATE_PRESENT)
             return fit and not self.refusal(self.job("spare", slot))
 
+        self.kill_spawned()
         slots = range(len(self.gpus))
         self.double.update_host(order=list(slots), errors={}, hang=False)
         watts = next(self._marker_watts)  # Once inventory shows it, no reading of the last test is still on its way.

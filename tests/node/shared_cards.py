@@ -47,7 +47,7 @@ class SharedCards:
 
     async def prepare(self, allocation_id, *slots, **share):
         self.book(allocation_id, *slots, **share)
-        return (await self.node.agent.prepare(allocation_id))[1]
+        return await self.node.prepare(allocation_id)
 
     async def release(self, allocation_id):
         """Why the reset failed; empty if the shard is now free."""

@@ -1,4 +1,4 @@
-"""Real, idle processes that stand for jobs and strangers. Each ends by itself when its input closes."""
+"""Real, idle processes that stand for jobs and foreign processes. Each ends by itself when its input closes."""
 
 import subprocess
 import sys

@@ -20,7 +20,7 @@ spec:
       automountServiceAccountToken: false # It never calls Kubernetes.
       enableServiceLinks: false
       hostPID: true # To see whose processes are on the cards, and to stop those of an ended job.
-      hostIPC: true # MPS clients share memory with their daemon.
+      hostIPC: true # Each tenant's MPS clients share a folder of the host's /dev/shm with their daemon.
       containers:
         - name: node
           image: rackwise
@@ -35,6 +35,7 @@ spec:
             - {name: RACKWISE_STATE, value: /var/lib/rackwise}
             - {name: RACKWISE_SOCKET, value: /run/rackwise/node.sock}
             - {name: RACKWISE_MPS_FOLDER, value: /run/rackwise/mps}
+            - {name: RACKWISE_CONTAIN_JOBS, value: "false"} # The kubelet makes the pods' control groups.
             - {name: RACKWISE_KUBELET_FOLDER, value: /var/lib/kubelet}
             - {name: RACKWISE_DRIVER_ROOT, value: /host}
             - {name: RACKWISE_KUBELET_DRIVER_ROOT, value: /}

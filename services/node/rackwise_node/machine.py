@@ -1,6 +1,7 @@
 """The machine that a node stands for: this host, or a simulated one."""
 
 import hashlib
+import secrets
 import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 import psutil
+from pydantic import TypeAdapter
 
 from rackwise.facts.domains import check_location
 from rackwise.facts.names import check_labels, check_name
@@ -17,18 +19,27 @@ from rackwise_node.backends.interface import Backend
 from rackwise_node.backends.registry import load_backends
 from rackwise_node.plugins.folder import PluginFolder
 from rackwise_node.settings import NodeSettings
+from rackwise_node.state.state_file import StateFile
 
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 @dataclass(frozen=True, slots=True)
 class Machine:
+    """The facts of the host that a node stands for, real or simulated."""
+
     name: str
     backends: Sequence[Backend]
     cpu_milli: int
     host_memory_mib: int
     labels: Mapping[str, str]
     idle_watts: int = 0
+    needs_estimate: bool = False  # Nobody gave idle_watts, so inventory estimates it.
+    processors: int = 0
+    # Only one control plane leads at a time, so the nodes in its process need no id of their own, and after a
+    # failover or a restore they do not wait for their earlier selves to go silent.
+    instance_id: str = "embedded"
+    forces_domains: bool = False
     host_id: str = "simulated"
     boot_id: str = "simulated"
     simulated: bool = True
@@ -52,6 +63,15 @@ class Machine:
         return "its node does not allow switching the mode (allow_mig_switch)"
 
 
+def instance_id(state: Path) -> str:
+    """Tells this node service from any other, since only one at a time can have its state folder."""
+    file = StateFile(state / "instance.json", TypeAdapter(dict[str, str]), "join again once this node is silent")
+    if "id" not in file.records:
+        file.records["id"] = secrets.token_hex(16)
+        file.save_if_possible()
+    return file.records["id"]
+
+
 def this_machine(settings: NodeSettings) -> Machine:
     name = settings.node_name or socket.gethostname()
     check_name("node_name", name)
@@ -63,7 +83,10 @@ def this_machine(settings: NodeSettings) -> Machine:
         cpu_milli=max((psutil.cpu_count() or 0) * 1000 - settings.reserved_cpu_milli, 0),
         host_memory_mib=max((psutil.virtual_memory().total >> 20) - settings.reserved_host_memory_mib, 0),
         labels=settings.labels,
-        idle_watts=settings.idle_watts,
+        idle_watts=settings.idle_watts or 0,
+        needs_estimate=settings.idle_watts is None,
+        processors=psutil.cpu_count() or 0,
+        forces_domains=settings.force_domains,
         # Hashed, because a machine id is not meant to leave its host.
         host_id=hashlib.sha256(f"rackwise host:{host_identity()}".encode()).hexdigest()[:32],
         boot_id=_BOOT_ID.read_text().strip() if _BOOT_ID.exists() else str(int(psutil.boot_time())),

@@ -7,34 +7,40 @@ from contextlib import suppress
 
 from rackwise.errors import FailedPreconditionError
 from rackwise.facts.annotations import IMAGES
-from rackwise.runtime.host import Service
-from rackwise.runtime.shared_key import read_shared_key
+from rackwise.runtime.identity.shared_key import read_shared_key
+from rackwise.runtime.server.host import Service
+from rackwise.runtime.server.surroundings import Surroundings
 from rackwise.runtime.startup import StartupError
-from rackwise.runtime.surroundings import Surroundings
 from rackwise.v1 import accelerator_pb2, node_pb2, workload_pb2
 from rackwise.v1.assignment_pb2 import Assignment
-from rackwise_node.agent import Agent
-from rackwise_node.api import NodeServicer
+from rackwise_node.agent.agent import Agent
+from rackwise_node.agent.migration import migrate
+from rackwise_node.agent.records import Records
+from rackwise_node.agent.renaming import carry_records_over
+from rackwise_node.api.accelerators import AcceleratorServicer
+from rackwise_node.api.device_operations import DeviceOperations
+from rackwise_node.api.node import NodeServicer
+from rackwise_node.api.workloads import WorkloadServicer
+from rackwise_node.assignment.scheduler_link import SchedulerLink
+from rackwise_node.backends.driver_calls import DriverCalls
 from rackwise_node.backends.interface import BackendError
-from rackwise_node.containers.accelerators import Accelerators
-from rackwise_node.containers.api import AcceleratorServicer
-from rackwise_node.device_operations import DeviceOperations
-from rackwise_node.driver_calls import DriverCalls
-from rackwise_node.execution.executions import Executions
-from rackwise_node.execution.policy import user_named
-from rackwise_node.kubelet.claims import Claims
-from rackwise_node.kubelet.plugin import plugin_socket, serve_kubelet
+from rackwise_node.cgroups.tree import GroupTree
+from rackwise_node.drivers.accelerators import Accelerators
+from rackwise_node.drivers.attempts.attempts import Attempts
+from rackwise_node.drivers.execution.executions import Executions
+from rackwise_node.drivers.execution.policy import OWN_ACCOUNT, user_named
+from rackwise_node.drivers.kubelet.plugin import plugin_socket, serve_kubelet
+from rackwise_node.drivers.kubelet.resource_claims import ResourceClaims
+from rackwise_node.drivers.local import LocalDriver
 from rackwise_node.machine import Machine
-from rackwise_node.messages import detection_notes
-from rackwise_node.proofs.secrets import JobSecrets, fetch_through, own_sealing_key
-from rackwise_node.records import Records
+from rackwise_node.monitor.messages import detection_notes
+from rackwise_node.runner.driver import Driver
+from rackwise_node.runner.marked_jobs import MarkedJobs
+from rackwise_node.runner.secrets import JobSecrets, fetch_through, own_sealing_key
 from rackwise_node.settings import NodeSettings
 from rackwise_node.uplink.attestation import AttestationLink
 from rackwise_node.uplink.inventory import InventoryLink
 from rackwise_node.uplink.relay import RelayLink
-from rackwise_node.uplink.scheduler import SchedulerLink
-from rackwise_node.workload_api import WorkloadServicer
-from rackwise_node.workloads.orphans import Orphans
 
 log = logging.getLogger(__name__)
 
@@ -48,33 +54,47 @@ def build(settings: NodeSettings, surroundings: Surroundings, machines: Sequence
         read_shared_key(settings.shared_key_file)
     if settings.execute:
         _check_users(settings)
+    migrate(surroundings.state)
+    for machine in machines:
+        if not machine.simulated:
+            carry_records_over(surroundings.state, machine.name)
     peers, clock, records = surroundings.peers, surroundings.clock, Records(surroundings.state, settings.mps_folder)
     agents: dict[str, Agent] = {}
     scheduler, inventory = SchedulerLink(peers), InventoryLink(peers, agents)
     sealing_key = own_sealing_key(surroundings.state)
-    secrets = JobSecrets(sealing_key, fetch_through(peers))
+    secrets, marked = JobSecrets(sealing_key, fetch_through(peers)), MarkedJobs()
+    groups, drivers = GroupTree.of_service(settings, surroundings.state), list[Driver]()
     for machine in machines:
-        agents[machine.name] = Agent(machine, settings, records, scheduler, clock, inventory.report_soon, secrets)
+        agents[machine.name] = Agent(
+            machine, settings, records, scheduler, clock, inventory.report_soon, secrets, marked, groups, drivers
+        )
     attestation = AttestationLink(peers, agents, inventory, settings, sealing_key.public, clock)
     operations = DeviceOperations(agents, clock, inventory.report_soon)
 
     accelerators = Accelerators(agents, settings, surroundings.state, scheduler, clock)
     executions = Executions(agents, settings, surroundings.state, accelerators)
-    relay = RelayLink(peers, list(agents), executions, accelerators.engine if IMAGES in settings.execute else None)
-    orphans = Orphans(agents.values(), lambda each: accelerators.holds(each) or executions.holds(each), clock)
+    relay = RelayLink(peers, list(agents), executions, executions.images if IMAGES in settings.execute else None)
     kubelet_socket = plugin_socket(settings.kubelet_folder) if settings.kubelet_folder else None
-    claims = Claims(agents, settings)
+    claims, local = ResourceClaims(agents, settings), LocalDriver()
+    attempts = Attempts(agents, executions, scheduler)
+    drivers += [local, executions, attempts, accelerators, *[claims] * bool(kubelet_socket)]
 
-    def assign(assignment: Assignment) -> None:
-        agents[assignment.node].holdings.apply(assignment)
+    def assign(assignment: Assignment, after_break: bool) -> None:
+        agents[assignment.node].assign(assignment, after_break=after_break)
         accelerators.look_again()
-        if kubelet_socket:
-            claims.withdraw_ended()
 
     async def register() -> None:
         for agent in agents.values():
-            await agent.holdings.pulse.until(agent.knows_its_strangers, _HOLDERS_SECONDS)
+            await agent.holdings.pulse.until(agent.knows_foreign_use, _HOLDERS_SECONDS)
         await inventory.keep_registered()
+
+    async def scheduler_satisfied() -> None:
+        """After a restore, the scheduler grants nothing here before then. It may be down, so this is not required."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_HOLDERS_SECONDS) as waiting:
+                for agent in agents.values():
+                    await agent.holdings.pulse.until(agent.is_settled)
+                    waiting.reschedule(asyncio.get_running_loop().time() + _HOLDERS_SECONDS)
 
     async def run() -> None:
         for agent in agents.values():
@@ -85,7 +105,6 @@ def build(settings: NodeSettings, surroundings: Surroundings, machines: Sequence
             group.create_task(attestation.keep_answering())
             group.create_task(scheduler.follow(list(agents), assign))
             group.create_task(accelerators.run())
-            group.create_task(orphans.run())
             group.create_task(executions.run(relay.report))
             if kubelet_socket:
                 group.create_task(serve_kubelet(kubelet_socket, claims))
@@ -95,10 +114,15 @@ def build(settings: NodeSettings, surroundings: Surroundings, machines: Sequence
                 group.create_task(agent.monitor.run(delay_seconds=settings.monitor_seconds * index / len(agents)))
                 group.create_task(agent.reconciler.run())
                 group.create_task(agent.modes.run())
-                group.create_task(agent.supervision.run())
+                group.create_task(agent.runners.run())
+                group.create_task(agent.leases.run())
+                if settings.execute:
+                    group.create_task(attempts.run(agent.machine.name))
+                group.create_task(agent.recovery.run())
                 if not agent.machine.simulated:  # A simulated card has no processes.
                     group.create_task(agent.holdings.keep_finding_adoptions(agent.monitor.cards))
                     group.create_task(agent.arbiter.run())
+                    group.create_task(agent.scrubs.run())
                     group.create_task(agent.passthrough.run())
                     group.create_task(agent.monitor.keep_checking_leftovers())
                     group.create_task(agent.modes.keep_watching_daemons(settings.monitor_seconds))
@@ -114,7 +138,7 @@ def build(settings: NodeSettings, surroundings: Surroundings, machines: Sequence
 
     return Service(
         servicers=[
-            (node_pb2.DESCRIPTOR.services_by_name["NodeService"], NodeServicer(agents, operations)),
+            (node_pb2.DESCRIPTOR.services_by_name["NodeService"], NodeServicer(agents, operations, local, groups)),
             (workload_pb2.DESCRIPTOR.services_by_name["WorkloadService"], WorkloadServicer(agents)),
             (
                 accelerator_pb2.DESCRIPTOR.services_by_name["AcceleratorService"],
@@ -122,7 +146,7 @@ def build(settings: NodeSettings, surroundings: Surroundings, machines: Sequence
             ),
         ],
         background=[run],
-        ready=[inventory.all_answered, attestation.first_round_done],
+        ready=[inventory.all_answered, attestation.first_round_done, scheduler_satisfied],
         on_stop=[close_backends],
     )
 
@@ -130,9 +154,12 @@ def build(settings: NodeSettings, surroundings: Surroundings, machines: Sequence
 def _check_users(settings: NodeSettings) -> None:
     if not (names := list(filter(None, (settings.execute_user, *settings.execute_users.values())))):
         raise StartupError("execute needs execute_user or execute_users: the host's users that workloads run as")
+    if settings.execute_user == OWN_ACCOUNT:  # Any tenant's admin could then name any person of this host.
+        raise StartupError(f"execute_user cannot be {OWN_ACCOUNT}: give that in execute_users, to a tenant you trust")
     try:
         for name in names:
-            user_named(name)
+            if name != OWN_ACCOUNT:
+                user_named(name)
     except FailedPreconditionError as error:
         raise StartupError(error.message) from None
 

@@ -9,8 +9,8 @@ from pydantic_settings import NoDecode
 
 from rackwise.facts.annotations import MAX_TURN_WEIGHT
 from rackwise.limits import MAX_CPU_MILLI, MAX_HOST_MEMORY_MIB, MAX_NODE_WATTS
+from rackwise.runtime.identity.shared_key import SharedKeySettings
 from rackwise.runtime.settings import Seconds
-from rackwise.runtime.shared_key import SharedKeySettings
 
 
 def _label_text(value: object) -> object:
@@ -27,13 +27,16 @@ def _names(value: object) -> object:
     return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
 
 
+_DEVICE_GLOB = r"^/dev/(\*?[^*]+)*\*?$"  # Without **, which would follow /dev/fd out of /dev.
+
 Words = Annotated[list[str], NoDecode, BeforeValidator(_words)]
 
 
 class NodeSettings(SharedKeySettings):
     node_name: str | None = None
     labels: dict[str, Annotated[str, BeforeValidator(_label_text)]] = Field(default_factory=dict)
-    idle_watts: int = Field(default=0, ge=0, le=MAX_NODE_WATTS)
+    force_domains: bool = False
+    idle_watts: int | None = Field(default=None, ge=0, le=MAX_NODE_WATTS)
     reserved_cpu_milli: int = Field(default=0, ge=0, le=MAX_CPU_MILLI)
     reserved_host_memory_mib: int = Field(default=0, ge=0, le=MAX_HOST_MEMORY_MIB)
     observe_only: bool = False
@@ -51,11 +54,18 @@ class NodeSettings(SharedKeySettings):
     kubelet_driver_root: Path | None = None
     container_engine: Words = Field(default_factory=list)
     container_options: Words = Field(default_factory=list)
+    contain_jobs: bool = True
+    control_group: Path | None = None
+    shared_devices: Annotated[list[Annotated[str, Field(pattern=_DEVICE_GLOB)]], NoDecode, BeforeValidator(_names)] = (
+        Field(default_factory=list, max_length=128)
+    )
+    max_job_processes: int = Field(default=16_384, ge=16, le=4_000_000)
     execute: Annotated[list[Literal["commands", "images"]], NoDecode, BeforeValidator(_names)] = Field(
         default_factory=list
     )
     execute_user: str = ""
     execute_users: dict[str, str] = Field(default_factory=dict)
+    registry_logins: dict[str, Path] = Field(default_factory=dict)
     permitted_mounts: Annotated[list[Annotated[str, Field(pattern="^/")]], NoDecode, BeforeValidator(_names)] = Field(
         default_factory=list
     )

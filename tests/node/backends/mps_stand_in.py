@@ -93,6 +93,7 @@ def _main(test_pid, *arguments):
         _serve(int(test_pid), arguments[1:])
     elif caller := _connect():
         caller.sendall(sys.stdin.buffer.read())
+        caller.shutdown(socket.SHUT_WR)  # A node that is killed may have sent nothing, which the daemon would wait for.
         print(caller.recv(4096).decode())
     else:
         sys.exit("Cannot find MPS control daemon process")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rackwise_node.backends.facts import DeviceFacts
+from rackwise_node.cgroups.device_numbers import Numbers
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +42,14 @@ class Needs:
     environment: Mapping[str, str] = field(default_factory=dict)
     device_nodes: tuple[DeviceNode, ...] = ()
     mounts: tuple[Mount, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class HostNodes:
+    """The device nodes through which a process on the host uses one device, or one MIG instance."""
+
+    own: Numbers = frozenset()  # Only its holders may open these.
+    shared: Numbers = frozenset()  # Its runtime needs these too, and they reach no device by themselves.
 
 
 def together(parts: Iterable[Needs]) -> Needs:

@@ -10,7 +10,8 @@ from enum import Enum, auto
 from pathlib import Path
 
 from rackwise_node.backends.facts import DeviceFacts, GpuProcess, Mig, Sample
-from rackwise_node.backends.handover import Handover, Needs
+from rackwise_node.backends.handover import Handover, HostNodes, Needs, Share
+from rackwise_node.cgroups.device_numbers import of_pci_device
 
 
 class BackendError(Exception):
@@ -87,6 +88,13 @@ class Backend(ABC):
             raise UnsupportedError(f"the {self.vendor} backend cannot give its devices to a container")
         return Needs()
 
+    def host_nodes(self, share: Share, root: Path) -> HostNodes:
+        """The nodes that a job's control group opens to a holder of this device, and shuts to all others.
+
+        It is asked about every device whenever any job is prepared, so it must not wait for the hardware.
+        """
+        return HostNodes(of_pci_device(root, share.device.pci_address))
+
     def reset(self, allocation_id: str, uuid: str) -> None:
         """Remove what a job that held the whole device left on it. Its processes have gone."""
         raise UnsupportedError(f"the {self.vendor} backend cannot scrub a device")
@@ -112,7 +120,10 @@ class Backend(ABC):
         raise UnsupportedError(f"the {self.vendor} backend cannot manage MIG")
 
     def start_mps(self, uuids: Sequence[str], folder: Path) -> Path | None:
-        """See that an MPS daemon serves these cards from `folder`. Returns its pipe folder, if it has one."""
+        """See that an MPS daemon serves these cards from `folder`. Returns its pipe folder, if it has one.
+
+        If `folder` has a link named `shm`, the daemon must see what that leads to as /dev/shm.
+        """
         raise UnsupportedError(f"the {self.vendor} backend cannot run MPS")
 
     def terminate_mps_client(self, folder: Path, pid: int) -> None:

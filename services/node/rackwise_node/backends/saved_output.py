@@ -1,10 +1,10 @@
 """Reads a tool's saved output, to show what a host would report without being on it."""
 
-import codecs
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from rackwise.text import decode_text
 from rackwise_node.backends.amd import amd_smi, rocm_smi
 from rackwise_node.backends.apple import system_profiler
 from rackwise_node.backends.facts import DeviceFacts
@@ -17,13 +17,7 @@ SIZE_LIMIT_BYTES = 16 * 2**20
 
 # The file is from some other host, so ids derived from it should not look like this one's.
 _HOST = "saved output"
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_TERMINAL_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_UNPRINTED = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\0\ufeff]")
 _OTHER_FORMS = {
     r"NVSMI LOG|NVIDIA-SMI [0-9]": "nvidia-smi -q -x",
     r"ROCm System Management Interface": "rocm-smi --showallinfo --showmeminfo vram --json",
@@ -51,17 +45,9 @@ def read_saved_output(path: Path) -> Probe:
     if len(content) > SIZE_LIMIT_BYTES:
         raise SavedOutputError(f"{path}: it is larger than the limit of {SIZE_LIMIT_BYTES // 2**20} MiB")
     try:
-        return _parse(_decode(content))
+        return _parse(re.sub(r"\r+\n?", "\n", _UNPRINTED.sub("", decode_text(content))))
     except OutputError as error:
         raise SavedOutputError(f"{path}: {error}") from error
-
-
-def _decode(content: bytes) -> str:
-    encoding = next((encoding for mark, encoding in _MARKS if content.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and content[:2].count(0) == 1:  # UTF-16 without its mark.
-        encoding = "utf-16-le" if content[0] else "utf-16-be"
-    output = content.decode(encoding, errors="replace").replace("\ufeff", "")
-    return _TERMINAL_ESCAPE.sub("", re.sub(r"\r+\n?", "\n", output))
 
 
 def _parse(output: str) -> Probe:

@@ -9,7 +9,7 @@ from typing import Any
 
 from rackwise.errors import FailedPreconditionError
 from rackwise_node.backends.handover import DeviceNode, Mount, Needs, host_node, together
-from rackwise_node.preparation import Prepared
+from rackwise_node.runner.shard import Prepared
 
 KIND = "rackwise.io/accel"
 HOOK_SECONDS = 300
@@ -22,7 +22,7 @@ _NO_OTHER_CARDS = {"NVIDIA_VISIBLE_DEVICES": "void"}
 
 def needs_of(shards: Sequence[Prepared], root: Path) -> Needs:
     """Of the one or two allocations of a container."""
-    parts = [Needs(each.environment, each.device_nodes, each.mounts) for each in shards]
+    parts = [each.needs for each in shards]
     lists = {
         name: ",".join(filter(None, values))
         for name in _LISTS

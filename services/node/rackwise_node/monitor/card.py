@@ -6,14 +6,22 @@ from dataclasses import replace
 from rackwise.facts.names import clipped
 from rackwise.limits import MAX_DEVICE_MEMORY_MIB
 from rackwise.v1 import device_pb2 as pb
-from rackwise_node.backends.facts import DeviceFacts, GpuProcess, Sample
+from rackwise_node.backends.facts import DeviceFacts, GpuProcess, MigInstance, Sample
 from rackwise_node.backends.interface import Backend
-from rackwise_node.backends.mig_positions import instance_at
-from rackwise_node.messages import device_message, plausible
-from rackwise_node.monitor.foreign_use import UNLISTED, Finding, Holder, account, possible_owners, unlisted_use
+from rackwise_node.backends.mig_positions import Slot, instance_at
+from rackwise_node.monitor.foreign_use import (
+    UNLISTED,
+    CardHolder,
+    Finding,
+    account,
+    possible_owners,
+    unlisted_use,
+    with_forgotten,
+)
 from rackwise_node.monitor.health import DeviceHealth
-from rackwise_node.monitor.process_file import Sighting
-from rackwise_node.workloads.processes import Identity
+from rackwise_node.monitor.messages import device_message, plausible
+from rackwise_node.monitor.sightings import Sighting
+from rackwise_node.processes.marks import Identity
 
 
 class Card:
@@ -34,6 +42,10 @@ class Card:
         self.sightings = sightings
         self.finding = Finding()
         self.found_by_reset: dict[int, Identity] = {}
+        self.wants_scrubs = False
+        self.unscrubbed: dict[str, CardHolder] = {}
+        """By allocation, its users since its last scrub that get no reset: unprepared, or freed by force."""
+        self._holders: Sequence[CardHolder] = ()
 
     def observe(self, sample: Sample, identities: Mapping[int, Identity], now: float) -> None:
         self.sample, self.sampled_at = sample, now
@@ -43,7 +55,7 @@ class Card:
         if sample.processes is not None or sample.memory_used_mib is not None:
             self._note_processes(sample, identities)
 
-    def find_strangers(self, holders: Sequence[Holder] | None) -> None:
+    def find_foreign_use(self, holders: Sequence[CardHolder] | None) -> None:
         """None for holders that are not known yet."""
         if holders is not None:
             self.sightings = {
@@ -60,12 +72,32 @@ class Card:
             else holder
             for holder in holders or ()
         ]
-        instance_ids = [instance.gpu_instance_id for instance in (mig.instances if mig else ())]
-        self.finding = account(self.processes, marks, owners, placed, self.finding.foreign, instance_ids)
+        instance_ids = [instance.gpu_instance_id for instance in self.mig_instances()]
+        found = account(self.processes, marks, owners, placed, self.finding.foreign, instance_ids)
+        self.finding, self._holders = with_forgotten(found, placed), placed
+        if self.wants_scrubs:
+            self.unscrubbed |= {each.allocation_id: each for each in found.excusing if not each.claimed}
+            present = {each.allocation_id for each in placed}
+            # Where another job has come, the scrub is left to that job's reset, or to the next `prepare`.
+            self.unscrubbed = {
+                key: each for key, each in self.unscrubbed.items() if key in present or not self._is_held(each.slot)
+            }
+
+    def mig_instances(self) -> Sequence[MigInstance]:
+        return self.facts.mig.instances if self.facts.mig else ()
+
+    def is_idle(self, slot: Slot | None) -> bool:
+        """Whether the last reading showed no process in that MIG instance, or for None on the card."""
+        if instance := slot and instance_at(self.facts.mig, *slot):
+            return not any(process.may_use(instance.gpu_instance_id) for process in self.processes)
+        return not self.processes
+
+    def ready_to_scrub(self) -> list[CardHolder]:
+        return [each for each in self.unscrubbed.values() if not self._is_held(each.slot) and self.is_idle(each.slot)]
 
     def reportable(self) -> object:
         """Differs whenever `message` would."""
-        return self.facts, self.health.status, self.finding
+        return self.facts, self.health.status, self.finding, self._unmarked_users()
 
     def message(self) -> pb.Device:
         device, status = device_message(self.facts), self.health.status
@@ -76,11 +108,22 @@ class Card:
             device.foreign_use.CopyFrom(pb.ForeignUse(processes=foreign.processes, memory_mib=memory_mib))
         for instance in device.mig.instances:
             instance.foreign = instance.gpu_instance_id in self.finding.foreign_instance_ids
-        for holder in self.finding.excusing:
+        for holder in self._unmarked_users():
             device.unmarked_use.add(
                 allocation_id=holder.allocation_id, memory_mib=None if holder.whole else holder.memory_mib
             )
         return device
+
+    def _is_held(self, slot: Slot | None) -> bool:
+        return any(None in (slot, each.slot) or each.slot == slot for each in self._holders)
+
+    def _unmarked_users(self) -> tuple[CardHolder, ...]:
+        """The scheduler grants nothing of what these held, once they have ended. So each is listed until its scrub."""
+        if not self.unscrubbed:
+            return self.finding.excusing
+        present = [each for each in self._holders if each.allocation_id in self.unscrubbed and not each.forgotten]
+        listed = (*self.finding.excusing, *present, *self.ready_to_scrub())
+        return tuple({each.allocation_id: each for each in listed}.values())
 
     def _note_processes(self, sample: Sample, identities: Mapping[int, Identity]) -> None:
         listed = sample.processes

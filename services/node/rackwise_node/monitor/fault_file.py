@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from rackwise_node.monitor.health import FaultRecord
-from rackwise_node.state_file import StateFile
+from rackwise_node.state.state_file import StateFile
 
 
 class FaultFile:

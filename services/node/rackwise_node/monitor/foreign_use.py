@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rackwise_node.backends.facts import GpuProcess
 from rackwise_node.backends.mig_positions import Slot
 
-# A stranger's memory moves all the time. Steps keep that from waking the scheduler at every sample.
+# A foreign process's memory moves all the time. Steps keep that from waking the scheduler at every sample.
 STEP_MIB = 256
 _STEPS_BEFORE_LOWERING = 4
 # An idle card shows the driver's share and a desktop's buffers as used, with no compute process to account for them.
@@ -16,7 +16,7 @@ UNLISTED = -1
 
 
 @dataclass(frozen=True, slots=True)
-class Holder:
+class CardHolder:
     """A shard's share of the card."""
 
     allocation_id: str
@@ -27,6 +27,7 @@ class Holder:
     slot: Slot | None = None  # Its MIG instance.
     gpu_instance_id: int | None = None  # The driver's number for that, if it exists.
     mark: str = ""  # What its processes carry, if that is not its allocation's id.
+    forgotten: bool = False  # The scheduler has no record of it.
 
     def covers(self, gpu_instance_id: int) -> bool:
         return self.slot is None or self.gpu_instance_id == gpu_instance_id
@@ -41,8 +42,8 @@ class ForeignUse:
 @dataclass(frozen=True, slots=True)
 class Finding:
     foreign: ForeignUse | None = None
-    excusing: tuple[Holder, ...] = ()  # Those taken to own work that does not carry their mark.
-    foreign_instance_ids: frozenset[int] = frozenset()  # The MIG instances that strangers use, or may be using.
+    excusing: tuple[CardHolder, ...] = ()  # Those taken to own work that does not carry their mark.
+    foreign_instance_ids: frozenset[int] = frozenset()  # The MIG instances that foreign processes use, or may be using.
 
 
 def unlisted_use(listed: Sequence[GpuProcess], used_mib: int | None, card_mib: int | None) -> list[GpuProcess]:
@@ -53,7 +54,7 @@ def unlisted_use(listed: Sequence[GpuProcess], used_mib: int | None, card_mib: i
     return [GpuProcess(UNLISTED, rest_mib)] if rest_mib > idle_mib else []
 
 
-def possible_owners(pid: int, holders: Sequence[Holder], earlier: Sequence[str] | None) -> tuple[str, ...]:
+def possible_owners(pid: int, holders: Sequence[CardHolder], earlier: Sequence[str] | None) -> tuple[str, ...]:
     """Settled when a process is first seen: a holder that comes later cannot have started it."""
     everyone = tuple(holder.allocation_id for holder in holders)
     if earlier is None:
@@ -66,7 +67,7 @@ def account(
     processes: Sequence[GpuProcess],
     marks: Mapping[int, str],
     owners: Mapping[int, Sequence[str]],
-    holders: Sequence[Holder],
+    holders: Sequence[CardHolder],
     before: ForeignUse | None,
     instance_ids: Sequence[int] = (),
 ) -> Finding:
@@ -77,7 +78,7 @@ def account(
         own = [holder for holder in holders if holder.allocation_id == marks.get(process.pid)]
         return bool(own) and all(any(holder.covers(at) for holder in own) for at in process.gpu_instance_ids)
 
-    def may_excuse(holder: Holder, process: GpuProcess) -> bool:
+    def may_excuse(holder: CardHolder, process: GpuProcess) -> bool:
         pid = process.pid
         if not all(map(holder.covers, process.gpu_instance_ids)):
             return False
@@ -88,7 +89,7 @@ def account(
         return pid == UNLISTED or not (holder.claimed or holder.allocation_id in using_marks)
 
     room_mib = {holder: holder.memory_mib or 0 for holder in sorted(holders, key=lambda each: each.allocation_id)}
-    excusing: set[Holder] = set()
+    excusing: set[CardHolder] = set()
     unexcused_mib: list[int | None] = []
     foreign_ids: set[int] = set()
     for process in sorted(processes, key=lambda each: len(owners.get(each.pid, ()))):
@@ -113,6 +114,19 @@ def account(
         tuple(holder for holder in room_mib if holder in excusing),
         frozenset(foreign_ids),
     )
+
+
+def with_forgotten(finding: Finding, holders: Sequence[CardHolder]) -> Finding:
+    """All that a forgotten job was given counts as foreign, whether or not it has reached the card yet."""
+    forgotten = [each for each in holders if each.forgotten]
+    if not forgotten or any(each.adopted for each in holders):
+        return finding
+    sizes_mib = [None if each.whole else each.memory_mib for each in forgotten]
+    if finding.foreign:
+        sizes_mib += [finding.foreign.memory_mib, *[0] * (finding.foreign.processes - 1)]
+    instance_ids = {each.gpu_instance_id for each in forgotten if each.gpu_instance_id is not None}
+    excusing = tuple(each for each in finding.excusing if not each.forgotten)
+    return Finding(_stepped(sizes_mib, None), excusing, finding.foreign_instance_ids | instance_ids)
 
 
 def _stepped(sizes_mib: Sequence[int | None], before: ForeignUse | None) -> ForeignUse | None:

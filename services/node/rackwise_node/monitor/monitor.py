@@ -8,22 +8,23 @@ from dataclasses import replace
 from typing import NoReturn
 
 from rackwise.limits import MAX_DEVICES_PER_NODE
-from rackwise.runtime.clock import Clock
-from rackwise.runtime.pulse import Pulse
+from rackwise.runtime.timing.clock import Clock
+from rackwise.runtime.timing.pulse import Pulse
 from rackwise.v1.device_pb2 import Reading
+from rackwise_node.backends.driver_calls import DriverCalls
 from rackwise_node.backends.facts import DeviceFacts, Mig, Sample
 from rackwise_node.backends.interface import Backend, BackendError, DeviceLostError, Outcome, Probe, UnsupportedError
-from rackwise_node.driver_calls import DriverCalls
+from rackwise_node.backends.mig_positions import Slot
 from rackwise_node.machine import Machine
-from rackwise_node.messages import detection_notes, reading_message
 from rackwise_node.monitor.card import Card
 from rackwise_node.monitor.fault_file import FaultFile
-from rackwise_node.monitor.foreign_use import Holder
+from rackwise_node.monitor.foreign_use import CardHolder
 from rackwise_node.monitor.health import Condition, DeviceHealth, HealthPolicy
-from rackwise_node.monitor.process_file import ProcessFile
-from rackwise_node.proofs.loans import CardLoans
+from rackwise_node.monitor.loans import CardLoans
+from rackwise_node.monitor.messages import detection_notes, reading_message
+from rackwise_node.monitor.sightings import ProcessFile
+from rackwise_node.processes.marks import Identity, identify
 from rackwise_node.settings import NodeSettings
-from rackwise_node.workloads.processes import Identity, identify
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ class Monitor:
         faults: FaultFile,
         processes: ProcessFile,
         clock: Clock,
-        holders_of: Callable[[str], Sequence[Holder] | None],
+        holders_of: Callable[[str], Sequence[CardHolder] | None],
         on_change: Callable[[], None],
     ) -> None:
         self.cards: dict[str, Card] = {}
@@ -58,6 +59,7 @@ class Monitor:
             settings.good_samples,
             settings.quarantine_xids,
         )
+        self._scrubs = settings.scrub_memory and not machine.observe_only
         self._blind_vendors: set[str] = set()
         self._unseen_xids: dict[str, list[int]] = {}
         self._with_leftovers: set[Card] = set()
@@ -132,7 +134,7 @@ class Monitor:
                 unseen_xids.clear()
             with self._changing(card):
                 card.observe(sample, identities, self._clock.monotonic())
-                card.find_strangers(self._holders_of(uuid))
+                card.find_foreign_use(self._holders_of(uuid))
             for xid in sample.xids:
                 log.warning("the driver raised an XID", extra={"device": uuid, "xid": xid})
 
@@ -153,6 +155,7 @@ class Monitor:
         if facts.uuid not in self.cards:
             self.cards[facts.uuid] = Card(backend, facts, DeviceHealth(self._policy, self._faults.get(facts.uuid)), {})
             self.cards[facts.uuid].health.unmonitored()
+            self.cards[facts.uuid].wants_scrubs = backend.resets_by_scrubbing and self._scrubs
         self.away.add(facts.uuid)
         self.cards[facts.uuid].sample, self.cards[facts.uuid].takes_readings = None, False
 
@@ -181,12 +184,21 @@ class Monitor:
     async def has_hold_of(self, backend: Backend) -> None:
         await self._pulse.until(lambda: backend not in self._let_go)
 
-    def holders_changed(self) -> None:
+    def note_unscrubbed(self, card: Card, holder: CardHolder) -> None:
+        with self._changing(card):
+            card.unscrubbed[holder.allocation_id] = holder
+            card.find_foreign_use(self._holders_of(card.facts.uuid))
+
+    def note_scrub(self, card: Card, slot: Slot | None) -> None:
+        with self._changing(card):
+            card.unscrubbed = {key: each for key, each in card.unscrubbed.items() if slot not in (None, each.slot)}
+
+    def holders_changed(self, *, any_forgotten: bool) -> None:
         for uuid, card in self.cards.items():
-            if card.processes:
+            if any_forgotten or card.processes or card.finding.foreign or card.wants_scrubs:
                 foreign = card.finding.foreign
                 with self._changing(card):
-                    card.find_strangers(self._holders_of(uuid))
+                    card.find_foreign_use(self._holders_of(uuid))
                 if card.finding.foreign not in (None, foreign):
                     self._with_leftovers.add(card)
                     self._pulse.fire()
@@ -211,7 +223,7 @@ class Monitor:
         ]
 
     def _is_out_of_reach(self, card: Card) -> bool:
-        """A proof of GPU is no stranger, and neither it nor a virtual machine is a fault."""
+        """A proof of GPU is not foreign, and neither it nor a virtual machine is a fault."""
         return card.facts.uuid in self.loans or card.facts.uuid in self.away or card.backend in self._let_go
 
     def _has_new_plugins(self) -> bool:
@@ -254,6 +266,7 @@ class Monitor:
                 health = DeviceHealth(self._policy, self._faults.get(facts.uuid))
                 sightings = self._processes.get(facts.uuid, self._machine.boot_id)
                 card = self.cards[facts.uuid] = Card(backend, facts, health, sightings)
+                card.wants_scrubs = backend.resets_by_scrubbing and self._scrubs
             if card.limit_changes != limit_changes.get(facts.uuid, 0):
                 facts = replace(facts, power_limit_watts=card.facts.power_limit_watts)
             if card.mig_readings != mig_readings.get(facts.uuid, 0):
@@ -267,7 +280,7 @@ class Monitor:
     def _set_facts(self, card: Card, facts: DeviceFacts) -> None:
         before, card.facts = card.facts, facts
         if facts.mig != before.mig:
-            card.find_strangers(self._holders_of(facts.uuid))
+            card.find_foreign_use(self._holders_of(facts.uuid))
 
     def _fail(self, card: Card, error: BackendError) -> None:
         card.sample = None

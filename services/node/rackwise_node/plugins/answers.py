@@ -39,6 +39,9 @@ def check_device(field: str, device: pb.PluginDevice) -> None:
         parse_runtime(f"{field}.runtimes", runtime)
     if not device.runtimes and device.kind != "gpu":
         raise invalid_field(f"{field}.runtimes", "is empty, so no job could ask for it")
+    check_count(f"{field}.device_nodes", device.device_nodes, MAX_ENTRIES)
+    for path in device.device_nodes:
+        check_path(f"{field}.device_nodes", path)
     if device.HasField("memory_mib"):
         check_range(f"{field}.memory_mib", device.memory_mib, limits.MAX_DEVICE_MEMORY_MIB, least=1)
     if device.HasField("power_limit_watts"):

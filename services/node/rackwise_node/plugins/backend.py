@@ -13,9 +13,10 @@ from rackwise.v1 import plugin_pb2 as pb
 from rackwise.v1.plugin_pb2_grpc import PluginServiceStub
 from rackwise_node.backends.device_ids import pci_address
 from rackwise_node.backends.facts import DeviceFacts, Sample
-from rackwise_node.backends.handover import DeviceNode, Handover, Mount, Needs
+from rackwise_node.backends.handover import DeviceNode, Handover, HostNodes, Mount, Needs, Share
 from rackwise_node.backends.interface import Backend, BackendError, Outcome, Probe, UnreachableError
 from rackwise_node.backends.sysfs import with_numa_node
+from rackwise_node.cgroups.device_numbers import of_files
 from rackwise_node.plugins.answers import check_prepared, check_status
 
 T = TypeVar("T")
@@ -35,6 +36,7 @@ class PluginBackend(Backend):
         self._slow_seconds, self._quick_seconds = slow_seconds, quick_seconds
         self._channel = dial(socket)
         self._stub = PluginServiceStub(self._channel)
+        self._nodes: dict[str, list[Path]] = {}  # By device, as last listed, so that they stay shut while it is down.
 
     def probe(self) -> Probe:
         try:
@@ -71,6 +73,10 @@ class PluginBackend(Backend):
             ),
         )
 
+    def host_nodes(self, share: Share, root: Path) -> HostNodes:
+        """Its holder also gets the nodes that Prepare names."""
+        return HostNodes(of_files(self._nodes.get(self._id(share.device.uuid), ())))
+
     def reset(self, allocation_id: str, uuid: str) -> None:
         request = pb.ResetRequest(allocation_id=allocation_id, device_id=self._id(uuid))
         self._call(self._stub.Reset, request, self._slow_seconds)
@@ -84,7 +90,9 @@ class PluginBackend(Backend):
 
     def _status(self) -> pb.GetPluginStatusResponse:
         status = self._call(self._stub.GetPluginStatus, pb.GetPluginStatusRequest(), self._quick_seconds)
-        return self._checked(self._check_status, status)
+        self._checked(self._check_status, status)
+        self._nodes |= {device.id: list(map(Path, device.device_nodes)) for device in status.devices}
+        return status
 
     def _check_status(self, status: pb.GetPluginStatusResponse) -> None:
         check_status(status)

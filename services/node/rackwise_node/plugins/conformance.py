@@ -109,6 +109,9 @@ class _Trial:
     def _preparing(self) -> None:
         check_prepared(answer := self._prepare(self._first))
         _require(self._prepare(self._first) == answer, "the second answer differs")
+        given = {node.host_path for node in answer.device_nodes}
+        for other in self._devices[1:]:
+            _require(given.isdisjoint(other.device_nodes), f"it gives a device node that it lists as {other.id}'s")
 
     def _exclusion(self) -> None:
         device = self._devices[0]

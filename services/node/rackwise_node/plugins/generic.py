@@ -16,12 +16,12 @@ from pydantic import TypeAdapter
 
 from rackwise.facts.names import clipped
 from rackwise.facts.runtimes import supports
-from rackwise.runtime.listening import check_listen_address
+from rackwise.runtime.server.listening import check_listen_address
 from rackwise.v1 import plugin_pb2 as pb
 from rackwise.v1.plugin_pb2_grpc import PluginServiceServicer, add_PluginServiceServicer_to_server
-from rackwise_node.children import Child
 from rackwise_node.plugins.generic_config import Device, GenericConfig
-from rackwise_node.state_file import StateFile
+from rackwise_node.processes.children import Child
+from rackwise_node.state.state_file import StateFile
 
 Context = grpc.aio.ServicerContext[Any, Any]
 

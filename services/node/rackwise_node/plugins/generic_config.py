@@ -95,6 +95,7 @@ class GenericConfig(_Strict):
             memory_mib=device.memory_mib,
             power_limit_watts=device.power_limit_watts,
             pci_address=device.pci_address,
+            device_nodes=[path.host for path in device.paths],
         )
 
     @model_validator(mode="after")
@@ -108,8 +109,8 @@ class GenericConfig(_Strict):
                 if owners.setdefault(path.host, device.id) != device.id:
                     raise ValueError(f"two devices have {path.host}; put a node that all need under shared_paths")
         try:
-            check_status(pb.GetPluginStatusResponse(devices=map(self.describe, self.devices)))
             self._check_needs()
+            check_status(pb.GetPluginStatusResponse(devices=map(self.describe, self.devices)))
         except InvalidArgumentError as error:
             raise ValueError(error.message) from None
         return self

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, NoReturn
 import grpc
 
 from rackwise.gpu_work.rows import Shape
-from rackwise.runtime.clock import Clock
-from rackwise.runtime.peers import CALL_TIMEOUT_SECONDS
+from rackwise.runtime.peers.channels import CALL_TIMEOUT_SECONDS
+from rackwise.runtime.timing.clock import Clock
 from rackwise.v1 import attestation_pb2 as pb
-from rackwise_node.agent import Agent
+from rackwise_node.agent.agent import Agent
 from rackwise_node.monitor.card import Card
 from rackwise_node.monitor.health import Condition
 from rackwise_node.proofs.hardware import nvidia_cards
@@ -82,11 +82,11 @@ class WorkProver:
     def _is_idle(self, card: Card) -> bool:
         facts, agent = card.facts, self._agent
         return (
-            agent.admission.owns_name
+            agent.acceptance.owns_name
             and agent.holdings.of_card(facts.uuid) == []
             and card.sample is not None
             and card.sample.processes is not None
-            and not card.processes
+            and not (card.processes or card.unscrubbed)
             and card.health.status.condition is Condition.HEALTHY
             and bool(facts.memory_mib)
             and not (facts.mig and facts.mig.enabled)

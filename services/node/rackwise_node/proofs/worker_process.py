@@ -12,7 +12,7 @@ from typing import Any
 
 from rackwise.gpu_work.opening import Opened
 from rackwise.gpu_work.rows import Shape
-from rackwise_node.children import Child
+from rackwise_node.processes.children import Child
 
 STEP_SECONDS = 120.0
 _MAX_LINE_BYTES = 16 << 20

@@ -9,17 +9,17 @@ from typing import NoReturn
 import grpc
 
 from rackwise.facts.proofs import Snapshot, bound_nonce, key_digest, shared_key_proof
-from rackwise.runtime.clock import Clock
-from rackwise.runtime.outage import OutageLog
-from rackwise.runtime.peers import CALL_TIMEOUT_SECONDS, Peers
-from rackwise.runtime.pulse import Pulse
-from rackwise.runtime.shared_key import read_shared_key
-from rackwise.runtime.snapshots import snapshot_of
+from rackwise.runtime.identity.shared_key import read_shared_key
+from rackwise.runtime.peers.channels import CALL_TIMEOUT_SECONDS, Peers
+from rackwise.runtime.peers.outage import OutageLog
 from rackwise.runtime.startup import StartupError
+from rackwise.runtime.timing.clock import Clock
+from rackwise.runtime.timing.pulse import Pulse
 from rackwise.sealing import RecipientKey
+from rackwise.snapshots import snapshot_of
 from rackwise.v1 import attestation_pb2 as pb
 from rackwise.v1.attestation_pb2_grpc import AttestationServiceStub
-from rackwise_node.agent import Agent
+from rackwise_node.agent.agent import Agent
 from rackwise_node.proofs.hardware import HardwareProver
 from rackwise_node.proofs.work_round import WorkProver
 from rackwise_node.proofs.worker_process import cupy_worker
@@ -29,10 +29,13 @@ from rackwise_node.uplink.inventory import InventoryLink
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 1.0
+_NODES_A_PULL = 100
 _JUDGING_SECONDS = 60.0  # The service may have to fetch references, and then ask about revocation.
 
 
 class AttestationLink:
+    """Fetches the attestation service's challenges, and answers them."""
+
     def __init__(
         self,
         peers: Peers,
@@ -102,7 +105,13 @@ class AttestationLink:
             return
         pull = await self._offers(revision)
         key = self._shared_key(is_needed=not (self._work or pull.confidential_device_uuids))
-        pull.without_shared_key = not key
+        pull.without_shared_key, nodes = not key, list(pull.nodes)
+        # Each pull is judged from its first node on, so a large simulated fleet goes in parts.
+        for start in range(0, len(nodes), _NODES_A_PULL):
+            pull.nodes[:] = nodes[start : start + _NODES_A_PULL]
+            await self._answer_pulled(pull, key, group)
+
+    async def _answer_pulled(self, pull: pb.PullChallengesRequest, key: bytes, group: asyncio.TaskGroup) -> None:
         answered: set[tuple[str, int]] = set()
         while True:
             pulled = (await self._stub.PullChallenges(pull, timeout=CALL_TIMEOUT_SECONDS)).challenges

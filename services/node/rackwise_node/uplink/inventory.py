@@ -1,19 +1,22 @@
 """Registers nodes with inventory, again whenever their facts change, and sends their heartbeats."""
 
 import asyncio
+import logging
 from collections.abc import Mapping
 from typing import NoReturn
 
 import grpc
 
 from rackwise.limits import MAX_BATCH_SIZE
-from rackwise.runtime.outage import OutageLog
-from rackwise.runtime.peers import CALL_TIMEOUT_SECONDS, RETRY_SECONDS, Peers
-from rackwise.runtime.pulse import Pulse
+from rackwise.runtime.peers.channels import CALL_TIMEOUT_SECONDS, RETRY_SECONDS, Peers
+from rackwise.runtime.peers.outage import OutageLog
+from rackwise.runtime.timing.pulse import Pulse
 from rackwise.status import from_rpc_error
 from rackwise.v1 import inventory_pb2 as pb
 from rackwise.v1.inventory_pb2_grpc import InventoryServiceStub
-from rackwise_node.agent import Agent
+from rackwise_node.agent.agent import Agent
+
+log = logging.getLogger(__name__)
 
 _REGISTRATIONS_AT_ONCE = 64
 _PASSING_FAILURES = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
@@ -21,6 +24,8 @@ _REFUSALS = (grpc.StatusCode.ALREADY_EXISTS, grpc.StatusCode.FAILED_PRECONDITION
 
 
 class InventoryLink:
+    """Registers the nodes with inventory, and sends it their heartbeats."""
+
     def __init__(self, peers: Peers, agents: Mapping[str, Agent]) -> None:
         self.revision = 0
         """The inventory revision of the newest report."""
@@ -33,6 +38,7 @@ class InventoryLink:
         # These send no heartbeats, which would keep alive facts that are no longer true.
         self._refused: set[str] = set()
         self._answered: set[str] = set()
+        self._kept: set[str] = set()
         self._outage = OutageLog("reach inventory")
         self._refusals: dict[str, OutageLog] = {}
 
@@ -66,15 +72,13 @@ class InventoryLink:
         """Whether inventory answered, even with a refusal."""
         agent = self._agents[name]
         try:
-            response = await self._stub.RegisterNode(
-                pb.RegisterNodeRequest(node=agent.report()), timeout=CALL_TIMEOUT_SECONDS
-            )
+            response = await self._stub.RegisterNode(_registration(agent), timeout=CALL_TIMEOUT_SECONDS)
         except grpc.aio.AioRpcError as error:
             if error.code() in _REFUSALS:
                 refusal = from_rpc_error(error, self._address)
-                agent.admission.refused(refusal.message, name_taken=refusal.reason == "NODE_NAME_TAKEN")
+                agent.acceptance.refused(refusal.message, name_taken=refusal.reason == "NODE_NAME_TAKEN")
             else:
-                agent.admission.unanswered()
+                agent.acceptance.unanswered()
             if error.code() in _PASSING_FAILURES:
                 self._outage.failed(error)
                 self._unreported.add(name)
@@ -84,20 +88,37 @@ class InventoryLink:
         else:
             self._outage.worked()
             self._refused.discard(name)
-            agent.admission.accepted()
+            if response.rename_pending:
+                self.report_soon(name)
+            else:
+                agent.acceptance.accepted()
             if refusal_log := self._refusals.pop(name, None):
                 refusal_log.worked()
             self._interval_seconds = response.heartbeat_interval.ToTimedelta().total_seconds()
             self.revision = max(self.revision, response.node.revision)
+            self._note_kept_labels(response.node)
             for device in response.node.devices:
                 if device.cleared_fault_id:
                     agent.monitor.clear_fault(device.uuid, device.cleared_fault_id)
         self._answered.add(name)
         return True
 
+    def _note_kept_labels(self, node: pb.Node) -> None:
+        if not node.kept_labels:
+            self._kept.discard(node.name)
+        elif node.name not in self._kept:
+            self._kept.add(node.name)
+            about = {"node": node.name, "cause": node.kept_labels_reason}
+            log.warning("inventory keeps this node in the domains that it was in", extra=about)
+
     async def _beat(self, agents: list[Agent]) -> None:
         beats = [
-            pb.NodeBeat(node=agent.machine.name, host_id=agent.machine.host_id, readings=agent.monitor.readings())
+            pb.NodeBeat(
+                node=agent.machine.name,
+                host_id=agent.machine.host_id,
+                instance_id=agent.machine.instance_id,
+                readings=agent.monitor.readings(),
+            )
             for agent in agents
         ]
         try:
@@ -108,3 +129,11 @@ class InventoryLink:
         self._outage.worked()
         for name in response.unregistered_nodes:
             self.report_soon(name)
+
+
+def _registration(agent: Agent) -> pb.RegisterNodeRequest:
+    """The report, with what inventory needs to admit the node and to settle its host's draw."""
+    machine, node = agent.machine, agent.report()
+    node.instance_id, node.processors = machine.instance_id, machine.processors
+    node.idle_watts_basis = pb.HOST_DRAW_BASIS_ESTIMATED if machine.needs_estimate else pb.HOST_DRAW_BASIS_GIVEN
+    return pb.RegisterNodeRequest(node=node, force=machine.forces_domains)

@@ -4,6 +4,7 @@
 #include "scenario.h"
 
 #define MAX_GPUS 64
+#define MIG_DEVICES 7
 #define CARD(slot) NAMED("gpu%d", (int)(slot))
 
 enum { SUCCESS, INVALID_VALUE, OUT_OF_MEMORY, NOT_INITIALIZED, NO_DEVICE = 100, INVALID_CONTEXT = 201 };
@@ -41,11 +42,20 @@ int cuDeviceGet(int *device, int ordinal) {
     return SUCCESS;
 }
 
+/* A process sees one MIG device of a card: the one that CUDA_VISIBLE_DEVICES names, or else the first. */
+static int visible_instance(int device) {
+    char text[MAX_TEXT];
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    for (int index = 0; visible && index < MIG_DEVICES; index++)
+        if (text_of(NAMED("gpu%d.mig%d", device, index), "uuid", text) && !strcmp(text, visible)) return index;
+    return 0;
+}
+
 int cuDeviceGetUuid_v2(unsigned char *uuid, int device) {
     char text[MAX_TEXT];
-    const char *scope = number_or(CARD(device), "mig_enabled", 0) ? "gpu%d.mig0" : "gpu%d";
+    const char *scope = number_or(CARD(device), "mig_enabled", 0) ? "gpu%d.mig%d" : "gpu%d";
     memset(uuid, 0xff, 16);
-    if (!text_of(NAMED(scope, device), "uuid", text)) return SUCCESS;
+    if (!text_of(NAMED(scope, device, visible_instance(device)), "uuid", text)) return SUCCESS;
     const char *digits = text + strlen("GPU-");
     for (int i = 0; i < 16 && digits[0] && digits[1]; i++, digits += 2) {
         if (*digits == '-') digits++;

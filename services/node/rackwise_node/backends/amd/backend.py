@@ -9,11 +9,12 @@ from functools import partial
 from pathlib import Path
 
 from rackwise_node.backends.amd import amd_smi, rocm_smi
+from rackwise_node.backends.amd.host_nodes import host_nodes
 from rackwise_node.backends.amd.links import with_links
 from rackwise_node.backends.device_ids import host_identity
 from rackwise_node.backends.drm import render_nodes
 from rackwise_node.backends.facts import DeviceFacts, Sample
-from rackwise_node.backends.handover import Handover, Needs, host_node
+from rackwise_node.backends.handover import Handover, HostNodes, Needs, Share, host_node
 from rackwise_node.backends.host_readings import HostReadings
 from rackwise_node.backends.interface import Backend, BackendError, Probe
 from rackwise_node.backends.source_chain import SourceChain
@@ -41,6 +42,9 @@ class AmdBackend(SourceChain):
             return Needs()
         cards = (node for share in handover.shares for node in render_nodes(share.device, handover.root))
         return Needs(device_nodes=(host_node(handover.root, "/dev/kfd"), *cards))
+
+    def host_nodes(self, share: Share, root: Path) -> HostNodes:
+        return host_nodes(share.device.pci_address, root)
 
 
 class AmdSmiSource(Backend):

@@ -8,19 +8,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from rackwise.launchers import ALLOCATION_VARIABLE
 from rackwise_node.backends.facts import DeviceFacts, Mig
-from rackwise_node.backends.handover import Handover, Needs
+from rackwise_node.backends.handover import Handover, HostNodes, Needs, Share
 from rackwise_node.backends.interface import BackendError, Probe
 from rackwise_node.backends.nvidia import driver_files, mps_control
 from rackwise_node.backends.nvidia.checkpoint import driver_can_checkpoint
 from rackwise_node.backends.nvidia.cuda_memory import CudaMemory
+from rackwise_node.backends.nvidia.host_nodes import host_nodes, load_uvm
 from rackwise_node.backends.nvidia.nvml_source import DEVICE_TIMEOUT_SECONDS, NvmlSource
 from rackwise_node.backends.nvidia.proc_source import PROC_DRIVER, ProcSource
 from rackwise_node.backends.nvidia.scrub import scrub
 from rackwise_node.backends.nvidia.smi_source import SmiSource
 from rackwise_node.backends.source_chain import SourceChain
 from rackwise_node.backends.tool import Tool
-from rackwise_node.workloads.processes import ALLOCATION_VARIABLE
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,8 @@ class NvidiaBackend(SourceChain):
     ) -> None:
         self._privileged = os.geteuid() == 0 if privileged is None else privileged
         self._nvml = NvmlSource(device_timeout_seconds, privileged=self._privileged)
-        super().__init__([self._nvml, SmiSource(), ProcSource(proc_driver)])
+        self._proc = ProcSource(proc_driver)
+        super().__init__([self._nvml, SmiSource(), self._proc])
         self._memory = CudaMemory()
         self._mps = mps_control.MpsControl(privileged=self._privileged, timeout_seconds=mps_timeout_seconds)
         self._smi = Tool("nvidia-smi")
@@ -54,13 +56,21 @@ class NvidiaBackend(SourceChain):
         return replace(probe, devices=tuple(map(self._with_sharing, probe.devices)))
 
     def prepare(self, handover: Handover) -> Needs:
+        load_uvm(handover.root)
         if not handover.for_container:
             return Needs()
-        minors = {share.device.uuid: self._nvml.minor_number(share.device.uuid) for share in handover.shares}
+        minors = {}
+        for share in handover.shares:
+            if (minor := self._minor_number(share.device)) is None:
+                raise BackendError(f"the driver does not say which device node is that of {share.device.uuid}")
+            minors[share.device.uuid] = minor
         return driver_files.container_needs(handover, minors)
 
+    def host_nodes(self, share: Share, root: Path) -> HostNodes:
+        return host_nodes(share, self._minor_number(share.device), root)
+
     def reset(self, allocation_id: str, uuid: str) -> None:
-        # With the job's mark, so that the scrub is no stranger on the card.
+        # With the job's mark, so that the scrub is not foreign on the card.
         scrubbed_mib = scrub(uuid, {ALLOCATION_VARIABLE: allocation_id})
         log.info("scrubbed a card's memory", extra={"device": uuid, "memory_mib": scrubbed_mib})
 
@@ -99,6 +109,10 @@ class NvidiaBackend(SourceChain):
     def close(self) -> None:
         self._memory.close()
         super().close()
+
+    def _minor_number(self, device: DeviceFacts) -> int | None:
+        minor = self._nvml.minor_numbers.get(device.uuid)
+        return self._proc.minor_number(device.pci_address) if minor is None else minor
 
     def _with_sharing(self, facts: DeviceFacts) -> DeviceFacts:
         """A mode needs its tool on the host, as well as a card that can do it."""

@@ -12,7 +12,7 @@ from subprocess import PIPE
 
 from rackwise_node.backends.interface import BackendError
 from rackwise_node.backends.nvidia import cuda_driver
-from rackwise_node.children import Child
+from rackwise_node.processes.children import Child
 
 _FUNCTIONS = ("Lock", "Checkpoint", "Restore", "Unlock", "GetState")
 _SPARE_SECONDS = 5.0

@@ -50,7 +50,7 @@ def container_needs(handover: Handover, minors: Mapping[str, int]) -> Needs:
         nodes.append(host_node(root, "/dev/nvidia-uvm-tools"))
     for share in handover.shares:
         if share.gpu_instance_id is not None:
-            nodes += _mig_nodes(root, minors[share.device.uuid], share.gpu_instance_id)
+            nodes += mig_nodes(root, minors[share.device.uuid], share.gpu_instance_id)
     mounts = [*_libraries(root, handover.shares[0].device.driver_version), *_other_files(root)]
     return Needs({}, tuple(nodes), tuple(mounts))
 
@@ -59,7 +59,7 @@ def has_library(name: str, version: str) -> bool:
     return any((folder / f"{name}.so.{version}").is_file() for folder in _library_folders(Path("/")))
 
 
-def _mig_nodes(root: Path, minor: int, gpu_instance_id: int) -> list[DeviceNode]:
+def mig_nodes(root: Path, minor: int, gpu_instance_id: int) -> list[DeviceNode]:
     """The GPU instance's capability, and its compute instance's."""
     instance = root / f"proc/driver/nvidia/capabilities/gpu{minor}/mig/gi{gpu_instance_id}"
     if not (compute := sorted(instance.glob("ci*/access"))):

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rackwise_node.backends.interface import BackendError, StillServingError
+from rackwise_node.backends.nvidia import mps_memory
 from rackwise_node.backends.tool import ToolMissingError, ToolRun
 
 PROGRAM = "nvidia-cuda-mps-control"
@@ -86,7 +87,7 @@ class MpsControl:
             # A file, since the daemon may inherit it, and a pipe would then never close.
             with tempfile.TemporaryFile() as output:
                 status = subprocess.run(
-                    [program, *arguments],
+                    [*(mps_memory.launcher(folder) if "-d" in arguments else ()), program, *arguments],
                     input=f"{command}\n".encode(),
                     stdout=output,
                     stderr=output,
@@ -104,11 +105,8 @@ class MpsControl:
 
 
 def _make_folders(folder: Path) -> None:
-    """Open to all whatever the umask: a client that cannot reach the pipes silently runs without its limits."""
     try:
-        for each in (folder.parent, folder, folder / "pipe", folder / "log"):
-            if not each.exists():
-                each.mkdir(parents=True, exist_ok=True)
-                each.chmod(0o755)
+        for name in ("pipe", "log"):
+            mps_memory.make_open_folder(folder / name)
     except OSError as error:
         raise BackendError(f"cannot make {error.filename} (mps_folder): {error.strerror}") from None

@@ -34,6 +34,7 @@ class Card:
     handle: Handle
     facts: DeviceFacts
     nvlinks: NvLinks
+    minor_number: int | None
 
 
 def read_nvlinks(handle: Handle) -> NvLinks:

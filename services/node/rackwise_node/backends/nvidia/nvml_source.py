@@ -19,7 +19,7 @@ from rackwise_node.backends.interface import Backend, BackendError, DeviceLostEr
 from rackwise_node.backends.mig_catalogue import expected_profiles
 from rackwise_node.backends.mig_positions import profile_at
 from rackwise_node.backends.nvidia import nvml_mig, nvml_mig_changes
-from rackwise_node.backends.nvidia.nvml_calls import Handle, NotPermittedError, call
+from rackwise_node.backends.nvidia.nvml_calls import Handle, NotPermittedError, call, if_known
 from rackwise_node.backends.nvidia.nvml_facts import read_facts
 from rackwise_node.backends.nvidia.nvml_links import Card, link_between, read_nvlinks
 from rackwise_node.backends.nvidia.nvml_readings import read_processes, read_sample
@@ -43,6 +43,7 @@ class NvmlSource(Backend):
     vendor = "nvidia"
 
     def __init__(self, device_timeout_seconds: float = DEVICE_TIMEOUT_SECONDS, *, privileged: bool = False) -> None:
+        self.minor_numbers: dict[str, int | None] = {}  # Of each card's node in /dev, as of its last probe.
         self._privileged = privileged
         self._device_timeout_seconds = device_timeout_seconds
         self._start_lock = threading.Lock()
@@ -71,6 +72,7 @@ class NvmlSource(Backend):
         for card in cards:
             self._handles[card.facts.uuid] = card.handle
             self._facts[card.facts.uuid] = card.facts
+            self.minor_numbers[card.facts.uuid] = card.minor_number
             try:
                 self._xid_watches.setdefault(card.facts.uuid, XidWatch(card.handle)).start()
             except BackendError as error:
@@ -100,10 +102,6 @@ class NvmlSource(Backend):
 
     def processes(self, uuid: str) -> tuple[GpuProcess, ...]:
         return read_processes(self._handle(uuid))
-
-    def minor_number(self, uuid: str) -> int:
-        """Of its node in /dev."""
-        return int(call(pynvml.nvmlDeviceGetMinorNumber, self._handle(uuid)))
 
     def set_power_limit(self, uuid: str, watts: int) -> None:
         handle = self._handle(uuid)
@@ -186,7 +184,7 @@ class NvmlSource(Backend):
 
 def _read_card(index: int) -> Card:
     handle = call(pynvml.nvmlDeviceGetHandleByIndex, index)
-    return Card(handle, read_facts(handle), read_nvlinks(handle))
+    return Card(handle, read_facts(handle), read_nvlinks(handle), if_known(pynvml.nvmlDeviceGetMinorNumber, handle))
 
 
 def _with_links(card: Card, cards: list[Card]) -> DeviceFacts:

@@ -14,6 +14,7 @@ from rackwise_node.backends.tool_output import OutputError
 PROC_DRIVER = Path("/proc/driver/nvidia")
 
 _DRIVER_VERSION = re.compile(r"^NVRM version:.*? ([0-9]+(?:\.[0-9]+)+) ", re.MULTILINE)
+_MINOR = re.compile(r"^Device Minor:\s+([0-9]{1,3})$", re.MULTILINE)
 
 
 class ProcSource(Backend):
@@ -42,6 +43,14 @@ class ProcSource(Backend):
                 skipped.append(f"skipped {entry}: {getattr(error, 'strerror', error)}")
         devices = with_stable_ids(by_pci_address(cards), host_identity())
         return Probe(self.vendor, Outcome.FOUND if devices else Outcome.FAILED, devices, source, "; ".join(skipped))
+
+    def minor_number(self, address: str) -> int | None:
+        """Of the node in /dev of the card at that PCI address."""
+        try:
+            match = _MINOR.search((self._driver / "gpus" / address / "information").read_text(errors="replace"))
+        except OSError:
+            return None
+        return int(match[1]) if match else None
 
     def _driver_version(self) -> str:
         try:

@@ -1,0 +1,1 @@
+"""The servicers on the node's Unix socket."""

@@ -1,0 +1,1 @@
+"""Builds Nanos unikernels that can use a card which is passed through."""

@@ -1,1 +1,0 @@
-"""Gives whole cards to virtual machines and unikernels."""

@@ -1,0 +1,1 @@
+"""The host's processes: starting one, and telling which allocation one belongs to."""

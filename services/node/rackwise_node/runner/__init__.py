@@ -1,0 +1,1 @@
+"""One runner for each shard: its ordered hooks, the journal of them, and their undoing."""
