@@ -221,6 +221,7 @@ services:
       <<: *node-settings
       RACKWISE_SOCKET: /run/rackwise/node.sock
       RACKWISE_MPS_FOLDER: /run/rackwise/mps
+      RACKWISE_CONTAIN_JOBS: "false" # A job's control group would be this container's, and end with it.
       NVIDIA_MIG_CONFIG_DEVICES: all
       NVIDIA_MIG_MONITOR_DEVICES: all
     # It reads the marks of the host's processes, stops those of a released job, and sets limits on the cards.

@@ -49,6 +49,11 @@ def offered(cli, monkeypatch):
         ("facility feed p1 ", "down up"),
         ("apply -f ", ":files"),
         ("run --gpus 1 python --", ":files"),
+        ("run python train.py --model ", ":files"),
+        ("exec j -- ls --", ":files"),
+        ("apply --file=f", ":files"),
+        ("attest verify-", "verify-pool"),
+        ("serve sch", "scheduler"),
         ("levitate --", ""),
     ],
 )

@@ -3,18 +3,19 @@
 import re
 from collections import defaultdict
 from importlib import import_module
+from importlib.metadata import entry_points
 from pathlib import Path
 
+import click
 import pytest
 
-from rackwise_cli.commands import MODULES_BY_TOPIC, ROOT
-from rackwise_cli.syntax.commands import ALIASES, HELP_FLAGS, Command, Commands, UnknownCommandError, find, named
-from rackwise_cli.syntax.parameters import Flag
+from rackwise_cli.commands import INSTALLED, MODULES_BY_TOPIC
+from rackwise_cli.syntax.commands import ALIASES
 from tests.cli.lines import command_lines, shell_text_of
+from tests.cli.tree import COMMANDS, MEMBERS, flags_of, parameters, parsed, resolved
 
+HELP_FLAGS = ("--help", "-h")
 REPOSITORY = Path(__file__).parents[2]
-MEMBERS = {" ".join(path): member for path, member in ROOT.walk()}
-COMMANDS = {name: member for name, member in MEMBERS.items() if isinstance(member, Command)}
 
 CALL_NO_SERVER = {
     *("demo", "up", "serve", "completion", "detect", "replay", "identity logout", "first-start password"),
@@ -22,7 +23,19 @@ CALL_NO_SERVER = {
     *("plugins serve", "plugins check", "kubernetes certificates", "ledger keygen", "ledger open"),
     *("attest verify", "attest collect", "attest measure", "attest fingerprint"),
 }
-SERVE_OR_RUN = {"demo", "up", "serve", "console", "plugins serve", "kubernetes bridge", "run", "exec", "logs", "create"}
+SERVE_OR_RUN = {
+    "demo",
+    "up",
+    "serve",
+    "console",
+    "plugins serve",
+    "kubernetes bridge",
+    "run",
+    "exec",
+    "forward",
+    "logs",
+    "create",
+}
 PRINT_A_DOCUMENT = {
     *("completion", "nanos", "kubernetes certificates", "ledger checkpoint"),
     *("attest collect", "attest prove-pool", "attest fingerprint"),
@@ -35,14 +48,26 @@ ONLY_WRITE_FILES = {
 
 def flags():
     for name, command in COMMANDS.items():
-        for spelling, flag in command.flags.items():
+        for spelling, flag in flags_of(command).items():
             yield name, spelling, flag
 
 
-def test_each_module_is_listed_with_exactly_its_commands():
-    for modules in MODULES_BY_TOPIC.values():
-        for module, names in modules.items():
-            assert set(import_module(f"rackwise_cli.commands.{module}").app.members) == set(names.split())
+def test_every_command_that_is_declared_can_be_reached():
+    modules = [path for name in ("cli", "server") for path in REPOSITORY.glob(f"apps/{name}/*/commands/[a-z]*.py")]
+    declared = [
+        each
+        for path in modules
+        for each in vars(import_module(".".join(path.with_suffix("").parts[-3:]))).values()
+        if isinstance(each, click.Command)
+    ]
+    assert len(declared) > 100
+    assert [each.name for each in declared if each not in MEMBERS.values()] == []
+    assert [name for name, member in MEMBERS.items() if member.name != name.split()[-1]] == []
+
+
+def test_each_command_of_the_server_has_its_topic():
+    listed = " ".join(modules.get(INSTALLED, "") for modules in MODULES_BY_TOPIC.values()).split()
+    assert set(listed) == entry_points(group="rackwise.commands").names
 
 
 def test_each_help_has_its_whole_summary_and_an_example_that_parses(cli):
@@ -50,20 +75,19 @@ def test_each_help_has_its_whole_summary_and_an_example_that_parses(cli):
     for name, member in MEMBERS.items():
         page = cli(*name.split(), "--help").out
         assert page.startswith(f"Usage: rackwise {name} ")
-        assert member.summary.endswith("."), name
-        assert member.summary in (" ".join(page.split()) if " " in name else overview)
+        assert member.short_help.endswith("."), name
+        assert member.short_help in (" ".join(page.split()) if " " in name else overview)
         assert member.examples, name
         for example in member.examples:
             assert f"\n  {example}\n" in page
             (words,) = command_lines(example)
-            found = find(ROOT, words)
-            assert " ".join(found.path).startswith(name) or found.member.function is member.function, example
-            found.member.parse(found.words)
+            ctx = parsed(words)
+            assert ctx.command_path.startswith(f"rackwise {name}") or ctx.command is member, example
 
 
 def test_one_flag_takes_one_kind_of_value():
-    # `replay --nodes` takes a trace, and `usage -o` has csv too.
-    own = {("replay", "--nodes"), ("usage", "--output"), ("usage", "-o")}
+    # `replay --nodes` takes a trace, and `usage -o` has csv too. `submit -o` also takes a file.
+    own = {("replay", "--nodes"), *((name, flag) for name in ("usage", "submit") for flag in ("--output", "-o"))}
     kinds = defaultdict(dict)
     for name, spelling, flag in flags():
         if (name, spelling) not in own and spelling != "-f":
@@ -102,12 +126,12 @@ def test_every_amount_takes_units():
 
 
 def test_every_command_that_calls_a_server_finds_it_in_the_same_way():
-    without = {name for name, each in COMMANDS.items() if not each.flags.keys() >= {"-s", "--context", "--state"}}
+    without = {name for name, each in COMMANDS.items() if not flags_of(each).keys() >= {"-s", "--context", "--state"}}
     assert without == CALL_NO_SERVER
 
 
 def test_every_result_can_be_had_as_json():
-    without = {name for name, command in COMMANDS.items() if "-o" not in command.flags}
+    without = {name for name, command in COMMANDS.items() if "-o" not in flags_of(command)}
     assert without == SERVE_OR_RUN | PRINT_A_DOCUMENT | ONLY_WRITE_FILES
 
 
@@ -119,23 +143,27 @@ def test_one_act_has_one_verb():
 
 def test_every_option_and_argument_is_explained():
     for name, command in COMMANDS.items():
-        for each in command.parameters:
-            text = each.help if isinstance(each, Flag) else each.meaning
-            assert text.endswith((".", "]")), f"{name}: {each.name}"
+        for each in parameters(command):
+            assert each.help.endswith((".", "]")), f"{name}: {each.name}"
 
 
 def unknown_in(words):
     """Lines in prose leave arguments out, and have placeholders, so only their commands and flags are looked up."""
-    if words == ["--version"] or not isinstance(named(ROOT, words).member, Command):
-        words = [word for word in words if word != "--version" and not re.fullmatch(r"[A-Z]+|\.\.\.|…|\{.*", word)]
-    try:
-        found = find(ROOT, words)
-    except UnknownCommandError as error:
-        return [error.word]
-    if isinstance(found.member, Commands):
-        return [word for word in found.words if word not in HELP_FLAGS]
-    given = (found.words[place].partition("=")[0] for place in found.member.places(found.words))
-    return [word for word in given if re.match("--?[A-Za-z]", word) and word not in (*found.member.flags, *HELP_FLAGS)]
+    words = [word for word in words if word not in ("--version", *HELP_FLAGS)]
+    for placeholders in ("", r"[A-Z]+|\.\.\.|…|\{.*"):
+        named = [word for word in words if not re.fullmatch(placeholders, word)]
+        if not named or " ".join(named) in MEMBERS:
+            return []
+        try:
+            ctx, rest = resolved(named)
+            ctx.command.make_parser(ctx).parse_args([*rest, "a value for the last flag"])
+        except click.NoSuchCommand as error:
+            unknown = [error.command_name]
+        except click.NoSuchOption as error:
+            return [error.option_name]
+        else:
+            return []
+    return unknown
 
 
 def test_every_line_in_the_manual_and_in_a_message_names_real_commands_and_flags():

@@ -9,8 +9,7 @@ import sys
 import pytest
 
 from rackwise_cli import connection
-from rackwise_cli.commands import ROOT, stats
-from rackwise_cli.syntax.commands import find
+from tests.cli.tree import parsed
 from tests.processes import RACKWISE, clean_environment, free_address
 
 
@@ -68,15 +67,16 @@ def test_a_command_that_fails_names_the_cause_and_books_nothing(cli, command, st
         ("clear-quarantine nothing", 1, "`rackwise devices` lists them"),
         ("allocate j --pool none", 1, "`rackwise pools` lists them"),
         ("pools defalt", 1, "did you mean default?"),
-        ("release nobody", 1, "`rackwise allocations --all` lists them"),
+        ("release nobody", 1, "`rackwise allocations --all` the others"),
         ("allocate j --model B200", 1, "`rackwise devices` lists the models"),
         ("allocate j --gpus 99", 1, "`rackwise explain`"),
         ("tenants nobody", 0, "has no terms of its own"),
         ("accel --socket /no/such.sock", 1, "`rackwise serve node`"),
         ("stats --state /no/such/folder", 2, "give that of `rackwise up`"),
         ("nodse", 2, "did you mean `rackwise nodes`?"),
+        ("node", 2, "did you mean `rackwise nodes`?"),
         ("login", 2, "did you mean `rackwise identity login`?"),
-        ("jobs", 2, "did you mean `rackwise allocations`?"),
+        ("squeue", 2, "did you mean `rackwise jobs`?"),
         ("drain rack:r01", 2, "`rackwise facility hold --drain` or `rackwise offline --drain`"),
         ("allocate j --gpus 0.5", 2, "give --compute 0.5"),
         ("facility set rack:nowhere --cap 1kW", 2, "error: domain is rack:nowhere"),
@@ -91,6 +91,14 @@ def test_a_command_that_fails_names_the_cause_and_books_nothing(cli, command, st
 def test_an_error_says_what_to_do_next(cli, command, status, step):
     done = cli(*command.split())
     assert (done.status, step in done.err) == (status, True), done.err
+
+
+@pytest.mark.parametrize(
+    ("command", "text"),
+    [("watch", "[default: allocations]"), ("state create", "Usage: rackwise state create [OPTIONS] STORE\n")],
+)
+def test_help_gives_an_arguments_default_and_splits_no_choice(cli, command, text):
+    assert text in cli(*command.split(), "--help").out
 
 
 @pytest.mark.usefixtures("suite")
@@ -121,16 +129,16 @@ def test_help_is_for_the_command_unless_it_is_a_value_or_the_programs(cli):
     assert cli("help", "pools", "add").out == cli("pools", "add", "x", "-h").out
     assert (cli().status, cli("state").status, cli("state", "--help").status) == (2, 2, 0)
     for words in (["run", "python", "--help"], ["exec", "j", "--", "ls", "-h"], ["evict", "j", "--reason", "--help"]):
-        assert not find(ROOT, words).wants_help
+        assert words[-1] in str(parsed(words).params)
 
 
 def test_ctrl_c_is_quiet(cli, monkeypatch):
-    monkeypatch.setattr(stats, "connect", lambda _: signal.default_int_handler(signal.SIGINT, None))
+    monkeypatch.setattr(connection, "connect", lambda _: signal.default_int_handler(signal.SIGINT, None))
     assert vars(cli("stats")) == {"status": 130, "out": "", "err": ""}
 
 
 def test_an_unexpected_error_is_one_line(cli, monkeypatch):
-    monkeypatch.setattr(stats, "connect", lambda _: 1 / 0)
+    monkeypatch.setattr(connection, "connect", lambda _: 1 / 0)
     done = cli("stats")
     assert done.status == 1
     assert done.err.splitlines() == ["error: division by zero (ZeroDivisionError; RACKWISE_TRACEBACK=1 shows where)"]
@@ -168,11 +176,26 @@ def test_a_client_command_loads_only_its_own_module_and_no_library_but_three(sui
     loaded = loaded_by("devices", "-s", suite.address)
     assert {name for name in loaded if name.startswith("rackwise_cli.commands.")} == {"rackwise_cli.commands.hardware"}
     assert not [name for name in loaded if name.startswith("rackwise.runtime")]
+    assert "importlib.metadata" not in loaded
     assert libraries(loaded) == {"click", "google", "grpc"}
 
 
+def test_another_package_adds_a_command_by_entry_point(tmp_path):
+    (tmp_path / "site_tools.py").write_text("import click\n@click.command(help='Greet.')\ndef hello(): print('hi')")
+    (tmp_path / "site_tools-1.dist-info").mkdir()
+    (tmp_path / "site_tools-1.dist-info/METADATA").write_text("Name: site-tools\nVersion: 1\n")
+    (tmp_path / "site_tools-1.dist-info/entry_points.txt").write_text("[rackwise.commands]\nhello = site_tools:hello")
+
+    def printed(word):
+        environment = clean_environment({"PYTHONPATH": str(tmp_path)})
+        return subprocess.check_output([*RACKWISE, word], text=True, env=environment, timeout=60)
+
+    assert printed("hello") == "hi\n"
+    assert "Other:\n  hello  Greet." in printed("--help")
+
+
 def test_declaring_the_commands_loads_no_service_and_no_other_library():
-    assert libraries(loaded_by("--help")) <= {"click", "google", "grpc", "rackwise_console"}
+    assert libraries(loaded_by("--help")) <= {"click", "google", "grpc", "rackwise_console", "rackwise_server"}
 
 
 def libraries(loaded):

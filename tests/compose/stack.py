@@ -16,7 +16,7 @@ from contextlib import ExitStack
 from graphlib import TopologicalSorter
 from pathlib import Path
 
-from rackwise.runtime.listening import listen_pair
+from rackwise.runtime.server.listening import listen_pair
 from tests.compose.project import IMAGE, image_environment, instruction
 from tests.end_to_end.otlp_receiver import OtlpReceiver
 from tests.postgres import USER, Postgres, find_programs

@@ -22,7 +22,7 @@ HOLD = {"domain": "rack:r2", "reason": "forged"}
 
 
 @pytest.fixture
-def stranger(fleet):
+def visitor(fleet):
     with Visitor(fleet.url) as visitor:
         yield visitor
 
@@ -52,21 +52,21 @@ def test_up_loads_the_web_stack_only_when_someone_connects(fleet, admin):
     assert (fleet.had_web_stack_at_start, has_web_stack(fleet.server)) == (False, True)
 
 
-def test_nothing_is_shown_or_done_without_a_session(stranger):
-    answers = [*map(stranger.view, VIEWS), *map(stranger.act, ACTIONS)]
+def test_nothing_is_shown_or_done_without_a_session(visitor):
+    answers = [*map(visitor.view, VIEWS), *map(visitor.act, ACTIONS)]
     assert set(map(refusal, answers)) == {(401, "NO_SESSION")}
 
 
 @pytest.mark.parametrize(
     ("token", "status"), [("", 400), (None, 400), ("rw_short", 400), (new_token(), 401)], ids=range(4)
 )
-def test_a_missing_or_wrong_token_does_not_sign_in_though_the_admins_lies_on_that_host(stranger, token, status):
-    response = stranger.sign_in(token)
+def test_a_missing_or_wrong_token_does_not_sign_in_though_the_admins_lies_on_that_host(visitor, token, status):
+    response = visitor.sign_in(token)
     assert (response.status_code, "set-cookie" in response.headers) == (status, False)
 
 
-def test_the_cookie_is_hidden_from_scripts_and_other_sites_and_is_not_the_token(fleet, stranger):
-    response = stranger.sign_in(fleet.admin_token)
+def test_the_cookie_is_hidden_from_scripts_and_other_sites_and_is_not_the_token(fleet, visitor):
+    response = visitor.sign_in(fleet.admin_token)
     assert {"HttpOnly", "SameSite=Strict"} <= set(response.headers["set-cookie"].split("; "))
     assert fleet.admin_token not in response.text + response.headers["set-cookie"] + fleet.server.output
 
@@ -90,14 +90,14 @@ def test_a_change_needs_both_the_consoles_origin_and_the_sessions_csrf_token(fle
     assert holds(fleet) == []
 
 
-def test_the_cookie_alone_reads_nothing(admin, stranger):
-    stranger.cookies = admin.cookies
-    assert refusal(stranger.view("jobs")) == refusal(stranger.get("/api/session")) == (403, "BAD_CSRF_TOKEN")
+def test_the_cookie_alone_reads_nothing(admin, visitor):
+    visitor.cookies = admin.cookies
+    assert refusal(visitor.view("jobs")) == refusal(visitor.get("/api/session")) == (403, "BAD_CSRF_TOKEN")
 
 
-def test_without_tls_it_answers_only_under_a_loopback_name(stranger):
+def test_without_tls_it_answers_only_under_a_loopback_name(visitor):
     def status(host):
-        return stranger.get("/", headers={"Host": host, "Origin": f"http://{host}"}).status_code
+        return visitor.get("/", headers={"Host": host, "Origin": f"http://{host}"}).status_code
 
     assert set(map(status, ["localhost:9000", "localhost", "[::1]:7480", "[::1]", "127.0.0.1:1"])) == {200}
     assert set(map(status, ["rebound.example:7480", "localhost.rebound.example", "127.0.0.1.example:80"])) == {403}
@@ -147,9 +147,9 @@ def test_no_view_or_action_fails_on_senseless_input(admin, text):
     assert {each.status_code for each in answers} <= {200, 400, 404}
 
 
-def test_closed_connections_do_not_count_against_the_limit(stranger):
+def test_closed_connections_do_not_count_against_the_limit(visitor):
     for _ in range(limits.MAX_CONNECTIONS_PER_ADDRESS + 1):
-        assert stranger.get("/api/console", headers={"Connection": "close"}).status_code == 200
+        assert visitor.get("/api/console", headers={"Connection": "close"}).status_code == 200
 
 
 def test_an_unchanged_view_is_not_sent_again(admin):
@@ -158,32 +158,32 @@ def test_an_unchanged_view_is_not_sent_again(admin):
     assert (again.status_code, float(again.headers["x-refresh-seconds"]) >= 1) == (304, True)
 
 
-def test_signing_out_or_a_revocation_ends_the_session(fleet, stranger):
+def test_signing_out_or_a_revocation_ends_the_session(fleet, visitor):
     token = fleet.token("vera", "viewer")
-    stranger.sign_in(token)
-    kept = dict(stranger.cookies)
-    assert stranger.delete("/api/session").status_code == 200
-    stranger.cookies = kept
-    assert refusal(stranger.view("floor")) == (401, "NO_SESSION")
+    visitor.sign_in(token)
+    kept = dict(visitor.cookies)
+    assert visitor.delete("/api/session").status_code == 200
+    visitor.cookies = kept
+    assert refusal(visitor.view("floor")) == (401, "NO_SESSION")
 
-    stranger.cookies.clear()
-    stranger.sign_in(token)
-    assert stranger.view("floor").status_code == 200
+    visitor.cookies.clear()
+    visitor.sign_in(token)
+    assert visitor.view("floor").status_code == 200
     fleet.admin.revoke_credentials("vera")
-    assert [refusal(stranger.view("floor")) for _ in "12"] == [(401, "BAD_CREDENTIAL"), (401, "NO_SESSION")]
+    assert [refusal(visitor.view("floor")) for _ in "12"] == [(401, "BAD_CREDENTIAL"), (401, "NO_SESSION")]
 
 
-def test_a_tenant_gets_no_more_than_its_token_allows_whatever_it_asks_for(fleet, stranger):
+def test_a_tenant_gets_no_more_than_its_token_allows_whatever_it_asks_for(fleet, visitor):
     other = fleet.admin.allocate(job("secret-plan", tenant="apps", mig="small")).allocation
-    stranger.sign_in(fleet.token("ana", "tenant-admin", "research"))
-    seen = [stranger.view(name, name="mig") for name in VIEWS if name != "job"]
+    visitor.sign_in(fleet.token("ana", "tenant-admin", "research"))
+    seen = [visitor.view(name, name="mig") for name in VIEWS if name != "job"]
     assert {each.status_code for each in seen} == {200}
     assert not re.search("secret-plan|apps|used_watts|booked", "".join(each.text for each in seen))
-    assert stranger.view("jobs", tenant="apps").status_code == 403
-    assert stranger.view("job", name=other.id).status_code == 404
+    assert visitor.view("jobs", tenant="apps").status_code == 403
+    assert visitor.view("job", name=other.id).status_code == 404
     for name, content in (("hold-domain", HOLD), ("create-pool", {"name": "mine"}), ("join-command", {"node": "n"})):
-        assert refusal(stranger.act(name, **content)) == (403, "ROLE_FORBIDS")
-    stranger.act("release", allocation_id=other.id)
+        assert refusal(visitor.act(name, **content)) == (403, "ROLE_FORBIDS")
+    visitor.act("release", allocation_id=other.id)
     assert fleet.admin.get_allocation(other.id).state == other.state
 
 

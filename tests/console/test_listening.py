@@ -10,13 +10,13 @@ import pytest
 from cryptography import x509
 
 from rackwise.runtime.startup import StartupError
-from rackwise_cli.suite import console as embedded
-from rackwise_cli.suite.settings import SuiteSettings
 from rackwise_console import limits
 from rackwise_console.actions.joining import address_flags
 from rackwise_console.listener import open_console
 from rackwise_console.settings import ConsoleSettings
 from rackwise_console.tls import open_certificate
+from rackwise_server.suite import console as embedded
+from rackwise_server.suite.settings import SuiteSettings
 from tests.console.visitor import Visitor
 from tests.deployments import SERVICES
 from tests.processes import free_address

@@ -58,13 +58,26 @@ def test_the_floor_follows_power_live_and_sets_budgets(fleet, tab, start):
     expect(tab.main).to_contain_text("Simulated fleet")
     expect(rack := tab.domain("rack:fra/1/r7")).to_contain_text("0 W · no limit")
     tab.press("Budget: Rack r7")
-    tab.confirm("Save", {"Cap, kW": "0.5", "Margin, %": "20"})
+    for typed, shown in (("18,5 kW", "= 18.5 kW"), ("18000", "= 18 kW")):
+        tab.fill(tab.dialog, {"Cap": typed})
+        expect(tab.dialog).to_contain_text(shown)
+    for fields, problem in (
+        ({"Cap": "abc"}, "Cap is 'abc', which is not a number"),
+        ({"Cap": "0"}, "Cap must be above 0"),
+        ({"Cap": " "}, "Cap is empty"),
+        ({"Cap": "1 kW", "Margin": " "}, "Margin is empty"),
+        ({"Cap": "1 kW", "Margin": "2,5"}, "Margin is 2,5, which is finer than can be counted"),
+    ):
+        tab.submit("Save", fields)
+        expect(tab.dialog.get_by_role("alert")).to_contain_text(problem)
+    tab.confirm("Save", {"Cap": "0,5 kW", "Margin": "20"})
+    expect(tab.page.get_by_text("The budget of rack:fra/1/r7 is 500 W, with a margin of 20%.")).to_be_visible()
     expect(rack).to_contain_text("0 W of 400 W")
     start("draws", selector="rack=r7")
     expect(rack).to_contain_text("100 W of 400 W")
     expect(rack.get_by_role("meter")).to_have_attribute("aria-valuenow", "100")
     tab.press("Budget: Rack r7")
-    tab.confirm("Save", {"Cap, kW": ""})
+    tab.confirm("Save", {"Cap": "none"})
     expect(rack).to_contain_text("100 W · no limit")
 
 
@@ -79,12 +92,19 @@ def test_a_rack_is_held_drained_and_let_back_in_and_its_reason_stays_text(fleet,
     assert (rack.locator("img, b").count(), state_of(fleet, running)) == (0, states.ALLOCATION_STATE_ACTIVE)
 
     tab.press("Drain: Rack r2")
-    tab.confirm("Drain", {"Reason": "leak", "Grace, seconds": "3000"})
+    tab.confirm("Drain", {"Reason": "leak", "Grace": "50m"})
     expect(rack).to_contain_text(re.compile("Draining leak.*1 job still here"))
     assert state_of(fleet, running) == states.ALLOCATION_STATE_EVICTING
+    evicting = fleet.admin.get_allocation(running.id)
+    assert evicting.eviction_deadline.seconds - evicting.eviction_time.seconds == pytest.approx(3000, abs=1)
     tab.press("Lift hold: Rack r2")
+    tab.dialog.get_by_label("Which").select_option(label="Drain (leak)")
     tab.confirm("Lift")
     expect(rack).not_to_contain_text("leak")
+    expect(rack).to_contain_text("On hold")
+    tab.press("Lift hold: Rack r2")
+    tab.confirm("Lift")
+    expect(rack).not_to_contain_text("On hold")
 
 
 def test_nodes_are_filtered_by_domain_and_show_each_gpus_health_owner_slots_and_verdict(tab, start):
@@ -190,7 +210,7 @@ def test_the_form_says_whether_a_job_would_fit_and_books_nothing(fleet, tab):
         ({"GPUs per node": "8"}, "It fitsOn jobs, booking 800 W"),
         ({"GPUs per node": "2", "Models": "T4"}, re.compile("does not fit: Power limit.*rack:fra/1/r5")),
         ({"Models": "", "As": "mig", "Profile or tier": "2g.10gb"}, "It fitsOn mig"),
-        ({"As": "mps", "Compute, %": "50", "Node labels": "rack=r6"}, "It fitsOn jobs"),
+        ({"As": "mps", "Compute": "50%", "Node labels": "rack=r6"}, "It fitsOn jobs"),
         ({"Pool": "missing"}, "There is no pool missing"),
     ):
         tab.fill(form, fields)
@@ -215,7 +235,7 @@ def test_a_pool_is_created_given_gpus_tuned_shrunk_and_deleted(fleet, tab):
     expect(card).to_contain_text(re.compile("3 of 3 GPUs free.*6 of 6 virtual GPUs free"))
     expect(card.get_by_role("meter", name="GPUs free", exact=True)).to_have_attribute("aria-valuenow", "3")
 
-    tab.fill(card, {"Sharing ratio": "4", "Optimisation": "security", "Quantum, ms": "250"})
+    tab.fill(card, {"Sharing ratio": "4", "Optimisation": "security", "Quantum": "250"})
     tab.press("Save", card)
     expect(card).to_contain_text("of 12 virtual GPUs")
     pool = stored()["notebooks"]
@@ -224,6 +244,7 @@ def test_a_pool_is_created_given_gpus_tuned_shrunk_and_deleted(fleet, tab):
     tab.confirm("Remove")
     expect(card).to_contain_text("1 of 1 GPUs free")
     tab.press("Delete", card)
+    tab.dialog.get_by_label("Open its GPUs to everyone").check()
     tab.confirm("Delete")
     expect(card).to_have_count(0)
     assert "notebooks" not in stored()
@@ -259,7 +280,7 @@ def test_it_works_by_keyboard_and_an_update_keeps_focus_and_typed_text(fleet, ta
     expect(create).to_be_focused()
 
     default = tab.main.get_by_role("region", name="Pool default")
-    tab_to(quantum := default.get_by_label("Quantum, ms"))
+    tab_to(quantum := default.get_by_label("Quantum"))
     keyboard.type("77")
     fleet.admin.apply_pools([Pool(name="a-first"), Pool(name="default", sharing_ratio=3, time_quantum_ms=50)])
     expect(tab.main.get_by_role("region", name="Pool a-first")).to_be_visible()

@@ -16,10 +16,10 @@ from rackwise import Budget, Client, Pool, Quota, RefusedError, Tenant, job
 from rackwise.facts.kubernetes import CLAIM, DRIVER, device_name
 from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_ACTIVE, ALLOCATION_STATE_EVICTING
 from rackwise.v1.job_pb2 import SHARING_MODE_MIG, SHARING_MODE_MPS, WORKLOAD_CLASS_BATCH
-from rackwise_cli.suite.settings import SuiteSettings
 from rackwise_kubernetes.api import CLAIMS, connect
 from rackwise_kubernetes.asks import POD, POD_UID
 from rackwise_kubernetes.cluster import Mirror
+from rackwise_server.suite.settings import SuiteSettings
 from tests.kubernetes.site import MANIFESTS, TAINT, claim_spec
 from tests.processes import eventually
 
@@ -174,8 +174,16 @@ def test_taints_affinity_volumes_and_cpu_still_hold(space):
     assert eventually(lambda: space.get("no-gpu")["spec"].get("nodeName")) == "no-rackwise"
 
 
-def test_a_namespace_has_its_tenants_limits_and_no_more_trust_than_the_tenant(space):
-    space.client.apply_tenants([Tenant(name="acme", quota=Quota(gpu_milli=2000))])
+@pytest.fixture
+def tenants(space):
+    """Sets a tenant for one test. While one is set, the other tests' namespaces would need labels."""
+    yield lambda tenant: space.client.apply_tenants([tenant])
+    space.empty()
+    space.client.apply_tenants([], prune=True)
+
+
+def test_a_namespace_has_its_tenants_limits_and_no_more_trust_than_the_tenant(space, tenants):
+    tenants(Tenant(name="acme", quota=Quota(gpu_milli=2000)))
     space.label(tenant="acme")
     space.ask("modest", watts=1, models=["H100"])
     allocation = space.bound("modest")
@@ -190,6 +198,14 @@ def test_a_namespace_has_its_tenants_limits_and_no_more_trust_than_the_tenant(sp
     assert space.bound("urgent").shards[0].power_watts == 100
 
 
+def test_a_namespace_that_is_only_named_like_a_tenant_gets_nothing_of_it(space, tenants):
+    tenants(Tenant(name=space.name))
+    space.ask("namesake")
+    space.stays_pending("namesake", "label its namespace with rackwise.io/tenant")
+    space.label(tenant=space.name)
+    assert space.bound("namesake").job.tenant == space.name
+
+
 def test_a_namespace_cannot_name_its_way_into_another_tenants_pool(space):
     space.client.apply_pools([Pool(name="theirs", nodes=["r3-n3"], tenant="rival")])
     try:
@@ -201,7 +217,7 @@ def test_a_namespace_cannot_name_its_way_into_another_tenants_pool(space):
         assert space.bound("by-pool").shards[0].node == "r3-n3"
         space.empty()
     finally:
-        space.client.apply_pools([], prune=True)
+        space.client.apply_pools([], prune=True, release="theirs")
 
 
 def test_no_claim_that_the_api_server_takes_stops_the_bridge(site, space):

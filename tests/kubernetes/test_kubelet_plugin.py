@@ -11,14 +11,14 @@ from rackwise.facts.kubernetes import CLAIM, device_name
 from rackwise.runtime.startup import StartupError
 from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_ACTIVE, ALLOCATION_STATE_RELEASED, SHARD_STATE_CLAIMED
 from rackwise.v1.node_pb2 import GetAssignmentRequest
-from rackwise_node.kubelet.plugin import MAX_CLAIMS_IN_A_CALL, plugin_socket
+from rackwise_node.drivers.kubelet.plugin import MAX_CLAIMS_IN_A_CALL, plugin_socket
 from tests.kubernetes.kubelet import DRA, Kubelet, contract
 from tests.node.backends.nvml_double import Gpu
-from tests.node.delivery.driver_root import make_driver_root
+from tests.node.driver_root import make_driver_root
 from tests.node.gpu_host import GpuHost
 from tests.processes import eventually
 
-pytestmark = pytest.mark.kubernetes
+pytestmark = [pytest.mark.kubernetes, pytest.mark.slow]
 
 
 class PodHost(GpuHost):

@@ -56,10 +56,11 @@ async def test_another_holder_of_the_authoritys_certificates_is_turned_away(tmp_
 )
 def test_a_bad_start_says_why(cli, tmp_path, monkeypatch, arguments, words):  # noqa: F811
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
-    monkeypatch.setattr("rackwise.runtime.logs.configure_logs", lambda *_: None)
+    monkeypatch.setattr("rackwise.runtime.telemetry.logs.configure_logs", lambda *_: None)
     secret, _ = yaml.safe_load_all(cli("kubernetes", "certificates").out)
     for name, content in secret["data"].items():
         (tmp_path / name).write_bytes(b64decode(content))
-    done = cli("kubernetes", "bridge", "--tls", tmp_path, "--listen", "127.0.0.1:0", *arguments)
+    flags = {"--tls": tmp_path, "--listen": "127.0.0.1:0"} | dict([arguments] if arguments else [])
+    done = cli("kubernetes", "bridge", *(word for flag in flags.items() for word in flag))
     assert done.status == 2
     assert words in done.err

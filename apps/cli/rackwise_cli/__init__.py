@@ -1,1 +1,1 @@
-"""The `rackwise` command. Only the commands that run services, `detect`, `doctor` and `replay` import them."""
+"""The `rackwise` command: a client of the services. Commands that need their code are found by entry point."""

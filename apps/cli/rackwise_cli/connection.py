@@ -1,13 +1,13 @@
 """The options that say which control plane to call, and the client that they add up to."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, Self
 
 from rackwise import Client, InvalidArgumentError
 from rackwise.addresses import DEFAULT_SERVER
-from rackwise_cli.syntax import Option
+from rackwise_cli.syntax import Option, OptionSet, Resource
 
 RETRY_SECONDS = 1.5
 _CALL_SECONDS = 30.0
@@ -15,9 +15,8 @@ _CALL_SECONDS = 30.0
 _PREPARE_SECONDS = 300.0
 
 
-@dataclass(frozen=True, slots=True)
-class ConnectionOptions:
-    HEADING: ClassVar[str] = "Connection"
+class ConnectionOptions(OptionSet, heading="Connection"):
+    """The options that say which control plane a command calls."""
 
     server: Annotated[
         str | None,
@@ -41,9 +40,8 @@ class ConnectionOptions:
 _Addresses = Annotated[str | None, Option(metavar="HOST:PORT", help="Its addresses, joined by commas.")]
 
 
-@dataclass(frozen=True, slots=True)
-class ServiceOptions:
-    HEADING: ClassVar[str] = "Where the services run apart"
+class ServiceOptions(OptionSet, heading="Where the services run apart"):
+    """The addresses of the services other than the scheduler."""
 
     inventory: _Addresses = None
     facility: _Addresses = None
@@ -75,5 +73,19 @@ def connect(
     )
 
 
-def connect_patiently(server: Server, socket: Path | None = None) -> Client:
+def connect_patiently(server: Server, socket: Socket = None) -> Client:
     return connect(server, socket, timeout_seconds=_PREPARE_SECONDS)
+
+
+def _connect_to_server(server: Server) -> Client:
+    return connect(server)
+
+
+def _connect_to_host(server: Server, socket: Socket = None) -> Client:
+    return connect(server, socket)
+
+
+Connected = Annotated[Client, Resource(_connect_to_server)]
+"""A command's client, which brings the options that say where to call. The next two also bring --socket."""
+ConnectedHere = Annotated[Client, Resource(_connect_to_host)]
+PatientHere = Annotated[Client, Resource(connect_patiently)]

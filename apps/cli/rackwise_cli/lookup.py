@@ -5,24 +5,32 @@ from collections import defaultdict
 from contextlib import suppress
 
 from rackwise import Allocation, Client, NotFoundError
+from rackwise.errors import missing
 from rackwise.facts.names import NAME_PATTERN
 from rackwise.v1.allocation_pb2 import SHARD_STATE_FREED
 
 _ALLOCATION_ID = re.compile(r"a[0-9a-f]{9}-[0-9a-f]{8}")
-_TENANT_AND_JOB = re.compile(f"({NAME_PATTERN})/(.+)")
+TENANT_AND_JOB = re.compile(f"({NAME_PATTERN})/(.+)")
 
 
-def find_job(client: Client, name: str, tenant: str) -> Allocation:
+def find_job(client: Client, name: str, tenant: str, *, prefer_own: bool = False) -> Allocation:
     """A job's own id may look like either of the other forms, and then `--tenant` says that it is one."""
     if _ALLOCATION_ID.fullmatch(name):
         with suppress(NotFoundError):
             return client.get_allocation(name)
     try:
-        return client.find_allocation(name, tenant=tenant)
+        return _by_id(client, name, tenant, prefer_own)
     except NotFoundError:
-        if tenant or not (parts := _TENANT_AND_JOB.fullmatch(name)):
+        if tenant or not (parts := TENANT_AND_JOB.fullmatch(name)):
             raise
-    return client.find_allocation(parts[2], tenant=parts[1])
+    return _by_id(client, parts[2], parts[1], prefer_own)
+
+
+def _by_id(client: Client, job_id: str, tenant: str, prefer_own: bool) -> Allocation:
+    try:
+        return client.find_allocation(job_id, tenant=tenant, prefer_own=prefer_own)
+    except NotFoundError as error:
+        raise missing("job", error.message) from None
 
 
 def is_device(client: Client, name: str) -> bool:

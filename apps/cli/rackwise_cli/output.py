@@ -5,13 +5,12 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC
 from enum import StrEnum
-from typing import TypeVar
+from typing import Any
 
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
-M = TypeVar("M", bound=Message)
 UNKNOWN = "-"
 
 
@@ -26,11 +25,22 @@ def print_json(message: Message, *, one_line: bool = False, always: Sequence[str
     print(json.dumps(content, indent=None if one_line else 2, ensure_ascii=False), flush=True)
 
 
-def show(output: Format, message: M, describe: Callable[[M], str]) -> None:
+def show(output: Format, message: Message, text: str) -> None:
     if output is Format.JSON:
         print_json(message)
     else:
-        print(describe(message))
+        print(text)
+
+
+def show_list(
+    output: Format, response: Message, columns: Sequence[str], row: Callable[[Any], Sequence[object]], when_empty: str
+) -> None:
+    """For a response whose first field is its list. `row` gives the cells of one entry."""
+    listed = response.DESCRIPTOR.fields[0]
+    if output is Format.JSON:
+        print_json(response, always=[listed.json_name])
+    else:
+        print_table(columns, map(row, getattr(response, listed.name)), when_empty)
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], when_empty: str = "") -> None:
@@ -57,8 +67,9 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(each if each.isprintable() else "?" for each in text)
 
 
-def warn(text: str) -> None:
-    print(f"warning: {text}", file=sys.stderr)
+def warn(*texts: str) -> None:
+    for text in texts:
+        print(f"warning: {text}", file=sys.stderr)
 
 
 def warn_unless_enforced(*, enforced: bool) -> None:

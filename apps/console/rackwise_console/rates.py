@@ -3,26 +3,23 @@
 from collections.abc import Callable
 
 from rackwise import UnavailableError
+from rackwise.runtime.timing.buckets import Buckets
 from rackwise_console import limits
 
 
 class Rate:
-    """A token bucket for each key."""
+    """Refuses a visitor who asks too often."""
 
     def __init__(self, per_second: float, burst: int, what: str, clock: Callable[[], float]) -> None:
         self._per_second, self._burst, self._what, self._clock = per_second, burst, what, clock
-        self._full_at: dict[str, float] = {}
+        self._buckets = Buckets(limits.MAX_RATE_KEYS)
 
     def take(self, key: str) -> None:
         now = self._clock()
-        full_at = max(self._full_at.get(key, now), now) + 1 / self._per_second
-        if (full_at - now) * self._per_second > self._burst:
+        if self._buckets.owed_seconds(key, now) * self._per_second + 1 > self._burst:
             message = f"too many {self._what}: the limit is {self._per_second:g} a second. Try again in a moment"
             raise UnavailableError(message, reason="CALLER_LIMIT")
-        self._full_at.pop(key, None)
-        self._full_at[key] = full_at
-        if len(self._full_at) > limits.MAX_RATE_KEYS:
-            del self._full_at[next(iter(self._full_at))]
+        self._buckets.spend(key, 1 / self._per_second, now)
 
 
 class Pace:

@@ -27,7 +27,7 @@ class Session:
         return not self.credential.tenant
 
     @property
-    def party(self) -> str:
+    def owner(self) -> str:
         return f"{self.credential.tenant}/" if self.credential.tenant else self.credential.holder
 
 
@@ -67,8 +67,8 @@ class Sessions:
             await self.end(session)
         while len(self._by_id) > limits.MAX_SESSIONS:
             # From whoever has most, so that one tenant cannot sign the operators out.
-            counts = Counter(each.party for each in self._by_id.values())
-            await self.end(min(self._by_id.values(), key=lambda each: (-counts[each.party], each.used_at)))
+            counts = Counter(each.owner for each in self._by_id.values())
+            await self.end(min(self._by_id.values(), key=lambda each: (-counts[each.owner], each.used_at)))
 
     async def close(self) -> None:
         for session in list(self._by_id.values()):

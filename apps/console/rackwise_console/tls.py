@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
-from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from rackwise.addresses import default_state_folder
 from rackwise.private_files import replace_file
@@ -78,17 +78,9 @@ def _kept(path: Path, settings: ConsoleSettings) -> x509.Certificate | None:
 
 def _signed_anew(path: Path, settings: ConsoleSettings) -> x509.Certificate:
     key, now = certificates.new_key(), datetime.now(UTC)
-    subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "Rackwise console")])
-    names = filter(None, map(certificates.host_name, served_hosts(settings.listen, settings.tls_names)))
-    own = (
-        x509.CertificateBuilder(subject, subject, key.public_key(), x509.random_serial_number())
-        .not_valid_before(now - timedelta(seconds=certificates.BACKDATED_SECONDS))
-        .not_valid_after(now + _LIFE)
-        .add_extension(x509.SubjectAlternativeName(names), critical=False)
-        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
-        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
-        .sign(key, hashes.SHA256())
-    )
+    names = list(filter(None, map(certificates.host_name, served_hosts(settings.listen, settings.tls_names))))
+    uses = [ExtendedKeyUsageOID.SERVER_AUTH]
+    own = certificates.sign("Rackwise console", key.public_key(), key, now, now + _LIFE, names=names, uses=uses)
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         replace_file(path, certificates.key_pem(key) + certificates.chain_pem([own]))

@@ -82,7 +82,8 @@ def read_ask(pod: Pod, claim: Claim | None, namespace: Namespace, cluster_id: st
     )
     if asked.workload_class == "interactive":  # Left out, it is the first class that the tenant may use.
         job.workload_class = WORKLOAD_CLASS_INTERACTIVE
-    return AllocateRequest(job=job, for_tenant=namespace.metadata.labels.get(TRUSTED) != "true")
+    labels = namespace.metadata.labels
+    return AllocateRequest(job=job, for_tenant=labels.get(TRUSTED) != "true", tenant_unverified=not labels.get(TENANT))
 
 
 def _require_free(claim: Claim, pod: Pod) -> None:

@@ -7,8 +7,8 @@ from weakref import WeakValueDictionary
 
 from rackwise import Allocation, AsyncClient, RackwiseError
 from rackwise.facts.kubernetes import CLAIM
-from rackwise.runtime.outage import OutageLog
-from rackwise.runtime.pulse import Pulse
+from rackwise.runtime.peers.outage import OutageLog
+from rackwise.runtime.timing.pulse import Pulse
 from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_ACTIVE, ALLOCATION_STATE_EVICTING
 from rackwise.v1.event_pb2 import WATCH_PHASE_SNAPSHOT_END
 from rackwise.v1.scheduler_pb2 import AllocateRequest

@@ -8,7 +8,7 @@ from pathlib import Path
 from aiohttp import web
 
 from rackwise import AsyncClient
-from rackwise.runtime.listening import check_listen_address
+from rackwise.runtime.server.listening import check_listen_address
 from rackwise_kubernetes.api import connect
 from rackwise_kubernetes.bookings import Bookings
 from rackwise_kubernetes.certificates import server_context

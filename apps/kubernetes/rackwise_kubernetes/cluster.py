@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 from typing import Any, Generic, NoReturn
 
-from rackwise.runtime.outage import OutageLog
-from rackwise.runtime.pulse import Pulse
+from rackwise.runtime.peers.outage import OutageLog
+from rackwise.runtime.timing.pulse import Pulse
 from rackwise_kubernetes.api import CLAIMS, NAMESPACES, NODES, PODS, Kind, KubeApi, KubeError, T
 from rackwise_kubernetes.objects import Pod
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import NoReturn
 
 from rackwise import AsyncClient, RackwiseError
-from rackwise.runtime.outage import OutageLog
-from rackwise.runtime.pulse import Pulse
+from rackwise.runtime.peers.outage import OutageLog
+from rackwise.runtime.timing.pulse import Pulse
 from rackwise.v1.event_pb2 import WATCH_PHASE_SNAPSHOT_END
 from rackwise.v1.inventory_pb2 import NODE_STATE_RETIRED
 from rackwise.v1.maintenance_pb2 import OfflineMark, TakeOfflineRequest

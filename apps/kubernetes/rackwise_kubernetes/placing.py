@@ -100,7 +100,9 @@ class Placing:
 
     async def _book(self, pod: Pod, ask: AllocateRequest, nodes: Sequence[str]) -> Allocation:
         pod_id = id_of(pod)
-        request = AllocateRequest(job=ask.job, for_tenant=ask.for_tenant, allowed_nodes=nodes)
+        request = AllocateRequest(
+            job=ask.job, for_tenant=ask.for_tenant, tenant_unverified=ask.tenant_unverified, allowed_nodes=nodes
+        )
         if all(each.job.tenant == ask.job.tenant for each in self.bookings.of(pod_id)):
             with suppress(AlreadyExistsError):
                 allocation = await self._allocate(pod_id, request)

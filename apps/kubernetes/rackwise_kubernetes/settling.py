@@ -11,8 +11,8 @@ from contextlib import suppress
 from typing import NoReturn
 
 from rackwise import Allocation, AsyncClient, InvalidArgumentError, NotFoundError, RackwiseError
-from rackwise.runtime.outage import OutageLog
-from rackwise.runtime.pulse import Pulse
+from rackwise.runtime.peers.outage import OutageLog
+from rackwise.runtime.timing.pulse import Pulse
 from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_ACTIVE, ALLOCATION_STATE_EVICTING, EndReason
 from rackwise_kubernetes.api import PODS, KubeError
 from rackwise_kubernetes.asks import PodId, id_of, pod_of
@@ -123,7 +123,9 @@ class Settling:
         pod_id, grace_seconds = id_of(pod), 0  # Once the allocation has ended, its cards may be another job's.
         why = allocation.end_message or EndReason.Name(allocation.end_reason).removeprefix("END_REASON_").lower()
         if allocation.state in HELD_STATES:
-            left_seconds = allocation.eviction_deadline.ToSeconds() - int(time.time())
+            # By the scheduler's clock alone, so that one which is ahead here cuts no grace short.
+            began_seconds = allocation.eviction_time.ToSeconds() or int(time.time())
+            left_seconds = allocation.eviction_deadline.ToSeconds() - began_seconds
             grace_seconds = min(pod.spec.termination_grace_period_seconds, left_seconds)
         await self._events.warn(pod_id, "RackwiseEviction", f"Rackwise takes back allocation {allocation.id}: {why}")
         # With no grace at all, the pod would be deleted before its kubelet had stopped it.

@@ -11,8 +11,8 @@ from itertools import islice
 from typing import NamedTuple, NoReturn
 
 from rackwise import Allocation, AsyncClient, RackwiseError
-from rackwise.runtime.outage import OutageLog
-from rackwise.runtime.pulse import Pulse
+from rackwise.runtime.peers.outage import OutageLog
+from rackwise.runtime.timing.pulse import Pulse
 from rackwise.v1.scheduler_pb2 import AllocateRequest
 from rackwise_kubernetes.api import PODS, KubeError
 from rackwise_kubernetes.asks import PodId, id_of
@@ -54,7 +54,7 @@ class Waiting:
             return  # Nothing would take it off again, and it would stand before the others of its shape.
         request = id_of(pod).uid.encode()
         if ask:
-            alike = AllocateRequest(job=ask.job, for_tenant=ask.for_tenant)
+            alike = AllocateRequest(job=ask.job, for_tenant=ask.for_tenant, tenant_unverified=ask.tenant_unverified)
             alike.job.id = pod.metadata.namespace
             alike.job.ClearField("annotations")
             request = alike.SerializeToString(deterministic=True)

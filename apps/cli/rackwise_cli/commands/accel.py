@@ -4,37 +4,33 @@ from collections.abc import Sequence
 from typing import Annotated
 
 from rackwise import Client, InvalidArgumentError, NotFoundError
-from rackwise.facts import annotations
 from rackwise.v1 import accelerator_pb2 as pb
-from rackwise_cli.connection import Server, Socket, connect, connect_patiently
-from rackwise_cli.job_options import JobOptions
+from rackwise.v1.job_pb2 import LIFETIME_ACCELERATOR
+from rackwise_cli.connection import ConnectedHere, PatientHere
 from rackwise_cli.launch import accelerators
 from rackwise_cli.launch.claims import asks_for_gpus, claiming_job, free_nodes
 from rackwise_cli.launch.holding import Wanted, acquire, give_back, released_on_failure
-from rackwise_cli.launch.options import DEFAULT_OPTIONS, Accel
 from rackwise_cli.lookup import find_job
-from rackwise_cli.options import Output, Wait, WaitTimeout
-from rackwise_cli.output import Format, print_json, print_table, printable, show
-from rackwise_cli.syntax import Argument, Commands, Option
+from rackwise_cli.options.job import JobOptions
+from rackwise_cli.options.shared import Output, Wait, WaitTimeout
+from rackwise_cli.options.workload import Accel
+from rackwise_cli.output import Format, printable, show, show_list
+from rackwise_cli.syntax import Argument, Group, Option
 
-app = Commands()
-group = app.group(
-    "accel", "Named accelerators, which outlive containers and can be shared. Example: rackwise accel list"
-)
+accel = Group("accel", "Named accelerators, which outlive containers and can be shared. Example: rackwise accel list")
 
 Name = Annotated[str, Argument(metavar="ACCELERATOR", help="The accelerator's name on this host.")]
 
 
-@group.command("create")
+@accel.command("create")
 def create_named(
+    client: PatientHere,
     name: Name,
+    options: JobOptions,
     accel: Accel = None,
     held: Annotated[str, Option("--job", metavar="JOB", help="Use this host's part of a job that you hold.")] = "",
     wait: Wait = False,
     wait_timeout: WaitTimeout = None,
-    options: JobOptions = DEFAULT_OPTIONS,
-    socket: Socket = None,
-    server: Server = None,
     output: Output = Format.TABLE,
 ) -> None:
     """Book devices on this host for containers, and print their CDI name.
@@ -44,27 +40,24 @@ def create_named(
     flags = accelerators.from_flags(accel)
     if held and (flags or options != JobOptions(tenant=options.tenant, node=options.node)):
         raise InvalidArgumentError("--job takes the job as it is, so only --tenant and --node can go with it")
-    with connect_patiently(server, socket) as client:
-        nodes, own = free_nodes(client, name, options), []
-        if held:
-            allocation = find_job(client, held, options.tenant)
-        else:
-            job = claiming_job(
-                options, f"accel-{nodes[0]}-{name}", annotations.NAMED, flags, keeps_gpus=asks_for_gpus(options)
-            )
-            own.append(
-                allocation := acquire(client, Wanted(job, nodes, wait or wait_timeout is not None, wait_timeout))
-            )
-        node = next((shard.node for shard in allocation.shards if shard.node in nodes), nodes[0])
-        with released_on_failure(client, own):
-            response = client.call(
-                pb.CreateAcceleratorRequest(node=node, name=name, persistent_allocation_id=allocation.id)
-            )
-    show(output, response, lambda _: response.accelerator.cdi_device)
+    nodes, own = free_nodes(client, name, options), []
+    if held:
+        allocation = find_job(client, held, options.tenant)
+    else:
+        job = claiming_job(
+            options, f"accel-{nodes[0]}-{name}", LIFETIME_ACCELERATOR, flags, keeps_gpus=asks_for_gpus(options)
+        )
+        own.append(allocation := acquire(client, Wanted(job, nodes, wait or wait_timeout is not None, wait_timeout)))
+    node = next((shard.node for shard in allocation.shards if shard.node in nodes), nodes[0])
+    with released_on_failure(client, own):
+        response = client.call(
+            pb.CreateAcceleratorRequest(node=node, name=name, persistent_allocation_id=allocation.id)
+        )
+    show(output, response, response.accelerator.cdi_device)
 
 
-@group.command("list")
-def list_named(socket: Socket = None, server: Server = None, output: Output = Format.TABLE) -> None:
+@accel.command("list")
+def list_named(client: ConnectedHere, output: Output = Format.TABLE) -> None:
     """List this host's accelerators, those of single containers included. Example: rackwise accel list"""
 
     def row(each: pb.Accelerator) -> tuple[object, ...]:
@@ -80,37 +73,30 @@ def list_named(socket: Socket = None, server: Server = None, output: Output = Fo
             len(each.running_containers),
         )
 
-    with connect(server, socket) as client:
-        response = pb.ListAcceleratorsResponse(accelerators=client.list_accelerators())
-    if output is Format.JSON:
-        print_json(response, always=["accelerators"])
-    else:
-        columns = ("name", "tenant", "kind", "persistent", "while running", "containers")
-        print_table(columns, map(row, response.accelerators), "No accelerators.")
+    response = pb.ListAcceleratorsResponse(accelerators=client.list_accelerators())
+    columns = ("name", "tenant", "kind", "persistent", "while running", "containers")
+    show_list(output, response, columns, row, "No accelerators.")
 
 
-@group.command("show")
-def show_named(name: Name, socket: Socket = None, server: Server = None, output: Output = Format.TABLE) -> None:
+@accel.command("show")
+def show_named(client: ConnectedHere, name: Name, output: Output = Format.TABLE) -> None:
     """Show an accelerator's devices, spec and containers. Example: rackwise accel show gpu"""
-    with connect(server, socket) as client:
-        show(output, _named(client, name), _describe)
+    show(output, found := _named(client, name), _describe(found))
 
 
-@group.command()
+@accel.command()
 def remove(
+    client: PatientHere,
     name: Name,
     force: Annotated[bool, Option("--force", help="Kill the containers that run on it.")] = False,
-    socket: Socket = None,
-    server: Server = None,
     output: Output = Format.TABLE,
 ) -> None:
     """Remove an accelerator, and release its devices. Example: rackwise accel remove gpu"""
-    with connect_patiently(server, socket) as client:
-        claims = _named(client, name).claims
-        response = client.call(pb.DeleteAcceleratorRequest(name=name, force=force))
-        for claim in claims:
-            give_back(client, claim.allocation_id)
-    show(output, response, lambda _: f"{name} is removed")
+    claims = _named(client, name).claims
+    response = client.call(pb.DeleteAcceleratorRequest(name=name, force=force))
+    for claim in claims:
+        give_back(client, claim.allocation_id)
+    show(output, response, f"{name} is removed")
 
 
 def _named(client: Client, name: str) -> pb.Accelerator:

@@ -9,45 +9,49 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
 from rackwise import InvalidArgumentError
-from rackwise.v1.pool_pb2 import ApplyPoolsRequest
-from rackwise.v1.tenant_pb2 import ApplyTenantsRequest, ApplyTenantsResponse
-from rackwise_cli.connection import Server, connect
-from rackwise_cli.options import DryRun, Output
+from rackwise.v1.tenant_pb2 import ApplyTenantsResponse
+from rackwise_cli.connection import Connected
+from rackwise_cli.options.shared import DryRun, Output
 from rackwise_cli.output import Format, warn
-from rackwise_cli.syntax import Commands, Option
+from rackwise_cli.syntax import Option, command
 from rackwise_cli.text import pool_text, tenant_text
 from rackwise_cli.text.budget_text import print_applied, warn_of_budgets
 
-app = Commands()
 
-
-@app.command()
+@command()
 def apply(
+    client: Connected,
     file: Annotated[Path, Option("--file", "-f", help="A fleet file. Its nodes are only for --simulate.")],
     prune: Annotated[
-        bool, Option("--prune", help="Also remove the budgets, pools and tenants that are not in it.")
+        bool, Option("--prune", help="In each section that the file has, remove or reset what it leaves out.")
+    ] = False,
+    force: Annotated[
+        bool, Option("--force", help="Accept a domain without nodes, and prune a tenant with its tokens and jobs.")
     ] = False,
     dry_run: DryRun = False,
-    server: Server = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """Set the budgets, pools and tenants of a fleet file. Example: rackwise apply -f fleet.yaml --dry-run"""
+    """Set the fields that a fleet file gives, and keep the rest. Example: rackwise apply -f fleet.yaml --dry-run"""
     from rackwise_cli.files.fleet import read_fleet_file
 
     fleet, scheduler = read_fleet_file(file), ApplyTenantsResponse()
-    pools = ApplyPoolsRequest(pools=fleet.pools, prune=prune) if fleet.pools or prune else None
-    request = ApplyTenantsRequest(tenants=fleet.tenants, prune=prune, pools=pools, validate_only=True)
-    with connect(server) as client:
-        try:
-            # Two services cannot share a transaction, so the second's part is checked before the first's is set.
-            if pools or fleet.tenants:
-                scheduler = client.call(request)
-            budgets = client.apply_budgets(fleet.budgets, prune=prune, validate_only=dry_run)
-            if (pools or fleet.tenants) and not dry_run:
-                request.validate_only = False
-                scheduler = client.call(request)
-        except InvalidArgumentError as error:
-            raise fleet.locate(error) from None
+    request = fleet.tenants_request(prune=prune)
+    request.validate_only, request.force = True, force
+    if fleet.has("pools"):
+        request.pools.CopyFrom(fleet.pools_request(prune=prune))
+    of_budgets = fleet.budgets_request(prune=prune)
+    of_budgets.validate_only, of_budgets.force = dry_run, force
+    for_scheduler = fleet.has("pools") or fleet.has("tenants")
+    try:
+        # Two services cannot share a transaction, so the second's part is checked before the first's is set.
+        if for_scheduler:
+            scheduler = client.call(request)
+        budgets = client.call(of_budgets)
+        if for_scheduler and not dry_run:
+            request.validate_only = False
+            scheduler = client.call(request)
+    except InvalidArgumentError as error:
+        raise fleet.locate(error) from None
     warnings, of_pools = [*scheduler.pools.warnings, *scheduler.warnings], copy(scheduler.pools)
     scheduler.ClearField("pools")
     parts: dict[str, tuple[Message, list[str]]] = {}
@@ -63,5 +67,4 @@ def apply(
         for name, (_, lines) in parts.items():
             print("\n".join(lines) or f"The {name} are already as in the file.")
         print_applied(budgets, output, dry_run=dry_run)
-    for warning in warnings:
-        warn(warning)
+    warn(*warnings)

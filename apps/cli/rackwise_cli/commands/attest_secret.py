@@ -4,23 +4,17 @@ from typing import Annotated
 
 from rackwise._sdk.jobs import job
 from rackwise.v1.secret_pb2 import GetSealingKeysResponse
-from rackwise_cli.connection import Server, connect
+from rackwise_cli.connection import Connected
 from rackwise_cli.files.secrets import read_secrets
 from rackwise_cli.lookup import find_job
-from rackwise_cli.options import JobOrAllocation, Output, Tenant, Trust
-from rackwise_cli.output import (
-    Format,
-    enum_word,
-    print_json,
-    print_table,
-)
-from rackwise_cli.syntax import Argument, Commands, Option
-
-app = Commands()
+from rackwise_cli.options.shared import JobOrAllocation, Output, Tenant, Trust
+from rackwise_cli.output import Format, enum_word, print_json, print_table
+from rackwise_cli.syntax import Argument, Option, command
 
 
-@app.command()
+@command()
 def secret(
+    client: Connected,
     name: JobOrAllocation,
     files: Annotated[
         list[str],
@@ -31,7 +25,6 @@ def secret(
         list[str] | None, Option(metavar="SHA256", help="Seal only to this node key; repeat it.")
     ] = None,
     tenant: Tenant = "",
-    server: Server = None,
     output: Output = Format.TABLE,
 ) -> None:
     """Seal secrets that only a job's attested nodes can open. Example: rackwise attest secret train TOKEN=token.txt"""
@@ -40,8 +33,7 @@ def secret(
 
     secrets, tier = read_secrets(files), job("any", trust=trust or "").min_trust_tier
     pinned = [each.strip().lower() for each in fingerprint or ()]
-    with connect(server) as client:
-        keys = hand_over(client, find_job(client, name, tenant).id, secrets, min_trust_tier=tier, fingerprints=pinned)
+    keys = hand_over(client, find_job(client, name, tenant).id, secrets, min_trust_tier=tier, fingerprints=pinned)
     if output is Format.JSON:
         print_json(GetSealingKeysResponse(keys=keys))
         return

@@ -2,27 +2,25 @@
 
 from typing import Annotated
 
+from rackwise import units
 from rackwise.facts.names import check_range
 from rackwise.limits import MAX_AMOUNT_ASKED
 from rackwise.v1 import capacity_pb2 as pb
-from rackwise_cli import units
-from rackwise_cli.connection import Server, connect
-from rackwise_cli.options import Output
+from rackwise_cli.connection import Connected
+from rackwise_cli.options.shared import Output
 from rackwise_cli.output import Format, enum_word, local_time, print_json, print_table, show
-from rackwise_cli.syntax import Argument, Commands, Option
+from rackwise_cli.syntax import Argument, Group, Option
 from rackwise_cli.syntax.values import GPUS, RATIO
 
-app = Commands()
-group = app.group("capacity", "How a pool is divided between classes and outside work. Example: rackwise capacity")
+capacity = Group("capacity", "How a pool is divided between classes and outside work. Example: rackwise capacity")
 
 Pool = Annotated[str, Option(help="The pool.")]
 
 
-@group.command("show")
-def capacity(pool: Pool = "default", server: Server = None, output: Output = Format.TABLE) -> None:
+@capacity.command("show")
+def show_capacity(client: Connected, pool: Pool = "default", output: Output = Format.TABLE) -> None:
     """Show what each class, and outside work, can get of a pool. Example: rackwise capacity show --pool training"""
-    with connect(server) as client:
-        found = client.get_capacity(pool)
+    found = client.get_capacity(pool)
     if output is Format.JSON:
         print_json(found)
         return
@@ -46,48 +44,44 @@ def capacity(pool: Pool = "default", server: Server = None, output: Output = For
         print(_load(found.owner_load))
 
 
-@group.command()
+@capacity.command()
 def offer(
+    client: Connected,
     pool: Pool = "default",
     tenant: Annotated[str, Option(help="Within this tenant's quota and reservations.")] = "",
-    server: Server = None,
     output: Output = Format.TABLE,
 ) -> None:
     """Show only what external jobs could get now. Example: rackwise capacity offer"""
-    with connect(server) as client:
-        show(
-            output, pb.GetOfferResponse(offer=client.get_offer(pool, tenant=tenant)), lambda found: _offer(found.offer)
-        )
+    found = client.get_offer(pool, tenant=tenant)
+    show(output, pb.GetOfferResponse(offer=found), _offer(found))
 
 
-@group.command()
+@capacity.command()
 def check(
+    client: Connected,
     gpu_milli: Annotated[int, Argument(value=GPUS, help="Such as 4 or 0.5.")],
     batch: Annotated[bool, Option("--batch", help="For batch work, not interactive.")] = False,
     pool: Pool = "default",
-    server: Server = None,
     output: Output = Format.TABLE,
 ) -> None:
     """Say whether the class rule admits a request, and why. Example: rackwise capacity check 4 --batch"""
     check_range("GPUS, in thousandths,", gpu_milli, MAX_AMOUNT_ASKED, 1)
-    with connect(server) as client:
-        ruling = client.check_class(gpu_milli, batch=batch, pool=pool)
-    show(output, ruling, lambda _: f"{'Admitted' if ruling.admitted else 'Refused'}, {ruling.reason}: {ruling.message}")
+    ruling = client.check_class(gpu_milli, batch=batch, pool=pool)
+    show(output, ruling, f"{'Admitted' if ruling.admitted else 'Refused'}, {ruling.reason}: {ruling.message}")
     if not ruling.admitted:
         raise SystemExit(1)
 
 
-@group.command()
+@capacity.command()
 def load(
+    client: Connected,
     ratio: Annotated[float, Argument(metavar="LOAD", value=RATIO, help="From 0 to 1, or a percentage.")],
     pool: Pool = "default",
-    server: Server = None,
     output: Output = Format.TABLE,
 ) -> None:
     """Report how busy the pool's owner is. Example: rackwise capacity load 85%"""
-    with connect(server) as client:
-        response = pb.ReportOwnerLoadResponse(owner_load=client.report_owner_load(ratio, pool=pool))
-    show(output, response, lambda _: _load(response.owner_load))
+    response = pb.ReportOwnerLoadResponse(owner_load=client.report_owner_load(ratio, pool=pool))
+    show(output, response, _load(response.owner_load))
 
 
 def _available(of_class: pb.ClassCapacity) -> str:

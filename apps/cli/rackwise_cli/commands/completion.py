@@ -4,9 +4,7 @@ from enum import StrEnum
 from importlib.resources import files
 from typing import Annotated
 
-from rackwise_cli.syntax import Argument, Commands
-
-app = Commands()
+from rackwise_cli.syntax import Argument, command
 
 
 class Shell(StrEnum):
@@ -15,7 +13,7 @@ class Shell(StrEnum):
     FISH = "fish"
 
 
-@app.command()
+@command()
 def completion(shell: Annotated[Shell, Argument(help="Your shell.")]) -> None:
     """Print the script with which a shell completes commands, flags and names.
 

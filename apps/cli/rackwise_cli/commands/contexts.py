@@ -10,17 +10,16 @@ from rackwise._sdk.contexts import Context, Contexts, editing_contexts, read_con
 from rackwise._sdk.credentials import read_authority
 from rackwise_cli.connection import CaFile, ServiceOptions
 from rackwise_cli.output import Format, print_table, printable, warn
-from rackwise_cli.syntax import Argument, Commands, Option
+from rackwise_cli.syntax import Argument, Group, Option
 
-app = Commands()
-group = app.group("contexts", "Saved servers, with their addresses and your token. Example: rackwise contexts")
+contexts = Group("contexts", "Saved servers, with their addresses and your token. Example: rackwise contexts")
 
 Name = Annotated[str, Argument(metavar="CONTEXT", help="The context's name.")]
 Output = Annotated[Format, Option("--output", "-o", help="The JSON holds no token.")]
 _APART = ("inventory", "facility", "attestation")
 
 
-@group.command("list")
+@contexts.command("list")
 def list_contexts(output: Output = Format.TABLE) -> None:
     """List the contexts, and mark the current one. Example: rackwise contexts list"""
     contexts = read_contexts()
@@ -32,7 +31,7 @@ def list_contexts(output: Output = Format.TABLE) -> None:
     print_table(("current", "name", "server", "token"), rows, "No contexts. `rackwise identity login` makes one.")
 
 
-@group.command()
+@contexts.command()
 def show(
     name: Annotated[str, Argument(metavar="CONTEXT", help="Defaults to the one in use.")] = "",
     output: Output = Format.TABLE,
@@ -44,7 +43,7 @@ def show(
     _print_context(contexts, name, output)
 
 
-@group.command()
+@contexts.command()
 def use(
     name: Annotated[str, Argument(metavar="CONTEXT", help="The one that later commands call.")] = "",
     none: Annotated[bool, Option("--none", help="Use none, and so call this host's own server.")] = False,
@@ -60,7 +59,7 @@ def use(
             warn(f"{variable} is set, and wins over the current context until you unset it")
 
 
-@group.command("set")
+@contexts.command("set")
 def set_context(
     name: Name,
     server: Annotated[
@@ -85,7 +84,7 @@ def set_context(
     _print_context(contexts, name, output)
 
 
-@group.command()
+@contexts.command()
 def remove(name: Name) -> None:
     """Forget a context and its token, which stays valid until revoked. Example: rackwise contexts remove prod"""
     with editing_contexts() as contexts:

@@ -5,36 +5,34 @@ from typing import Annotated
 
 from rackwise import InvalidArgumentError
 from rackwise.v1.scheduler_pb2 import ExplainResponse
-from rackwise_cli.connection import Server, connect
-from rackwise_cli.job_options import JobOptions
+from rackwise_cli.connection import Connected
 from rackwise_cli.lookup import find_job
-from rackwise_cli.options import Output
+from rackwise_cli.options.job import JobOptions
+from rackwise_cli.options.shared import Output
 from rackwise_cli.output import Format, printable, show
-from rackwise_cli.syntax import Argument, Commands
+from rackwise_cli.syntax import Argument, command
 from rackwise_cli.text import allocation_text
 
-app = Commands()
 _TRIAL_ID = "trial"
 
 
-@app.command()
+@command()
 def explain(
+    client: Connected,
     options: JobOptions,
     name: Annotated[
         str | None, Argument(metavar="JOB", help="A job that was asked for. Left out, the options describe one to try.")
     ] = None,
-    server: Server = None,
     output: Output = Format.TABLE,
 ) -> None:
     """Say why a job waits or went where it did, or where one would go. Example: rackwise explain --gpus 8"""
     if name is not None and replace(options, tenant="") != JobOptions():
         raise InvalidArgumentError("give either a job that was granted, or the options of a job to try")
-    with connect(server) as client:
-        if name is None:
-            response = client.explain(options.job(_TRIAL_ID), allowed_nodes=options.node or ())
-        else:
-            response = client.explain(find_job(client, name, options.tenant))
-    show(output, response, _describe)
+    if name is None:
+        response = client.explain(options.job(_TRIAL_ID), allowed_nodes=options.node or ())
+    else:
+        response = client.explain(find_job(client, name, options.tenant))
+    show(output, response, _describe(response))
     if response.reason and not response.allocation.id:
         raise SystemExit(1)
 

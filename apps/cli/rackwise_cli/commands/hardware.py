@@ -8,21 +8,20 @@ from rackwise import Client, Device, Node, PermissionDeniedError
 from rackwise.facts.domains import LEVELS, LOCATION_LEVELS
 from rackwise.facts.names import check_range
 from rackwise.limits import MAX_NODE_WATTS
+from rackwise.units import format_mib, format_watts
 from rackwise.v1 import inventory_pb2
 from rackwise.v1.device_pb2 import DEVICE_STATE_PRESENT
 from rackwise.v1.node_pb2 import SetPowerLimitRequest
-from rackwise_cli.connection import Server, Socket, connect
+from rackwise_cli.connection import Connected, ConnectedHere
 from rackwise_cli.lookup import holders_by_device
-from rackwise_cli.options import NodeName, OnlyNode, Output, Selector, Uuid
-from rackwise_cli.output import Format, enum_word, local_time, optional, print_json, print_table, show
-from rackwise_cli.syntax import Commands, Option
+from rackwise_cli.options.shared import NodeName, OnlyNode, Output, Selector, Uuid
+from rackwise_cli.output import Format, enum_word, local_time, optional, print_json, print_table, show, show_list
+from rackwise_cli.syntax import Group, Option, command
 from rackwise_cli.syntax.values import POWER
 from rackwise_cli.text.device_text import condition, device_notes
-from rackwise_cli.units import format_mib, format_watts
 
-app = Commands()
-nodes = app.group("nodes", "The hosts, and where they stand. Example: rackwise nodes --domain rack:r01")
-devices = app.group("devices", "The GPUs, with their health and holders. Example: rackwise devices")
+nodes = Group("nodes", "The hosts, and where they stand. Example: rackwise nodes --domain rack:r01")
+devices = Group("devices", "The GPUs, with their health and holders. Example: rackwise devices")
 
 Retired = Annotated[bool, Option("--all", help="Retired ones too.")]
 
@@ -55,30 +54,28 @@ def _labels(node: Node, hiding: Container[str] = ()) -> str:
 
 @nodes.command("list")
 def list_nodes(
+    client: Connected,
     selector: Selector = "",
     domain: Annotated[str, Option(help="Only those in this domain, such as rack:r01.")] = "",
     retired: Retired = False,
-    server: Server = None,
     output: Output = Format.TABLE,
 ) -> None:
     """List the nodes. Example: rackwise nodes list -l rack=r01"""
-    with connect(server) as client:
-        states = inventory_pb2.NodeState.values()[1:] if retired else ()
-        _print_nodes(client, list(client.list_nodes(selector=selector, domain=domain, states=states)), output)
+    states = inventory_pb2.NodeState.values()[1:] if retired else ()
+    _print_nodes(client, list(client.list_nodes(selector=selector, domain=domain, states=states)), output)
 
 
 @nodes.command("show")
-def show_node(name: NodeName, server: Server = None, output: Output = Format.TABLE) -> None:
+def show_node(client: Connected, name: NodeName, output: Output = Format.TABLE) -> None:
     """Show one node, with its GPUs and what its detection noted. Example: rackwise nodes show r01-n1"""
-    with connect(server) as client:
-        node = client.get_node(name)
-        if output is Format.JSON:
-            print_json(inventory_pb2.GetNodeResponse(node=node))
-            return
-        _print_nodes(client, [node], output, with_notes=True)
-        if node.devices:
-            print()
-            _print_devices(client, list(client.list_devices(node=name)), name, output)
+    node = client.get_node(name)
+    if output is Format.JSON:
+        print_json(inventory_pb2.GetNodeResponse(node=node))
+        return
+    _print_nodes(client, [node], output, with_notes=True)
+    if node.devices:
+        print()
+        _print_devices(client, list(client.list_devices(node=name)), name, output)
 
 
 def _print_nodes(client: Client, found: list[Node], output: Format, *, with_notes: bool = False) -> None:
@@ -89,6 +86,7 @@ def _print_nodes(client: Client, found: list[Node], output: Format, *, with_note
 
     def row(node: Node) -> tuple[str, ...]:
         notes = ["simulated" * node.simulated, "observe-only" * node.observe_only, offline.get((node.name, ""))]
+        notes += ["kept in its earlier domains" * bool(node.kept_labels)]
         size = (f"{node.cpu_milli / 1000:g}", format_mib(node.host_memory_mib))
         return (
             node.name,
@@ -104,50 +102,52 @@ def _print_nodes(client: Client, found: list[Node], output: Format, *, with_note
         ("name", "state", "gpus", "cores", "memory", "location", "labels", "notes"), map(row, found), "No nodes."
     )
     for node in found:
+        if node.kept_labels:
+            print(f"{node.name}: {node.kept_labels_reason}")
+        if with_notes and node.former_names:
+            print(f"{node.name}: it was named {', '.join(node.former_names)}")
         if with_notes or (not node.devices and not node.simulated):
             for note in node.detection_notes:
                 print(f"{node.name}: {note}")
+        for gap in node.confinement_gaps if with_notes else ():
+            print(f"{node.name}: {gap}")
 
 
 @devices.command("list")
 def list_devices(
+    client: Connected,
     node: OnlyNode = "",
     selector: Selector = "",
     model: Annotated[str, Option(help="Only this model.")] = "",
     retired: Retired = False,
-    server: Server = None,
     output: Output = Format.TABLE,
 ) -> None:
     """List the GPUs, with their health and holders. Example: rackwise devices list --model H100"""
-    with connect(server) as client:
-        found = list(client.list_devices(node=node, selector=selector, model=model, include_retired=retired))
-        _print_devices(client, found, node, output)
+    found = list(client.list_devices(node=node, selector=selector, model=model, include_retired=retired))
+    _print_devices(client, found, node, output)
 
 
 @devices.command("show")
-def show_device(uuid: Uuid, server: Server = None, output: Output = Format.TABLE) -> None:
+def show_device(client: Connected, uuid: Uuid, output: Output = Format.TABLE) -> None:
     """Show one GPU. Example: rackwise devices show GPU-5f2a..."""
-    with connect(server) as client:
-        device = client.get_device(uuid)
-        if output is Format.JSON:
-            print_json(inventory_pb2.GetDeviceResponse(device=device))
-        else:
-            _print_devices(client, [device], device.node, output)
+    device = client.get_device(uuid)
+    if output is Format.JSON:
+        print_json(inventory_pb2.GetDeviceResponse(device=device))
+    else:
+        _print_devices(client, [device], device.node, output)
 
 
 @devices.command("set")
 def set_device(
+    client: ConnectedHere,
     uuid: Uuid,
     power_limit: Annotated[int, Option(value=POWER, help="Within the card's range, such as 300W.")],
-    socket: Socket = None,
-    server: Server = None,
     output: Output = Format.TABLE,
 ) -> None:
     """On its host, set the power limit of an idle GPU. Example: rackwise devices set GPU-5f2a... --power-limit 300W"""
     check_range("--power-limit", power_limit, MAX_NODE_WATTS, least=1)
-    with connect(server, socket) as client:
-        response = client.call(SetPowerLimitRequest(device_uuid=uuid, watts=power_limit))
-    show(output, response, lambda _: f"{uuid} is limited to {format_watts(response.device.power_limit_watts)}")
+    response = client.call(SetPowerLimitRequest(device_uuid=uuid, watts=power_limit))
+    show(output, response, f"{uuid} is limited to {format_watts(response.device.power_limit_watts)}")
 
 
 def _print_devices(client: Client, found: list[Device], node: str, output: Format) -> None:
@@ -171,14 +171,9 @@ def _print_devices(client: Client, found: list[Device], node: str, output: Forma
     )
 
 
-@app.command()
-def history(name: NodeName, server: Server = None, output: Output = Format.TABLE) -> None:
+@command()
+def history(client: Connected, name: NodeName, output: Output = Format.TABLE) -> None:
     """List every change to a node and its GPUs. Example: rackwise history r01-n1"""
-    with connect(server) as client:
-        changes = list(client.list_node_history(name))
-    if output is Format.JSON:
-        print_json(inventory_pb2.ListNodeHistoryResponse(changes=changes))
-        return
 
     def row(change: inventory_pb2.NodeChange) -> tuple[object, ...]:
         event, node = change.event, change.node
@@ -186,4 +181,5 @@ def history(name: NodeName, server: Server = None, output: Output = Format.TABLE
         gpus = ", ".join(f"{count} {state}" for state, count in Counter(map(condition, touched)).items())
         return event.revision, local_time(event.time), event.actor, event.action, gpus, _labels(node)
 
-    print_table(("revision", "time", "actor", "action", "gpus changed", "labels"), map(row, changes))
+    response = inventory_pb2.ListNodeHistoryResponse(changes=client.list_node_history(name))
+    show_list(output, response, ("revision", "time", "actor", "action", "gpus changed", "labels"), row, "")

@@ -13,31 +13,38 @@ from rackwise.addresses import (
     CHANNEL_OPTIONS,
     DEFAULT_ADDRESSES,
     LEADER_HEALTH,
+    LEDGER_HEALTH,
     LIVENESS_HEALTH,
+    STORE_HEALTH,
     is_loopback,
     split_addresses,
 )
 from rackwise.status import from_rpc_error
-from rackwise_cli.connection import Server, connect
-from rackwise_cli.options import Output
+from rackwise_cli.connection import Connected
+from rackwise_cli.options.shared import Output
 from rackwise_cli.output import Format, print_table
-from rackwise_cli.syntax import Commands, Option
-
-app = Commands()
+from rackwise_cli.syntax import Option, command
 
 _TIMEOUT_SECONDS = 3.0
+_TROUBLES = {
+    STORE_HEALTH: "it cannot store changes, and answers only reads: is its disk full?",
+    LEDGER_HEALTH: "it cannot open the ledger: its log says whether the keys are missing or the store is damaged",
+}
 
 
-class Role(StrEnum):
+class ProcessState(StrEnum):
+    """What a service's process says of itself when its health is checked."""
+
     READY = "ready"
     STARTING = "starting"
+    DEGRADED = "degraded"
     STANDBY = "standby"
     DOWN = "down"
 
 
-@app.command()
+@command()
 def health(
-    server: Server = None,
+    client: Connected,
     live: Annotated[bool, Option("--live", help="Pass if every address answers, as a standby too.")] = False,
     output: Output = Format.TABLE,
 ) -> None:
@@ -45,18 +52,17 @@ def health(
 
     Example: rackwise health --server head1:7400,head2:7400
     """
-    with connect(server) as client:
-        of_service = {service: split_addresses(client.addresses[service]) for service in DEFAULT_ADDRESSES}
-        ca_pem = client.credentials.ca_pem or _authority_of_this_host()
-        tls = bool(ca_pem or client.credentials.token)
+    of_service = {service: split_addresses(client.addresses[service]) for service in DEFAULT_ADDRESSES}
+    ca_pem = client.credentials.ca_pem or _authority_of_this_host()
+    tls = bool(ca_pem or client.credentials.token)
     addresses = list(dict.fromkeys(address for each in of_service.values() for address in each))
     with ThreadPoolExecutor(len(addresses)) as threads:
-        found = dict(zip(addresses, threads.map(partial(_role, ca_pem=ca_pem, tls=tls), addresses), strict=True))
+        found = dict(zip(addresses, threads.map(partial(_state, ca_pem=ca_pem, tls=tls), addresses), strict=True))
     # With one address for all four, there is no telling from here which of them it serves.
     is_apart = len({tuple(each) for each in of_service.values()}) > 1
     rows = [
-        (",".join(name for name, each in of_service.items() if is_apart and address in each), address, role, cause)
-        for address, (role, cause) in found.items()
+        (",".join(name for name, each in of_service.items() if is_apart and address in each), address, state, cause)
+        for address, (state, cause) in found.items()
     ]
     columns = ("services", "address", "state", "cause")
     if output is Format.JSON:
@@ -64,9 +70,9 @@ def health(
     else:
         print_table(columns[not is_apart :], [row[not is_apart :] for row in rows])
     if live:
-        passed = all(role is not Role.DOWN for role, _ in found.values())
+        passed = all(state is not ProcessState.DOWN for state, _ in found.values())
     else:
-        passed = all(any(found[address][0] is Role.READY for address in each) for each in of_service.values())
+        passed = all(any(found[address][0] is ProcessState.READY for address in each) for each in of_service.values())
     raise SystemExit(0 if passed else 1)
 
 
@@ -81,8 +87,17 @@ def _authority_of_this_host() -> str:
     return ""
 
 
-def _role(address: str, ca_pem: str, *, tls: bool) -> tuple[Role, str]:
+def _state(address: str, ca_pem: str, *, tls: bool) -> tuple[ProcessState, str]:
     from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+    def is_unwell(part: str) -> bool:
+        try:
+            response = stub.Check(health_pb2.HealthCheckRequest(service=part), timeout=_TIMEOUT_SECONDS)
+        except grpc.RpcError as raised:
+            if raised.code() is grpc.StatusCode.NOT_FOUND:  # This process has no such part.
+                return False
+            raise
+        return bool(response.status == response.NOT_SERVING)
 
     tls = tls and not address.startswith("unix:")
     trust = grpc.ssl_channel_credentials(ca_pem.encode() or None)
@@ -92,13 +107,18 @@ def _role(address: str, ca_pem: str, *, tls: bool) -> tuple[Role, str]:
     with channel:
         stub: Any = health_pb2_grpc.HealthStub(channel)
         try:
-            for name, role in (("", Role.READY), (LEADER_HEALTH, Role.STARTING), (LIVENESS_HEALTH, Role.STANDBY)):
+            for name, state in (
+                ("", ProcessState.READY),
+                (LEADER_HEALTH, ProcessState.STARTING),
+                (LIVENESS_HEALTH, ProcessState.STANDBY),
+            ):
                 response = stub.Check(health_pb2.HealthCheckRequest(service=name), timeout=_TIMEOUT_SECONDS)
                 if response.status == response.SERVING:
-                    return role, ""
+                    cause = "; ".join(text for part, text in _TROUBLES.items() if is_unwell(part))
+                    return (ProcessState.DEGRADED if cause and state is not ProcessState.STANDBY else state), cause
         except grpc.RpcError as raised:
             error = from_rpc_error(raised, address)
             if error.reason == "SERVER_WITHOUT_TLS" and is_loopback(address):
-                return _role(address, ca_pem, tls=False)
-            return Role.DOWN, error.message
-    return Role.DOWN, "it is stopping"
+                return _state(address, ca_pem, tls=False)
+            return ProcessState.DOWN, error.message
+    return ProcessState.DOWN, "it is stopping"

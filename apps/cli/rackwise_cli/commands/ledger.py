@@ -12,25 +12,26 @@ from rackwise import Allocation, FailedPreconditionError
 from rackwise._sdk import identity_calls
 from rackwise.audit.entries import load_contract, resource_of, tenant_of
 from rackwise.v1 import ledger_pb2 as pb
+from rackwise.v1.allocation_pb2 import ShardProgress
 from rackwise.v1.credential_pb2 import Credential
 from rackwise.v1.event_pb2 import JobAction
-from rackwise_cli.checkpoints import Earlier, conclude, read_checkpoint
 from rackwise_cli.commands import ledger_exports
-from rackwise_cli.connection import Server, connect
+from rackwise_cli.commands.ledger_checkpoints import Earlier, conclude, read_checkpoint
+from rackwise_cli.connection import Connected
 from rackwise_cli.files.writing import writing
-from rackwise_cli.options import OnlyTenant, Output
+from rackwise_cli.options.shared import OnlyTenant, Output
 from rackwise_cli.output import Format, local_time, print_json, print_table, show, warn
-from rackwise_cli.syntax import Argument, Commands, Option
+from rackwise_cli.syntax import Argument, Group, Option
 from rackwise_cli.syntax.values import TIME, Time
 
-app = Commands()
-group = app.group("ledger", "The sealed record of who did what. Example: rackwise ledger list")
+ledger = Group("ledger", "The sealed record of who did what. Example: rackwise ledger list")
 
 _COLUMNS = ("entry", "time", "actor", "action", "subject", "source")
 
 
-@group.command("list")
+@ledger.command("list")
 def list_entries(
+    client: Connected,
     action: Annotated[str, Option(help="Such as allocation.granted, or allocation.")] = "",
     actor: Annotated[str, Option(help="Who did it, such as research/ana.")] = "",
     subject: Annotated[str, Option(help="A job, allocation, node, device or domain.")] = "",
@@ -38,7 +39,6 @@ def list_entries(
     since: Annotated[Time | None, Option(value=TIME, help="A time, or how long ago, such as 2h.")] = None,
     until: Annotated[Time | None, Option(value=TIME, help="A time, or how long ago. [default: now]")] = None,
     last: Annotated[int, Option("--limit", min=0, help="Only this many of the newest; 0 for all.")] = 50,
-    server: Server = None,
     output: Output = Format.TABLE,
 ) -> None:
     """Show who did what, oldest first. Example: rackwise ledger list --action allocation --since 2h"""
@@ -53,13 +53,12 @@ def list_entries(
     ).request
     request.page_size = min(last, request.page_size) or request.page_size
     found = pb.ListLedgerEntriesResponse()
-    with connect(server) as client:
-        while not last or len(found.entries) < last:
-            page = client.call(request)
-            found.MergeFrom(page)
-            request.page_token = page.next_page_token
-            if not page.next_page_token:
-                break
+    while not last or len(found.entries) < last:
+        page = client.call(request)
+        found.MergeFrom(page)
+        request.page_token = page.next_page_token
+        if not page.next_page_token:
+            break
     entries = list(islice(found.entries, last))[::-1] if last else found.entries
     if output is Format.JSON:
         load_contract()
@@ -71,17 +70,16 @@ def list_entries(
     _warn_of_lag(found.lagging_sources)
 
 
-@group.command()
+@ledger.command()
 def checkpoint(
+    client: Connected,
     file: Annotated[Path | None, Argument(help="Where to keep it. One that is there must be extended.")] = None,
-    server: Server = None,
 ) -> None:
     """Get a signed checkpoint, to keep away from the server. Example: rackwise ledger checkpoint kept.json"""
     from rackwise.audit.checkpoints import fault_in_proof
 
     earlier = read_checkpoint(file) if file and file.exists() else None
-    with connect(server) as client:
-        response = client.get_ledger_checkpoint(earlier_size=earlier.size if earlier else 0)
+    response = client.get_ledger_checkpoint(earlier_size=earlier.size if earlier else 0)
     _warn_of_lag(response.lagging_sources)
     if earlier and (fault := fault_in_proof(earlier, response.checkpoint, response.consistency_proof)):
         raise FailedPreconditionError(f"{fault.message}. {file} is left as it was.")
@@ -94,36 +92,36 @@ def checkpoint(
     print(f"{file} has a checkpoint of {response.checkpoint.size} entries{extends}.")
 
 
-@group.command()
-def verify(earlier_file: Earlier = None, server: Server = None, output: Output = Format.TABLE) -> None:
+@ledger.command()
+def verify(client: Connected, earlier_file: Earlier = None, output: Output = Format.TABLE) -> None:
     """Find altered, dropped or reordered entries, or a rollback. Example: rackwise ledger verify --checkpoint k.json"""
     from rackwise.audit.checkpoints import fault_in_proof
 
     earlier = read_checkpoint(earlier_file) if earlier_file else None
-    with connect(server) as client:
-        result = deque(client.stream(pb.VerifyLedgerRequest(earlier=earlier)), 1)[0]
-        if earlier and not result.faults:
-            # The server's word is not enough for a rollback, since whoever did it may run the server.
-            now = client.get_ledger_checkpoint(earlier_size=earlier.size)
-            result.faults.extend(filter(None, [fault_in_proof(earlier, now.checkpoint, now.consistency_proof)]))
+    result = deque(client.stream(pb.VerifyLedgerRequest(earlier=earlier)), 1)[0]
+    if earlier and not result.faults:
+        # The server's word is not enough for a rollback, since whoever did it may run the server.
+        now = client.get_ledger_checkpoint(earlier_size=earlier.size)
+        result.faults.extend(filter(None, [fault_in_proof(earlier, now.checkpoint, now.consistency_proof)]))
     _warn_of_lag(result.lagging_sources)
     conclude(result, earlier, output)
 
 
-@group.command()
+@ledger.command()
 def rotate(
+    client: Connected,
     reseal: Annotated[bool, Option("--reseal", help="Seal every entry again, and destroy the old keys.")] = False,
-    server: Server = None,
     output: Output = Format.TABLE,
 ) -> None:
     """Seal new entries with a new key. Example: rackwise ledger rotate"""
-    with connect(server) as client:
-        result = deque(client.stream(pb.RotateLedgerKeyRequest(reseal=reseal)), 1)[0]
+    result = deque(client.stream(pb.RotateLedgerKeyRequest(reseal=reseal)), 1)[0]
     more = f"{result.resealed_entries} entries were sealed again, and the older keys are destroyed. " if reseal else ""
-    show(output, result, lambda _: f"The ledger now seals with key {result.key_version}. {more}Back up its keys again.")
+    show(output, result, f"The ledger now seals with key {result.key_version}. {more}Back up its keys again.")
 
 
-group.members |= ledger_exports.app.members
+ledger.add_command(ledger_exports.keygen)
+ledger.add_command(ledger_exports.export)
+ledger.add_command(ledger_exports.open_export)
 
 
 def _row(entry: pb.LedgerEntry) -> Sequence[object]:
@@ -131,6 +129,8 @@ def _row(entry: pb.LedgerEntry) -> Sequence[object]:
     subject = record.key
     if isinstance(resource, Allocation):
         subject = f"{tenant_of(resource)}/{resource.job.id} ({record.key})"
+    elif isinstance(resource, ShardProgress):
+        subject = f"{resource.tenant}/{resource.job_id} ({resource.allocation_id}) on {resource.shard.node}"
     elif isinstance(resource, Credential):
         subject = f"{resource.holder} ({record.key})"
     elif isinstance(resource, JobAction):

@@ -10,19 +10,17 @@ from google.protobuf.json_format import MessageToJson
 from rackwise import InvalidArgumentError
 from rackwise.audit.entries import load_contract
 from rackwise.v1 import ledger_pb2 as pb
-from rackwise_cli.checkpoints import Earlier, conclude, read_checkpoint
+from rackwise_cli.commands.ledger_checkpoints import Earlier, conclude, read_checkpoint
 from rackwise_cli.connection import Server, connect
 from rackwise_cli.files.writing import writing
-from rackwise_cli.options import Output
+from rackwise_cli.options.shared import Output
 from rackwise_cli.output import Format, warn
-from rackwise_cli.syntax import Argument, Commands, Option
-
-app = Commands()
+from rackwise_cli.syntax import Argument, Option, command
 
 Force = Annotated[bool, Option("--force", help="Replace the file if it exists.")]
 
 
-@app.command()
+@command()
 def keygen(file: Annotated[Path, Argument(help="For the private key; FILE.pub gets the public one.")]) -> None:
     """Make an auditor's post-quantum key pair. Needs no server. Example: rackwise ledger keygen auditor.key"""
     from rackwise.sealing import PrivateKey, key_files
@@ -36,7 +34,7 @@ def keygen(file: Annotated[Path, Argument(help="For the private key; FILE.pub ge
     print(f"Keep {file} secret, and give {public} to an admin. Its fingerprint is {key.public.fingerprint}.")
 
 
-@app.command()
+@command()
 def export(
     file: Annotated[Path, Argument(help="The export to write.")],
     to: Annotated[Path, Option(metavar="KEY.pub", help="The auditor's public key.")],
@@ -56,7 +54,7 @@ def export(
     print(f"{file} can be opened only with the key {key.fingerprint}.")
 
 
-@app.command("open")
+@command("open")
 def open_export(
     file: Annotated[Path, Argument(help="An export.")],
     key: Annotated[Path, Option(help="The auditor's private key.")],

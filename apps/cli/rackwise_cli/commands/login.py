@@ -15,16 +15,15 @@ from rackwise.facts.names import check_name
 from rackwise.facts.tokens import read_token
 from rackwise.v1.credential_pb2 import WhoAmIResponse
 from rackwise_cli.connection import RETRY_SECONDS, CaFile, ConnectionOptions, Server, ServiceOptions
-from rackwise_cli.options import Output
+from rackwise_cli.options.shared import Output
 from rackwise_cli.output import Format, show
-from rackwise_cli.syntax import Commands, Option
+from rackwise_cli.syntax import Option, command
 from rackwise_cli.text.credential_text import describe
 
-app = Commands()
 _MAX_TOKEN_CHARS = 1 << 16
 
 
-@app.command()
+@command()
 def login(
     ca_file: CaFile = None, server: Server = None, services: ServiceOptions | None = None, output: Output = Format.TABLE
 ) -> None:
@@ -57,10 +56,10 @@ def login(
         contexts.current = name = name or found.context or _new_name(contexts, address)
         contexts.by_name[name] = Context(address, token=found.token, ca_pem=found.ca_pem, **own)
     kept = f"The token is kept in {contexts_file()}, and the current context is {name}."
-    show(output, WhoAmIResponse(credential=credential), lambda _: f"You are {describe(credential)}. {kept}")
+    show(output, WhoAmIResponse(credential=credential), f"You are {describe(credential)}. {kept}")
 
 
-@app.command()
+@command()
 def logout(context: Annotated[str, Option(help="Defaults to the one in use.")] = "") -> None:
     """Forget a context's token, which stays valid until revoked. Example: rackwise identity logout"""
     with editing_contexts() as contexts:

@@ -3,27 +3,21 @@
 from typing import Annotated
 
 from rackwise.v1 import mig_pb2 as pb
-from rackwise_cli.connection import Server, connect
-from rackwise_cli.options import OnlyNode, Output, Uuid
+from rackwise_cli.connection import Connected
+from rackwise_cli.options.shared import OnlyNode, Output, Uuid
 from rackwise_cli.output import Format, print_json, print_table, show
-from rackwise_cli.syntax import Argument, Commands
+from rackwise_cli.syntax import Argument, Group
 
-app = Commands()
-group = app.group("mig", "Each card's MIG slots, and fixed layouts. Example: rackwise mig")
+mig = Group("mig", "Each card's MIG slots, and fixed layouts. Example: rackwise mig")
 
 _DRAWING_WIDTH = 48
 _LEGEND = "[3g###] held   [3g   ] idle   [3g!!!] in foreign use   .... free"
 
 
-@group.command("list")
-def mig(
-    node: OnlyNode = "",
-    server: Server = None,
-    output: Output = Format.TABLE,
-) -> None:
+@mig.command("list")
+def list_mig(client: Connected, node: OnlyNode = "", output: Output = Format.TABLE) -> None:
     """Draw each card's MIG slots. Example: rackwise mig list --node r01-n1"""
-    with connect(server) as client:
-        cards = list(client.list_mig_cards(node=node))
+    cards = list(client.list_mig_cards(node=node))
     if output is Format.JSON:
         print_json(pb.ListMigCardsResponse(cards=cards), always=["cards"])
         return
@@ -59,30 +53,26 @@ def draw(card: pb.MigCard) -> str:
     return "".join(line)
 
 
-@group.command()
+@mig.command()
 def partition(
+    client: Connected,
     uuid: Uuid,
     profile: Annotated[str, Argument(help="Such as 2g.20gb, or small, medium, large or full.")],
-    server: Server = None,
     output: Output = Format.TABLE,
 ) -> None:
     """Fix an idle card at as many instances of one profile as fit. Example: rackwise mig partition GPU-5f2a... small"""
-    with connect(server) as client:
-        layout = client.partition_device(uuid, profile)
+    layout = client.partition_device(uuid, profile)
     show(
-        output,
-        pb.PartitionDeviceResponse(layout=layout),
-        lambda _: f"{uuid} is fixed at {len(layout.starts)} x {layout.profile}",
+        output, pb.PartitionDeviceResponse(layout=layout), f"{uuid} is fixed at {len(layout.starts)} x {layout.profile}"
     )
 
 
-@group.command()
-def reset(uuid: Uuid, server: Server = None, output: Output = Format.TABLE) -> None:
+@mig.command()
+def reset(client: Connected, uuid: Uuid, output: Output = Format.TABLE) -> None:
     """Remove a card's fixed layout. Example: rackwise mig reset GPU-5f2a..."""
-    with connect(server) as client:
-        response = client.reset_partition(uuid)
+    response = client.reset_partition(uuid)
     show(
         output,
         response,
-        lambda _: f"{uuid} {'is laid out on demand again' if response.HasField('layout') else 'had no fixed layout'}",
+        f"{uuid} {'is laid out on demand again' if response.HasField('layout') else 'had no fixed layout'}",
     )

@@ -6,24 +6,22 @@ from time import time
 from typing import Annotated
 
 from rackwise.limits import MAX_PAGE_SIZE
+from rackwise.units import format_seconds
 from rackwise.v1.allocation_pb2 import Allocation
 from rackwise.v1.queue_pb2 import ListQueueRequest, ListQueueResponse
-from rackwise_cli.connection import Server, connect
-from rackwise_cli.options import OnlyPool, OnlyTenant, Output
+from rackwise_cli.connection import Connected
+from rackwise_cli.options.shared import OnlyPool, OnlyTenant, Output
 from rackwise_cli.output import Format, print_json, print_table
-from rackwise_cli.syntax import Commands, Option
+from rackwise_cli.syntax import Option, command
 from rackwise_cli.text import allocation_text
-from rackwise_cli.units import format_seconds
-
-app = Commands()
 
 
-@app.command()
+@command()
 def queue(
+    client: Connected,
     tenant: OnlyTenant = "",
     pool: OnlyPool = "",
     limit: Annotated[int, Option(min=0, help="Show at most this many; 0 for all.")] = 100,
-    server: Server = None,
     output: Output = Format.TABLE,
 ) -> None:
     """List the jobs that wait, in order, and why.
@@ -33,17 +31,14 @@ def queue(
     Example: rackwise queue --tenant acme
     """
     limit = limit or sys.maxsize
-    request, found = (
-        ListQueueRequest(page_size=min(limit, MAX_PAGE_SIZE), tenant=tenant, pool=pool),
-        ListQueueResponse(),
-    )
-    with connect(server) as client:
-        while True:
-            page = client.call(request)
-            found.allocations.extend(islice(page.allocations, limit - len(found.allocations)))
-            found.total_size, request.page_token = page.total_size, page.next_page_token
-            if not page.next_page_token or len(found.allocations) == limit:
-                break
+    request = ListQueueRequest(page_size=min(limit, MAX_PAGE_SIZE), tenant=tenant, pool=pool)
+    found = ListQueueResponse()
+    while True:
+        page = client.call(request)
+        found.allocations.extend(islice(page.allocations, limit - len(found.allocations)))
+        found.total_size, request.page_token = page.total_size, page.next_page_token
+        if not page.next_page_token or len(found.allocations) == limit:
+            break
     if output is Format.JSON:
         print_json(found, always=["allocations"])
         return
@@ -56,7 +51,7 @@ def queue(
 def _row(allocation: Allocation) -> tuple[object, ...]:
     job, waiting = allocation.job, allocation.waiting
     waited = format_seconds(max(time() - allocation.queue_time.seconds, 0))
-    why = "; ".join([waiting.message.partition(". Of ")[0], *allocation_text.kept(waiting)])
+    why = "; ".join([waiting.message, *allocation_text.backfill_notes(waiting)])
     return (
         waiting.position or "",
         job.pool,

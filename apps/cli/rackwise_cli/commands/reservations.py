@@ -3,29 +3,27 @@
 from typing import Annotated
 
 from rackwise.v1 import reservation_pb2 as pb
-from rackwise_cli.connection import Server, connect
-from rackwise_cli.options import DryRun, OnlyTenant, Output
+from rackwise_cli.connection import Connected
+from rackwise_cli.options.shared import DryRun, OnlyTenant, Output
 from rackwise_cli.output import Format, enum_word, local_time, print_json, print_table, printable, show
-from rackwise_cli.syntax import Argument, Commands, Option
+from rackwise_cli.syntax import Argument, Group, Option
 from rackwise_cli.syntax.values import TIME, Time
 
-app = Commands()
-group = app.group("reservations", "GPUs that are set aside for a time. Example: rackwise reservations")
+reservations = Group("reservations", "GPUs that are set aside for a time. Example: rackwise reservations")
 
 Id = Annotated[str, Argument(metavar="RESERVATION", help="Your name for the reservation.")]
 Owner = Annotated[str, Option("--tenant", help="The tenant that it is for.")]
 
 
-@group.command("list")
-def reservations(
+@reservations.command("list")
+def list_reservations(
+    client: Connected,
     tenant: OnlyTenant = "",
     everything: Annotated[bool, Option("--all", help="Past ones too.")] = False,
-    server: Server = None,
     output: Output = Format.TABLE,
 ) -> None:
     """List the reservations. Example: rackwise reservations list --all"""
-    with connect(server) as client:
-        found = list(client.list_reservations(tenant=tenant, include_past=everything))
+    found = list(client.list_reservations(tenant=tenant, include_past=everything))
     if output is Format.JSON:
         print_json(pb.ListReservationsResponse(reservations=found), always=["reservations"])
         return
@@ -36,8 +34,9 @@ def reservations(
     print_table(("tenant", "id", "state", "pool", "gpus", "start", "end"), rows, "No reservations.")
 
 
-@group.command()
+@reservations.command()
 def create(
+    client: Connected,
     name: Id,
     gpus: Annotated[int, Option(help="How many.")],
     model: Annotated[str, Option(help="Of which model.")],
@@ -46,34 +45,31 @@ def create(
     tenant: Owner = "",
     pool: Annotated[str, Option(help="The pool to take them from. [default: default]")] = "",
     dry_run: DryRun = False,
-    server: Server = None,
     output: Output = Format.TABLE,
 ) -> None:
     """Set GPUs aside. Example: rackwise reservations create demo --gpus 4 --model H100 --start 3h --end 2h"""
     start_time = start.after() if start else None
     end_time = end.after(start_time)
-    with connect(server) as client:
-        made = client.create_reservation(
-            name,
-            gpus=gpus,
-            model=model,
-            start=start_time,
-            end=end_time,
-            tenant=tenant,
-            pool=pool,
-            validate_only=dry_run,
-        )
+    made = client.create_reservation(
+        name,
+        gpus=gpus,
+        model=model,
+        start=start_time,
+        end=end_time,
+        tenant=tenant,
+        pool=pool,
+        validate_only=dry_run,
+    )
     state = "could be made" if dry_run else f"is {enum_word(made, 'state')}"
-    show(output, pb.CreateReservationResponse(reservation=made), lambda _: _describe(made, state))
+    show(output, pb.CreateReservationResponse(reservation=made), _describe(made, state))
 
 
-@group.command()
-def cancel(name: Id, tenant: Owner = "", server: Server = None, output: Output = Format.TABLE) -> None:
+@reservations.command()
+def cancel(client: Connected, name: Id, tenant: Owner = "", output: Output = Format.TABLE) -> None:
     """End a reservation now. Its jobs go on. Example: rackwise reservations cancel demo --tenant acme"""
-    with connect(server) as client:
-        found = client.cancel_reservation(name, tenant=tenant)
+    found = client.cancel_reservation(name, tenant=tenant)
     state = f"is {enum_word(found, 'state')}"
-    show(output, pb.CancelReservationResponse(reservation=found), lambda _: _describe(found, state))
+    show(output, pb.CancelReservationResponse(reservation=found), _describe(found, state))
 
 
 def _cards(reservation: pb.Reservation) -> str:

@@ -1,20 +1,17 @@
 """The command that counts the fleet."""
 
+from rackwise import units
 from rackwise.v1 import scheduler_pb2 as pb
-from rackwise_cli import units
-from rackwise_cli.connection import Server, connect
-from rackwise_cli.options import Output, Selector
+from rackwise_cli.connection import Connected
+from rackwise_cli.options.shared import Output, Selector
 from rackwise_cli.output import Format, show
-from rackwise_cli.syntax import Commands
-
-app = Commands()
+from rackwise_cli.syntax import command
 
 
-@app.command()
-def stats(selector: Selector = "", server: Server = None, output: Output = Format.TABLE) -> None:
+@command()
+def stats(client: Connected, selector: Selector = "", output: Output = Format.TABLE) -> None:
     """Count the fleet's GPUs and memory. Example: rackwise stats -l site=fra"""
-    with connect(server) as client:
-        show(output, client.get_stats(selector=selector), _describe_stats)
+    show(output, found := client.get_stats(selector=selector), _describe_stats(found))
 
 
 def _describe_stats(stats: pb.GetStatsResponse) -> str:

@@ -1,44 +1,43 @@
 """Commands that show tenants against their quotas, and change them."""
 
-from typing import Annotated
+from contextlib import suppress
+from typing import Annotated, Any
 
-from rackwise import Client, InvalidArgumentError
-from rackwise.facts.names import check_range, nearest
+from rackwise import Client, FailedPreconditionError, FieldReset, InvalidArgumentError, NotFoundError
+from rackwise.facts.names import check_range, nearest, quoted
 from rackwise.limits import MAX_AMOUNT_ASKED, MAX_WEIGHT
 from rackwise.v1 import tenant_pb2 as pb
-from rackwise_cli.connection import Server, connect
-from rackwise_cli.options import Output, pairs
-from rackwise_cli.output import Format, print_json, print_table, show, warn
-from rackwise_cli.syntax import Argument, Commands, Option
-from rackwise_cli.syntax.values import GPUS, NO_LIMIT, POWER, SIZE, or_none
+from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_ACTIVE
+from rackwise_cli.connection import Connected
+from rackwise_cli.options.shared import Output, Reason, pairs, unless_lifted
+from rackwise_cli.output import Format, print_json, print_table, show, show_list, warn
+from rackwise_cli.syntax import Argument, Group, Option
+from rackwise_cli.syntax.values import GPUS, NARROWING, NO_LIMIT, POWER, SIZE, or_none
 from rackwise_cli.text import tenant_text
 
-app = Commands()
-group = app.group("tenants", "Tenants and their users: quotas, weights and use. Example: rackwise tenants")
+tenants = Group("tenants", "Tenants and their users: quotas, weights and use. Example: rackwise tenants")
 
 Name = Annotated[str, Argument(metavar="TENANT", help="The tenant's name.")]
-User = Annotated[str, Option(help="Change this user of it instead.")]
+User = Annotated[str | None, Option(value=NARROWING, help="Change this user of it instead.")]
 
 
-@group.command("list")
-def tenants(server: Server = None, output: Output = Format.TABLE) -> None:
+@tenants.command("list")
+def list_tenants(client: Connected, output: Output = Format.TABLE) -> None:
     """List the tenants against their quotas. Example: rackwise tenants list"""
-    with connect(server) as client:
-        found = list(client.list_tenants())
-    if output is Format.JSON:
-        print_json(pb.ListTenantsResponse(tenants=found), always=["tenants"])
-        return
-    rows = [
-        (each.tenant.name, each.tenant.weight, *tenant_text.use_cells(each.use, each.tenant.quota)) for each in found
-    ]
-    print_table(("tenant", "weight", *tenant_text.USE_COLUMNS), rows, "No tenant is set, and none has a job.")
+
+    def row(status: pb.TenantStatus) -> tuple[object, ...]:
+        name = status.tenant.name + " (suspended)" * status.tenant.suspended
+        return name, status.tenant.weight, *tenant_text.use_cells(status.use, status.tenant.quota)
+
+    response = pb.ListTenantsResponse(tenants=client.list_tenants())
+    columns = ("tenant", "weight", *tenant_text.USE_COLUMNS)
+    show_list(output, response, columns, row, "No tenant is set, and none has a job.")
 
 
-@group.command("show")
-def show_tenant(name: Name, server: Server = None, output: Output = Format.TABLE) -> None:
+@tenants.command("show")
+def show_tenant(client: Connected, name: Name, output: Output = Format.TABLE) -> None:
     """Show one tenant's terms, and its users against their quotas. Example: rackwise tenants show acme"""
-    with connect(server) as client:
-        status, known = _status(client, name), [each.tenant.name for each in client.list_tenants()]
+    status, known = _status(client, name), [each.tenant.name for each in client.list_tenants()]
     if output is Format.JSON:
         print_json(status)
         return
@@ -54,10 +53,11 @@ def show_tenant(name: Name, server: Server = None, output: Output = Format.TABLE
         warn(f"tenant {name} has no terms of its own, and no job{nearest(name, known)}")
 
 
-@group.command("set")
+@tenants.command("set")
 def set_tenant(
+    client: Connected,
     name: Name,
-    user: User = "",
+    user: User = None,
     weight: Annotated[int | None, Option(min=1, max=MAX_WEIGHT, help="Its share when jobs wait.")] = None,
     gpus: Annotated[
         int | None, Option("--max-gpus", value=or_none(GPUS), help="A quota of GPUs, such as 8 or 0.5; or none.")
@@ -78,45 +78,98 @@ def set_tenant(
     external_only: Annotated[
         bool | None, Option("--external-only/--no-external-only", help="All its jobs are outside work.")
     ] = None,
-    server: Server = None,
+    pools: Annotated[
+        list[str] | None, Option("--pool", metavar="POOL", value=NARROWING, help="Confine it to this; repeat it.")
+    ] = None,
+    sites: Annotated[
+        list[str] | None, Option("--site", metavar="SITE", value=NARROWING, help="Confine it to this; repeat it.")
+    ] = None,
+    any_pool: Annotated[bool, Option("--any-pool", help="Lift its --pool.")] = False,
+    any_site: Annotated[bool, Option("--any-site", help="Lift its --site.")] = False,
     output: Output = Format.TABLE,
 ) -> None:
     """Make a tenant, or change the terms that are named and leave the rest.
 
     Example: rackwise tenants set acme --max-gpus 16 --max-model-gpus H100=8 --max-power 20kW
     """
-    if user and (max_priority is not None or external_only is not None):
-        raise InvalidArgumentError("--max-priority and --external-only are a tenant's, not a user's")
-    with connect(server) as client:
-        before, tenant = _status(client, name).tenant, pb.Tenant()
-        tenant.CopyFrom(before)
-        own = next((each for each in tenant.users if each.name == user), pb.TenantUser(name=user))
-        subject = own if user else tenant
-        subject.weight = weight or subject.weight
-        if model or any(each is not None for each in (gpus, memory, power)):
-            if user and not own.HasField("quota"):
-                own.quota.CopyFrom(tenant.user_quota)
-            _change_quota(subject.quota, gpus, pairs("--max-model-gpus", model), memory, power)
-        if user:
-            difference = pb.TenantDifference(before=before, after=client.set_tenant_user(own, tenant=name))
-            _show(output, pb.ApplyTenantsResponse(differences=[difference] * (difference.after != before)))
-            return
-        tenant.max_priority = tenant.max_priority if max_priority is None else max_priority
-        tenant.external_only = tenant.external_only if external_only is None else external_only
-        _show(output, client.apply_tenants([tenant]))
+    terms: dict[str, Any] = {"max_priority": max_priority, "external_only": external_only}
+    terms["pools"] = unless_lifted("pool", _names("--pool", pools), [], lifted=any_pool)
+    terms["sites"] = unless_lifted("site", _names("--site", sites), [], lifted=any_site)
+    if user and any(each is not None for each in terms.values()):
+        raise InvalidArgumentError("--max-priority, --external-only, --pool and --site are a tenant's, not a user's")
+    quota, lifted = _quota_changes(gpus, pairs("--max-model-gpus", model), memory, power)
+    resets = [FieldReset(name=user or name, path=["quota", *path]) for path in lifted]
+    before = _status(client, name).tenant
+    if user:
+        own = pb.TenantUser(name=user, weight=weight or 0, quota=quota)
+        _show_change(output, before, client.set_tenant_user(own, tenant=name, resets=resets))
+        return
+    resets += [FieldReset(name=name, path=[field]) for field, value in terms.items() if value is not None]
+    tenant = pb.Tenant(name=name, weight=weight or 0, quota=quota, **terms)
+    _show(output, client.apply_tenants([tenant], resets=resets))
 
 
-@group.command()
-def remove(name: Name, user: User = "", server: Server = None, output: Output = Format.TABLE) -> None:
-    """Remove a tenant's or a user's terms. Its jobs go on. Example: rackwise tenants remove acme --user ana"""
-    with connect(server) as client:
-        if not user:
-            _show(output, client.apply_tenants([], remove=name))
-            return
+@tenants.command()
+def suspend(
+    client: Connected,
+    name: Name,
+    reason: Reason = "",
+    evict: Annotated[bool, Option("--evict", help="Also evict its running jobs, with their grace.")] = False,
+    output: Output = Format.TABLE,
+) -> None:
+    """Grant a tenant nothing new. Its queued jobs wait. Example: rackwise tenants suspend acme --reason unpaid"""
+    _require_listed(client, name)
+    _show(output, client.suspend_tenant(name, reason=reason))
+    running = list(client.list_allocations(tenant=name, states=[ALLOCATION_STATE_ACTIVE])) if evict else []
+    for allocation in running:
+        client.evict(allocation, reason="its tenant was suspended" + f": {reason}" * bool(reason))
+    if running and output is not Format.JSON:
+        print(f"Evicting {len(running)} job{'s' * (len(running) > 1)}.")
+
+
+@tenants.command()
+def resume(client: Connected, name: Name, output: Output = Format.TABLE) -> None:
+    """End a tenant's suspension. Example: rackwise tenants resume acme"""
+    _require_listed(client, name)
+    _show(output, client.resume_tenant(name))
+
+
+@tenants.command()
+def remove(
+    client: Connected,
+    name: Name,
+    user: User = None,
+    force: Annotated[bool, Option("--force", help="Also end its tokens, jobs and reservations.")] = False,
+    output: Output = Format.TABLE,
+) -> None:
+    """Remove a tenant, or a user's own terms. Example: rackwise tenants remove acme --user ana"""
+    if user:
         before = _status(client, name).tenant
-        after = client.set_tenant_user(pb.TenantUser(name=user), tenant=name, remove=True)
-    differences = [pb.TenantDifference(before=before, after=after)] * (after != before)
-    _show(output, pb.ApplyTenantsResponse(differences=differences))
+        _show_change(output, before, client.set_tenant_user(pb.TenantUser(name=user), tenant=name, remove=True))
+        return
+    response = client.apply_tenants([], remove=name, force=force)
+    if not response.differences:
+        known = [each.tenant.name for each in client.list_tenants() if each.tenant.name != name]
+        raise NotFoundError(f"there is no tenant {quoted(name)} to remove{nearest(name, known)}")
+    _show(output, response)
+
+
+def _names(flag: str, given: list[str] | None) -> list[str] | None:
+    if given is None:
+        return None
+    if not (names := [name.strip() for each in given for name in each.split(",") if name.strip()]):
+        raise InvalidArgumentError(f"{flag} is {quoted(given[0])}, which has no name")
+    return names
+
+
+def _require_listed(client: Client, name: str) -> None:
+    """Until a tenant is set the scheduler takes any name, and would suspend a mistyped one."""
+    known = {each.tenant.name for each in client.list_tenants()} | {"default"}
+    if name not in known:
+        with suppress(FailedPreconditionError):  # With --insecure there are no tokens.
+            known.update(each.tenant for each in client.list_credentials(tenant=name))
+    if name not in known:
+        raise NotFoundError(f"there is no tenant {quoted(name)}{nearest(name, known)}")
 
 
 def _status(client: Client, name: str) -> pb.TenantStatus:
@@ -125,29 +178,36 @@ def _status(client: Client, name: str) -> pb.TenantStatus:
     return next(iter(client.list_tenants(tenant=name)))
 
 
-def _change_quota(
-    quota: pb.Quota, gpus: int | None, models: dict[str, str], memory: int | None, power: int | None
-) -> None:
+def _quota_changes(
+    gpus: int | None, models: dict[str, str], memory: int | None, power: int | None
+) -> tuple[pb.Quota | None, list[tuple[str, ...]]]:
+    """The limits to set, and the paths of those to lift."""
+    quota, lifted = pb.Quota(), list[tuple[str, ...]]()
     for flag, field, limit in (
         ("--max-gpus", "gpu_milli", gpus),
         ("--max-memory", "memory_mib", memory),
         ("--max-power", "watts", power),
     ):
         if limit == NO_LIMIT:
-            quota.ClearField(field)  # type: ignore[arg-type]
+            lifted.append((field,))
         elif limit is not None:
             check_range(flag, limit, MAX_AMOUNT_ASKED)
             setattr(quota, field, limit)
     for model, text in models.items():
         if (milli := or_none(GPUS).of("--max-model-gpus", text)) == NO_LIMIT:
-            quota.gpu_milli_by_model.pop(model, None)
+            lifted.append(("gpu_milli_by_model", model))
         else:
             check_range("--max-model-gpus", milli, MAX_AMOUNT_ASKED)
             quota.gpu_milli_by_model[model] = milli
+    return quota if lifted or quota.ListFields() else None, lifted
+
+
+def _show_change(output: Format, before: pb.Tenant, after: pb.Tenant) -> None:
+    differences = [pb.TenantDifference(before=before, after=after)] * (after != before)
+    _show(output, pb.ApplyTenantsResponse(differences=differences))
 
 
 def _show(output: Format, response: pb.ApplyTenantsResponse) -> None:
     lines = map(tenant_text.describe_difference, response.differences)
-    show(output, response, lambda _: "\n".join(lines) or "Nothing changed.")
-    for warning in response.warnings:
-        warn(warning)
+    show(output, response, "\n".join(lines) or "Nothing changed.")
+    warn(*response.warnings)

@@ -5,44 +5,42 @@ import time
 from typing import Annotated
 
 from rackwise import Client, InvalidArgumentError
+from rackwise.units import format_mib
 from rackwise.v1.device_pb2 import Reading, Throttle
 from rackwise.v1.inventory_pb2 import ListReadingsResponse
-from rackwise_cli.connection import Server, connect
+from rackwise_cli.connection import Connected
 from rackwise_cli.lookup import holders_by_device
-from rackwise_cli.options import OnlyNode, Output, Selector
+from rackwise_cli.options.shared import OnlyNode, Output, Selector
 from rackwise_cli.output import Format, optional, print_json, print_table
-from rackwise_cli.syntax import Commands, Option
+from rackwise_cli.syntax import Option, command
 from rackwise_cli.syntax.values import DURATION
 from rackwise_cli.text.device_text import condition, device_notes
-from rackwise_cli.units import format_mib
 
-app = Commands()
 _COLUMNS = ("uuid", "node", "model", "health", "temp", "busy", "memory", "power", "held by", "notes")
 _LINES_AROUND_TABLE = 3
 _SHORTEST_INTERVAL_SECONDS = 0.2
 
 
-@app.command()
+@command()
 def top(
+    client: Connected,
     node: OnlyNode = "",
     selector: Selector = "",
     interval: Annotated[float, Option(value=DURATION, help="The time between refreshes.")] = 2.0,
     once: Annotated[bool, Option("--once", help="Print one table, as it does into a pipe.")] = False,
-    server: Server = None,
     output: Output = Format.TABLE,
 ) -> None:
     """Show each GPU's readings live, troubled and busy ones first. Example: rackwise top -l rack=r01"""
     if interval < _SHORTEST_INTERVAL_SECONDS:
         raise InvalidArgumentError("--interval must be at least 200ms")
-    with connect(server) as client:
-        if output is Format.JSON:
-            names = {device.node for device in client.list_devices(node=node, selector=selector)}
-            readings = [each for each in client.list_readings() if each.node in names]
-            print_json(ListReadingsResponse(nodes=readings), always=["nodes"])
-        elif once or not sys.stdout.isatty():
-            print_table(_COLUMNS, _rows(client, node, selector), "No devices.")
-        else:
-            _refresh_for_ever(client, node, selector, interval)
+    if output is Format.JSON:
+        names = {device.node for device in client.list_devices(node=node, selector=selector)}
+        readings = [each for each in client.list_readings() if each.node in names]
+        print_json(ListReadingsResponse(nodes=readings), always=["nodes"])
+    elif once or not sys.stdout.isatty():
+        print_table(_COLUMNS, _rows(client, node, selector), "No devices.")
+    else:
+        _refresh_for_ever(client, node, selector, interval)
 
 
 def _refresh_for_ever(client: Client, node: str, selector: str, interval: float) -> None:

@@ -4,14 +4,12 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import Annotated, Any
 
-from rackwise_cli.connection import Server, connect
-from rackwise_cli.options import Output
+from rackwise_cli.connection import Connected
+from rackwise_cli.options.shared import Output
 from rackwise_cli.output import Format, enum_word, local_time, print_json, printable
-from rackwise_cli.syntax import Argument, Commands, Option
+from rackwise_cli.syntax import Argument, Option, command
 from rackwise_cli.text import allocation_text
 from rackwise_cli.text.device_text import condition
-
-app = Commands()
 
 
 class Kind(StrEnum):
@@ -21,26 +19,25 @@ class Kind(StrEnum):
     POWER_ALARMS = "power-alarms"
 
 
-@app.command()
+@command()
 def watch(
+    client: Connected,
     kind: Annotated[Kind, Argument(help="What to follow.")] = Kind.ALLOCATIONS,
     after_revision: Annotated[
         int | None, Option(min=0, max=2**62, help="Skip the snapshot; 0 gives all history.")
     ] = None,
-    server: Server = None,
     output: Output = Format.TABLE,
 ) -> None:
     """Print what exists, and then each change, until Ctrl-C. Example: rackwise watch nodes"""
-    with connect(server) as client:
-        updates: Iterator[Any] = getattr(client, f"watch_{kind.name.lower()}")(after_revision=after_revision)
-        for update in updates:
-            if output is Format.JSON:
-                print_json(update, one_line=True)
-                continue
-            for change in update.changes:
-                event = change.event
-                what = f"{local_time(event.time)}  {event.revision}  {event.action}" if event.revision else "snapshot"
-                print(printable(f"{what}  {'  '.join(filter(None, _summary(kind, change)))}"), flush=True)
+    updates: Iterator[Any] = getattr(client, f"watch_{kind.name.lower()}")(after_revision=after_revision)
+    for update in updates:
+        if output is Format.JSON:
+            print_json(update, one_line=True)
+            continue
+        for change in update.changes:
+            event = change.event
+            what = f"{local_time(event.time)}  {event.revision}  {event.action}" if event.revision else "snapshot"
+            print(printable(f"{what}  {'  '.join(filter(None, _summary(kind, change)))}"), flush=True)
 
 
 def _summary(kind: Kind, change: Any) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ from rackwise_cli.connection import ConnectionOptions, connect
 
 T = TypeVar("T")
 CALL_SECONDS = 0.7
+_RECENT = timedelta(days=1)
 _MOST = 2 * MAX_PAGE_SIZE
 
 
@@ -35,9 +37,15 @@ def _some(listing: Iterable[T]) -> Iterator[T]:
 
 def _jobs(client: Client, tenant: str) -> Iterator[str]:
     own = tenant or client.who_am_i().tenant or "default"
+
+    def named(owner: str, *names: str) -> list[str]:
+        return [name if owner == own else f"{owner}/{name}" for name in names]
+
     for allocation in _some(client.list_allocations(tenant=tenant)):
-        job = allocation.job
-        yield job.id if job.tenant == own else f"{job.tenant}/{job.id}"
+        yield from named(allocation.job.tenant, allocation.job.id)
+    for since in (None, datetime.now(UTC) - _RECENT):  # The live ones first, which many ended ones would crowd out.
+        for job in _some(client.list_jobs(tenant=tenant, since=since)):
+            yield from named(job.tenant, job.name, job.id)
 
 
 def _models(client: Client, _tenant: str) -> Iterator[str]:

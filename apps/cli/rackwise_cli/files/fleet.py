@@ -1,36 +1,27 @@
 """The fleet file: simulated nodes, budgets, pools and tenants. docs/fleet-file.md describes it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
-from rackwise import limits
-from rackwise._sdk.shapes import duration
+from rackwise import limits, units
 from rackwise.errors import InvalidArgumentError
 from rackwise.facts.domains import check_location
 from rackwise.facts.names import check_labels, check_name, check_text
-from rackwise.v1.job_pb2 import WorkloadClass
-from rackwise.v1.pool_pb2 import Pool
+from rackwise.patches import only_fields
+from rackwise.v1.facility_pb2 import ApplyBudgetsRequest
+from rackwise.v1.patch_pb2 import FieldReset
+from rackwise.v1.pool_pb2 import ApplyPoolsRequest, Pool
 from rackwise.v1.power_pb2 import Budget, OverBudgetAction
-from rackwise.v1.tenant_pb2 import Quota, Tenant, TenantUser
-from rackwise_cli import units
+from rackwise.v1.tenant_pb2 import ApplyTenantsRequest, Tenant
+from rackwise_cli.files.fleet_terms import PoolEntry, QuotaEntry, TenantEntry
+from rackwise_cli.files.schema import Section, amount
 from rackwise_cli.files.yaml_document import YamlDocument
 
 _MAX_NAME_CHARS = 100  # Leaves room in a device's id.
-
-
-def _amount(of: units.Units, most: int, least: int = 0) -> BeforeValidator:
-    def read(text: object) -> int:
-        if not isinstance(text, str):
-            raise ValueError("must be a number")
-        amount = units.parse_whole(text, of)
-        if not least <= amount <= most:
-            raise ValueError(f"is {text}, but must be from {least} to {most}")
-        return amount
-
-    return BeforeValidator(read)
 
 
 def _joined(value: object) -> object:
@@ -41,29 +32,25 @@ def _joined(value: object) -> object:
     return ",".join(each.strip() for each in values)
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
+class SimulatedReadings(Section):
+    power_watts: Annotated[int | None, amount(units.WATTS, limits.MAX_NODE_WATTS)] = None
+    temperature_celsius: Annotated[int | None, amount(units.COUNT, 200)] = None
+    utilization_percent: Annotated[int | None, amount(units.PERCENT, 100)] = None
+    memory_used_mib: Annotated[int | None, amount(units.MIB, limits.MAX_DEVICE_MEMORY_MIB)] = None
 
 
-class SimulatedReadings(_Section):
-    power_watts: Annotated[int | None, _amount(units.WATTS, limits.MAX_NODE_WATTS)] = None
-    temperature_celsius: Annotated[int | None, _amount(units.COUNT, 200)] = None
-    utilization_percent: Annotated[int | None, _amount(units.PERCENT, 100)] = None
-    memory_used_mib: Annotated[int | None, _amount(units.MIB, limits.MAX_DEVICE_MEMORY_MIB)] = None
-
-
-class NodeGroup(_Section):
+class NodeGroup(Section):
     name: str = Field(max_length=_MAX_NAME_CHARS)
-    count: Annotated[int | None, _amount(units.COUNT, limits.MAX_NODES, 1)] = None
-    gpus: Annotated[int, _amount(units.COUNT, limits.MAX_DEVICES_PER_NODE)]
+    count: Annotated[int | None, amount(units.COUNT, limits.MAX_NODES, 1)] = None
+    gpus: Annotated[int, amount(units.COUNT, limits.MAX_DEVICES_PER_NODE)]
     model: str = ""
-    memory_mib: Annotated[int | None, _amount(units.MIB, limits.MAX_DEVICE_MEMORY_MIB, 1)] = None
-    reserved_memory_mib: Annotated[int | None, _amount(units.MIB, limits.MAX_DEVICE_MEMORY_MIB)] = None
-    power_limit_watts: Annotated[int | None, _amount(units.WATTS, limits.MAX_NODE_WATTS, 1)] = None
-    min_power_limit_watts: Annotated[int | None, _amount(units.WATTS, limits.MAX_NODE_WATTS, 1)] = None
-    idle_watts: Annotated[int, _amount(units.WATTS, limits.MAX_NODE_WATTS)] = 0
-    cpu_cores: Annotated[int, _amount(units.COUNT, limits.MAX_CPU_MILLI // 1000)] = 128
-    host_memory_mib: Annotated[int, _amount(units.MIB, limits.MAX_HOST_MEMORY_MIB)] = 1 << 20
+    memory_mib: Annotated[int | None, amount(units.MIB, limits.MAX_DEVICE_MEMORY_MIB, 1)] = None
+    reserved_memory_mib: Annotated[int | None, amount(units.MIB, limits.MAX_DEVICE_MEMORY_MIB)] = None
+    power_limit_watts: Annotated[int | None, amount(units.WATTS, limits.MAX_NODE_WATTS, 1)] = None
+    min_power_limit_watts: Annotated[int | None, amount(units.WATTS, limits.MAX_NODE_WATTS, 1)] = None
+    idle_watts: Annotated[int, amount(units.WATTS, limits.MAX_NODE_WATTS)] = 0
+    cpu_cores: Annotated[int, amount(units.COUNT, limits.MAX_CPU_MILLI // 1000)] = 128
+    host_memory_mib: Annotated[int, amount(units.MIB, limits.MAX_HOST_MEMORY_MIB)] = 1 << 20
     labels: dict[str, Annotated[str, BeforeValidator(_joined)]] = Field(default_factory=dict)
     attestation: Literal["pass", "fail", "none"] = "pass"
     mig_mode: Literal["switchable", "on", "off"] = "switchable"
@@ -86,10 +73,10 @@ class NodeGroup(_Section):
         return self
 
 
-class BudgetEntry(_Section):
+class BudgetEntry(Section):
     domain: str
-    cap_watts: Annotated[int, _amount(units.WATTS, limits.MAX_CAP_WATTS, 1)]
-    margin_percent: Annotated[int, _amount(units.PERCENT, 99)] = 0
+    cap_watts: Annotated[int, amount(units.WATTS, limits.MAX_CAP_WATTS, 1)] = 0
+    margin_percent: Annotated[int, amount(units.PERCENT, 99)] = 0
     when_over: Literal["stop", "cap", "evict"] = "stop"
 
     def budget(self) -> Budget:
@@ -99,104 +86,7 @@ class BudgetEntry(_Section):
         )
 
 
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str) else value
-
-
-def _ratio(text: object) -> float:
-    if not isinstance(text, str):
-        raise ValueError("must be a number")
-    return units.parse_ratio(text)
-
-
-_Ratio = Annotated[float | None, BeforeValidator(_ratio)]
-_Names = Annotated[list[str], BeforeValidator(_listed)]
-
-
-class PoolEntry(_Section):
-    name: str
-    selector: str = ""
-    nodes: _Names = Field(default_factory=list)
-    device_uuids: _Names = Field(default_factory=list)
-    site: str = ""
-    tenant: str = ""
-    users: _Names = Field(default_factory=list)
-    sharing_ratio: Annotated[int, _amount(units.COUNT, limits.MAX_SHARING_RATIO, 1)] = 1
-    optimization: Literal["performance", "balanced", "security"] = "performance"
-    time_quantum_ms: Annotated[int, _amount(units.MILLISECONDS, limits.MAX_TIME_QUANTUM_MS, 1)] = 0
-    modes: Annotated[list[Literal["exclusive", "mps", "time_slice", "mig"]], BeforeValidator(_listed)] = Field(
-        default_factory=list
-    )
-    packing: Literal["fragmentation-aware", "best-fit", "spread"] = "fragmentation-aware"
-    fixed_mig_only: bool = False
-    tenants_share_mps: bool = False
-    min_trust_tier: Literal["shared-key", "proof-of-gpu", "hardware"] | None = None
-    evict_on_failed_verdict: bool = False
-    interactive_ratio: _Ratio = None
-    high_water_mark: _Ratio = None
-    batch_hard_cap: _Ratio = None
-    internal_reserve: _Ratio = None
-    max_owner_load: _Ratio = None
-
-    def pool(self) -> Pool:
-        fields = self.model_dump()
-        fields["optimization"] = f"OPTIMIZATION_{self.optimization.upper()}"
-        fields["modes"] = [f"SHARING_MODE_{mode.upper()}" for mode in self.modes]
-        fields["min_trust_tier"] = f"TRUST_TIER_{(self.min_trust_tier or 'unspecified').upper().replace('-', '_')}"
-        fields["packing"] = f"PACKING_{self.packing.upper().replace('-', '_')}"
-        return Pool(**fields)
-
-
-_Gpus = Annotated[int, _amount(units.MILLI_GPUS, limits.MAX_AMOUNT_ASKED)]
-_Weight = Annotated[int, _amount(units.COUNT, limits.MAX_WEIGHT, 1)]
-
-
-class QuotaEntry(_Section):
-    gpus: _Gpus | None = None
-    models: dict[str, _Gpus] = Field(default_factory=dict)
-    memory_mib: Annotated[int | None, _amount(units.MIB, limits.MAX_AMOUNT_ASKED)] = None
-    watts: Annotated[int | None, _amount(units.WATTS, limits.MAX_CAP_WATTS)] = None
-
-    def quota(self) -> Quota:
-        return Quota(gpu_milli=self.gpus, gpu_milli_by_model=self.models, memory_mib=self.memory_mib, watts=self.watts)
-
-
-class UserEntry(_Section):
-    name: str
-    weight: _Weight = 1
-    quota: QuotaEntry | None = None
-
-
-class TenantEntry(_Section):
-    name: str
-    weight: _Weight = 1
-    quota: QuotaEntry | None = None
-    user_quota: QuotaEntry | None = None
-    users: list[UserEntry] = Field(default_factory=list)
-    max_priority: int = Field(default=0, ge=-(2**31), lt=2**31)
-    classes: Annotated[list[Literal["interactive", "batch"]], BeforeValidator(_listed)] = Field(default_factory=list)
-    external_only: bool = False
-    max_grace: Annotated[int | None, _amount(units.SECONDS, limits.MAX_DURATION_SECONDS)] = None
-
-    def tenant(self) -> Tenant:
-        return Tenant(
-            name=self.name,
-            weight=self.weight,
-            quota=_quota(self.quota),
-            user_quota=_quota(self.user_quota),
-            users=[TenantUser(name=user.name, weight=user.weight, quota=_quota(user.quota)) for user in self.users],
-            max_priority=self.max_priority,
-            classes=[WorkloadClass.Value(f"WORKLOAD_CLASS_{name.upper()}") for name in self.classes],
-            external_only=self.external_only,
-            max_grace=duration(self.max_grace),
-        )
-
-
-def _quota(entry: QuotaEntry | None) -> Quota | None:
-    return entry.quota() if entry else None
-
-
-class _Content(_Section):
+class _Content(Section):
     nodes: list[NodeGroup] = Field(default_factory=list)
     budgets: list[BudgetEntry] = Field(default_factory=list)
     pools: list[PoolEntry] = Field(default_factory=list)
@@ -210,6 +100,32 @@ class FleetFile:
     budgets: list[Budget]
     pools: list[Pool]
     tenants: list[Tenant]
+    _content: _Content
+
+    def has(self, section: str) -> bool:
+        """Even if it is empty, as `budgets: []` is."""
+        return section in self._content.model_fields_set
+
+    def budgets_request(self, *, prune: bool = False) -> ApplyBudgetsRequest:
+        entries = self._content.budgets
+        without_margin = (
+            each for each in entries if "margin_percent" in each.model_fields_set and not each.margin_percent
+        )
+        return ApplyBudgetsRequest(
+            budgets=[only_fields(each.budget(), each.model_fields_set) for each in entries],
+            resets=[FieldReset(name=each.domain, path=["margin_percent"]) for each in without_margin],
+            prune=prune and self.has("budgets"),
+        )
+
+    def pools_request(self, *, prune: bool = False) -> ApplyPoolsRequest:
+        entries = self._content.pools
+        given = [each.given() for each in entries]
+        return ApplyPoolsRequest(pools=given, resets=_resets(entries), prune=prune and self.has("pools"))
+
+    def tenants_request(self, *, prune: bool = False) -> ApplyTenantsRequest:
+        entries = self._content.tenants
+        given = [each.given() for each in entries]
+        return ApplyTenantsRequest(tenants=given, resets=_resets(entries), prune=prune and self.has("tenants"))
 
     def locate(self, error: InvalidArgumentError) -> InvalidArgumentError:
         """Adds the file and line to a service's complaint about one of the budgets, pools or tenants."""
@@ -239,7 +155,12 @@ def read_fleet_file(path: Path) -> FleetFile:
         [entry.budget() for entry in content.budgets],
         [entry.pool() for entry in content.pools],
         [entry.tenant() for entry in content.tenants],
+        content,
     )
+
+
+def _resets(entries: Sequence[PoolEntry | TenantEntry]) -> list[FieldReset]:
+    return [FieldReset(name=each.name, path=path) for each in entries for path in each.resets()]
 
 
 def _known_fields() -> list[str]:

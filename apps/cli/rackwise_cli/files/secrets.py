@@ -1,12 +1,12 @@
 """A job's secrets, from the files that its command line names."""
 
 import sys
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from pathlib import Path
 
 from rackwise import InvalidArgumentError
 from rackwise.facts.job_secrets import MAX_SECRET_BYTES, declaration
-from rackwise_cli.options import pairs
+from rackwise.text import decode_text
+from rackwise_cli.options.shared import pairs
 
 
 def read_secrets(assignments: list[str]) -> dict[str, str]:
@@ -28,8 +28,8 @@ def _read_secret(name: str, path: str) -> str:
             content = file.read(2 * MAX_SECRET_BYTES + 8)
     except OSError as error:
         raise InvalidArgumentError(f"the file of the secret {name} cannot be read: {error.strerror}") from None
-    try:
-        text = content.decode("utf-16" if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig")
-    except UnicodeDecodeError:
-        raise InvalidArgumentError(f"the secret {name} is not UTF-8 text of at most {MAX_SECRET_BYTES} bytes") from None
+    text = decode_text(content)
+    # A binary key would reach the job as other bytes than those of its file.
+    if not content.endswith(tuple(text.encode(each) for each in ("utf-8", "utf-16-le", "utf-16-be"))):
+        raise InvalidArgumentError(f"the secret {name} is not UTF-8 text of at most {MAX_SECRET_BYTES} bytes")
     return text.removesuffix("\n").removesuffix("\r")

@@ -3,18 +3,21 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from fractions import Fraction
 from pathlib import Path
 
+from rackwise import units
 from rackwise.errors import InvalidArgumentError
-from rackwise_cli import units
 from rackwise_cli.files.text import file_error, read_text
 
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 20
 _SCIENTIFIC = re.compile(r"[0-9](\.[0-9]{1,20})?[eE]\+?[0-9]{1,2}")
+_FLOAT = re.compile(r"[0-9]{1,20}(\.[0-9]{0,30})?([eE][+-]?[0-9]{1,2})?")
+_BLANKS = ("", "nan", "na", "null", "none")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,15 +31,29 @@ class Row:
         return self.cells.get(column, "")
 
     def number(self, column: str, most: int) -> int:
+        return self._read(column, most, units.parse_whole)
+
+    def seconds(self, column: str, most: int) -> int | None:
+        """Rounded, since programs write times as floats. None if the cell is blank."""
+        if column in self.cells and self.text(column).lower() in _BLANKS:
+            return None
+        if not self.comma_may_be_decimal and _FLOAT.fullmatch(text := self.text(column)):
+            return self._within(column, round(Decimal(text)), most)
+        return self._read(column, most, units.parse_amount)
+
+    def _read(self, column: str, most: int, parse: Callable[..., Fraction | int]) -> int:
         text = self.text(column)
         if not text:
             raise self.error(f"{column} is {'empty' if column in self.cells else 'missing'}")
         if _SCIENTIFIC.fullmatch(text):  # R writes 100000 as 1e+05.
             text = f"{Decimal(text).normalize():f}"
         try:
-            number = units.parse_whole(text, units.COUNT, comma_may_be_decimal=self.comma_may_be_decimal)
+            number = round(parse(text, units.COUNT, comma_may_be_decimal=self.comma_may_be_decimal))
         except ValueError as error:
             raise self.error(f"{column} {error}") from None
+        return self._within(column, number, most)
+
+    def _within(self, column: str, number: int, most: int) -> int:
         if number > most:
             raise self.error(f"{column} is {number}; the limit is {most}")
         return number

@@ -1,4 +1,4 @@
-"""Private files that a command writes whole, or not at all."""
+"""Writes a private file whole or not at all, and reports a file that cannot be written as bad input."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,8 +11,13 @@ from rackwise.private_files import replacing
 
 @contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:
+    with write_errors(path), replacing(path) as file:
+        yield file
+
+
+@contextmanager
+def write_errors(path: Path) -> Iterator[None]:
     try:
-        with replacing(path) as file:
-            yield file
+        yield
     except OSError as error:
         raise InvalidArgumentError(f"cannot write {path}: {error.strerror}") from None

@@ -1,12 +1,12 @@
 """Requests by runtime, from `--accel` flags and from an image's `runtime` label."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from copy import deepcopy
 
 from rackwise import InvalidArgumentError, Job
 from rackwise.facts.names import check_name, quoted
 from rackwise.facts.runtimes import Runtime, parse_runtime
 from rackwise.limits import MAX_DEVICE_REQUESTS
-from rackwise.runtime.messages import copy_of
 from rackwise.v1.allocation_pb2 import Shard
 from rackwise.v1.job_pb2 import DeviceRequest
 
@@ -43,7 +43,7 @@ def with_accelerators(job: Job, accelerators: Mapping[str, Runtime], *, keeps_gp
             requests[-1].MergeFrom(described)
     if len(requests) > MAX_DEVICE_REQUESTS:
         raise InvalidArgumentError(f"{len(requests)} accelerators are asked for; the limit is {MAX_DEVICE_REQUESTS}")
-    expanded = copy_of(job)
+    expanded = deepcopy(job)
     for shorthand in ("gpus", "models", "min_memory_mib", "sharing", "uuids"):
         expanded.ClearField(shorthand)
     expanded.requests.extend(requests)
@@ -54,7 +54,7 @@ def divided(job: Job, labelled: Collection[str], planned: Shard) -> tuple[Job | 
     """Its persistent part, pinned to the planned devices, and the part that an image's label asks for."""
     if not labelled:
         return job, None
-    persistent, running = copy_of(job), copy_of(job)
+    persistent, running = deepcopy(job), deepcopy(job)
     del persistent.requests[:], running.requests[:]
     for request in job.requests:
         (running if request.name in labelled else persistent).requests.append(request)

@@ -12,7 +12,12 @@ from functools import partial
 from rackwise import Allocation, AlreadyExistsError, Client, Grant, Job, RackwiseError
 from rackwise._sdk.waiting import wait
 from rackwise.facts.annotations import LAUNCH
-from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_ACTIVE, ALLOCATION_STATE_PENDING, ALLOCATION_STATE_RELEASING
+from rackwise.v1.allocation_pb2 import (
+    ALLOCATION_STATE_ACTIVE,
+    ALLOCATION_STATE_PENDING,
+    ALLOCATION_STATE_RELEASING,
+    END_REASON_FORGOTTEN,
+)
 from rackwise_cli.launch.signals import Aside, leaving_in_order
 from rackwise_cli.output import printable, warn
 
@@ -31,8 +36,9 @@ class Wanted:
 
 
 def say(text: str) -> None:
-    """The workload has standard output to itself."""
-    print(printable(f"rackwise: {text}"), file=sys.stderr, flush=True)
+    """The workload has standard output to itself. A full disk or a closed terminal is no reason to end it."""
+    with suppress(OSError):
+        print(printable(f"rackwise: {text}"), file=sys.stderr, flush=True)
 
 
 def acquire(client: Client, wanted: Wanted) -> Allocation:
@@ -69,17 +75,28 @@ def run_held(client: Client, wanted: Wanted, work: Callable[[Grant], int]) -> in
         allocation = acquire(client, wanted)
         while True:
             grant, final = Grant(client, allocation), True
-            with _kept(client, grant):
+            outcome: int | RackwiseError
+            with kept(client, grant):
                 try:
-                    status = work(grant)
-                    final = not (status and grant.should_stop.is_set())
+                    outcome = work(grant)
+                    final = False  # Only a job that was evicted is then queued again, whatever its status.
+                except RackwiseError as error:  # An eviction can come before the workload has started.
+                    outcome, final = error, not (wanted.job.requeue and _is_evicted(client, allocation))
                 finally:
                     ended = give_back(client, allocation, final=final)
             if final or not (ended and ended.successor_id):
-                return status
+                if isinstance(outcome, RackwiseError):
+                    raise outcome
+                return outcome
             with released_on_failure(client, [ended.successor_id]):
                 say(f"{wanted.job.id} waits in the queue again")
                 allocation = Aside(partial(wait, client, ended.successor_id)).result()
+
+
+def _is_evicted(client: Client, allocation: Allocation) -> bool:
+    with suppress(RackwiseError):
+        return Aside(partial(client.get_allocation, allocation)).result().HasField("eviction_deadline")
+    return False
 
 
 @contextmanager
@@ -116,13 +133,23 @@ def _release(client: Client, allocation: Allocation | str, *, final: bool) -> Al
 
 
 @contextmanager
-def _kept(client: Client, grant: Grant) -> Iterator[None]:
+def kept(client: Client, grant: Grant) -> Iterator[None]:
+    """Renews the grant and prints its alerts while the block runs, and then releases it."""
+
     def watch() -> None:
         # Renewals tell of an eviction too, but only after a part of its grace has gone.
         with suppress(RackwiseError, ValueError):
+            alerts: Sequence[str] = ()
             for update in client.watch_allocations(allocation_id=grant.id):
-                if update.changes and update.changes[-1].allocation.state != ALLOCATION_STATE_ACTIVE:
-                    grant.allocation = update.changes[-1].allocation
+                if not update.changes:
+                    continue
+                now = update.changes[-1].allocation
+                for alert in now.alerts:
+                    if alert not in alerts:
+                        say(alert)
+                alerts = now.alerts
+                if now.state > ALLOCATION_STATE_ACTIVE and now.end_reason != END_REASON_FORGOTTEN:
+                    grant.allocation = now
                     grant.should_stop.set()
                     return
 

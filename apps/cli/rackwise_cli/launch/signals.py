@@ -22,11 +22,11 @@ class Aside(Generic[T]):
     def __init__(self, call: Callable[[], T]) -> None:
         self._outcome: Future[T] = Future()
         self._bell: SimpleQueue[None] = SimpleQueue()  # Unlike a future's wait, its own is safe to interrupt.
-        self._is_over = False
+        self.is_over = False
         threading.Thread(target=self._run, args=[call], daemon=True).start()
 
     def result(self) -> T:
-        while not self._is_over:
+        while not self.is_over:
             try:
                 self._bell.get(timeout=_WAKE_SECONDS)
             except Empty:
@@ -38,8 +38,14 @@ class Aside(Generic[T]):
             self._outcome.set_result(call())
         except BaseException as error:
             self._outcome.set_exception(error)
-        self._is_over = True
+        self.is_over = True
         self._bell.put(None)
+
+
+def each_aside(items: Iterator[T]) -> Iterator[T]:
+    """Takes each item in a thread of its own."""
+    while (item := Aside(lambda: next(items, None)).result()) is not None:
+        yield item
 
 
 @contextmanager

@@ -1,10 +1,8 @@
-"""How commands are declared, found and described. docs/cli.md gives the conventions that this upholds.
+"""How commands are declared, on top of Click. docs/cli.md gives the conventions that this upholds.
 
-A command is a function whose parameters are annotated with `Option` or `Argument`, and Click parses its line.
+A command is a function whose parameters are annotated with `Option` or `Argument`.
 Typer does the same, but it loads pydantic, which would be the largest part of every command's start.
 """
 
-from rackwise_cli.syntax.commands import Commands
-from rackwise_cli.syntax.parameters import Argument, Option
-
-__all__ = ["Argument", "Commands", "Option"]
+from rackwise_cli.syntax.commands import Group, command
+from rackwise_cli.syntax.parameters import Argument, Option, OptionSet, Resource

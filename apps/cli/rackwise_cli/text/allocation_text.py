@@ -1,24 +1,16 @@
 """Allocations, in words and in table rows."""
 
-from rackwise.v1.allocation_pb2 import (
-    ALLOCATION_STATE_EVICTING,
-    ALLOCATION_STATE_PENDING,
-    SHARD_STATE_FREED,
-    Allocation,
-    DeviceGrant,
-    Shard,
-    Waiting,
-)
+from rackwise.units import format_mib
+from rackwise.v1 import allocation_pb2 as pb
 from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE, Job
 from rackwise.v1.scheduler_pb2 import GetAllocationResponse
 from rackwise_cli.output import Format, enum_word, local_time, show
-from rackwise_cli.units import format_mib
 
 COLUMNS = ("id", "tenant", "job", "state", "node", "gpus", "notes")
 _NODES_SHOWN = 3
 
 
-def row(allocation: Allocation) -> tuple[str, ...]:
+def row(allocation: pb.Allocation) -> tuple[str, ...]:
     return (
         allocation.id,
         allocation.job.tenant,
@@ -31,7 +23,7 @@ def row(allocation: Allocation) -> tuple[str, ...]:
     )
 
 
-def gpus(shard: Shard) -> str:
+def gpus(shard: pb.Shard) -> str:
     kinds: dict[str, int] = {}
     for device in shard.devices:
         kind = device.model or "unknown model"
@@ -50,13 +42,15 @@ def asked(job: Job) -> str:
     return (f"{count} x {what}" if count else "CPU only") + f" on {job.nodes} nodes" * (job.nodes > 1)
 
 
-def kept(waiting: Waiting) -> list[str]:
+def backfill_notes(waiting: pb.Waiting) -> list[str]:
     nodes = ", ".join(waiting.kept_nodes[:_NODES_SHOWN]) + ", ..." * (len(waiting.kept_nodes) > _NODES_SHOWN)
     start = local_time(waiting.expected_start_time)
-    return [f"room is kept for it on {nodes}"] * bool(nodes) + [f"it should start by {start}"] * bool(start)
+    reserved = [f"it has a backfill reservation on {nodes}"] * bool(nodes)
+    unknown = [f"its start cannot be foreseen: {waiting.why_no_expected_start}"] * bool(waiting.why_no_expected_start)
+    return reserved + [f"it should start by {start}"] * bool(start) + unknown
 
 
-def _share(device: DeviceGrant) -> str:
+def _share(device: pb.DeviceGrant) -> str:
     if device.mig_profile:
         return f"MIG {device.mig_profile}"
     if device.optimization:
@@ -68,15 +62,17 @@ def _share(device: DeviceGrant) -> str:
     )
 
 
-def notes(allocation: Allocation) -> list[str]:
+def notes(allocation: pb.Allocation) -> list[str]:
     found = ["simulated"] if any(shard.simulated for shard in allocation.shards) else []
     if allocation.job.pool != "default":
         found.append(f"pool {allocation.job.pool}")
     if allocation.adopted:
         found.append("adopted")
-    if allocation.state == ALLOCATION_STATE_EVICTING:
+    if allocation.HasField("unconfirmed_time") and not allocation.HasField("stop_time"):
+        found.append("unconfirmed since a restore, and not billed: `renew` it if it runs, or else `release` it")
+    if allocation.state == pb.ALLOCATION_STATE_EVICTING:
         found.append(f"stops at {local_time(allocation.eviction_deadline)}")
-    if allocation.state == ALLOCATION_STATE_PENDING and allocation.HasField("queue_deadline"):
+    if allocation.state == pb.ALLOCATION_STATE_PENDING and allocation.HasField("queue_deadline"):
         found.append(f"gives up at {local_time(allocation.queue_deadline)}")
     if allocation.successor_id:
         found.append(f"queued again as {allocation.successor_id}")
@@ -84,15 +80,15 @@ def notes(allocation: Allocation) -> list[str]:
     return list(filter(None, found))
 
 
-def describe(allocation: Allocation) -> str:
+def describe(allocation: pb.Allocation) -> str:
     job = f"{allocation.job.tenant}/{allocation.job.id}"
-    trial = f"{job} would {'wait in the queue' if allocation.state == ALLOCATION_STATE_PENDING else 'fit'}"
+    trial = f"{job} would {'wait in the queue' if allocation.state == pb.ALLOCATION_STATE_PENDING else 'fit'}"
     lines = [f"{job} is {enum_word(allocation, 'state')} as {allocation.id}" if allocation.id else trial]
     if (waiting := allocation.waiting).reason:
         lines.append(f"  number {waiting.position or '-'} in the queue, {waiting.reason}: {waiting.message}")
-        lines += [f"  {line}" for line in kept(waiting)]
+        lines += [f"  {line}" for line in backfill_notes(waiting)]
     for shard in allocation.shards:
-        watts = f", {shard.power_watts} W booked" if shard.power_watts and shard.state != SHARD_STATE_FREED else ""
+        watts = f", {shard.power_watts} W booked" if shard.power_watts and shard.state != pb.SHARD_STATE_FREED else ""
         lines.append(f"  node {shard.node}: {gpus(shard)}{watts}")
         for device in shard.devices:
             lines.append(
@@ -101,5 +97,5 @@ def describe(allocation: Allocation) -> str:
     return "\n".join(lines + [f"  note: {note}" for note in (*notes(allocation), *allocation.explanation.notes)])
 
 
-def show_allocation(output: Format, allocation: Allocation) -> None:
-    show(output, GetAllocationResponse(allocation=allocation), lambda _: describe(allocation))
+def show_allocation(output: Format, allocation: pb.Allocation) -> None:
+    show(output, GetAllocationResponse(allocation=allocation), describe(allocation))

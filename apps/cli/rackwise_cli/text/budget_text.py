@@ -1,7 +1,8 @@
 """Prints what a call that sets budgets has changed, or would."""
 
+from rackwise.facts.domains import is_pdu
 from rackwise.v1 import facility_pb2 as pb
-from rackwise.v1.power_pb2 import OVER_BUDGET_ACTION_STOP, Budget
+from rackwise.v1.power_pb2 import OVER_BUDGET_ACTION_STOP, Budget, Supply
 from rackwise_cli.output import Format, enum_word, show, warn, warn_unless_enforced
 
 
@@ -12,14 +13,13 @@ def print_applied(
     dry_run: bool,
     unchanged: str = "The budgets are already as in the file.",
 ) -> None:
-    lines = [*map(_describe_difference, response.differences)] or [unchanged]
-    show(output, response, lambda _: "\n".join(lines + ["Dry run: nothing was changed."] * dry_run))
+    lines = [*map(_describe_difference, response.differences), *map(_describe_supply, response.supplies)] or [unchanged]
+    show(output, response, "\n".join(lines + ["Dry run: nothing was changed."] * dry_run))
     warn_of_budgets(response, dry_run=dry_run)
 
 
 def warn_of_budgets(response: pb.ApplyBudgetsResponse, *, dry_run: bool) -> None:
-    for warning in response.warnings:
-        warn(warning)
+    warn(*response.warnings)
     warn_unless_enforced(enforced=response.enforced or dry_run)
 
 
@@ -30,6 +30,12 @@ def _describe_difference(difference: pb.BudgetDifference) -> str:
     if not difference.HasField("after"):
         return f"- {before.domain}: {_terms(before)}"
     return f"~ {after.domain}: {_terms(before)} -> {_terms(after)}"
+
+
+def _describe_supply(supply: Supply) -> str:
+    if not supply.off:
+        return f"~ {supply.domain}: has power again"
+    return f"~ {supply.domain}: {'marked down' if is_pdu(supply.domain) else 'on hold'} ({supply.reason})"
 
 
 def _terms(budget: Budget) -> str:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from rackwise.facts.domains import LEVELS, is_pdu
+from rackwise.units import format_watts
 from rackwise.v1.facility_pb2 import Domain
 from rackwise.v1.power_pb2 import Hold
 from rackwise_cli.output import local_time, optional, print_table
-from rackwise_cli.units import format_watts
 
 
 def print_domains(domains: Sequence[Domain]) -> None:
@@ -42,7 +42,8 @@ def describe_hold(hold: Hold) -> str:
         for word, time in (("from", hold.start_time), ("until", hold.end_time))
         if time.seconds
     ]
-    return " ".join(["draining" if hold.drain else "on hold", *times]) + (f" ({hold.reason})" if hold.reason else "")
+    notes = [f"({hold.reason})"] * bool(hold.reason) + [f"[{hold.id}]"] * bool(hold.id)
+    return " ".join(["draining" if hold.drain else "on hold", *times, *notes])
 
 
 def _path(name: str) -> tuple[str, ...]:
@@ -67,5 +68,10 @@ def _notes(domain: Domain) -> Iterator[str]:
         yield f"silent meter on {use.silent_meters[0]}" + " and others" * (len(use.silent_meters) > 1)
     if use.unknown_gpus:
         yield f"{use.unknown_gpus} held GPU{'s' * (use.unknown_gpus > 1)} of unknown draw"
+    if use.assumed_gpus:
+        yield f"{use.assumed_gpus} held GPU{'s' * (use.assumed_gpus > 1)} of unknown draw, counted at default_gpu_watts"
+    if hosts := domain.estimated_hosts:
+        whose = f"{hosts} hosts'" if hosts > 1 else "1 host's"
+        yield f"{format_watts(domain.estimated_host_watts)} is an estimate of {whose} own draw"
     if not domain.nodes:
         yield "no node is in it"

@@ -1,5 +1,7 @@
 """Pools, in words."""
 
+from collections.abc import Sequence
+
 from rackwise.v1.job_pb2 import OPTIMIZATION_PERFORMANCE, SharingMode
 from rackwise.v1.pool_pb2 import Pool, PoolDifference, PoolStatus
 from rackwise_cli.output import enum_word
@@ -9,15 +11,28 @@ _NAMES_SHOWN = 3
 
 
 def row(status: PoolStatus) -> tuple[object, ...]:
+    if status.counts_hidden:
+        return status.pool.name, "-", "-", status.allocations, "-", terms(status.pool)
     gpus = f"{status.available_devices} of {status.total_devices}"
     virtual = f"{status.available_virtual_gpus} of {status.total_virtual_gpus}"
     return status.pool.name, gpus, virtual, status.allocations, members(status.pool), terms(status.pool)
 
 
+def withheld(status: PoolStatus) -> str:
+    name, nodes = status.pool.name, status.withheld_nodes
+    return (
+        f"GPUs of {_some(nodes)} have slipped out of pool {name}, so nobody gets them. Put them back with "
+        f"`rackwise pools add {name} {nodes[0]}`, or open them with `rackwise pools drop {name} {nodes[0]}`."
+    )
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join([*names[:_NAMES_SHOWN]] + [f"{len(names) - _NAMES_SHOWN} more"] * (len(names) > _NAMES_SHOWN))
+
+
 def members(pool: Pool) -> str:
-    names = [*pool.nodes, *pool.device_uuids]
-    shown = names[:_NAMES_SHOWN] + [f"{len(names) - _NAMES_SHOWN} more"] * (len(names) > _NAMES_SHOWN)
-    listed = ", ".join(filter(None, [pool.selector, *shown])) or ("the rest" if pool.name == "default" else "nothing")
+    shown = _some([*pool.nodes, *pool.device_uuids])
+    listed = ", ".join(filter(None, [pool.selector, shown])) or ("the rest" if pool.name == "default" else "nothing")
     return listed + f" in site {pool.site}" * bool(pool.site)
 
 

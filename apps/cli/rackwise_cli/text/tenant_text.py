@@ -1,10 +1,10 @@
 """Tenants and quotas, in words."""
 
 from rackwise.facts.gpu_models import model_matches
+from rackwise.units import format_gpus, format_mib, format_seconds, format_watts
 from rackwise.v1.job_pb2 import WorkloadClass
 from rackwise.v1.tenant_pb2 import Quota, QuotaUse, Tenant, TenantDifference
 from rackwise_cli.output import printable
-from rackwise_cli.units import format_gpus, format_mib, format_seconds, format_watts
 
 USE_COLUMNS = ("jobs", "queued", "gpus", "by model", "memory", "power", "recent gpus")
 _AMOUNTS = (
@@ -37,11 +37,14 @@ def use_cells(use: QuotaUse, quota: Quota) -> list[object]:
 def terms(tenant: Tenant) -> list[str]:
     classes = "/".join(WorkloadClass.Name(each).removeprefix("WORKLOAD_CLASS_").lower() for each in tenant.classes)
     parts = (
+        ("suspended" + f" ({tenant.suspension_reason})" * bool(tenant.suspension_reason)) * tenant.suspended,
         f"weight {tenant.weight}",
         f"quota {quota_text(tenant.quota)}",
         f"each user {quota_text(tenant.user_quota)}" * tenant.HasField("user_quota"),
         f"priority up to {tenant.max_priority}" * bool(tenant.max_priority),
         f"only {classes}" * bool(classes),
+        f"only in pool {', '.join(tenant.pools)}" * bool(tenant.pools),
+        f"only at site {', '.join(tenant.sites)}" * bool(tenant.sites),
         "external only" * tenant.external_only,
         f"grace up to {format_seconds(tenant.max_grace.seconds)}" * tenant.HasField("max_grace"),
         *(

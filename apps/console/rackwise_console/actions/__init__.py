@@ -6,7 +6,7 @@ from google.protobuf.message import Message
 
 from rackwise import AsyncClient
 from rackwise.v1 import facility_pb2, inventory_pb2, maintenance_pb2, scheduler_pb2
-from rackwise_console.actions import joining, pools
+from rackwise_console.actions import amounts, joining, pools
 from rackwise_console.plain import Json, filled, plain
 
 Action = Callable[[AsyncClient, Json], Awaitable[Json]]
@@ -26,13 +26,14 @@ ACTIONS: dict[str, Action] = {
     "hold-domain": _passed_on(facility_pb2.HoldDomainRequest),
     "unhold-domain": _passed_on(facility_pb2.UnholdDomainRequest),
     "set-budget": _passed_on(facility_pb2.ApplyBudgetsRequest, "warnings"),
-    "label-node": _passed_on(inventory_pb2.LabelNodeRequest, "enforced"),
+    "label-node": _passed_on(inventory_pb2.LabelNodeRequest, "enforced", "warnings"),
     "clear-quarantine": _passed_on(inventory_pb2.ClearQuarantineRequest, "enforced"),
     "take-offline": _passed_on(maintenance_pb2.TakeOfflineRequest),
     "bring-online": _passed_on(maintenance_pb2.BringOnlineRequest),
     "explain": _passed_on(scheduler_pb2.ExplainRequest),
     "release": _passed_on(scheduler_pb2.ReleaseRequest, "enforced"),
     "evict": _passed_on(scheduler_pb2.EvictRequest, "enforced"),
+    "read-amounts": amounts.read,
     "join-command": joining.join_command,
     "create-pool": pools.create,
     "delete-pool": pools.delete,

@@ -2,7 +2,7 @@
 
 import { act } from "../api.js";
 import { h } from "../dom.js";
-import { field } from "../parts/fields.js";
+import { field, tick } from "../parts/fields.js";
 import { termFields, termsOf } from "../parts/pool_terms.js";
 import { ask } from "./dialog.js";
 
@@ -43,13 +43,14 @@ export function removeMember(name, kind, member) {
   });
 }
 
-export function deletePool(name) {
+export function deletePool({ name, tenant, users }) {
   ask({
     title: `Delete pool ${name}`,
     about: "Its GPUs return to default. This is refused while it has a job.",
+    fields: [(tenant || users) && tick("Open its GPUs to everyone", { name: "release", required: true })],
     verb: "Delete",
     tone: "danger",
-    submit: () => act("delete-pool", { name }),
+    submit: ({ release }) => act("delete-pool", { removed_names: [name], released: release ? [name] : [] }),
     done: `Pool ${name} is deleted.`,
   });
 }

@@ -52,7 +52,7 @@ function power({ name: domain, used_watts: used, limit_watts: limit, measured_gp
   );
 }
 
-function notes({ holds = [], outage, use = {} }) {
+function notes({ holds = [], outage, estimated_hosts: estimated, use = {} }) {
   const { waiting = 0, evicting = 0, releasing = 0 } = use.drain ?? {};
   const left = waiting + evicting + releasing;
   const lines = [
@@ -61,6 +61,7 @@ function notes({ holds = [], outage, use = {} }) {
     ...holds.map((hold) => holdNote(hold, use.drain ? left : undefined)),
     left > 0 && `${count(left, "job")} still here${waiting ? `, ${waiting} kept for a spread group` : ""}`,
     use.unknown_gpus && `${count(use.unknown_gpus, "GPU")} of unknown draw`,
+    estimated && `${count(estimated, "host")} booked at an estimate of their own draw`,
     use.silent_meters && `Silent meters: ${use.silent_meters.join(", ")}`,
   ].filter(Boolean);
   return (
@@ -87,9 +88,8 @@ function controls(domain) {
     mayOperate() &&
     h(
       "div.actions",
-      domain.holds
-        ? control("Lift hold", () => liftHolds(domain))
-        : control("Hold", () => holdDomain(domain.name, false)),
+      domain.holds && control("Lift hold", () => liftHolds(domain)),
+      control("Hold", () => holdDomain(domain.name, false)),
       control("Drain", () => holdDomain(domain.name, true)),
       control("Budget", () => setBudget(domain)),
     )

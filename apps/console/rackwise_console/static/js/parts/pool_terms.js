@@ -1,6 +1,6 @@
 // The controls for how a pool's cards are shared.
 
-import { choice, numberField, scaled } from "./fields.js";
+import { amountField, choice } from "./fields.js";
 
 const OPTIMIZATIONS = {
   performance: "Performance: side by side",
@@ -8,27 +8,24 @@ const OPTIMIZATIONS = {
   security: "Security: one at a time",
 };
 
-export const termFields = ({ sharing_ratio = 1, optimization = "performance", time_quantum_ms = 100 } = {}) => [
-  numberField("Sharing ratio", {
+export const termFields = ({ sharing_ratio = 1, optimization = "performance", time_quantum_ms } = {}) => [
+  amountField("Sharing ratio", "count", {
     name: "ratio",
     value: sharing_ratio,
-    min: 1,
-    max: 10,
     required: true,
     title: "Virtual GPUs on each card",
   }),
   choice("Optimisation", { name: "optimization", value: optimization }, OPTIMIZATIONS),
-  numberField("Quantum, ms", {
+  amountField("Quantum", "milliseconds", {
     name: "quantum",
-    value: time_quantum_ms,
-    min: 1,
-    required: true,
+    value: time_quantum_ms && `${time_quantum_ms} ms`,
+    placeholder: "The default",
     title: "The length of a turn",
   }),
 ];
 
 export const termsOf = ({ ratio, optimization, quantum }) => ({
-  sharing_ratio: scaled(ratio),
+  sharing_ratio: ratio.value,
   optimization: `OPTIMIZATION_${optimization.toUpperCase()}`,
-  time_quantum_ms: scaled(quantum),
+  time_quantum_ms: quantum.value ?? 0,
 });

@@ -4,7 +4,7 @@ import { act } from "../api.js";
 import { draw, h, slot, slotIn } from "../dom.js";
 import { count, watts, words } from "../format.js";
 import { explanation } from "../parts/explanation.js";
-import { choice, field, form, numberField, scaled, tick } from "../parts/fields.js";
+import { amountField, choice, field, form, tick } from "../parts/fields.js";
 import { itemLink } from "../route.js";
 import { seesFleet } from "../session.js";
 
@@ -29,17 +29,17 @@ export function fitForm() {
       { submit, novalidate: true },
       h(
         "div.pair",
-        numberField("GPUs per node", { name: "gpus", value: 1 }),
-        numberField("Nodes", { name: "nodes", value: 1, min: 1 }),
+        amountField("GPUs per node", "count", { name: "gpus", value: 1 }),
+        amountField("Nodes", "count", { name: "nodes", value: 1 }),
       ),
       h("div.pair", field("Models", { name: "models", placeholder: "Any" }), choice("As", { name: "share" }, SHARES)),
       only("mig", field("Profile or tier", { name: "profile", value: "small" })),
       only(
         "mps",
-        numberField("Compute, %", { name: "compute", value: 25, step: "any" }),
-        numberField("Memory, GiB", { name: "memory", step: "any" }),
+        amountField("Compute", "share", { name: "compute", placeholder: "25%" }),
+        amountField("Memory", "size", { name: "memory", placeholder: "10 GiB" }),
       ),
-      only("slice", numberField("Slice, ms", { name: "slice", value: 20 })),
+      only("slice", amountField("Slice", "milliseconds", { name: "slice", value: "20 ms" })),
       h(
         "details",
         h("summary", "More"),
@@ -47,10 +47,10 @@ export function fitForm() {
           "div.pair",
           field("Pool", { name: "pool", placeholder: "default" }),
           seesFleet() && field("Tenant", { name: "tenant", placeholder: "default" }),
-          numberField("Card size from, GiB", { name: "min_memory", step: "any" }),
-          numberField("Whole job's draw, kW", { name: "power", step: "any" }),
-          numberField("Cores per node", { name: "cores", step: "any" }),
-          numberField("Host memory, GiB", { name: "host_memory", step: "any" }),
+          amountField("Card size from", "size", { name: "min_memory", placeholder: "40 GiB" }),
+          amountField("Whole job's draw", "power", { name: "power", placeholder: "4 kW" }),
+          amountField("Cores per node", "cores", { name: "cores" }),
+          amountField("Host memory", "size", { name: "host_memory", placeholder: "64 GiB" }),
           field("Node labels", { name: "selector", placeholder: "rack=r01" }),
           field("Keep within one", { name: "keep_within", placeholder: "rack" }),
           tick("Batch class", { name: "batch" }),
@@ -75,27 +75,27 @@ function jobOf(values) {
     mig: { mode: "SHARING_MODE_MIG", mig_profile: values.profile },
     mps: {
       mode: "SHARING_MODE_MPS",
-      compute_milli: scaled(values.compute, 10),
-      memory_mib: scaled(values.memory, 1024),
+      compute_milli: values.compute.value,
+      memory_mib: values.memory.value,
     },
-    slice: { mode: "SHARING_MODE_TIME_SLICE", time_slice_ms: scaled(values.slice) },
+    slice: { mode: "SHARING_MODE_TIME_SLICE", time_slice_ms: values.slice.value },
     virtual: { virtual_gpu: true },
   };
   return {
     id: "would-this-fit",
     tenant: values.tenant,
     pool: values.pool,
-    gpus: scaled(values.gpus),
-    nodes: scaled(values.nodes),
+    gpus: values.gpus.value,
+    nodes: values.nodes.value,
     models: values.models
       .split(",")
       .map((model) => model.trim())
       .filter(Boolean),
     sharing: sharing[values.share],
-    min_memory_mib: scaled(values.min_memory, 1024),
-    power_watts: scaled(values.power, 1000),
-    cpu_milli: scaled(values.cores, 1000),
-    host_memory_mib: scaled(values.host_memory, 1024),
+    min_memory_mib: values.min_memory.value,
+    power_watts: values.power.value,
+    cpu_milli: values.cores.value,
+    host_memory_mib: values.host_memory.value,
     selector: values.selector,
     keep_within: values.keep_within,
     workload_class: values.batch && "WORKLOAD_CLASS_BATCH",

@@ -82,7 +82,7 @@ function why({ allocation: { waiting, shards }, explanation: given }) {
       h("strong", `${words(waiting.reason)}. It is number ${number(waiting.position)} in its pool's queue.`),
       h("p", waiting.message),
     ),
-    waiting.kept_nodes && h("p", `Room is being kept for it on ${some(waiting.kept_nodes)}.`),
+    waiting.kept_nodes && h("p", `It has a backfill reservation on ${some(waiting.kept_nodes)}.`),
     waiting.expected_start_time && h("p", `It is expected to start by ${moment(waiting.expected_start_time)}.`),
   ];
   const choice =

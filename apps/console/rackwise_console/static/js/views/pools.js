@@ -44,7 +44,7 @@ function card(status) {
         h(
           "div.actions",
           button("Give it GPUs", () => giveGpus(pool.name)),
-          button("Delete", () => deletePool(pool.name), { tone: "quiet" }),
+          button("Delete", () => deletePool(pool), { tone: "quiet" }),
         ),
     ),
     // A tenant is told the counts only of a pool that is its own.

@@ -1,0 +1,85 @@
+"""All the services in one process, behind one address."""
+
+import asyncio
+import hashlib
+from collections.abc import Sequence
+from contextlib import aclosing
+from pathlib import Path
+
+from google.protobuf.message import Message
+
+from rackwise import AsyncClient
+from rackwise.addresses import DEFAULT_SERVER
+from rackwise.runtime.store.copying import lineage
+from rackwise.v1.attestation_pb2 import AcknowledgeVerdictsRequest
+from rackwise.v1.facility_pb2 import AcknowledgeFacilityRequest
+from rackwise.v1.inventory_pb2 import AcknowledgeNodesRequest
+from rackwise.v1.tenant_pb2 import ApplyTenantsRequest
+from rackwise_cli.output import warn
+from rackwise_node.machine import this_machine
+from rackwise_server.suite.process import CONTROL_PLANE, Process
+from rackwise_server.suite.simulation import Simulation
+
+_POLL_SECONDS = 0.02
+
+
+async def start_embedded(process: Process, simulation: Simulation | None) -> None:
+    """Returns once it can grant. Without a simulation, the one node is this host."""
+    machines = simulation.machines if simulation else [this_machine(process.settings)]
+    listen = process.settings.listen or DEFAULT_SERVER
+    process.reserve([*CONTROL_PLANE, "node"], listen)
+    control_plane = await process.start_control_plane(list(CONTROL_PLANE), listen)
+    async with process.client() as client:
+        if simulation:
+            # Before the nodes join, so that no grant can come before its budget or its pool.
+            await _apply_file(client, simulation, process.settings.state)
+        await (await process.start_node(machines)).ready()
+        await _scheduler_caught_up(client)
+        await control_plane.ready()
+        # Inventory has only now silenced the nodes of an earlier simulation.
+        await _scheduler_caught_up(client)
+
+
+async def _apply_file(client: AsyncClient, simulation: Simulation, state: Path) -> None:
+    """Each part only if it or its service's store is new, so that a restart does not undo `rackwise apply`."""
+
+    def is_new(part: str, messages: Sequence[Message]) -> bool:
+        parts = [lineage(store_id).encode(), *(message.SerializeToString(deterministic=True) for message in messages)]
+        record, digest = state / f"simulated-{part}.sha256", hashlib.sha256(b"\n".join(parts)).hexdigest()
+        if not (record.exists() and record.read_text() == digest):
+            unwritten[record] = digest
+        return record in unwritten
+
+    async def apply(request: Message) -> None:
+        await client.call(request)
+        for record in list(unwritten):
+            record.write_text(unwritten.pop(record))
+
+    file, unwritten = simulation.file, dict[Path, str]()
+    warn(*simulation.warnings)
+    store_id = (await client.call(AcknowledgeFacilityRequest())).latest.store_id
+    if is_new("budgets", simulation.budgets):
+        await apply(simulation.budgets_request())
+    if file.pools or file.tenants:
+        async with aclosing(client.watch_allocations(job_id="-")) as updates:
+            store_id = (await anext(updates)).position.store_id
+        # They go in one call, since a pool can name a new tenant and a tenant a new pool.
+        request = file.tenants_request() if file.tenants and is_new("tenants", file.tenants) else ApplyTenantsRequest()
+        if file.pools and is_new("pools", file.pools):
+            request.pools.CopyFrom(file.pools_request())
+        if unwritten:
+            await apply(request)
+
+
+async def _scheduler_caught_up(client: AsyncClient) -> None:
+    nodes = (await client.call(AcknowledgeNodesRequest())).latest.revision
+    verdicts = (await client.call(AcknowledgeVerdictsRequest())).latest.revision
+    while True:
+        stats = await client.get_stats()
+        if (
+            not stats.stale_views
+            and stats.basis.inventory_revision >= nodes
+            and stats.basis.attestation_revision >= verdicts
+        ):
+            return
+        await asyncio.sleep(_POLL_SECONDS)
