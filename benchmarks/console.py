@@ -1,22 +1,17 @@
 """The console of `rackwise up` on the 1,213-node Alibaba fleet: its pages, its memory, and its cost to grants."""
 
-import json
 import re
 import shutil
 import statistics
-import sys
-import tempfile
 import time
 from itertools import count
-from pathlib import Path
 from typing import Any
 
-import psutil
 from playwright.sync_api import Page, sync_playwright
 
-from benchmarks.setting import describe_machine, trace_file
+from benchmarks.setting import describe_machine, memory_mb, simulated, skip, trace_file, trace_fleet
 from rackwise import Client, job
-from tests.alibaba_trace import fleet_document, jobs
+from tests.alibaba_trace import jobs
 from tests.console.browser import launch
 from tests.processes import Server
 
@@ -36,7 +31,7 @@ PAGES = {
 
 def fleet_with_a_floor() -> dict[str, Any]:
     """The trace has no locations or power, so these are made up: 152 racks, each with a budget and two feeds."""
-    fleet: dict[str, Any] = fleet_document(trace_file("openb_node_list_gpu_node.csv"))
+    fleet: dict[str, Any] = trace_fleet()
     budgets = {}
     for index, node in enumerate(fleet["nodes"]):
         rack = index // RACK_NODES
@@ -82,12 +77,9 @@ def describe_grants(client: Client) -> str:
 
 
 def measure(server: Server, client: Client, chromium: str) -> None:
-    def memory() -> str:
-        return f"{psutil.Process(server.process.pid).memory_info().rss / 1e6:.0f} MB"
-
     (url,) = re.findall(r"console is at (\S+)", server.output)
     print(f"{client.get_stats().allocations} jobs. {describe_machine()}")
-    print(f"No browser: {describe_grants(client)}; {memory()}")
+    print(f"No browser: {describe_grants(client)}; {memory_mb(server):.0f} MB")
     with sync_playwright() as playwright:
         browser = launch(playwright, chromium).new_context(viewport={"width": 1440, "height": 900})
         (page := browser.new_page()).goto(url)
@@ -100,20 +92,15 @@ def measure(server: Server, client: Client, chromium: str) -> None:
             while len(browser.pages) < tabs:
                 (page := browser.new_page()).goto(url)
                 page.wait_for_selector(PAGES["floor"])
-            print(f"Floor open in {tabs}: {describe_grants(client)}; {memory()}")
+            print(f"Floor open in {tabs}: {describe_grants(client)}; {memory_mb(server):.0f} MB")
 
 
 def main() -> None:
     if not (chromium := shutil.which("chromium")):
-        print("Skipped: needs chromium on PATH.")
-        sys.exit(0)
-    with tempfile.TemporaryDirectory() as name:
-        (fleet := Path(name) / "fleet.yaml").write_text(json.dumps(fleet_with_a_floor()))
-        arguments = ("up", "--simulate", fleet, "--state", Path(name) / "state", "--listen", "127.0.0.1:0")
-        server = Server(Path(name) / "up.log", *arguments, "--insecure")
-        with server, Client(server.wait_ready().address, insecure=True) as client:
-            fill(client)
-            measure(server, client, chromium)
+        skip("chromium on PATH")
+    with simulated(fleet_with_a_floor(), "--insecure") as (server, _), Client(server.address, insecure=True) as client:
+        fill(client)
+        measure(server, client, chromium)
 
 
 if __name__ == "__main__":

@@ -15,31 +15,45 @@ from fractions import Fraction
 from itertools import count, repeat
 from statistics import median
 
+from benchmarks import targets
 from benchmarks.power import NODES_PER_RACK, WATTS
 from benchmarks.setting import trace_file
 from rackwise.errors import RackwiseError
 from rackwise.v1.allocation_pb2 import Allocation
 from rackwise.v1.pool_pb2 import Pool
-from rackwise_cli.files.trace import read_jobs, read_nodes
 from rackwise_cli.output import print_table
-from rackwise_scheduler.admission.admission import Admission
-from rackwise_scheduler.admission.quotas import Quota, TenantTerms
-from rackwise_scheduler.admission.reserves import PoolTerms
-from rackwise_scheduler.admission.scene import Scene
-from rackwise_scheduler.admission.terms import Applicant, Holder, Party, use_of
-from rackwise_scheduler.decisions import fill_allocation, refusal_error
-from rackwise_scheduler.planner.decision import DeviceShare, Placement
-from rackwise_scheduler.planner.demand import DeviceDemand, JobDemand, Mode, ShardDemand
-from rackwise_scheduler.planner.facts import NodeFacts, Pass
-from rackwise_scheduler.planner.fleet import Fleet
-from rackwise_scheduler.planner.planner import Planner
-from rackwise_scheduler.planner.pools import DEFAULT_POOL, PoolFacts, Pools
-from rackwise_scheduler.planner.power.ledger import Limit
+from rackwise_scheduler.admission import (
+    Admission,
+    Holder,
+    Owner,
+    PendingJob,
+    PoolTerms,
+    Quota,
+    TenantTerms,
+    use_of,
+)
+from rackwise_scheduler.decisions.answers import fill_allocation, refusal_error
+from rackwise_scheduler.planner import (
+    DEFAULT_POOL,
+    DeviceDemand,
+    DeviceShare,
+    JobDemand,
+    Limit,
+    Mode,
+    NodeFacts,
+    Pass,
+    Placement,
+    Planner,
+    PoolFacts,
+    Pools,
+    ShardDemand,
+)
+from rackwise_server.files.trace import read_jobs, read_nodes
 
 BLOCKS, BLOCK_JOBS = 9, 500
 TIMES, LOADED_ALLOCATIONS = 10, 100_000
 CARD_MIB = 32_768
-PARTY = Party("acme", "ada", batch=True, external=True)
+OWNER = Owner("acme", "ada", batch=True, external=True)
 ONE_GPU = ShardDemand((DeviceDemand("gpu", 1),))
 
 
@@ -57,7 +71,7 @@ def _nodes(times: int) -> list[NodeFacts]:
 def _on_all_terms(shard: ShardDemand) -> JobDemand:
     """In a pool, attested, and apart from other tenants."""
     requests = tuple(
-        replace(each, pool=DEFAULT_POOL, least_tier=1, sole_tenant=PARTY.tenant * each.shared)
+        replace(each, pool=DEFAULT_POOL, least_tier=1, sole_tenant=OWNER.tenant * each.shared)
         for each in shard.requests
     )
     return JobDemand(replace(shard, requests=requests, pool=DEFAULT_POOL))
@@ -67,35 +81,35 @@ class Bench:
     """Admission and the planner, called as the writer calls them."""
 
     def __init__(self, nodes: Sequence[NodeFacts], cap_percent: int = 100, holders: Sequence[Holder] = ()) -> None:
-        self.fleet = fleet = Fleet()
-        self.admission = Admission(scene := Scene(Planner(fleet), 10**14, 0))
+        self.admission = admission = Admission(Planner(), 10**14, 0)
+        self.fleet, self.update = admission.fleet, admission.planner.update
         self.held: deque[str] = deque()
         self.gpus = sum(len(node.devices) for node in nodes)
         self._ids, self._pool = count(), Pool(name=DEFAULT_POOL)
-        scene.policy.tenants[PARTY.tenant] = TenantTerms(quota=Quota(10**9), user_quota=Quota(10**9))
-        scene.policy.pools[DEFAULT_POOL] = PoolTerms(Fraction(1, 1000), internal_reserve=Fraction(1, 1000))
-        fleet.set_pools(Pools((PoolFacts("other"),)))
+        admission.policy.tenants[OWNER.tenant] = TenantTerms(quota=Quota(10**9), user_quota=Quota(10**9))
+        admission.policy.pools[DEFAULT_POOL] = PoolTerms(Fraction(1, 1000), internal_reserve=Fraction(1, 1000))
+        self.update.set_pools(Pools((PoolFacts("other"),)))
         for holder in holders:  # As at a restart, the bookings come before the nodes.
             self.admission.replace_holder(holder.id, holder, 0)
         for node in nodes:
-            fleet.set_node(node)
+            self.update.set_node(node)
             for card in node.devices:
-                fleet.set_pass(card.uuid, Pass(1))
-        for rack, rows in fleet.power.rows_in.items():
+                self.update.set_pass(card.uuid, Pass(1))
+        for rack, rows in self.fleet.power.rows_in.items():
             watts = sum(card.power_limit_watts or 0 for row in rows for card in nodes[row].devices)
-            fleet.power.set_limit(rack, Limit(watts * cap_percent // 100))
+            self.update.set_limit(rack, Limit(watts * cap_percent // 100))
 
     def decide(self, job: JobDemand) -> Allocation | RackwiseError:
         """It learns from the job, judges and explains it, and books it if it fits."""
-        self.fleet.note_demand(job)
-        outcome = self.admission.judge(Applicant("", PARTY, job), 0)
+        self.update.note_demand(job)
+        outcome = self.admission.admit(PendingJob("", OWNER, job), 0)
         if not outcome.admitted:
             return refusal_error("job", outcome.refusal())
-        allocation, plan = Allocation(), outcome.attempt.plan()
+        allocation, plan = Allocation(), outcome.attempt.proposal.plan()
         fill_allocation(allocation, plan, job, self._pool, self.fleet, keep_all=False)
         placements = tuple(map(_as_booked, plan.placements))
         self.held.append(key := str(next(self._ids)))
-        self.admission.replace_holder(key, Holder(key, PARTY, placements, use_of(placements), 0), 0)
+        self.admission.replace_holder(key, Holder(key, OWNER, placements, use_of(placements), 0), 0)
         return allocation
 
     def release_any(self, rng: random.Random) -> None:
@@ -124,7 +138,7 @@ class Bench:
 
 
 def _as_booked(placement: Placement) -> Placement:
-    shares = (replace(share, tenant=PARTY.tenant) if share.shared else share for share in placement.devices)
+    shares = (replace(share, tenant=OWNER.tenant) if share.shared else share for share in placement.devices)
     return replace(placement, devices=tuple(shares)) if any(each.shared for each in placement.devices) else placement
 
 
@@ -153,13 +167,14 @@ def _verdict(ratio: float, must: float, aim: float) -> str:
 
 
 def _by_size(trace: Sequence[JobDemand]) -> None:
-    def row(title: str, benches: Sequence[Bench], jobs: Callable[[], Iterator[JobDemand]], *, leave: bool) -> None:
+    def row(title: str, benches: Sequence[Bench], jobs: Callable[[], Iterator[JobDemand]], *, leave: bool) -> float:
         def block(bench: Bench) -> Callable[[], float]:
             stream, rng = jobs(), random.Random(0) if leave else None
             return lambda: bench.microseconds(stream, rng, Allocation)
 
         small, large = _alternately({str(each.gpus): block(each) for each in benches}).values()
         rows.append((title, f"{small:.0f}", f"{large:.0f}", _verdict(large / small, 2, 1.3)))
+        return large / small
 
     rows: list[tuple[str, ...]] = []
     fleets, one = (_nodes(1), _nodes(TIMES)), _on_all_terms(ONE_GPU)
@@ -168,11 +183,12 @@ def _by_size(trace: Sequence[JobDemand]) -> None:
     row("The trace's mix, half full, with departures", half_full, lambda: _drawn(trace), leave=True)
     for bench in half_full:
         for rack, limit in list(bench.fleet.power.limits.items()):
-            bench.fleet.power.set_limit(rack, Limit(limit.watts * 3 // 4))
+            bench.update.set_limit(rack, Limit(limit.watts * 3 // 4))
     row("The same, with the racks capped at 75%", half_full, lambda: _drawn(trace), leave=True)
-    row("The same, and no two jobs alike", half_full, lambda: _all_different(trace), leave=True)
+    all_different = row("The same, and no two jobs alike", half_full, lambda: _all_different(trace), leave=True)
     print("A grant, in microseconds. The ratio must be at most 2, and the aim is 1.3.")
     print_table(("jobs", *(f"{len(nodes):,} nodes" for nodes in fleets), "ratio"), rows)
+    targets.record("all_different", all_different)
     print("\nMemory that jobs which all differ leave behind, in MB.")
     print_table(
         ("nodes", "after 1,000", "after 3,000"),
@@ -222,10 +238,10 @@ def _loading() -> None:
         for index in range(LOADED_ALLOCATIONS):
             name, card = cards[index % len(cards)]
             share = DeviceShare(
-                card.uuid, "gpu", Mode.MPS, 300, CARD_MIB * 3 // 10, card.power_limit_watts, tenant=PARTY.tenant
+                card.uuid, "gpu", Mode.MPS, 300, CARD_MIB * 3 // 10, card.power_limit_watts, tenant=OWNER.tenant
             )
             placements = (Placement(name, (share,), 1000, 4096),)
-            made.append(Holder(f"a{index}", PARTY, placements, use_of(placements), 0))
+            made.append(Holder(f"a{index}", OWNER, placements, use_of(placements), 0))
         return made
 
     nodes, job = _nodes(TIMES), _on_all_terms(ShardDemand((DeviceDemand("gpu", 1, compute_milli=100),)))

@@ -9,8 +9,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from benchmarks import targets
 from benchmarks.secured import BATCH, IN_FLIGHT, Secured, in_flight, racked_fleet
-from benchmarks.setting import describe_machine
+from benchmarks.setting import describe_machine, memory_mb, met
 from rackwise import AsyncClient, Budget, Client, job
 from rackwise.v1.scheduler_pb2 import (
     BatchAllocateRequest,
@@ -22,7 +23,7 @@ from tests.postgres import Postgres, find_programs
 from tests.standbys import Standbys
 
 JOBS_A_SECOND, STANDING_JOBS, FLAT = 50, 3000, 0.02
-COPIES, ALLOCATIONS, TARGET_SECONDS = 10, 100_000, 15.0
+COPIES, ALLOCATIONS = 10, 100_000
 
 
 async def _churn(up: Secured, jobs: int) -> None:
@@ -39,13 +40,13 @@ async def _churn(up: Secured, jobs: int) -> None:
 def churn(folder: Path) -> None:
     with Secured(folder, racked_fleet()) as up:
         asyncio.run(up.grants_per_second(up.requests(STANDING_JOBS), batched=True))
-        sizes = [up.memory_mb()]
+        sizes = [memory_mb(up.server)]
         for _ in range(6):
             asyncio.run(_churn(up, 600 * JOBS_A_SECOND))
-            sizes.append(up.memory_mb())
+            sizes.append(memory_mb(up.server))
     print(f"Memory after each ten minutes' worth of {JOBS_A_SECOND} jobs a second:", *map("{:.0f}".format, sizes), "MB")
     growth = sizes[-1] / sizes[len(sizes) // 2] - 1
-    print(f"It grew {growth:.1%} in the second half. Flat, within {FLAT:.0%}: {'met' if growth <= FLAT else 'MISSED'}.")
+    print(f"It grew {growth:.1%} in the second half. Flat, within {FLAT:.0%}: {met(growth <= FLAT)}.")
 
 
 async def _waits_ms(up: Secured, *, disturbed: bool) -> tuple[float, float]:
@@ -105,11 +106,7 @@ def restart(folder: Path) -> None:
             seconds.append(time.perf_counter() - start_time)
             time.sleep(5)
         client.close()
-    median = statistics.median(seconds)
-    print(
-        f"From the scheduler's start to a grant, with {len(fleet['nodes'])} nodes and {ALLOCATIONS} allocations: "
-        f"{median:.1f} s. Target {TARGET_SECONDS:g} s: {'met' if median <= TARGET_SECONDS else 'MISSED'}."
-    )
+    targets.record("restart", statistics.median(seconds))
 
 
 def main() -> None:

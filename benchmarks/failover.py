@@ -1,44 +1,21 @@
 """How soon grants resume when the scheduler's leader is killed or frozen, and PostgreSQL's rate beside SQLite's."""
 
-import argparse
-import asyncio
-import json
 import signal
 import statistics
-import sys
 import tempfile
 import time
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from benchmarks.allocate import ALLOCATE_PATH, measure
-from benchmarks.setting import describe_machine, trace_file
+from benchmarks.allocate import measure_up
+from benchmarks.setting import describe_machine, met, only_option, skip, trace_fleet
 from rackwise import job
-from tests.alibaba_trace import fleet_document
 from tests.postgres import Postgres, find_programs
-from tests.processes import Server
 from tests.standbys import Standbys
 
 HELD_JOBS, TARGET_RATIO = 3000, 0.5
 TARGET_SECONDS = {"killed": 3.0, "frozen": 15.0}
-
-
-def _rate(document: dict[str, Any], database: str | None) -> float:
-    with tempfile.TemporaryDirectory() as name:
-        (fleet := Path(name) / "fleet.yaml").write_text(json.dumps(document))
-        arguments = [
-            "up",
-            "--simulate",
-            fleet,
-            "--state",
-            Path(name) / "state",
-            "--listen",
-            "127.0.0.1:0",
-            "--insecure",
-        ]
-        with Server(Path(name) / "up.log", *arguments, *(("--database", database) if database else ())) as server:
-            return asyncio.run(measure(server.wait_ready(), ALLOCATE_PATH)).per_second
 
 
 def _failovers(document: dict[str, Any], database: str, runs: int) -> dict[str, list[float]]:
@@ -68,26 +45,24 @@ def _failovers(document: dict[str, Any], database: str, runs: int) -> dict[str, 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=5)
-    runs, document = parser.parse_args().runs, fleet_document(trace_file("openb_node_list_gpu_node.csv"))
+    runs, document = only_option(__doc__, "--runs", 5), trace_fleet()
     if not find_programs():
-        print("Skipped: needs PostgreSQL's initdb and postgres.")
-        sys.exit(0)
+        skip("PostgreSQL's initdb and postgres")
     with Postgres() as postgres:
         version = postgres.sql("SHOW server_version")[0][0].split()[0]
         print(f"{len(document['nodes'])} nodes, PostgreSQL {version}, {runs} runs. {describe_machine()}", flush=True)
         for fault, seconds in _failovers(document, postgres.new_database(), runs).items():
-            verdict = "met" if max(seconds) <= TARGET_SECONDS[fault] else "MISSED"
+            verdict = met(max(seconds) <= TARGET_SECONDS[fault])
             print(
                 f"Leader {fault}: grants resume after {statistics.median(seconds):.2f} s, and at worst "
                 f"{max(seconds):.2f} s. Target {TARGET_SECONDS[fault]:g} s: {verdict}.",
                 flush=True,
             )
-        pairs = [(_rate(document, None), _rate(document, postgres.new_database())) for _ in range(runs)]
+        engines = (((), ("--database", postgres.new_database())) for _ in range(runs))
+        pairs = [[measure_up(document, *flags).per_second for flags in each] for each in engines]
     on_sqlite, on_postgres = map(statistics.median, zip(*pairs, strict=True))
     ratios = sorted(postgres_rate / sqlite_rate for sqlite_rate, postgres_rate in pairs)
-    verdict = "met" if statistics.median(ratios) >= TARGET_RATIO else "MISSED"
+    verdict = met(statistics.median(ratios) >= TARGET_RATIO)
     print(
         f"Grants a second: {on_sqlite:.0f} on SQLite, {on_postgres:.0f} on PostgreSQL. Ratio "
         f"{statistics.median(ratios):.2f} (from {ratios[0]:.2f} to {ratios[-1]:.2f}). Target {TARGET_RATIO}: {verdict}."

@@ -3,7 +3,6 @@
 The scheduler, facility and attestation run as their own processes and watch it, as does a reader of the readings.
 """
 
-import argparse
 import asyncio
 import random
 import statistics
@@ -17,14 +16,13 @@ from typing import Any
 import grpc
 import psutil
 
-from benchmarks.setting import describe_machine, trace_file
+from benchmarks.setting import cpu_seconds, describe_machine, met, only_option, trace_fleet
 from rackwise import AsyncClient
 from rackwise.addresses import CHANNEL_OPTIONS
 from rackwise.runtime.startup import raise_open_file_limit
 from rackwise.v1 import inventory_pb2 as pb
 from rackwise.v1.device_pb2 import HEALTH_HEALTHY, Device, Reading
 from rackwise.v1.inventory_pb2_grpc import InventoryServiceStub
-from tests.alibaba_trace import fleet_document
 from tests.processes import Server, free_address
 
 INTERVAL_SECONDS = 5.0
@@ -86,10 +84,10 @@ async def _measure(inventory: Server, nodes: list[pb.Node], seconds: float) -> N
         revision = (await client.call(pb.AcknowledgeNodesRequest())).latest.revision
         latencies.clear()
         received.clear()
-        cpu_seconds, start = sum(process.cpu_times()[:2]), time.monotonic()
+        used, start = cpu_seconds(inventory), time.monotonic()
         await asyncio.sleep(seconds)
         seconds = time.monotonic() - start
-        cores = (sum(process.cpu_times()[:2]) - cpu_seconds) / seconds
+        cores = (cpu_seconds(inventory) - used) / seconds
         beats, delivered = len(latencies), len(received)
         connections = sum(each.status == psutil.CONN_ESTABLISHED for each in process.net_connections())
         written = (await client.call(pb.AcknowledgeNodesRequest())).latest.revision - revision
@@ -100,7 +98,7 @@ async def _measure(inventory: Server, nodes: list[pb.Node], seconds: float) -> N
     print(f"Delivered to a watcher of readings: {delivered}. Changes stored, nodes gone silent included: {written}")
     percentiles = statistics.quantiles(latencies, n=100)
     print(f"Latency: median {1000 * percentiles[49]:.1f} ms, 99th percentile {1000 * percentiles[98]:.1f} ms")
-    verdict = "met" if cores <= TARGET_CORES and not written else "MISSED"
+    verdict = met(cores <= TARGET_CORES and not written)
     print(f"Inventory's CPU: {cores:.3f} of a core. Target {TARGET_CORES}: {verdict}.")
 
 
@@ -117,10 +115,8 @@ def _control_plane(folder: Path) -> Iterator[Server]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=30)
-    seconds = parser.parse_args().seconds
-    entries = fleet_document(trace_file("openb_node_list_gpu_node.csv"))["nodes"]
+    seconds = only_option(__doc__, "--seconds", 30.0)
+    entries = trace_fleet()["nodes"]
     raise_open_file_limit()
     with tempfile.TemporaryDirectory() as name, _control_plane(Path(name)) as inventory:
         asyncio.run(_measure(inventory, [_node(entry, index) for index, entry in enumerate(entries)], seconds))

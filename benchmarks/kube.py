@@ -5,28 +5,22 @@ import json
 import re
 import ssl
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from benchmarks.secured import CPU_MILLI, HOST_MEMORY_MIB, IN_FLIGHT, in_flight, median_ms
+from benchmarks.secured import CPU_MILLI, HOST_MEMORY_MIB, IN_FLIGHT, Result, in_flight, median_ms
 from tests.kubernetes.cluster import Cluster, node
 
 _PODS = "/api/v1/namespaces/default/pods"
-_BOUND = f"{_PODS}?watch=true&resourceVersion=0&fieldSelector=spec.nodeName%21%3D"
+_BOUND = f"{_PODS}?watch=true&fieldSelector=spec.nodeName%21%3D&resourceVersion="
 _NAME = re.compile(rb'"name":"(pod-\d+)"')
+_VERSION = re.compile(rb'"resourceVersion":"(\d+)"')
 _Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
-
-
-@dataclass(frozen=True)
-class Result:
-    per_second: float
-    idle_median_ms: float
-    memory_mb: float
 
 
 class _QuietCluster(Cluster):
@@ -66,6 +60,15 @@ class _Api:
 
     async def chunk(self, reader: asyncio.StreamReader) -> bytes:
         return (await reader.readexactly(int(await reader.readline(), 16) + 2))[:-2]
+
+    async def lines(self, reader: asyncio.StreamReader) -> AsyncIterator[bytes]:
+        """Until the server ends the response, or the connection."""
+        unread = b""
+        with suppress(ValueError, asyncio.IncompleteReadError, ConnectionError):
+            while chunk := await self.chunk(reader):
+                *lines, unread = (unread + chunk).split(b"\n")
+                for line in lines:
+                    yield line
 
     def close(self) -> None:
         for _, writer in self._idle:
@@ -113,16 +116,22 @@ async def _measure(cluster: Cluster, nodes: Sequence[dict[str, Any]], one_at_a_t
         await bound
 
     async def follow() -> None:
-        unread = b""
+        """The API server closes a watch that falls behind, so it is opened again from the last version seen."""
+        version = b"0"
         while True:
-            *events, unread = (unread + await api.chunk(bindings)).split(b"\n")
-            for event in events:
-                assert not event.startswith(b'{"type":"ERROR"'), event
-                if (name := _NAME.search(event)) and (bound := waiting.pop(name[1], None)):
-                    bound.set_result(None)
+            bindings, watching = await api.watch(_BOUND + version.decode())
+            try:
+                async for event in api.lines(bindings):
+                    if event.startswith(b'{"type":"ERROR"'):  # That version is too old, so it starts from the present.
+                        version = b"0"
+                    elif (name := _NAME.search(event)) and (seen := _VERSION.search(event)):
+                        version = max(version, seen[1], key=int)
+                        if bound := waiting.pop(name[1], None):
+                            bound.set_result(None)
+            finally:
+                watching.transport.abort()
 
     await in_flight(lambda each: api.create("/api/v1/nodes", _node(each)), nodes, IN_FLIGHT)
-    bindings, watching = await api.watch(_BOUND)
     following, this = asyncio.create_task(follow()), asyncio.current_task()
     following.add_done_callback(lambda done: done.cancelled() or (this and this.cancel(repr(done.exception()))))
     cluster.start_scheduler()
@@ -132,7 +141,6 @@ async def _measure(cluster: Cluster, nodes: Sequence[dict[str, Any]], one_at_a_t
     await in_flight(place, range(under_load), IN_FLIGHT)
     rate = under_load / (time.perf_counter() - start)
     following.cancel()
-    watching.transport.abort()
     api.close()
     memory = sum(psutil.Process(server.process.pid).memory_info().rss for server in cluster.servers.values())
     return Result(rate, idle_ms, memory / 1e6)

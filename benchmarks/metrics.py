@@ -1,20 +1,16 @@
 """What metrics cost on the 1,213-node Alibaba fleet, with four readings for each GPU: off, on, and scraped nonstop."""
 
-import json
 import statistics
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from pathlib import Path
+from typing import Any
 
 import httpx
-import psutil
 
-from benchmarks.setting import describe_machine, trace_file
+from benchmarks.setting import describe_machine, memory_mb, simulated, trace_fleet
 from rackwise import Client, job
-from tests.alibaba_trace import fleet_document
 from tests.monitoring.scrapes import metrics_address, scrape_until
 from tests.processes import Server, eventually
 
@@ -23,11 +19,9 @@ ROUNDS, GRANTS, SCRAPES = 8, 250, 3
 REST_SECONDS = 5  # After which no answer is given again.
 
 
-def _start(stack: ExitStack, folder: Path, fleet: Path, *flags: str) -> tuple[Server, Client]:
-    folder.mkdir()
-    arguments = ("up", "--simulate", fleet, "--state", folder / "state", "--listen", "127.0.0.1:0", "--insecure")
-    server = stack.enter_context(Server(folder / "up.log", *arguments, *flags))
-    client = stack.enter_context(Client(server.wait_ready(600).address, insecure=True))
+def _start(stack: ExitStack, fleet: dict[str, Any], *flags: str) -> tuple[Server, Client]:
+    server, _ = stack.enter_context(simulated(fleet, "--insecure", *flags))
+    client = stack.enter_context(Client(server.address, insecure=True))
     eventually(lambda: sum(1 for _ in client.list_verdicts()) == client.get_stats().total_devices, 600, 1)
     return server, client
 
@@ -64,12 +58,10 @@ def _grant_ms(client: Client, name: str) -> float:
 
 
 def main() -> None:
-    nodes = fleet_document(trace_file("openb_node_list_gpu_node.csv"))["nodes"]
-    with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
-        fleet = Path(name) / "fleet.yaml"
-        fleet.write_text(json.dumps({"nodes": [node | {"readings": READINGS} for node in nodes]}))
-        off = _start(stack, Path(name) / "off", fleet)
-        on = _start(stack, Path(name) / "on", fleet, "--metrics-listen", "127.0.0.1:0")
+    nodes = trace_fleet()["nodes"]
+    fleet = {"nodes": [node | {"readings": READINGS} for node in nodes]}
+    with ExitStack() as stack:
+        off, on = _start(stack, fleet), _start(stack, fleet, "--metrics-listen", "127.0.0.1:0")
         address = metrics_address(on[0])
         print(f"A scrape: {_time_scrapes(address, on[1].get_stats().total_devices)}")
         modes = {"off": off, "on": on, "scraped nonstop": on}
@@ -82,8 +74,7 @@ def main() -> None:
         print(f"{'metrics':<18}{'median':>10}{'p99':>10}{'memory':>10}")
         for mode, (server, _) in modes.items():
             median, p99 = statistics.median(latencies[mode]), statistics.quantiles(latencies[mode], n=100)[-1]
-            memory_mb = psutil.Process(server.process.pid).memory_info().rss / 1e6
-            print(f"{mode:<18}{median:>7.1f} ms{p99:>7.0f} ms{memory_mb:>7.0f} MB")
+            print(f"{mode:<18}{median:>7.1f} ms{p99:>7.0f} ms{memory_mb(server):>7.0f} MB")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """The share of MIG slices that the planner refuses, beside first-fit and the best fixed layout found."""
 
-import argparse
 import heapq
 import random
 import statistics
@@ -8,29 +7,23 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 
-from rackwise_node.backends.mig_catalogue import catalogue_profiles
-from rackwise_scheduler.planner.demand import DeviceDemand, JobDemand, ShardDemand
-from rackwise_scheduler.planner.facts import DeviceFacts, NodeFacts
-from rackwise_scheduler.planner.fleet import Fleet
-from rackwise_scheduler.planner.planner import Planner
-from rackwise_scheduler.planner.sharing.mig_geometry import Geometry, MigWant, Profile
+from benchmarks.setting import met, only_option
+from rackwise_scheduler.planner import (
+    DeviceDemand,
+    DeviceFacts,
+    Geometry,
+    JobDemand,
+    MigWant,
+    NodeFacts,
+    Planner,
+    ShardDemand,
+)
+from rackwise_server.replay.setting import catalogue_geometry
 
 NODES, CARDS_PER_NODE, SLICES, LOAD = 8, 8, 7, 0.9
 CARDS = NODES * CARDS_PER_NODE
 ARRIVALS, WARM_UP = 11_000, 1000
-GEOMETRY = Geometry(
-    tuple(
-        Profile(
-            each.name,
-            each.compute_slices,
-            each.memory_mib,
-            each.max_instances,
-            each.placement_starts,
-            each.placement_size,
-        )
-        for each in catalogue_profiles("H100-80GB", 81_559)
-    )
-)
+GEOMETRY = catalogue_geometry("H100-80GB", 81_559) or Geometry(())
 PROFILES = {each.compute_slices: each for each in reversed(GEOMETRY.profiles)}  # The plain one of each size.
 # By slices, each with the most that may be refused as a part of what first-fit refuses.
 MIXES = {
@@ -69,20 +62,19 @@ def _refused_percent(offer: Offer, arrivals: Iterator[Arrival]) -> float:
 
 
 def _rackwise() -> Offer:
-    fleet = Fleet()
+    planner = Planner()
     for node in range(NODES):
         cards = tuple(
             DeviceFacts(f"n{node}-{card}", "H100", 81_559, mig_geometry=GEOMETRY) for card in range(CARDS_PER_NODE)
         )
-        fleet.set_node(NodeFacts(f"n{node}", 0, 0, cards))
-    planner = Planner(fleet)
+        planner.update.set_node(NodeFacts(f"n{node}", 0, 0, cards))
 
     def offer(slices: int) -> Callable[[], None] | None:
         shard = ShardDemand((DeviceDemand("gpu", 1, mig=MigWant(PROFILES[slices].name)),))
-        fleet.note_demand(JobDemand(shard))
-        if placements := planner.place(JobDemand(shard)):
-            fleet.book(placements[0])
-            return partial(fleet.unbook, placements[0])
+        planner.update.note_demand(JobDemand(shard))
+        if placements := planner.place(JobDemand(shard)).placements:
+            planner.update.book(placements[0])
+            return partial(planner.update.unbook, placements[0])
         return None
 
     return offer
@@ -156,9 +148,7 @@ def _best_fixed_layout(mix: dict[int, int]) -> Counter[int]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=5)
-    seeds = parser.parse_args().seeds
+    seeds = only_option(__doc__, "--seeds", 5)
     print(f"Slices refused on {CARDS} seven-slice cards at {LOAD:.0%} load, %: mean of {seeds} seeds.")
     print(f"{'Mix':<20}{'Rackwise':>10}{'first-fit':>11}{'best fixed':>12}{'ratio':>8}  target")
     for name, (mix, most) in MIXES.items():
@@ -166,7 +156,7 @@ def main() -> None:
             statistics.mean(_refused_percent(policy(), _arrivals(mix, seed)) for seed in range(seeds))
             for policy in (_rackwise, _first_fit, partial(_fixed, _best_fixed_layout(mix)))
         )
-        verdict = "met" if ours <= most * first else "MISSED"
+        verdict = met(ours <= most * first)
         print(f"{name:<20}{ours:>10.2f}{first:>11.2f}{fixed:>12.2f}{ours / first:>8.2f}  {most:g}: {verdict}")
 
 

@@ -10,16 +10,12 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks import fgd
-from benchmarks.setting import trace_file
-from rackwise_cli.files.trace import read_jobs, read_nodes
+from benchmarks.setting import met, trace_file
 from rackwise_cli.output import print_table
-from rackwise_cli.replay.packing import Run, mean_curve
-from rackwise_scheduler.planner.decision import Placement
-from rackwise_scheduler.planner.demand import WHOLE_MILLI, JobDemand, ShardDemand
-from rackwise_scheduler.planner.facts import NodeFacts
-from rackwise_scheduler.planner.planner import Planner
-from rackwise_scheduler.planner.pools import DEFAULT_POOL
-from rackwise_scheduler.replay import Setting, asked_milli, shuffled
+from rackwise_scheduler.planner import DEFAULT_POOL, WHOLE_MILLI, JobDemand, NodeFacts, Placement, ShardDemand
+from rackwise_scheduler.replay.packing import Setting, asked_milli, shuffled
+from rackwise_server.files.trace import read_jobs, read_nodes
+from rackwise_server.replay.packing import Run, mean_curve
 
 # FGD's published mean, and what Rackwise must reach and aims for.
 TARGETS = {
@@ -47,17 +43,16 @@ class Case:
 
 
 def _planner(case: Case, _seed: int) -> Offer:
-    fleet = case.setting.fleet()
-    planner = Planner(fleet)
+    planner = case.setting.planner()
 
     def release(placement: Placement) -> None:
-        fleet.unbook(placement)
-        fleet.note_departure(DEFAULT_POOL)
+        planner.update.unbook(placement)
+        planner.update.note_departure(DEFAULT_POOL)
 
     def offer(shard: ShardDemand) -> Callable[[], None] | None:
-        fleet.note_demand(job := JobDemand(shard))
-        if placements := planner.place(job):
-            fleet.book(placements[0])
+        planner.update.note_demand(job := JobDemand(shard))
+        if placements := planner.place(job).placements:
+            planner.update.book(placements[0])
             return partial(release, placements[0])
         return None
 
@@ -136,13 +131,9 @@ def _compared(name: str, runs: dict[str, list[Run]], figure: Callable[[Sequence[
 
 def _verdicts(name: str, runs: dict[str, list[Run]]) -> Iterator[str]:
     (published, must, aim), ours = TARGETS[name], _at_full_load(runs["Rackwise"])
-    yield f"{published:.2f}: {_met(abs(_at_full_load(runs['FGD']) - published) <= MOST_FGD_ERROR)}"
-    yield from (f"{target}: {_met(ours >= target)}" for target in (must, aim))
-    yield "" if (theirs := _eights(runs["FGD"])) is None else _met((_eights(runs["Rackwise"]) or 0) >= theirs)
-
-
-def _met(is_met: bool) -> str:
-    return "met" if is_met else "MISSED"
+    yield f"{published:.2f}: {met(abs(_at_full_load(runs['FGD']) - published) <= MOST_FGD_ERROR)}"
+    yield from (f"{target}: {met(ours >= target)}" for target in (must, aim))
+    yield "" if (theirs := _eights(runs["FGD"])) is None else met((_eights(runs["Rackwise"]) or 0) >= theirs)
 
 
 def _other_cases(cases: dict[str, Case]) -> dict[str, Case]:

@@ -6,11 +6,10 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from benchmarks.setting import trace_file
-from rackwise_cli.files.trace import read_jobs, read_nodes
-from rackwise_scheduler.planner.demand import WHOLE_MILLI, ShardDemand
-from rackwise_scheduler.planner.facts import NodeFacts
-from rackwise_scheduler.replay import Setting, asked_milli, offer_each, shuffled
+from benchmarks.setting import met, trace_file
+from rackwise_scheduler.planner import WHOLE_MILLI, NodeFacts, ShardDemand
+from rackwise_scheduler.replay.packing import Setting, asked_milli, offer_each, shuffled
+from rackwise_server.files.trace import read_jobs, read_nodes
 
 # As in the published study of this trace by the PWR scheduler plugin.
 WATTS = {"T4": 70, "A10": 150, "G2": 150, "P100": 250, "V100M16": 300, "V100M32": 300, "G3": 400}
@@ -52,7 +51,7 @@ def _arrivals(jobs: list[ShardDemand], gpus: int, seed: int) -> list[ShardDemand
 
 
 def _run(nodes: list[NodeFacts], arrivals: list[ShardDemand], limits: dict[str, int], *, obey: bool) -> Outcome:
-    outcomes = offer_each(Setting(nodes, limits if obey else {}).fleet(), arrivals)
+    outcomes = offer_each(Setting(nodes, limits if obey else {}).planner(), arrivals)
     shares = [share for placement in outcomes if not isinstance(placement, str) for share in placement.devices]
     draw = _draw(nodes, {share.uuid for share in shares})
     return Outcome(
@@ -101,18 +100,11 @@ def main() -> None:
             f"{label:<17}"
             + "".join(f"{f'{statistics.mean(c):.2f} ({min(c):.4g} to {max(c):.4g})':>24}" for c in columns)
         )
-    for target, met in (
-        ("No rack over", not any(each.racks_over for each in obeying)),
-        (
-            f"At most {MOST_UNBOOKED_PERCENT:g}% unbooked",
-            statistics.mean(e.unbooked_percent for e in obeying) <= MOST_UNBOOKED_PERCENT,
-        ),
-        (
-            f"At least {LEAST_ALLOCATED_PERCENT:g}% allocated",
-            statistics.mean(e.allocated_percent for e in obeying) >= LEAST_ALLOCATED_PERCENT,
-        ),
-    ):
-        print(f"{target}: {'met' if met else 'MISSED'}.")
+    unbooked = statistics.mean(each.unbooked_percent for each in obeying)
+    allocated = statistics.mean(each.allocated_percent for each in obeying)
+    print(f"No rack over: {met(not any(each.racks_over for each in obeying))}.")
+    print(f"At most {MOST_UNBOOKED_PERCENT:g}% unbooked: {met(unbooked <= MOST_UNBOOKED_PERCENT)}.")
+    print(f"At least {LEAST_ALLOCATED_PERCENT:g}% allocated: {met(allocated >= LEAST_ALLOCATED_PERCENT)}.")
     if arguments.plot:
         _plot(arguments.plot, obeying[0], ignoring[0])
 

@@ -1,24 +1,18 @@
 """A release and the grant that follows it, on 1,213 nodes, with and without 10,000 pending jobs."""
 
-import argparse
-import json
 import random
 import statistics
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from itertools import count
-from pathlib import Path
 from typing import Any
 
-from benchmarks.setting import describe_machine, trace_file
+from benchmarks.setting import describe_machine, met, only_option, simulated, trace_fleet
 from rackwise import Allocation, Budget, Client, Job, Quota, RefusedError, Tenant, job
 from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_ACTIVE, ALLOCATION_STATE_PENDING
 from rackwise.v1.scheduler_pb2 import AllocateRequest, BatchAllocateRequest
-from tests.alibaba_trace import fleet_document
-from tests.processes import Server
 
 PENDING, TENANTS, SHAPES, ROUNDS_PER_BLOCK = 10_000, 20, 200, 25
 GPU_WATTS, TARGET_RATIO = 300, 2.0
@@ -65,7 +59,7 @@ class Load:
         return seconds
 
     def release_and_ask(self) -> float:
-        """A round whose GPU is kept for the queue's first job has no grant, and is run again."""
+        """A round whose GPU is set aside for the queue's first job has no grant, and is run again."""
         held, wanted, start = self._held.pop(), self.any_job([1]), time.perf_counter()
         self.client.release(held)
         try:
@@ -82,7 +76,7 @@ def _compare(label: str, short: Callable[[], float], long: Callable[[], float], 
             found += [measure() for _ in range(ROUNDS_PER_BLOCK)]
     medians, means = ([1000 * average(each) for each in samples] for average in (statistics.median, statistics.fmean))
     ratio = medians[1] / medians[0]
-    verdict = "met" if ratio < TARGET_RATIO else "MISSED"
+    verdict = met(ratio < TARGET_RATIO)
     print(
         f"{label}: median {medians[0]:.2f} ms, and {medians[1]:.2f} ms with {PENDING} pending: {ratio:.2f} times "
         f"({means[1] / means[0]:.2f} by the means). Target under {TARGET_RATIO}: {verdict}."
@@ -91,18 +85,13 @@ def _compare(label: str, short: Callable[[], float], long: Callable[[], float], 
 
 def _loads(stack: ExitStack, document: dict[str, list[dict[str, Any]]], limit: str) -> Iterator[Load]:
     for _ in range(2):
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        (fleet := folder / "fleet.yaml").write_text(json.dumps(document))
-        arguments = ("up", "--simulate", fleet, "--state", folder / "state", "--listen", "127.0.0.1:0", "--insecure")
-        server = stack.enter_context(Server(folder / "up.log", *arguments)).wait_ready()
+        server, _ = stack.enter_context(simulated(document, "--insecure"))
         client = stack.enter_context(Client(server.address, insecure=True, timeout_seconds=120))
         yield Load(client, limit, sum(node["gpus"] for node in document["nodes"]))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--blocks", type=int, default=8)
-    blocks, document = parser.parse_args().blocks, fleet_document(trace_file("openb_node_list_gpu_node.csv"))
+    blocks, document = only_option(__doc__, "--blocks", 8), trace_fleet()
     print(f"{len(document['nodes'])} nodes, {TENANTS} tenants, {SHAPES} shapes of job. {describe_machine()}")
     for node in document["nodes"]:
         node |= {"power_limit_watts": GPU_WATTS, "labels": {"site": "s"}}

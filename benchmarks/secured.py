@@ -8,20 +8,19 @@ import statistics
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import grpc
-import psutil
 
-from benchmarks.setting import trace_file
+from benchmarks.setting import trace_fleet
 from rackwise import Client
 from rackwise.addresses import CHANNEL_OPTIONS
 from rackwise.facts.tokens import bearer
 from rackwise.v1.job_pb2 import Job
 from rackwise.v1.scheduler_pb2 import AllocateRequest, BatchAllocateRequest, BatchAllocateResponse
-from tests.alibaba_trace import fleet_document
 from tests.processes import Server, free_pair
 
 CPU_MILLI, HOST_MEMORY_MIB, IN_FLIGHT, BATCH = 2000, 4096, 32, 100
@@ -29,9 +28,16 @@ NODES_IN_A_RACK, GPU_WATTS = 8, 300
 Send = Callable[[Any], Awaitable[Any]]
 
 
+@dataclass(frozen=True)
+class Result:
+    per_second: float
+    idle_median_ms: float
+    memory_mb: float
+
+
 def racked_fleet(copies: int = 1) -> dict[str, Any]:
     """The trace's nodes, in racks whose caps are checked for each grant, and are just enough for all their cards."""
-    nodes = fleet_document(trace_file("openb_node_list_gpu_node.csv"))["nodes"]
+    nodes = trace_fleet()["nodes"]
     nodes = [node | {"name": f"{node['name']}-{copy}"} for copy in range(copies) for node in nodes]
     caps: dict[str, int] = {}
     for index, node in enumerate(nodes):
@@ -66,9 +72,6 @@ class Secured:
     def __exit__(self, *_exception: object) -> None:
         self.admin.close()
         self.server.stop(signal.SIGKILL)
-
-    def memory_mb(self) -> float:
-        return float(psutil.Process(self.server.process.pid).memory_info().rss) / 1e6
 
     def wait_for_the_ledger(self) -> None:
         while self.admin.get_ledger_checkpoint().lagging_sources:

@@ -1,20 +1,19 @@
 """What TLS, tokens and the ledger cost. Processor time is given too, since it depends less on what else runs."""
 
-import argparse
 import asyncio
-import json
 import logging
 import statistics
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import grpc
-import psutil
 
-from benchmarks.setting import describe_machine
+from benchmarks.secured import in_flight
+from benchmarks.setting import cpu_seconds, describe_machine, only_option, simulated
 from rackwise import Client
 from rackwise.facts.tokens import bearer
 from rackwise.v1.job_pb2 import Job
@@ -31,20 +30,15 @@ Figures = dict[str, float]
 
 @contextmanager
 def _timed(server: Server, figures: Figures, label: str, count: int) -> Iterator[None]:
-    process = psutil.Process(server.process.pid)
-    used, started = sum(process.cpu_times()[:2]), time.perf_counter()
+    used, started = cpu_seconds(server), time.perf_counter()
     yield
     figures[f"{label}, a second"] = count / (time.perf_counter() - started)
-    figures[f"{label}, processor microseconds each"] = 1e6 * (sum(process.cpu_times()[:2]) - used) / count
+    figures[f"{label}, processor microseconds each"] = 1e6 * (cpu_seconds(server) - used) / count
 
 
 async def _grant_all(address: str, state: Path, token: str) -> None:
-    async def drain() -> None:
-        for request in requests:
-            await call(request, metadata=metadata)  # A refusal raises, so every call that is counted is a grant.
-
     jobs = (Job(id=f"job-{index}", gpus=1) for index in range(GRANTS))
-    requests = iter([AllocateRequest(job=job, request_id=job.id).SerializeToString() for job in jobs])
+    requests = [AllocateRequest(job=job, request_id=job.id).SerializeToString() for job in jobs]
     metadata = [bearer(token)] if token else []
     if token:
         channel = grpc.aio.secure_channel(address, grpc.ssl_channel_credentials((state / "ca.pem").read_bytes()))
@@ -52,16 +46,13 @@ async def _grant_all(address: str, state: Path, token: str) -> None:
         channel = grpc.aio.insecure_channel(address)
     async with channel:
         call = channel.unary_unary("/rackwise.v1.SchedulerService/Allocate")
-        await asyncio.gather(*(drain() for _ in range(IN_FLIGHT)))
+        await in_flight(partial(call, metadata=metadata), requests, IN_FLIGHT)  # A refusal raises.
 
 
 def _run(folder: Path) -> Figures:
     figures: Figures = {}
-    (folder / "fleet.yaml").write_text(json.dumps(FLEET))
     for label, flags in (("grants with --insecure", ["--insecure"]), ("grants with TLS and a token", [])):
-        state = folder / f"state-{len(flags)}"
-        up = ("up", "--simulate", folder / "fleet.yaml", "--state", state, "--listen", "127.0.0.1:0", *flags)
-        with Server(folder / "up.log", *up) as server, Client(server.wait_ready().address, state=state) as client:
+        with simulated(FLEET, *flags) as (server, state), Client(server.address, state=state) as client:
             token = "" if flags else client.create_token("benchmark", "operator").token
             client.get_ledger_checkpoint()
             with _timed(server, figures, label, GRANTS):
@@ -70,7 +61,8 @@ def _run(folder: Path) -> Figures:
             with _timed(server, figures, "entries verified", size):
                 assert not list(client.stream(VerifyLedgerRequest()))[-1].faults
             server.stop()
-    figures["bytes stored for an entry"] = (state / "ledger.db").stat().st_size / size
+            if token:
+                figures["bytes stored for an entry"] = (state / "ledger.db").stat().st_size / size
     return figures | asyncio.run(_intake(folder))
 
 
@@ -92,10 +84,8 @@ async def _intake(folder: Path) -> Figures:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=3)
     runs = []
-    for _ in range(parser.parse_args().runs):
+    for _ in range(only_option(__doc__, "--runs", 3)):
         with tempfile.TemporaryDirectory() as name:
             runs.append(_run(Path(name)))
     print(f"`rackwise up` with {GRANTS} simulated GPUs: median of {len(runs)} runs. {describe_machine()}")

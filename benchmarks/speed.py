@@ -1,19 +1,19 @@
 """Rackwise and the real kube-scheduler, back to back, on the same fleet and the same requests."""
 
-import argparse
 import asyncio
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 
-from benchmarks.kube import Result, measure_kubernetes
-from benchmarks.secured import BATCH, IN_FLIGHT, Secured, median_ms, racked_fleet
-from benchmarks.setting import describe_machine
+from benchmarks import targets
+from benchmarks.kube import measure_kubernetes
+from benchmarks.secured import BATCH, IN_FLIGHT, Result, Secured, median_ms, racked_fleet
+from benchmarks.setting import describe_machine, memory_mb, only_option, skip
 from tests.kubernetes.cluster import missing_programs
 from tests.processes import RACKWISE, clean_environment
 
@@ -30,9 +30,9 @@ async def _measure(up: Secured) -> Ours:
     async with up.calls() as method:
         idle_ms = await median_ms(method("Allocate"), [each.SerializeToString() for each in up.requests(ONE_AT_A_TIME)])
     unary = await up.grants_per_second(up.requests(UNDER_LOAD))
-    memory_mb = up.memory_mb()
+    memory = memory_mb(up.server)
     batched = await up.grants_per_second(up.requests(UNDER_LOAD), batched=True)
-    return Ours(unary, idle_ms, memory_mb, batched, statistics.median(_command_seconds(up) for _ in range(6)))
+    return Ours(unary, idle_ms, memory, batched, statistics.median(_command_seconds(up) for _ in range(6)))
 
 
 def _command_seconds(up: Secured) -> float:
@@ -52,12 +52,9 @@ def _row(label: str, values: Sequence[float], must: float, aim: float, unit: str
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=5)
-    runs, fleet = parser.parse_args().runs, racked_fleet()
+    runs, fleet = only_option(__doc__, "--runs", 5), racked_fleet()
     if missing := missing_programs():
-        print(f"Skipped: needs {', '.join(missing)} on PATH.")
-        sys.exit(0)
+        skip(f"{', '.join(missing)} on PATH")
     version = subprocess.run(["kube-scheduler", "--version"], capture_output=True, text=True, check=True).stdout.strip()
     print(f"{len(fleet['nodes'])} nodes, {version}, {runs} interleaved runs. {describe_machine()}", flush=True)
     pairs: list[tuple[Ours, Result]] = []
@@ -71,13 +68,14 @@ def main() -> None:
         rate, idle, memory, *more = (statistics.median(vars(each)[key] for each in results) for key in vars(results[0]))
         print(f"{label:<16}{rate:>16.0f}{f'{more[0]:.0f}' if more else '-':>12}{idle:>11.2f} ms{memory:>7.0f} MB")
     print(f"\n{'':<44}{'median':>7}{'runs':>21}{'must':>7}{'aim':>7}")
-    _row(
-        f"Unary grants, {IN_FLIGHT} in flight, against it", [a.per_second / b.per_second for a, b in pairs], 5, 10, "x"
-    )
-    _row(f"In batches of {BATCH}", [a.batched_per_second / b.per_second for a, b in pairs], 15, 30, "x")
     _row("Idle median latency, against its", [a.idle_median_ms / b.idle_median_ms for a, b in pairs], 1 / 2, 1 / 3, "x")
     _row("Memory of rackwise up", [ours.memory_mb for ours, _ in pairs], 250, 150, "MB")
     _row("A client command", [ours.command_seconds for ours, _ in pairs], 0.4, 0.25, "s")
+    print(f"\nSingle calls have {IN_FLIGHT} in flight, and a batch has {BATCH} jobs.")
+    for name, rate in (("single_calls", attrgetter("per_second")), ("batches", attrgetter("batched_per_second"))):
+        ratios = sorted(rate(ours) / theirs.per_second for ours, theirs in pairs)
+        targets.record(name, statistics.median(ratios))
+        print(f"Single runs gave {ratios[0]:.3g} to {ratios[-1]:.3g}.")
 
 
 if __name__ == "__main__":
