@@ -4,7 +4,7 @@ RELEASED := tests/released/contracts.binpb
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 NODE_MODULES := sdks/typescript/node_modules/.package-lock.json
 
-.PHONY: demo test test-all chaos lint generate sdks freeze bench pin
+.PHONY: demo test test-all test-vm chaos lint generate sdks freeze bench pin
 
 demo: .venv/.runtime
 	@$(BIN)/rackwise demo $(ARGS)
@@ -14,6 +14,9 @@ test: .venv/.dev
 
 test-all:
 	$(MAKE) test ARGS='-m "" $(ARGS)'
+
+test-vm: .venv/.dev
+	$(BIN)/pytest -m vm tests/vm $(ARGS)
 
 chaos: .venv/.dev
 	$(BIN)/python -m tests.chaos $(ARGS)
@@ -33,14 +36,13 @@ generate: .venv/.dev
 sdks: .venv/.dev $(NODE_MODULES)
 	$(BIN)/python scripts/generate_sdks.py
 
-# Records what is new in the contracts, the SDK, the commands and the settings. It refuses what would break a program.
+# Records the contracts, the SDK, the commands and the settings. ARGS=--accept-breaks allows what CHANGELOG.md names.
 freeze: .venv/.dev
-	$(BIN)/buf breaking --against $(RELEASED)
-	$(BIN)/python -m tests.released.surfaces
-	$(BIN)/buf build --exclude-source-info --output $(RELEASED)
+	$(BIN)/python -m tests.released.freeze $(ARGS)
 
 bench: .venv/.runtime
 	$(INSTALL) --editable '.[bench,dev]'
+	rm -rf benchmarks/.figures
 	$(BIN)/python -m benchmarks.packing --plot docs/packing.png
 	$(BIN)/python -m benchmarks.decisions
 	$(BIN)/python -m benchmarks.power --plot docs/power.png
@@ -50,10 +52,15 @@ bench: .venv/.runtime
 	$(BIN)/python -m benchmarks.endurance
 	$(BIN)/python -m benchmarks.failover
 	$(BIN)/python -m benchmarks.queue
+	$(BIN)/python -m benchmarks.busy
+	$(BIN)/python -m benchmarks.limits
+	$(BIN)/python -m benchmarks.shards
+	PATH="$$PATH:/usr/sbin" $(BIN)/python -m benchmarks.submissions
 	$(BIN)/python -m benchmarks.security
 	$(BIN)/python -m benchmarks.heartbeats
 	$(BIN)/python -m benchmarks.console
 	$(BIN)/python -m benchmarks.metrics
+	$(BIN)/python -m benchmarks.targets
 
 # Needs uv. Moves every pin to the newest release that pyproject.toml allows.
 pin:

@@ -8,6 +8,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 from hypothesis import HealthCheck, settings
 
 from tests.engines import database, postgres  # noqa: F401
+from tests.node.confined import remove_what_killed_services_left
 from tests.public_data import public_data_folder
 
 settings.register_profile(
@@ -26,9 +27,16 @@ def pytest_runtest_makereport(item):
     if report.skipped and item.config.getoption("--no-skips") and not item.get_closest_marker("gpu"):
         # The public data is not the project's to install, so a checkout without it can still pass.
         without_data = "RACKWISE_PUBLIC_DATA" in str(report.longrepr) and not public_data_folder().exists()
-        if not without_data:
+        without_history = "needs the history of the repository" in str(report.longrepr)  # Nor is that.
+        if not (without_data or without_history):
             report.outcome, report.longrepr = "failed", f"only gpu tests may skip: {report.longrepr}"
     return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_groups_left(tmp_path_factory):
+    yield
+    remove_what_killed_services_left(tmp_path_factory.getbasetemp())
 
 
 def pytest_sessionstart():
@@ -38,8 +46,11 @@ def pytest_sessionstart():
 
 
 @pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Folders with long tests go first, so that neither worker is left with one at the end."""
+    if "vm" not in config.getoption("markexpr"):  # They take many minutes, so they run only when asked for by name.
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("vm")])
+        items[:] = [item for item in items if not item.get_closest_marker("vm")]
 
     def folder(item):
         return item.nodeid.split("/")[:2]

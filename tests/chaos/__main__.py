@@ -34,11 +34,12 @@ def main():
         f"{told.calls()} acknowledged changes, {len(told.grants)} of them grants. Refused: {_counted(told.refusals)}."
     )
     print(f"{report.depositions} leaders stepped down, and {report.settled_commits} commits were settled afterwards.")
+    print(f"{report.submissions} submissions started {sum(line[0] == 'start' for line in report.story)} workloads.")
     for violation in report.violations[:30]:
         print(f"VIOLATION: {violation}")
     if report.violations:
         sys.exit(f"Failed, with {len(report.violations)} violations.")
-    print("Passed: nothing lost, nothing double-booked, no cap passed, and the ledger verifies.")
+    print("Passed: nothing lost, nothing double-booked, no cap passed, no attempt repeated, and the ledger verifies.")
     shutil.rmtree(folder)
 
 

@@ -48,11 +48,15 @@ class Faults:
             insisting.result()
 
     def lose_a_commit(self, service, *, delivered=False):
-        wire = self._leader(service).to_database
-        wire.cut_next_commit(delivered=delivered)
-        was_cut = wire.has_cut_a_commit.wait(30)
-        wire.spare_commits()
-        assert was_cut, f"{service} committed nothing for 30 s"
+        def has_cut_one():
+            wire = self._leader(service).to_database
+            wire.cut_next_commit(delivered=delivered)
+            was_cut = wire.has_cut_a_commit.wait(5)
+            wire.spare_commits()
+            return was_cut
+
+        # The last fault may be about to depose the leader, and a standby commits nothing.
+        assert any(has_cut_one() for _ in range(6)), f"{service} committed nothing for 30 s"
 
     def lose_its_answer(self, service):
         self.lose_a_commit(service, delivered=True)

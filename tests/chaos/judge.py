@@ -42,13 +42,14 @@ def _lost_calls(told, history):
     newest, ids_of_job = {}, defaultdict(set)
     for change in history.allocations:
         newest[change.allocation.id] = change.allocation
-        ids_of_job[change.allocation.job.id].add(change.allocation.id)
+        if not change.allocation.HasField("attempt"):
+            ids_of_job[change.allocation.job.id].add(change.allocation.id)
     for held in told.grants:
         given, stored = held.allocation, newest.get(held.allocation.id)
         if stored is None or _places(stored) != _places(given):
             yield f"the acknowledged grant of {given.job.id} was lost"
         elif held.released and stored.end_reason != END_REASON_RELEASED:
-            yield f"the acknowledged release of {given.job.id} was lost"
+            yield f"the acknowledged release of {given.job.id} was lost: {stored.end_message or 'it is live'}"
         elif held.letting_go_at == float("inf") and stored.state != ALLOCATION_STATE_ACTIVE:
             yield f"{given.job.id} was ended though nobody released it: {stored.end_message}"
     yield from (f"{name} was asked for once, and granted twice" for name, ids in ids_of_job.items() if len(ids) > 1)

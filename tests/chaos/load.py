@@ -67,8 +67,8 @@ class Told:
 class Load:
     """It has a thread and an event loop of its own."""
 
-    def __init__(self, standbys, seed):
-        self.told = Told()
+    def __init__(self, standbys, seed, submitter=None):
+        self.told, self._submitter = Told(), submitter
         self._standbys, self._chance, self._numbers = standbys, random.Random(seed), count()
         self._stopping, self._insisting = threading.Event(), 0
         self._thread = threading.Thread(target=lambda: asyncio.run(self._run()), daemon=True)
@@ -101,6 +101,8 @@ class Load:
         self._loop = asyncio.get_running_loop()
         async with self._standbys.async_client(retry_seconds=5, timeout_seconds=10) as client:
             steps = [*(self._caller() for _ in range(CALLERS)), self._label, self._hold, self._make_token, self._tidy]
+            if self._submitter:
+                steps.append(lambda client: self._submitter.submit(client, _answered))
             await asyncio.gather(*(self._repeat(step, client) for step in steps))
 
     async def _repeat(self, step, client):
@@ -166,7 +168,7 @@ class Load:
         await asyncio.sleep(0.4)
         if answer.enforced:
             self.told.enforced_holds.append((rack, since, time.monotonic()))
-        await _answered(lambda: client.unhold_domain(f"rack:s/{rack}"))
+        await _answered(lambda: client.unhold_domain(f"rack:s/{rack}", hold_id=answer.hold.id))
         await asyncio.sleep(0.2)
 
     async def _make_token(self, client):

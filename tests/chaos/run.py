@@ -6,14 +6,19 @@ import time
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from rackwise import Budget, RackwiseError
 from tests.chaos import mutants
 from tests.chaos.faults import Faults
 from tests.chaos.judge import judge, judge_ledger
 from tests.chaos.load import CAPS_WATTS, FLEET, Load
+from tests.chaos.submissions import Submitter
 from tests.checker import fetch_history
+from tests.checker.history import BrokenHistoryError
 from tests.deployments import SERVICES
+from tests.node.workshop import USER
 from tests.postgres import Postgres
 from tests.processes import RACKWISE, Server, eventually
 from tests.standbys import Standbys
@@ -29,6 +34,9 @@ class Report:
     told: object = None
     settled_commits: int = 0
     depositions: int = 0
+    submissions: int = 0
+    story: list = field(default_factory=list)
+    """What the submitted jobs wrote."""
 
 
 def run(folder, seed, *, faults=0, script=(), mutant=None, doubled=SERVICES, say=lambda _: None):
@@ -38,11 +46,14 @@ def run(folder, seed, *, faults=0, script=(), mutant=None, doubled=SERVICES, say
     with Postgres("shared_buffers=32MB") as postgres, ExitStack() as running:
         wires, url = running.enter_context(Wires()), postgres.new_database()
         settings = {"leader_timeout_seconds": LEADER_TIMEOUT_SECONDS, "log_format": "text"}
+        settings |= {"execute": "commands", "execute_user": USER, "advertise_address": "localhost"}
+        # Its jobs' user must reach their folder. A mutant might never finish them.
+        submitter = Submitter(Path(running.enter_context(TemporaryDirectory(prefix="job-"))), random.Random(seed))
         standbys = Standbys(folder, FLEET, url, doubled=doubled, wires=wires, program=program, **settings)
         running.enter_context(standbys)
         client = running.enter_context(standbys.client(retry_seconds=60))
         client.apply_budgets([Budget(domain=domain, cap_watts=watts) for domain, watts in CAPS_WATTS.items()])
-        with Load(standbys, seed) as load:
+        with Load(standbys, seed, None if mutant else submitter) as load:
             report.told, dealer = load.told, Faults(standbys, postgres, load, chance, LEADER_TIMEOUT_SECONDS)
             cards = list(script)
             while len(cards) < faults:
@@ -61,12 +72,23 @@ def run(folder, seed, *, faults=0, script=(), mutant=None, doubled=SERVICES, say
             except AssertionError as error:
                 report.violations.append(f"it made no progress: {error}")
                 say(report.violations[-1])
+            try:
+                submitter.wait_for_all(client)
+            except AssertionError:
+                left = [f"{each.id}: {each.message or each.waiting.message}" for each in submitter.live(client)]
+                report.violations.append(f"submitted jobs did not end: {left}")
+        report.submissions, report.story = len(submitter.stored), submitter.story()
         try:
             report.violations += judge_ledger(client, load.told)
         except (AssertionError, RackwiseError) as error:
             report.violations.append(f"the ledger did not catch up: {error}")
         running.close()
-        report.violations += judge(load.told, _history(folder, url))
+        try:
+            history = _history(folder, url)
+        except BrokenHistoryError as error:
+            report.violations.append(str(error))
+        else:
+            report.violations += [*judge(load.told, history), *submitter.judge(history, report.story)]
     for name, text in standbys.logs().items():
         report.settled_commits += text.count("settled a commit")
         report.depositions += text.count("stopped leading, since")

@@ -15,11 +15,13 @@ def test_a_short_run_with_every_kind_of_fault_loses_nothing(tmp_path):
         ("cut_database", "facility"),
         ("cut_callers", "inventory"),
         ("lose_its_answer", "attestation"),
+        ("kill_node",),
         ("crash_postgres",),
     ]
     report = run(tmp_path, 1, script=script)
     assert report.violations == []
     assert report.told.refusals["POWER_LIMIT"], "no cap was ever reached, so none could have been passed"
+    assert report.submissions >= 3
     assert report.settled_commits >= 1
     assert report.depositions >= 5
 

@@ -14,16 +14,19 @@ import pytest
 
 from rackwise import Budget, Client, FailedPreconditionError, InvalidArgumentError, RefusedError, job
 from rackwise.runtime.startup import StartupError
-from rackwise.runtime.state_folder import RESTORING_MARK, check_engine, lock_state
+from rackwise.runtime.store.state_folder import RESTORING_MARK, check_engine, lock_state
 from rackwise.v1.event_pb2 import WATCH_PHASE_SNAPSHOT_END
 from rackwise.v1.ledger_pb2 import VerifyLedgerRequest
 from rackwise.v1.scheduler_pb2 import WatchAllocationsRequest
-from rackwise_cli.backups import procedures
-from rackwise_cli.commands import backup as backup_commands
-from rackwise_cli.suite.settings import SuiteSettings
-from rackwise_cli.suite.stores import MIGRATIONS
+from rackwise_server.backups import procedures
+from rackwise_server.commands import backup as backup_commands
+from rackwise_server.options import StoreOptions
+from rackwise_server.suite.settings import SuiteSettings
+from rackwise_server.suite.stores import MIGRATIONS
 from tests.deployments import SMALL_FLEET, write_fleet
 from tests.processes import Server, eventually, free_pair, run_rackwise
+
+pytestmark = pytest.mark.slow
 
 
 def where(state, url):
@@ -65,8 +68,10 @@ class Saved:
             assert made.returncode == 0, made.stderr
 
     def check(self, client, state):
+        client.confirm_tokens(all=True)
         with Client(client.addresses["scheduler"], token=self.token, ca_file=self.state / "ca.pem") as ada:
-            assert ada.get_allocation(self.held) == self.held
+            found = ada.get_allocation(self.held)
+            assert (found.job, found.state, found.shards) == (self.held.job, self.held.state, self.held.shards)
             assert ada.get_node("h1").labels["tier"] == "spot"
         for refused in (job("j", uuids=self.held.shards[0].devices[0].uuid), job("j", models="A100")):
             with pytest.raises(RefusedError):
@@ -116,7 +121,6 @@ def test_a_backup_of_a_running_fleet_restores_whole_onto_either_engine(saved, tm
 
 
 @pytest.mark.postgres
-@pytest.mark.slow
 def test_a_backup_of_postgresql_restores_onto_sqlite(tmp_path, postgres):
     saved = Saved(tmp_path, postgres.new_database())
     restore(saved.file, state := tmp_path / "restored")
@@ -212,7 +216,7 @@ def test_a_role_that_cannot_see_every_store_makes_no_backup(saved, tmp_path, pos
 
 def test_a_restore_without_keys_says_what_is_still_needed(saved, tmp_path, capsys):
     procedures.back_up(SuiteSettings(state=saved.state), file := tmp_path / "bare.zip", with_keys=False)
-    backup_commands.restore(file, tmp_path / "state")
+    backup_commands.restore.callback(file, StoreOptions(tmp_path / "state"))
     assert "has no keys" in capsys.readouterr().err
 
 

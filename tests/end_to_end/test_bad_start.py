@@ -11,6 +11,8 @@ from rackwise import job
 from tests.deployments import SMALL_FLEET, Embedded, write_fleet
 from tests.processes import run_rackwise
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def stopped_state(tmp_path_factory):

@@ -112,7 +112,7 @@ async def act(client, chance, held):
         await client.mark_feed(chance.choice(["p1", "p2"]), down=True)
     elif roll < 0.95:
         for domain in DOMAINS:
-            await client.unhold_domain(domain)
+            await client.unhold_domain(domain, include_future=True)
         for pdu in ("p1", "p2"):
             await client.mark_feed(pdu, down=False)
         async for mark in client.list_offline_marks():

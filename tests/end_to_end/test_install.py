@@ -56,6 +56,8 @@ def test_an_installed_copy_runs_the_demo(tmp_path, programs, source):
     contracts = {path.name: path.read_bytes() for path in (ROOT / "proto/rackwise/v1").glob("*.proto")}
     carried = {path.name: path.read_bytes() for path in Path(location.strip()).parents[1].glob("rackwise/v1/*.proto")}
     assert carried == contracts if source is built_wheel else "scheduler.proto" in carried
+    for group, installed in (((), "Place some jobs"), (("attest",), "verify-pool"), (("facility",), "from NetBox")):
+        assert installed in run(programs / "rackwise", *group, "--help", folder=tmp_path)
     with Server(tmp_path / "demo.log", "demo", "--listen", "127.0.0.1:0", program=[programs / "rackwise"]) as demo:
         assert "Refused (POWER_LIMIT)" in demo.wait_ready().output
         assert demo.stop(signal.SIGINT) == 0

@@ -21,6 +21,8 @@ from tests.engines import SLOW_ON_POSTGRES, require_postgres
 from tests.postgres import Postgres
 from tests.processes import eventually
 
+pytestmark = pytest.mark.slow
+
 
 def tiny(name):
     return job(name, gpus=0, cpu_milli=1)

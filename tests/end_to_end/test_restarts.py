@@ -9,7 +9,9 @@ import pytest
 from rackwise import Budget, RefusedError, UnavailableError, job
 from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_ACTIVE, ALLOCATION_STATE_RELEASED, END_REASON_RELEASED
 from tests.deployments import Embedded
-from tests.processes import eventually
+from tests.processes import eventually, run_rackwise
+
+pytestmark = pytest.mark.slow
 
 FLEET = {"nodes": [{"name": "n", "count": 60, "gpus": 8, "model": "H100-80GB"}]}
 
@@ -80,10 +82,11 @@ def test_a_graceful_stop_ends_open_watches_and_a_restart_carries_on(tmp_path, da
         assert suite.violations() == []
 
 
-def test_the_fleet_files_budgets_come_back_when_facilitys_store_is_lost(tmp_path):
+def test_the_fleet_files_budgets_come_back_when_facilitys_store_is_made_anew(tmp_path):
     with Embedded(tmp_path) as suite:
         suite.kill()
         for path in suite.state.glob("facility.db*"):
             path.unlink()
+        run_rackwise("state", "create", "facility", "--state", suite.state).check_returncode()
         with suite.start().client() as client, pytest.raises(RefusedError, match="rack:fra/r2"):
             client.allocate(job("big", gpus=3, models="A100"))

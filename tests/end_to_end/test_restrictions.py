@@ -25,8 +25,8 @@ def reading(kind, subject, watts):
 
 
 FLEET = {
-    "nodes": [host(name) for name in ("a", "b", "c", "free")],
-    "budgets": [budget("rack:a"), budget("rack:c"), budget("rack:fra/full", 1)],
+    "nodes": [host(name) for name in ("a", "b", "c", "free", "full")],
+    "budgets": [budget("rack:a"), budget("rack:c"), budget("rack:full", 1)],
 }
 
 # Each shuts its node, or with False opens it again. Node b has a high reading, but no budget until it is moved.
@@ -38,7 +38,7 @@ RESTRICTIONS = {
     "pdu reading": ("a", lambda client, on: client.push_readings(reading("PDU", "a", 10_000 * on))),
     "host reading": ("a", lambda client, on: client.push_readings(reading("HOST", "a", 10_000 * on))),
     "gpu reading": ("a", lambda client, on: client.push_readings(reading("GPU", "SIM-a-7", 10_001 * on))),
-    "move with a reading": ("b", lambda client, on: client.label_node("b", {"rack": "c" if on else "b"})),
+    "move with a reading": ("b", lambda client, on: client.label_node("b", {"rack": "c" if on else "b"}, force=True)),
 }
 
 
@@ -86,7 +86,9 @@ async def test_no_call_made_after_an_enforced_restriction_is_granted(suite, name
 
 def test_holds_outages_and_a_silent_meters_reading_last_through_a_crash(tmp_path, database):
     def refusals():
-        return {node: client.explain(job("trial"), allowed_nodes=[node]).reason for node in ("a", "b", "c", "free")}
+        return {
+            node: client.explain(job("trial"), allowed_nodes=[node]).reason for node in ("a", "b", "c", "free", "full")
+        }
 
     with Embedded(tmp_path, FLEET, meter_silence_seconds=0.2, database=database) as suite:
         with suite.client() as client:

@@ -8,10 +8,10 @@ import pytest
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
-from rackwise.runtime.metrics import endpoint
-from rackwise.runtime.metrics.endpoint import MAX_CONNECTIONS, serving
-from rackwise.runtime.metrics.exposition import as_text
 from rackwise.runtime.startup import StartupError
+from rackwise.runtime.telemetry.metrics import endpoint
+from rackwise.runtime.telemetry.metrics.endpoint import MAX_CONNECTIONS, serving
+from rackwise.runtime.telemetry.metrics.exposition import as_text
 from tests.processes import eventually
 
 

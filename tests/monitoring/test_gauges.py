@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from rackwise.runtime.metrics import gauges
-from rackwise.runtime.metrics.gauges import Gauge, in_turns, read_gauges, reporting
+from rackwise.runtime.telemetry.metrics import gauges
+from rackwise.runtime.telemetry.metrics.gauges import Gauge, in_turns, read_gauges, reporting
 
 GAUGE = Gauge("things", "")
 

@@ -17,6 +17,8 @@ from tests.processes import Server, eventually, free_address, run_rackwise
 from tests.programs import require_program
 from tests.public_data import ROOT
 
+pytestmark = pytest.mark.slow
+
 MONITORING = ROOT / "deploy/monitoring"
 DASHBOARD = json.loads((MONITORING / "dashboard.json").read_text())
 RULES = [
@@ -157,7 +159,6 @@ def test_promtool_passes_the_endpoint_the_settings_and_a_case_for_each_rule(busy
 
 
 @pytest.mark.sdk
-@pytest.mark.slow
 def test_a_real_prometheus_has_data_for_every_panel_and_raises_the_alerts_that_are_due(busy, tmp_path):
     def ask(path, **query):
         try:

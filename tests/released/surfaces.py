@@ -1,33 +1,31 @@
-"""What programs rely on, beside the contracts: a fact a line, so that whatever only adds to it only adds lines.
-
-Run as a module, it records what is new.
-"""
+"""What programs rely on, beside the contracts: a fact a line, so that whatever only adds to it only adds lines."""
 
 import inspect
 import re
-import sys
 from pathlib import Path
 
 import rackwise
 from rackwise import Allocation, AsyncClient, AsyncGrant, Client, Grant, RackwiseError, job_secrets
-from rackwise_cli.commands import ROOT
-from rackwise_cli.suite.settings import SuiteSettings
-from rackwise_cli.syntax.commands import ALIASES, Commands
+from rackwise_cli.syntax.commands import ALIASES
 from rackwise_cli.syntax.parameters import Flag, Positional
 from rackwise_cli.syntax.values import Choice
+from rackwise_server.suite.settings import SuiteSettings
+from tests.cli.tree import COMMANDS, MEMBERS, flags_of, parameters
 from tests.public_data import ROOT as REPOSITORY
 
 
 def commands():
     lines = {f"GROUP {alias}: is GROUP {verb}" for alias, verb in ALIASES.items()}
-    for path, member in ROOT.walk():
-        name = " ".join(path)
-        if isinstance(member, Commands):
-            lines.add(f"{name}: is {name} {member.usual}" if member.usual else name)
+    for name, member in MEMBERS.items():
+        if name not in COMMANDS:
+            lines.add(f"{name}: is {name} {member.default.name}" if member.default else name)
             continue
         lines.add(name)
-        arguments = [each for each in member.parameters if isinstance(each, Positional)]
-        for label, each in [*((f"#{number}", each) for number, each in enumerate(arguments, 1)), *member.flags.items()]:
+        arguments = [each for each in parameters(member) if isinstance(each, Positional)]
+        for label, each in [
+            *((f"#{number}", each) for number, each in enumerate(arguments, 1)),
+            *flags_of(member).items(),
+        ]:
             lines.update(f"{name} {label}: {fact}" for fact in _of_flag(label, each))
     return lines
 
@@ -105,10 +103,3 @@ def breaks(recorded, now):
     gone = {line for line in recorded - now if not line.endswith(": required")}
     needed = {line for line in now - recorded if line.endswith(": required") and line.rsplit(" ", 2)[0] in recorded}
     return sorted(gone | needed)
-
-
-if __name__ == "__main__":
-    if broken := [line for surface in SURFACES for line in breaks(recorded(surface), surface())]:
-        sys.exit("These would break programs, so nothing is recorded:\n" + "\n".join(broken))
-    for surface in SURFACES:
-        record_of(surface).write_text("".join(f"{line}\n" for line in sorted(surface())))

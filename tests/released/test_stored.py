@@ -2,12 +2,16 @@
 
 import json
 import shutil
+import sqlite3
 import time
+from contextlib import closing, nullcontext
 
 import pytest
 from google.protobuf.json_format import ParseDict
 
-from rackwise import Client, FailedPreconditionError, RefusedError, job
+from rackwise import Client, FailedPreconditionError, NotFoundError, RefusedError, job
+from rackwise.facts.tokens import new_token, token_hash
+from rackwise.v1.credential_pb2 import Credential
 from rackwise.v1.ledger_pb2 import LedgerCheckpoint, VerifyLedgerRequest
 from tests.processes import run_rackwise
 from tests.released.stored import FOLDER, answers
@@ -50,9 +54,13 @@ async def test_opened_a_minute_later_it_gives_the_same_answers(record, tmp_path)
             await admin.allocate(job("done", tenant="lab", gpus=2), request_id="first-try")
 
 
-async def test_opened_today_its_credentials_work_its_ledger_verifies_and_its_jobs_keep_their_gpus(record, tmp_path):
+async def test_opened_today_its_credentials_work_its_ledger_verifies_and_its_jobs_keep_their_gpus(
+    record, tmp_path, request
+):
     async with open_site(tmp_path) as site:
         admin, ana = (await site.up(record["fleet"])).client(), site.client(record["tenants_token"])
+        if request.node.callspec.params["record"] == "backup":
+            await admin.confirm_tokens("lab/ana")
         (own,) = await everything(ana.list_allocations())
         assert (own.job.id, (await ana.who_am_i()).holder) == ("whole", "lab/ana")
         with pytest.raises(RefusedError):
@@ -68,3 +76,26 @@ def test_its_context_still_names_its_servers(release, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     addresses = Client(context="lab").addresses
     assert (addresses["facility"], addresses["inventory"]) == ("head:7400", "one:7401,two:7401")
+
+
+@pytest.mark.parametrize("any_is_set", [True, False])
+async def test_tenants_that_were_in_use_and_never_set_keep_their_access(tmp_path, any_is_set):
+    shutil.copytree(FOLDER / "0.1.0/state", state := tmp_path / "state")
+    fleet, token = json.loads((FOLDER / "0.1.0/record.json").read_text())["fleet"], new_token()
+    for path in (state, *state.rglob("*")):
+        path.chmod(0o700 if path.is_dir() else 0o600)
+    held_by = {"holder": "has-a-token/bo", "tenant": "has-a-token", "role": "ROLE_TENANT_USER"}
+    stored = Credential(id="bo", kind="CREDENTIAL_KIND_TOKEN", token_sha256=token_hash(token), **held_by)
+    with closing(sqlite3.connect(state / "credentials.db", isolation_level=None)) as database:
+        database.execute("INSERT INTO credentials VALUES ('bo', ?)", (stored.SerializeToString(),))
+    with closing(sqlite3.connect(state / "scheduler.db", isolation_level=None)) as database:
+        database.execute("UPDATE allocations SET tenant = 'had-a-job' WHERE NOT live")
+        database.execute("DELETE FROM tenants WHERE ?", (not any_is_set,))
+    async with open_site(tmp_path) as site:
+        admin, small = (await site.up(fleet)).client(), {"gpus": 0, "cpu_milli": 1000}
+        await site.client(token).allocate(job("j", **small))
+        await admin.allocate(job("j", tenant="had-a-job", **small))
+        kept = {each.tenant.name for each in await everything(admin.list_tenants()) if each.tenant.implicit}
+        assert kept == {"has-a-token", "had-a-job"} | (set() if any_is_set else {"lab"})
+        with pytest.raises(NotFoundError) if any_is_set else nullcontext():
+            await admin.allocate(job("j", tenant="new", **small))
