@@ -120,6 +120,13 @@ async def test_connections_that_were_cut_while_idle_cost_no_call(wired, wire):
     assert await wired.journal.history(wired.nodes, "b", 0, 1)
 
 
+async def test_a_connection_that_is_left_in_the_middle_of_a_statement_is_replaced(wired):
+    await wired.commit("a")
+    wired.journal.database._connection.connection.driver_connection.pgconn.send_query(b"SELECT 1")
+    await wired.commit("b")
+    assert await wired.journal.history(wired.nodes, "b", 0, 1)
+
+
 async def test_a_database_that_has_gone_back_in_time_deposes_its_writer(wired):
     await wired.commit("a")
     wired.sql("UPDATE leader SET commits = commits - 1")

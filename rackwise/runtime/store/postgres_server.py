@@ -11,7 +11,7 @@ from weakref import WeakSet
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from sqlalchemy import Engine, create_engine
+from sqlalchemy import Engine, ExceptionContext, create_engine, event
 
 from rackwise.runtime.settings import RuntimeSettings
 from rackwise.runtime.startup import StartupError
@@ -78,9 +78,11 @@ class PostgresServer:
             session.autocommit = False
             return session
 
-        return create_engine(
+        engine = create_engine(
             "postgresql+psycopg://", creator=connect, paramstyle="numeric_dollar", use_native_hstore=False
         )
+        event.listen(engine, "handle_error", _drop_if_unanswered)
+        return engine
 
     def hang_up(self) -> None:
         """Wakes each thread that waits for an answer. Closing its session would free what that thread is using."""
@@ -95,6 +97,13 @@ class PostgresServer:
             raise StartupError(f"{self.label} is PostgreSQL {version}, and Rackwise needs {OLDEST_VERSION} or later")
         if (encoding := session.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
             raise StartupError(f"{self.label} has the encoding {encoding}, and Rackwise needs UTF8")
+
+
+def _drop_if_unanswered(context: ExceptionContext) -> None:
+    """After a reset in the middle of a statement, psycopg can call a session sound that will never take another."""
+    error = context.original_exception
+    if isinstance(error, psycopg.OperationalError) and error.sqlstate is None:
+        context.is_disconnect = True
 
 
 def _read_password(path: Path) -> str:
