@@ -18,7 +18,7 @@ from rackwise_scheduler.planner.scores import best_fit, emptiest, fragmentation
 INFEASIBLE = np.iinfo(np.int64).max
 _NAME_BITS = 15
 _SIZE_BITS = 8
-NEAR_COST = 512 << _NAME_BITS
+NEAR_COST = 32 << _NAME_BITS
 """Nodes whose costs differ by less than this are close rivals."""
 _SLOT_BITS = MAX_DEVICE_RECORDS_PER_NODE.bit_length()
 _MOST_SIZE_RANK = (1 << _SIZE_BITS) - 2  # So that no cost is INFEASIBLE.

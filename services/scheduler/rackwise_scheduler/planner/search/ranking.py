@@ -111,9 +111,12 @@ class Ranking:
             changed = ()
         return np.fromiter(changed, np.intp, len(changed))
 
-    def cheapest(self, fleet: IndexedFleet, costs: Numbers) -> int:
-        """The row that is truly the cheapest. `costs` are its own or a copy, in which some rows are ruled out."""
-        row, is_rough, most = int(costs.argmin()), self._is_rough, None
+    def cheapest(self, fleet: IndexedFleet, costs: Numbers, row: int) -> int:
+        """The row that is truly the cheapest, given the one that looks it.
+
+        `costs` are its own or a copy, in which some rows are ruled out.
+        """
+        is_rough, most = self._is_rough, None
         while is_rough is not None and is_rough.item(row) and costs.item(row) != INFEASIBLE:
             rows = ((costs < (most or min(costs.item(row) + NEAR_COST, INFEASIBLE))) & is_rough).nonzero()[0]
             self._update(fleet, rows)
@@ -134,7 +137,8 @@ class Ranking:
         shard, rates = self.shard, fleet.rates
         self.steps = self.filter.by_nodes_too(looser.filter, looser.steps, fleet)
         is_passing = self.steps == PASSED
-        self.costs = np.where(is_passing, looser.costs, INFEASIBLE)
+        self.costs = looser.costs.copy()
+        self.costs[(self.steps != looser.steps).nonzero()[0]] = INFEASIBLE
         self.watts, self.slots = looser.watts.copy(), looser.slots.copy()
         if fleet.power.limits and rates.core_milliwatts:
             own, others = (min(rates.core_watts(each.cpu_milli), _MOST_HOST_WATTS) for each in (shard, looser.shard))
@@ -147,8 +151,8 @@ class Ranking:
         self._by_state.clear()
         # One pass does all that is sure to need it, since each costs much the same however few its rows.
         is_due, self.costs[stale] = np.zeros(len(self.steps), np.bool_), INFEASIBLE
-        if self._is_rough is not None and (least := int(self.costs.min())) != INFEASIBLE:
-            is_due = self.costs < least + NEAR_COST
+        if self._is_rough is not None and (least := int((costs := self._with_power(fleet)).min())) != INFEASIBLE:
+            is_due = costs < least + NEAR_COST
         is_due[stale] = True
         if fences := [fence.uuids for request in shard.requests for fence in request.fences]:
             rows = (self.steps > FENCED_OFF).nonzero()[0]
@@ -156,6 +160,15 @@ class Ranking:
         if len(rows := is_due.nonzero()[0]):
             self._update(fleet, rows)
         self.tally.start_again(self.steps)
+
+    def _with_power(self, fleet: IndexedFleet) -> Numbers:
+        """The costs of the nodes that are likely to be chosen from. The cheapest are often in racks that are full."""
+        power, row = fleet.power, int(self.costs.argmin())
+        if not power.limits or self.watts.item(row) <= power.headroom_watts(row):
+            return self.costs
+        costs = self.costs.copy()
+        costs[(self.watts > power.headrooms_watts(slice(len(costs)))).nonzero()[0]] = INFEASIBLE
+        return costs
 
     def _update(self, fleet: IndexedFleet, rows: Indexes) -> None:
         if self._is_rough is not None:

@@ -44,16 +44,17 @@ class Search:
         if not is_plain:
             ranking.sharpen(self.fleet)
         costs = ranking.costs if allowed is None else np.where(allowed, ranking.costs, INFEASIBLE)
-        first = ranking.cheapest(self.fleet, costs)
-        if costs.item(first) == INFEASIBLE:
+        if costs.item(first := int(costs.argmin())) == INFEASIBLE:
             return None
-        if is_plain and self._may_have_power(first) and (placement := self._place_on(first, frugal=False)):
-            return placement
+        if is_plain and self._may_have_power(first):
+            first = ranking.cheapest(self.fleet, costs, first)
+            if self._may_have_power(first) and (placement := self._place_on(first, frugal=False)):
+                return placement
         # Power is not in the costs, since one grant changes the headroom of a whole rack or site.
         costs = costs.copy()
         costs[self.short_of_power(allowed)] = INFEASIBLE
         if is_plain:
-            while costs.item(row := ranking.cheapest(self.fleet, costs)) != INFEASIBLE:
+            while costs.item(row := ranking.cheapest(self.fleet, costs, int(costs.argmin()))) != INFEASIBLE:
                 if placement := self._place_on(row, frugal=False):
                     return placement
                 costs[row] = INFEASIBLE
