@@ -28,6 +28,7 @@ class Agenda:
         self._rests_until_ns: dict[str, int] = {}  # By tenant, after such a job did not fit after all.
         self._failed_at_ns: dict[str, dict[str, int]] = {}  # By tenant, those that have had their try in this round.
         self._owed_a_try: set[str] = set()  # The tenants that had another job passed over in this pass.
+        self._yielded_to: list[str] = []  # The jobs whose reservations kept out the one that was tried last.
         self._context = context
         self._changes_seen = -1
         self._rows: list[int] = []
@@ -52,7 +53,10 @@ class Agenda:
             among &= ~queue.columns.needs_trust
         if (among & queue.columns.lacks_room).any():
             among &= ~queue.columns.lacks_room | self._might_fit(self._rows)
-        return queue.first(among, now_ns)
+        # Otherwise every shape that fair share puts before them would be tried, and kept out by them in turn.
+        slots, self._yielded_to = map(queue.slot_of.get, self._yielded_to), []
+        first = next((slot for slot in slots if slot is not None and among.item(slot)), None)
+        return queue.first(among, now_ns) if first is None else first
 
     def end(self) -> None:
         queue = self._context.queue
@@ -104,6 +108,7 @@ class Agenda:
             alike = queue.asking_as_much(slot, cards_only=True)
         as_bound = np.ones(len(alike), np.bool_)
         if outcome.is_set_aside:
+            self._yielded_to = [each.job.id for each in outcome.yielded_to] if backfill.stands(now_ns) else []
             as_bound = (queue.columns.priority <= job.owner.priority) & (queue.columns.longest_ns > outcome.backfill_ns)
             as_bound &= ~queue.mask_of(backfill.job_ids())  # These may use what is set aside.
         if (at_limit := self._at_limit(job, outcome, alike)) is not None:

@@ -110,6 +110,7 @@ class Holders:
         ids = {
             each for row in self._planner.pace.through(rows, 8) for each in self.ids_on_node.get(nodes[row].name, ())
         }
+        self._planner.pace.spend(len(ids) // 8)  # Its callers sort and filter them too.
         return [self.by_id[each] for each in sorted(ids)]
 
     def in_account(self, account: Account) -> list[Holder]:
