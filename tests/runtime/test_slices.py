@@ -75,3 +75,19 @@ async def test_long_work_rests_only_while_another_account_calls(monkeypatch):
         slices.slice(work(), "own")
         await slices.rest()
     assert rests == [0, pytest.approx(3 * 1.5 * SLICE_SECONDS)]
+
+
+@pytest.mark.parametrize(("caller_of_late", "rest_seconds"), [("other", 0.015), ("own", 0)])
+async def test_long_work_that_a_call_did_itself_puts_off_the_next_slice(monkeypatch, caller_of_late, rest_seconds):
+    async def sleep(seconds):
+        slept.append(seconds)
+
+    clock, slept = ManualClock(), []
+    slices, began = Slices(clock), clock.monotonic()
+    slices.note_call(caller_of_late)
+    clock.advance(0.005)
+    slices.count(began, "own")
+    with monkeypatch.context() as patched:
+        patched.setattr(asyncio, "sleep", sleep)
+        await slices.rest()
+    assert slept == [pytest.approx(rest_seconds, abs=1e-6)]

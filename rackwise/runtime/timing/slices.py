@@ -100,17 +100,21 @@ class Slices:
                         return done.value
 
     def slice(self, steps: Steps[T], account: str = "") -> Done[T] | None:
-        began = now = self._clock.monotonic()
+        began = self._clock.monotonic()
         try:
             for _ in range(MOST_STEPS):
-                done, now = advance(steps, 1), self._clock.monotonic()
-                if done or now - began >= SLICE_SECONDS:
+                if (done := advance(steps, 1)) or self._clock.monotonic() - began >= SLICE_SECONDS:
                     break
             return done
         finally:
-            if self._have_others_called(account, began):
-                rest_seconds = max(self._free_at - began, 0) + _REST_FOR_EACH_SECOND * (now - began)
-                self._free_at = now + min(rest_seconds, _LONGEST_REST_SECONDS)
+            self.count(began, account)
+
+    def count(self, began: float, account: str = "") -> None:
+        """The time since then went on long work. A call that does a slice of it by itself says so here."""
+        if self._have_others_called(account, began):
+            now = self._clock.monotonic()
+            rest_seconds = max(self._free_at - began, 0) + _REST_FOR_EACH_SECOND * (now - began)
+            self._free_at = now + min(rest_seconds, _LONGEST_REST_SECONDS)
 
     async def rest(self, account: str = "") -> None:
         """Comes between two slices."""

@@ -84,8 +84,9 @@ class GrantWriter:
         """A call gives the queue one turn after each change, and does not pay for the rest of a long pass."""
         if self._decider.pending:
             self._decider.catch_up()
-            if self._decider.admission.has_news:
-                self.start_waiting()
+            began = self._state.clock.monotonic()
+            if self._decider.admission.has_news and self.start_waiting():
+                self._state.slices.count(began)
 
     def start_waiting(self, seconds: float = _INLINE_SECONDS) -> bool:
         """Grants the pending jobs that may start, in order, for about this long. Says whether more are to be tried."""
