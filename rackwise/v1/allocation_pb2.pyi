@@ -104,6 +104,8 @@ class _EndReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EndReason.V
     """It was an attempt of a submitted job, and its workload ended or failed."""
     END_REASON_NODE_LOST: _EndReason.ValueType  # 18
     """It was an attempt of a submitted job, and one of its nodes stayed silent for the submission's replace_after."""
+    END_REASON_OVER_SHARE: _EndReason.ValueType  # 19
+    """It stayed over its share of a card's memory."""
 
 class EndReason(_EndReason, metaclass=_EndReasonEnumTypeWrapper):
     """Why an allocation ended, or is about to."""
@@ -146,6 +148,8 @@ END_REASON_WORKLOAD_ENDED: EndReason.ValueType  # 17
 """It was an attempt of a submitted job, and its workload ended or failed."""
 END_REASON_NODE_LOST: EndReason.ValueType  # 18
 """It was an attempt of a submitted job, and one of its nodes stayed silent for the submission's replace_after."""
+END_REASON_OVER_SHARE: EndReason.ValueType  # 19
+"""It stayed over its share of a card's memory."""
 Global___EndReason: _TypeAlias = EndReason  # noqa: Y015
 
 class _PowerBasis:
@@ -268,6 +272,8 @@ class _EndCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EndCause.Val
     """Its node restarted, or stayed silent."""
     END_CAUSE_DEPENDENCY: _EndCause.ValueType  # 10
     """A submission that it depended on did not succeed."""
+    END_CAUSE_OVER_SHARE: _EndCause.ValueType  # 11
+    """It stayed over its share of a card's memory."""
 
 class EndCause(_EndCause, metaclass=_EndCauseEnumTypeWrapper):
     """Why a submitted job's workload ended, or never began."""
@@ -294,6 +300,8 @@ END_CAUSE_NODE_LOST: EndCause.ValueType  # 9
 """Its node restarted, or stayed silent."""
 END_CAUSE_DEPENDENCY: EndCause.ValueType  # 10
 """A submission that it depended on did not succeed."""
+END_CAUSE_OVER_SHARE: EndCause.ValueType  # 11
+"""It stayed over its share of a card's memory."""
 Global___EndCause: _TypeAlias = EndCause  # noqa: Y015
 
 @_typing.final
@@ -320,6 +328,7 @@ class DeviceGrant(_message.Message):
     MIG_SIZE_FIELD_NUMBER: _builtins.int
     GRANTED_POWER_WATTS_FIELD_NUMBER: _builtins.int
     COUNTED_MILLI_FIELD_NUMBER: _builtins.int
+    SPILL_MIB_FIELD_NUMBER: _builtins.int
     uuid: _builtins.str
     """The device's id."""
     mig_profile: _builtins.str
@@ -358,6 +367,8 @@ class DeviceGrant(_message.Message):
     """Thousandths of the card that quotas, fair share, reserves and metering count, where the memory that the share
     keeps from others is a larger part than its compute. 0 means compute_milli.
     """
+    spill_mib: _builtins.int
+    """The host memory that is booked for what does not fit in memory_mib."""
     def __init__(
         self,
         *,
@@ -379,10 +390,11 @@ class DeviceGrant(_message.Message):
         mig_size: _builtins.int = ...,
         granted_power_watts: _builtins.int = ...,
         counted_milli: _builtins.int = ...,
+        spill_mib: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "_mig_start", b"_mig_start", "_power_cap_watts", b"_power_cap_watts", "_power_watts", b"_power_watts", "memory_mib", b"memory_mib", "mig_start", b"mig_start", "power_cap_watts", b"power_cap_watts", "power_watts", b"power_watts"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "_mig_start", b"_mig_start", "_power_cap_watts", b"_power_cap_watts", "_power_watts", b"_power_watts", "compute_milli", b"compute_milli", "counted_milli", b"counted_milli", "granted_power_watts", b"granted_power_watts", "memory_mib", b"memory_mib", "mig_profile", b"mig_profile", "mig_size", b"mig_size", "mig_start", b"mig_start", "mode", b"mode", "model", b"model", "optimization", b"optimization", "power_basis", b"power_basis", "power_cap_watts", b"power_cap_watts", "power_watts", b"power_watts", "request", b"request", "simulated", b"simulated", "time_quantum_ms", b"time_quantum_ms", "time_slice_ms", b"time_slice_ms", "uuid", b"uuid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "_mig_start", b"_mig_start", "_power_cap_watts", b"_power_cap_watts", "_power_watts", b"_power_watts", "compute_milli", b"compute_milli", "counted_milli", b"counted_milli", "granted_power_watts", b"granted_power_watts", "memory_mib", b"memory_mib", "mig_profile", b"mig_profile", "mig_size", b"mig_size", "mig_start", b"mig_start", "mode", b"mode", "model", b"model", "optimization", b"optimization", "power_basis", b"power_basis", "power_cap_watts", b"power_cap_watts", "power_watts", b"power_watts", "request", b"request", "simulated", b"simulated", "spill_mib", b"spill_mib", "time_quantum_ms", b"time_quantum_ms", "time_slice_ms", b"time_slice_ms", "uuid", b"uuid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__memory_mib: _TypeAlias = _typing.Literal["memory_mib"]  # noqa: Y015
     _WhichOneofArgType__memory_mib: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib"]  # noqa: Y015
@@ -420,6 +432,7 @@ class Shard(_message.Message):
     HOST_WATTS_FIELD_NUMBER: _builtins.int
     CAPS_PENDING_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
+    SHARE_USE_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     """The node's name."""
     power_watts: _builtins.int
@@ -427,7 +440,7 @@ class Shard(_message.Message):
     cpu_milli: _builtins.int
     """Its CPU, 1000 to a core."""
     host_memory_mib: _builtins.int
-    """Its host memory, with what is booked to hold its GPU memory while it is swapped out."""
+    """Its host memory, with what is booked for GPU memory that spills or is swapped out."""
     state: Global___ShardState.ValueType
     """Where it is in its life."""
     reset_error: _builtins.str
@@ -446,6 +459,10 @@ class Shard(_message.Message):
     def run(self) -> Global___ShardRun:
         """For an attempt of a submitted job, what its node last said of the workload."""
 
+    @_builtins.property
+    def share_use(self) -> Global___ShareUse:
+        """What its node last said of its shares' memory; absent while there is nothing to say."""
+
     def __init__(
         self,
         *,
@@ -460,14 +477,45 @@ class Shard(_message.Message):
         host_watts: _builtins.int = ...,
         caps_pending: _builtins.bool = ...,
         run: Global___ShardRun | None = ...,
+        share_use: Global___ShareUse | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run", "share_use", b"share_use"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caps_pending", b"caps_pending", "cpu_milli", b"cpu_milli", "devices", b"devices", "host_memory_mib", b"host_memory_mib", "host_watts", b"host_watts", "node", b"node", "power_watts", b"power_watts", "reset_error", b"reset_error", "run", b"run", "simulated", b"simulated", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caps_pending", b"caps_pending", "cpu_milli", b"cpu_milli", "devices", b"devices", "host_memory_mib", b"host_memory_mib", "host_watts", b"host_watts", "node", b"node", "power_watts", b"power_watts", "reset_error", b"reset_error", "run", b"run", "share_use", b"share_use", "simulated", b"simulated", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Shard: _TypeAlias = Shard  # noqa: Y015
+
+@_typing.final
+class ShareUse(_message.Message):
+    """How a shard's use of GPU memory stands to its shares."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPILLED_MIB_FIELD_NUMBER: _builtins.int
+    PEAK_SPILLED_MIB_FIELD_NUMBER: _builtins.int
+    OVERUSE_FIELD_NUMBER: _builtins.int
+    spilled_mib: _builtins.int
+    """What it has in host memory, over all its cards. It is the job's own count, and up to 10 seconds old."""
+    peak_spilled_mib: _builtins.int
+    """The most that each card had there, added up."""
+    overuse: _builtins.str
+    """How it is over a share; empty while it is not."""
+    def __init__(
+        self,
+        *,
+        spilled_mib: _builtins.int = ...,
+        peak_spilled_mib: _builtins.int = ...,
+        overuse: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["overuse", b"overuse", "peak_spilled_mib", b"peak_spilled_mib", "spilled_mib", b"spilled_mib"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ShareUse: _TypeAlias = ShareUse  # noqa: Y015
 
 @_typing.final
 class GpuUse(_message.Message):
@@ -480,6 +528,7 @@ class GpuUse(_message.Message):
     MEAN_MEMORY_MIB_FIELD_NUMBER: _builtins.int
     PEAK_MEMORY_MIB_FIELD_NUMBER: _builtins.int
     READINGS_FIELD_NUMBER: _builtins.int
+    PEAK_SPILLED_MIB_FIELD_NUMBER: _builtins.int
     mean_utilization_percent: _builtins.float
     """Over its cards and its time."""
     peak_utilization_percent: _builtins.float
@@ -490,6 +539,8 @@ class GpuUse(_message.Message):
     """Likewise."""
     readings: _builtins.int
     """How many readings of a card these rest on."""
+    peak_spilled_mib: _builtins.int
+    """In an attempt: the most that one of its shards had spilled to host memory."""
     def __init__(
         self,
         *,
@@ -498,10 +549,11 @@ class GpuUse(_message.Message):
         mean_memory_mib: _builtins.int = ...,
         peak_memory_mib: _builtins.int = ...,
         readings: _builtins.int = ...,
+        peak_spilled_mib: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["mean_memory_mib", b"mean_memory_mib", "mean_utilization_percent", b"mean_utilization_percent", "peak_memory_mib", b"peak_memory_mib", "peak_utilization_percent", b"peak_utilization_percent", "readings", b"readings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["mean_memory_mib", b"mean_memory_mib", "mean_utilization_percent", b"mean_utilization_percent", "peak_memory_mib", b"peak_memory_mib", "peak_spilled_mib", b"peak_spilled_mib", "peak_utilization_percent", b"peak_utilization_percent", "readings", b"readings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -344,6 +344,38 @@ class Holdings(_message.Message):
 Global___Holdings: _TypeAlias = Holdings  # noqa: Y015
 
 @_typing.final
+class ShareReport(_message.Message):
+    """What a node has found of one shard's shares."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ALLOCATION_ID_FIELD_NUMBER: _builtins.int
+    USE_FIELD_NUMBER: _builtins.int
+    MUST_STOP_FIELD_NUMBER: _builtins.int
+    allocation_id: _builtins.str
+    """The shard's allocation."""
+    must_stop: _builtins.bool
+    """It has stayed over a share, so the whole job is evicted, with a grace of at most 10 seconds."""
+    @_builtins.property
+    def use(self) -> _allocation_pb2.ShareUse:
+        """It replaces the shard's share_use."""
+
+    def __init__(
+        self,
+        *,
+        allocation_id: _builtins.str = ...,
+        use: _allocation_pb2.ShareUse | None = ...,
+        must_stop: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["use", b"use"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation_id", b"allocation_id", "must_stop", b"must_stop", "use", b"use"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ShareReport: _TypeAlias = ShareReport  # noqa: Y015
+
+@_typing.final
 class ReportAssignmentRequest(_message.Message):
     """The request of ReportAssignment."""
 
@@ -355,6 +387,7 @@ class ReportAssignmentRequest(_message.Message):
     CAPPED_ALLOCATION_IDS_FIELD_NUMBER: _builtins.int
     ATTENDED_ALLOCATION_IDS_FIELD_NUMBER: _builtins.int
     HOLDINGS_FIELD_NUMBER: _builtins.int
+    SHARES_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     """The node's name."""
     generation: _builtins.int
@@ -377,6 +410,10 @@ class ReportAssignmentRequest(_message.Message):
     def holdings(self) -> Global___Holdings:
         """Sent after a restore, and when a shard has left the assignment while the node was not connected."""
 
+    @_builtins.property
+    def shares(self) -> _containers.RepeatedCompositeFieldContainer[Global___ShareReport]:
+        """These count whatever the generation, for the shards that the node has claimed."""
+
     def __init__(
         self,
         *,
@@ -386,10 +423,11 @@ class ReportAssignmentRequest(_message.Message):
         capped_allocation_ids: _abc.Iterable[_builtins.str] | None = ...,
         attended_allocation_ids: _abc.Iterable[_builtins.str] | None = ...,
         holdings: Global___Holdings | None = ...,
+        shares: _abc.Iterable[Global___ShareReport] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["holdings", b"holdings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attended_allocation_ids", b"attended_allocation_ids", "capped_allocation_ids", b"capped_allocation_ids", "generation", b"generation", "holdings", b"holdings", "node", b"node", "resets", b"resets"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attended_allocation_ids", b"attended_allocation_ids", "capped_allocation_ids", b"capped_allocation_ids", "generation", b"generation", "holdings", b"holdings", "node", b"node", "resets", b"resets", "shares", b"shares"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -87,7 +87,8 @@ class AssignmentServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ReportAssignment(self, request, context):
-        """Says which shards the node has reset or could not, whose lowered caps it has set, and which it sees running.
+        """Says which shards the node has reset or could not, whose lowered caps it has set, which it sees running, and
+        which spill or are over their shares.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -40,7 +40,9 @@ class AssignmentServiceStub:
     From then on the shard stays booked until the node reports its reset.
     """
     ReportAssignment: _grpc.UnaryUnaryMultiCallable[_assignment_pb2.ReportAssignmentRequest, _assignment_pb2.ReportAssignmentResponse]
-    """Says which shards the node has reset or could not, whose lowered caps it has set, and which it sees running."""
+    """Says which shards the node has reset or could not, whose lowered caps it has set, which it sees running, and
+    which spill or are over their shares.
+    """
     FailShard: _grpc.UnaryUnaryMultiCallable[_assignment_pb2.FailShardRequest, _assignment_pb2.FailShardResponse]
     """Says that the hardware of a claimed shard could not be set up. The whole job ends, and is free once it is reset."""
     ReleaseShard: _grpc.UnaryUnaryMultiCallable[_assignment_pb2.ReleaseShardRequest, _assignment_pb2.ReleaseShardResponse]
@@ -62,7 +64,9 @@ class AssignmentServiceAsyncStub(AssignmentServiceStub):
     From then on the shard stays booked until the node reports its reset.
     """
     ReportAssignment: _aio.UnaryUnaryMultiCallable[_assignment_pb2.ReportAssignmentRequest, _assignment_pb2.ReportAssignmentResponse]  # type: ignore[assignment]
-    """Says which shards the node has reset or could not, whose lowered caps it has set, and which it sees running."""
+    """Says which shards the node has reset or could not, whose lowered caps it has set, which it sees running, and
+    which spill or are over their shares.
+    """
     FailShard: _aio.UnaryUnaryMultiCallable[_assignment_pb2.FailShardRequest, _assignment_pb2.FailShardResponse]  # type: ignore[assignment]
     """Says that the hardware of a claimed shard could not be set up. The whole job ends, and is free once it is reset."""
     ReleaseShard: _aio.UnaryUnaryMultiCallable[_assignment_pb2.ReleaseShardRequest, _assignment_pb2.ReleaseShardResponse]  # type: ignore[assignment]
@@ -99,7 +103,9 @@ class AssignmentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _assignment_pb2.ReportAssignmentRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_assignment_pb2.ReportAssignmentResponse, _abc.Awaitable[_assignment_pb2.ReportAssignmentResponse]]:
-        """Says which shards the node has reset or could not, whose lowered caps it has set, and which it sees running."""
+        """Says which shards the node has reset or could not, whose lowered caps it has set, which it sees running, and
+        which spill or are over their shares.
+        """
 
     @_abc_1.abstractmethod
     def FailShard(

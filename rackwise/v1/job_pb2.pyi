@@ -159,6 +159,7 @@ class Sharing(_message.Message):
     TIME_SLICE_MS_FIELD_NUMBER: _builtins.int
     MIG_PROFILE_FIELD_NUMBER: _builtins.int
     VIRTUAL_GPU_FIELD_NUMBER: _builtins.int
+    SPILL_MIB_FIELD_NUMBER: _builtins.int
     mode: Global___SharingMode.ValueType
     """How the card is shared."""
     memory_mib: _builtins.int
@@ -174,7 +175,13 @@ class Sharing(_message.Message):
     large and full are 1g, 2g, 3g and the whole of whatever card.
     """
     virtual_gpu: _builtins.bool
-    """A virtual GPU of the job's pool, whose settings give the mode and the share. Only memory_mib can go with it."""
+    """A virtual GPU of the job's pool, whose settings give the mode and the share. Of the amounts above, only
+    memory_mib can go with it.
+    """
+    spill_mib: _builtins.int
+    """Host memory to book for each card, where what does not fit in the share goes. At most its pool's spill_mib, which
+    is also the default. memory_mib may pass the card's size by this much.
+    """
     def __init__(
         self,
         *,
@@ -184,12 +191,15 @@ class Sharing(_message.Message):
         time_slice_ms: _builtins.int = ...,
         mig_profile: _builtins.str = ...,
         virtual_gpu: _builtins.bool = ...,
+        spill_mib: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_spill_mib", b"_spill_mib", "spill_mib", b"spill_mib"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["compute_milli", b"compute_milli", "memory_mib", b"memory_mib", "mig_profile", b"mig_profile", "mode", b"mode", "time_slice_ms", b"time_slice_ms", "virtual_gpu", b"virtual_gpu"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_spill_mib", b"_spill_mib", "compute_milli", b"compute_milli", "memory_mib", b"memory_mib", "mig_profile", b"mig_profile", "mode", b"mode", "spill_mib", b"spill_mib", "time_slice_ms", b"time_slice_ms", "virtual_gpu", b"virtual_gpu"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__spill_mib: _TypeAlias = _typing.Literal["spill_mib"]  # noqa: Y015
+    _WhichOneofArgType__spill_mib: _TypeAlias = _typing.Literal["_spill_mib", b"_spill_mib"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__spill_mib) -> _WhichOneofReturnType__spill_mib | None: ...
 
 Global___Sharing: _TypeAlias = Sharing  # noqa: Y015
 
@@ -304,6 +314,7 @@ class Job(_message.Message):
     ANNOTATIONS_FIELD_NUMBER: _builtins.int
     REQUEUE_FIELD_NUMBER: _builtins.int
     LIFETIME_FIELD_NUMBER: _builtins.int
+    NO_SHIM_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The caller's name for the job. Required. It can be used again after release."""
     tenant: _builtins.str
@@ -357,6 +368,8 @@ class Job(_message.Message):
     """
     lifetime: Global___Lifetime.ValueType
     """What the allocation lasts as long as, beside its lease. Its node releases it when that is over."""
+    no_shim: _builtins.bool
+    """Its shares go without the shim, and so cannot spill. Its nodes still stop it if it stays over a share."""
     @_builtins.property
     def models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Any of these models; empty means any. A name matches a card whose model has all of its words, in any case:
@@ -432,10 +445,11 @@ class Job(_message.Message):
         annotations: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         requeue: _builtins.bool = ...,
         lifetime: Global___Lifetime.ValueType = ...,
+        no_shim: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_power_watts", b"_power_watts", "grace", b"grace", "lease", b"lease", "max_duration", b"max_duration", "max_verdict_age", b"max_verdict_age", "power_watts", b"power_watts", "sharing", b"sharing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_power_watts", b"_power_watts", "annotations", b"annotations", "cpu_milli", b"cpu_milli", "external", b"external", "gpus", b"gpus", "grace", b"grace", "host_memory_mib", b"host_memory_mib", "id", b"id", "keep_within", b"keep_within", "lease", b"lease", "lifetime", b"lifetime", "max_duration", b"max_duration", "max_verdict_age", b"max_verdict_age", "min_available", b"min_available", "min_gpu_watts", b"min_gpu_watts", "min_memory_mib", b"min_memory_mib", "min_trust_tier", b"min_trust_tier", "models", b"models", "nodes", b"nodes", "pool", b"pool", "power_watts", b"power_watts", "preemptible", b"preemptible", "priority", b"priority", "requests", b"requests", "requeue", b"requeue", "selector", b"selector", "sharing", b"sharing", "spread_group", b"spread_group", "tenant", b"tenant", "user", b"user", "uuids", b"uuids", "workload_class", b"workload_class"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_power_watts", b"_power_watts", "annotations", b"annotations", "cpu_milli", b"cpu_milli", "external", b"external", "gpus", b"gpus", "grace", b"grace", "host_memory_mib", b"host_memory_mib", "id", b"id", "keep_within", b"keep_within", "lease", b"lease", "lifetime", b"lifetime", "max_duration", b"max_duration", "max_verdict_age", b"max_verdict_age", "min_available", b"min_available", "min_gpu_watts", b"min_gpu_watts", "min_memory_mib", b"min_memory_mib", "min_trust_tier", b"min_trust_tier", "models", b"models", "no_shim", b"no_shim", "nodes", b"nodes", "pool", b"pool", "power_watts", b"power_watts", "preemptible", b"preemptible", "priority", b"priority", "requests", b"requests", "requeue", b"requeue", "selector", b"selector", "sharing", b"sharing", "spread_group", b"spread_group", "tenant", b"tenant", "user", b"user", "uuids", b"uuids", "workload_class", b"workload_class"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__power_watts: _TypeAlias = _typing.Literal["power_watts"]  # noqa: Y015
     _WhichOneofArgType__power_watts: _TypeAlias = _typing.Literal["_power_watts", b"_power_watts"]  # noqa: Y015

@@ -26,7 +26,7 @@ from rackwise.v1 import assignment_pb2 as rackwise_dot_v1_dot_assignment__pb2
 from rackwise.v1 import device_pb2 as rackwise_dot_v1_dot_device__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16rackwise/v1/node.proto\x12\x0brackwise.v1\x1a\x1crackwise/v1/assignment.proto\x1a\x18rackwise/v1/device.proto\"c\n\x05Probe\x12\x0e\n\x06vendor\x18\x01 \x01(\t\x12*\n\x07outcome\x18\x02 \x01(\x0e\x32\x19.rackwise.v1.ProbeOutcome\x12\x0e\n\x06source\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\"U\n\tDetection\x12$\n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x13.rackwise.v1.Device\x12\"\n\x06probes\x18\x02 \x03(\x0b\x32\x12.rackwise.v1.Probe\"#\n\x13GetDetectionRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\"A\n\x14GetDetectionResponse\x12)\n\tdetection\x18\x01 \x01(\x0b\x32\x16.rackwise.v1.Detection\"\x10\n\x0eGetHostRequest\":\n\x0fGetHostResponse\x12\r\n\x05nodes\x18\x01 \x03(\t\x12\x18\n\x10\x63onfinement_gaps\x18\x02 \x03(\t\".\n\x0bHostProcess\x12\x0b\n\x03pid\x18\x01 \x01(\x05\x12\x12\n\nstarted_ms\x18\x02 \x01(\x03\"$\n\x14GetAssignmentRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\"D\n\x15GetAssignmentResponse\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x17.rackwise.v1.Assignment\"\x91\x01\n\x13PrepareShardRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x15\n\rallocation_id\x18\x02 \x01(\t\x12*\n\x08launcher\x18\x03 \x01(\x0b\x32\x18.rackwise.v1.HostProcess\x12)\n\x07process\x18\x04 \x01(\x0b\x32\x18.rackwise.v1.HostProcess\"\xd1\x01\n\x14PrepareShardResponse\x12)\n\x05shard\x18\x01 \x01(\x0b\x32\x1a.rackwise.v1.AssignedShard\x12G\n\x0b\x65nvironment\x18\x02 \x03(\x0b\x32\x32.rackwise.v1.PrepareShardResponse.EnvironmentEntry\x12\x11\n\tcontained\x18\x03 \x01(\x08\x1a\x32\n\x10\x45nvironmentEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"D\n\x1b\x41llocateDeviceMemoryRequest\x12\x13\n\x0b\x64\x65vice_uuid\x18\x01 \x01(\t\x12\x10\n\x08size_mib\x18\x02 \x01(\x03\".\n\x1c\x41llocateDeviceMemoryResponse\x12\x0e\n\x06handle\x18\x01 \x01(\t\")\n\x17\x46reeDeviceMemoryRequest\x12\x0e\n\x06handle\x18\x01 \x01(\t\"\x1a\n\x18\x46reeDeviceMemoryResponse\":\n\x14SetPowerLimitRequest\x12\x13\n\x0b\x64\x65vice_uuid\x18\x01 \x01(\t\x12\r\n\x05watts\x18\x02 \x01(\x05\"<\n\x15SetPowerLimitResponse\x12#\n\x06\x64\x65vice\x18\x01 \x01(\x0b\x32\x13.rackwise.v1.Device*\x9e\x01\n\x0cProbeOutcome\x12\x1d\n\x19PROBE_OUTCOME_UNSPECIFIED\x10\x00\x12\x17\n\x13PROBE_OUTCOME_FOUND\x10\x01\x12\x1c\n\x18PROBE_OUTCOME_NO_DEVICES\x10\x02\x12\x1e\n\x1aPROBE_OUTCOME_NO_TOOLCHAIN\x10\x03\x12\x18\n\x14PROBE_OUTCOME_FAILED\x10\x04\x32\xfb\x04\n\x0bNodeService\x12S\n\x0cGetDetection\x12 .rackwise.v1.GetDetectionRequest\x1a!.rackwise.v1.GetDetectionResponse\x12\x44\n\x07GetHost\x12\x1b.rackwise.v1.GetHostRequest\x1a\x1c.rackwise.v1.GetHostResponse\x12V\n\rGetAssignment\x12!.rackwise.v1.GetAssignmentRequest\x1a\".rackwise.v1.GetAssignmentResponse\x12S\n\x0cPrepareShard\x12 .rackwise.v1.PrepareShardRequest\x1a!.rackwise.v1.PrepareShardResponse\x12k\n\x14\x41llocateDeviceMemory\x12(.rackwise.v1.AllocateDeviceMemoryRequest\x1a).rackwise.v1.AllocateDeviceMemoryResponse\x12_\n\x10\x46reeDeviceMemory\x12$.rackwise.v1.FreeDeviceMemoryRequest\x1a%.rackwise.v1.FreeDeviceMemoryResponse\x12V\n\rSetPowerLimit\x12!.rackwise.v1.SetPowerLimitRequest\x1a\".rackwise.v1.SetPowerLimitResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16rackwise/v1/node.proto\x12\x0brackwise.v1\x1a\x1crackwise/v1/assignment.proto\x1a\x18rackwise/v1/device.proto\"c\n\x05Probe\x12\x0e\n\x06vendor\x18\x01 \x01(\t\x12*\n\x07outcome\x18\x02 \x01(\x0e\x32\x19.rackwise.v1.ProbeOutcome\x12\x0e\n\x06source\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\"U\n\tDetection\x12$\n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x13.rackwise.v1.Device\x12\"\n\x06probes\x18\x02 \x03(\x0b\x32\x12.rackwise.v1.Probe\"#\n\x13GetDetectionRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\"A\n\x14GetDetectionResponse\x12)\n\tdetection\x18\x01 \x01(\x0b\x32\x16.rackwise.v1.Detection\"\x10\n\x0eGetHostRequest\"M\n\x0fGetHostResponse\x12\r\n\x05nodes\x18\x01 \x03(\t\x12\x18\n\x10\x63onfinement_gaps\x18\x02 \x03(\t\x12\x11\n\tshim_gaps\x18\x03 \x03(\t\".\n\x0bHostProcess\x12\x0b\n\x03pid\x18\x01 \x01(\x05\x12\x12\n\nstarted_ms\x18\x02 \x01(\x03\"$\n\x14GetAssignmentRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\"D\n\x15GetAssignmentResponse\x12+\n\nassignment\x18\x01 \x01(\x0b\x32\x17.rackwise.v1.Assignment\"\x91\x01\n\x13PrepareShardRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x15\n\rallocation_id\x18\x02 \x01(\t\x12*\n\x08launcher\x18\x03 \x01(\x0b\x32\x18.rackwise.v1.HostProcess\x12)\n\x07process\x18\x04 \x01(\x0b\x32\x18.rackwise.v1.HostProcess\"\xd1\x01\n\x14PrepareShardResponse\x12)\n\x05shard\x18\x01 \x01(\x0b\x32\x1a.rackwise.v1.AssignedShard\x12G\n\x0b\x65nvironment\x18\x02 \x03(\x0b\x32\x32.rackwise.v1.PrepareShardResponse.EnvironmentEntry\x12\x11\n\tcontained\x18\x03 \x01(\x08\x1a\x32\n\x10\x45nvironmentEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"D\n\x1b\x41llocateDeviceMemoryRequest\x12\x13\n\x0b\x64\x65vice_uuid\x18\x01 \x01(\t\x12\x10\n\x08size_mib\x18\x02 \x01(\x03\".\n\x1c\x41llocateDeviceMemoryResponse\x12\x0e\n\x06handle\x18\x01 \x01(\t\")\n\x17\x46reeDeviceMemoryRequest\x12\x0e\n\x06handle\x18\x01 \x01(\t\"\x1a\n\x18\x46reeDeviceMemoryResponse\":\n\x14SetPowerLimitRequest\x12\x13\n\x0b\x64\x65vice_uuid\x18\x01 \x01(\t\x12\r\n\x05watts\x18\x02 \x01(\x05\"<\n\x15SetPowerLimitResponse\x12#\n\x06\x64\x65vice\x18\x01 \x01(\x0b\x32\x13.rackwise.v1.Device*\x9e\x01\n\x0cProbeOutcome\x12\x1d\n\x19PROBE_OUTCOME_UNSPECIFIED\x10\x00\x12\x17\n\x13PROBE_OUTCOME_FOUND\x10\x01\x12\x1c\n\x18PROBE_OUTCOME_NO_DEVICES\x10\x02\x12\x1e\n\x1aPROBE_OUTCOME_NO_TOOLCHAIN\x10\x03\x12\x18\n\x14PROBE_OUTCOME_FAILED\x10\x04\x32\xfb\x04\n\x0bNodeService\x12S\n\x0cGetDetection\x12 .rackwise.v1.GetDetectionRequest\x1a!.rackwise.v1.GetDetectionResponse\x12\x44\n\x07GetHost\x12\x1b.rackwise.v1.GetHostRequest\x1a\x1c.rackwise.v1.GetHostResponse\x12V\n\rGetAssignment\x12!.rackwise.v1.GetAssignmentRequest\x1a\".rackwise.v1.GetAssignmentResponse\x12S\n\x0cPrepareShard\x12 .rackwise.v1.PrepareShardRequest\x1a!.rackwise.v1.PrepareShardResponse\x12k\n\x14\x41llocateDeviceMemory\x12(.rackwise.v1.AllocateDeviceMemoryRequest\x1a).rackwise.v1.AllocateDeviceMemoryResponse\x12_\n\x10\x46reeDeviceMemory\x12$.rackwise.v1.FreeDeviceMemoryRequest\x1a%.rackwise.v1.FreeDeviceMemoryResponse\x12V\n\rSetPowerLimit\x12!.rackwise.v1.SetPowerLimitRequest\x1a\".rackwise.v1.SetPowerLimitResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,8 +35,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_PREPARESHARDRESPONSE_ENVIRONMENTENTRY']._loaded_options = None
   _globals['_PREPARESHARDRESPONSE_ENVIRONMENTENTRY']._serialized_options = b'8\001'
-  _globals['_PROBEOUTCOME']._serialized_start=1293
-  _globals['_PROBEOUTCOME']._serialized_end=1451
+  _globals['_PROBEOUTCOME']._serialized_start=1312
+  _globals['_PROBEOUTCOME']._serialized_end=1470
   _globals['_PROBE']._serialized_start=95
   _globals['_PROBE']._serialized_end=194
   _globals['_DETECTION']._serialized_start=196
@@ -48,31 +48,31 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETHOSTREQUEST']._serialized_start=387
   _globals['_GETHOSTREQUEST']._serialized_end=403
   _globals['_GETHOSTRESPONSE']._serialized_start=405
-  _globals['_GETHOSTRESPONSE']._serialized_end=463
-  _globals['_HOSTPROCESS']._serialized_start=465
-  _globals['_HOSTPROCESS']._serialized_end=511
-  _globals['_GETASSIGNMENTREQUEST']._serialized_start=513
-  _globals['_GETASSIGNMENTREQUEST']._serialized_end=549
-  _globals['_GETASSIGNMENTRESPONSE']._serialized_start=551
-  _globals['_GETASSIGNMENTRESPONSE']._serialized_end=619
-  _globals['_PREPARESHARDREQUEST']._serialized_start=622
-  _globals['_PREPARESHARDREQUEST']._serialized_end=767
-  _globals['_PREPARESHARDRESPONSE']._serialized_start=770
-  _globals['_PREPARESHARDRESPONSE']._serialized_end=979
-  _globals['_PREPARESHARDRESPONSE_ENVIRONMENTENTRY']._serialized_start=929
-  _globals['_PREPARESHARDRESPONSE_ENVIRONMENTENTRY']._serialized_end=979
-  _globals['_ALLOCATEDEVICEMEMORYREQUEST']._serialized_start=981
-  _globals['_ALLOCATEDEVICEMEMORYREQUEST']._serialized_end=1049
-  _globals['_ALLOCATEDEVICEMEMORYRESPONSE']._serialized_start=1051
-  _globals['_ALLOCATEDEVICEMEMORYRESPONSE']._serialized_end=1097
-  _globals['_FREEDEVICEMEMORYREQUEST']._serialized_start=1099
-  _globals['_FREEDEVICEMEMORYREQUEST']._serialized_end=1140
-  _globals['_FREEDEVICEMEMORYRESPONSE']._serialized_start=1142
-  _globals['_FREEDEVICEMEMORYRESPONSE']._serialized_end=1168
-  _globals['_SETPOWERLIMITREQUEST']._serialized_start=1170
-  _globals['_SETPOWERLIMITREQUEST']._serialized_end=1228
-  _globals['_SETPOWERLIMITRESPONSE']._serialized_start=1230
-  _globals['_SETPOWERLIMITRESPONSE']._serialized_end=1290
-  _globals['_NODESERVICE']._serialized_start=1454
-  _globals['_NODESERVICE']._serialized_end=2089
+  _globals['_GETHOSTRESPONSE']._serialized_end=482
+  _globals['_HOSTPROCESS']._serialized_start=484
+  _globals['_HOSTPROCESS']._serialized_end=530
+  _globals['_GETASSIGNMENTREQUEST']._serialized_start=532
+  _globals['_GETASSIGNMENTREQUEST']._serialized_end=568
+  _globals['_GETASSIGNMENTRESPONSE']._serialized_start=570
+  _globals['_GETASSIGNMENTRESPONSE']._serialized_end=638
+  _globals['_PREPARESHARDREQUEST']._serialized_start=641
+  _globals['_PREPARESHARDREQUEST']._serialized_end=786
+  _globals['_PREPARESHARDRESPONSE']._serialized_start=789
+  _globals['_PREPARESHARDRESPONSE']._serialized_end=998
+  _globals['_PREPARESHARDRESPONSE_ENVIRONMENTENTRY']._serialized_start=948
+  _globals['_PREPARESHARDRESPONSE_ENVIRONMENTENTRY']._serialized_end=998
+  _globals['_ALLOCATEDEVICEMEMORYREQUEST']._serialized_start=1000
+  _globals['_ALLOCATEDEVICEMEMORYREQUEST']._serialized_end=1068
+  _globals['_ALLOCATEDEVICEMEMORYRESPONSE']._serialized_start=1070
+  _globals['_ALLOCATEDEVICEMEMORYRESPONSE']._serialized_end=1116
+  _globals['_FREEDEVICEMEMORYREQUEST']._serialized_start=1118
+  _globals['_FREEDEVICEMEMORYREQUEST']._serialized_end=1159
+  _globals['_FREEDEVICEMEMORYRESPONSE']._serialized_start=1161
+  _globals['_FREEDEVICEMEMORYRESPONSE']._serialized_end=1187
+  _globals['_SETPOWERLIMITREQUEST']._serialized_start=1189
+  _globals['_SETPOWERLIMITREQUEST']._serialized_end=1247
+  _globals['_SETPOWERLIMITRESPONSE']._serialized_start=1249
+  _globals['_SETPOWERLIMITRESPONSE']._serialized_end=1309
+  _globals['_NODESERVICE']._serialized_start=1473
+  _globals['_NODESERVICE']._serialized_end=2108
 # @@protoc_insertion_point(module_scope)

@@ -188,6 +188,7 @@ class GetHostResponse(_message.Message):
 
     NODES_FIELD_NUMBER: _builtins.int
     CONFINEMENT_GAPS_FIELD_NUMBER: _builtins.int
+    SHIM_GAPS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """One, unless they are simulated."""
@@ -196,15 +197,20 @@ class GetHostResponse(_message.Message):
     def confinement_gaps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What the service cannot hold a job to, and why; empty where jobs are confined in full."""
 
+    @_builtins.property
+    def shim_gaps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the shim cannot do for shares of its NVIDIA cards, and why."""
+
     def __init__(
         self,
         *,
         nodes: _abc.Iterable[_builtins.str] | None = ...,
         confinement_gaps: _abc.Iterable[_builtins.str] | None = ...,
+        shim_gaps: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["confinement_gaps", b"confinement_gaps", "nodes", b"nodes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confinement_gaps", b"confinement_gaps", "nodes", b"nodes", "shim_gaps", b"shim_gaps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -78,6 +78,7 @@ class Pool(_message.Message):
     INTERNAL_RESERVE_FIELD_NUMBER: _builtins.int
     MAX_OWNER_LOAD_FIELD_NUMBER: _builtins.int
     PACKING_FIELD_NUMBER: _builtins.int
+    SPILL_MIB_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique. A pool named "default" sets that pool's terms, and can name no members."""
     selector: _builtins.str
@@ -122,6 +123,10 @@ class Pool(_message.Message):
     """While its owner reports a load above this, external jobs get nothing. Absent means 0.8."""
     packing: Global___Packing.ValueType
     """Which of the nodes that fit a job is taken. It never causes a refusal."""
+    spill_mib: _builtins.int
+    """The host memory that is booked for each MPS, time-slice or virtual share to spill into, unless its job asks for
+    less. 0 means that nothing spills.
+    """
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Every device of these nodes. It wins over another pool's selector."""
@@ -162,10 +167,11 @@ class Pool(_message.Message):
         internal_reserve: _builtins.float = ...,
         max_owner_load: _builtins.float | None = ...,
         packing: Global___Packing.ValueType = ...,
+        spill_mib: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_batch_hard_cap", b"_batch_hard_cap", "_high_water_mark", b"_high_water_mark", "_interactive_ratio", b"_interactive_ratio", "_max_owner_load", b"_max_owner_load", "batch_hard_cap", b"batch_hard_cap", "high_water_mark", b"high_water_mark", "interactive_ratio", b"interactive_ratio", "max_owner_load", b"max_owner_load"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_batch_hard_cap", b"_batch_hard_cap", "_high_water_mark", b"_high_water_mark", "_interactive_ratio", b"_interactive_ratio", "_max_owner_load", b"_max_owner_load", "batch_hard_cap", b"batch_hard_cap", "device_uuids", b"device_uuids", "evict_on_failed_verdict", b"evict_on_failed_verdict", "fixed_mig_only", b"fixed_mig_only", "high_water_mark", b"high_water_mark", "interactive_ratio", b"interactive_ratio", "internal_reserve", b"internal_reserve", "max_owner_load", b"max_owner_load", "min_trust_tier", b"min_trust_tier", "modes", b"modes", "name", b"name", "nodes", b"nodes", "optimization", b"optimization", "packing", b"packing", "selector", b"selector", "sharing_ratio", b"sharing_ratio", "site", b"site", "tenant", b"tenant", "tenants_share_mps", b"tenants_share_mps", "time_quantum_ms", b"time_quantum_ms", "users", b"users"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_batch_hard_cap", b"_batch_hard_cap", "_high_water_mark", b"_high_water_mark", "_interactive_ratio", b"_interactive_ratio", "_max_owner_load", b"_max_owner_load", "batch_hard_cap", b"batch_hard_cap", "device_uuids", b"device_uuids", "evict_on_failed_verdict", b"evict_on_failed_verdict", "fixed_mig_only", b"fixed_mig_only", "high_water_mark", b"high_water_mark", "interactive_ratio", b"interactive_ratio", "internal_reserve", b"internal_reserve", "max_owner_load", b"max_owner_load", "min_trust_tier", b"min_trust_tier", "modes", b"modes", "name", b"name", "nodes", b"nodes", "optimization", b"optimization", "packing", b"packing", "selector", b"selector", "sharing_ratio", b"sharing_ratio", "site", b"site", "spill_mib", b"spill_mib", "tenant", b"tenant", "tenants_share_mps", b"tenants_share_mps", "time_quantum_ms", b"time_quantum_ms", "users", b"users"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__batch_hard_cap: _TypeAlias = _typing.Literal["batch_hard_cap"]  # noqa: Y015
     _WhichOneofArgType__batch_hard_cap: _TypeAlias = _typing.Literal["_batch_hard_cap", b"_batch_hard_cap"]  # noqa: Y015

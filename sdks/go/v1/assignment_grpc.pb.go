@@ -22,7 +22,8 @@ type AssignmentServiceClient interface {
 	// Says that the node is about to touch a shard's hardware. FAILED_PRECONDITION unless the allocation is active.
 	// From then on the shard stays booked until the node reports its reset.
 	ClaimShard(ctx context.Context, in *ClaimShardRequest, opts ...grpc.CallOption) (*ClaimShardResponse, error)
-	// Says which shards the node has reset or could not, whose lowered caps it has set, and which it sees running.
+	// Says which shards the node has reset or could not, whose lowered caps it has set, which it sees running, and
+	// which spill or are over their shares.
 	ReportAssignment(ctx context.Context, in *ReportAssignmentRequest, opts ...grpc.CallOption) (*ReportAssignmentResponse, error)
 	// Says that the hardware of a claimed shard could not be set up. The whole job ends, and is free once it is reset.
 	FailShard(ctx context.Context, in *FailShardRequest, opts ...grpc.CallOption) (*FailShardResponse, error)
@@ -127,7 +128,8 @@ type AssignmentServiceServer interface {
 	// Says that the node is about to touch a shard's hardware. FAILED_PRECONDITION unless the allocation is active.
 	// From then on the shard stays booked until the node reports its reset.
 	ClaimShard(context.Context, *ClaimShardRequest) (*ClaimShardResponse, error)
-	// Says which shards the node has reset or could not, whose lowered caps it has set, and which it sees running.
+	// Says which shards the node has reset or could not, whose lowered caps it has set, which it sees running, and
+	// which spill or are over their shares.
 	ReportAssignment(context.Context, *ReportAssignmentRequest) (*ReportAssignmentResponse, error)
 	// Says that the hardware of a claimed shard could not be set up. The whole job ends, and is free once it is reset.
 	FailShard(context.Context, *FailShardRequest) (*FailShardResponse, error)

@@ -148,6 +148,13 @@ export declare type DeviceGrant = Message<"rackwise.v1.DeviceGrant"> & {
    * @generated from field: int32 counted_milli = 18;
    */
   countedMilli: number;
+
+  /**
+   * The host memory that is booked for what does not fit in memory_mib.
+   *
+   * @generated from field: int64 spill_mib = 19;
+   */
+  spillMib: bigint;
 };
 
 /**
@@ -191,7 +198,7 @@ export declare type Shard = Message<"rackwise.v1.Shard"> & {
   cpuMilli: bigint;
 
   /**
-   * Its host memory, with what is booked to hold its GPU memory while it is swapped out.
+   * Its host memory, with what is booked for GPU memory that spills or is swapped out.
    *
    * @generated from field: int64 host_memory_mib = 5;
    */
@@ -238,6 +245,13 @@ export declare type Shard = Message<"rackwise.v1.Shard"> & {
    * @generated from field: rackwise.v1.ShardRun run = 11;
    */
   run?: ShardRun | undefined;
+
+  /**
+   * What its node last said of its shares' memory; absent while there is nothing to say.
+   *
+   * @generated from field: rackwise.v1.ShareUse share_use = 12;
+   */
+  shareUse?: ShareUse | undefined;
 };
 
 /**
@@ -245,6 +259,40 @@ export declare type Shard = Message<"rackwise.v1.Shard"> & {
  * Use `create(ShardSchema)` to create a new message.
  */
 export declare const ShardSchema: GenMessage<Shard>;
+
+/**
+ * How a shard's use of GPU memory stands to its shares.
+ *
+ * @generated from message rackwise.v1.ShareUse
+ */
+export declare type ShareUse = Message<"rackwise.v1.ShareUse"> & {
+  /**
+   * What it has in host memory, over all its cards. It is the job's own count, and up to 10 seconds old.
+   *
+   * @generated from field: int64 spilled_mib = 1;
+   */
+  spilledMib: bigint;
+
+  /**
+   * The most that each card had there, added up.
+   *
+   * @generated from field: int64 peak_spilled_mib = 2;
+   */
+  peakSpilledMib: bigint;
+
+  /**
+   * How it is over a share; empty while it is not.
+   *
+   * @generated from field: string overuse = 3;
+   */
+  overuse: string;
+};
+
+/**
+ * Describes the message rackwise.v1.ShareUse.
+ * Use `create(ShareUseSchema)` to create a new message.
+ */
+export declare const ShareUseSchema: GenMessage<ShareUse>;
 
 /**
  * How much a workload used its cards, from its node's readings. A shared card's utilisation includes its neighbours'.
@@ -286,6 +334,13 @@ export declare type GpuUse = Message<"rackwise.v1.GpuUse"> & {
    * @generated from field: int64 readings = 5;
    */
   readings: bigint;
+
+  /**
+   * In an attempt: the most that one of its shards had spilled to host memory.
+   *
+   * @generated from field: int64 peak_spilled_mib = 6;
+   */
+  peakSpilledMib: bigint;
 };
 
 /**
@@ -1104,6 +1159,13 @@ export enum EndReason {
    * @generated from enum value: END_REASON_NODE_LOST = 18;
    */
   NODE_LOST = 18,
+
+  /**
+   * It stayed over its share of a card's memory.
+   *
+   * @generated from enum value: END_REASON_OVER_SHARE = 19;
+   */
+  OVER_SHARE = 19,
 }
 
 /**
@@ -1321,6 +1383,13 @@ export enum EndCause {
    * @generated from enum value: END_CAUSE_DEPENDENCY = 10;
    */
   DEPENDENCY = 10,
+
+  /**
+   * It stayed over its share of a card's memory.
+   *
+   * @generated from enum value: END_CAUSE_OVER_SHARE = 11;
+   */
+  OVER_SHARE = 11,
 }
 
 /**

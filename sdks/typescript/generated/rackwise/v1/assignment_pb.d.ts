@@ -6,7 +6,7 @@
 
 import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import type { Message } from "@bufbuild/protobuf";
-import type { Allocation, AllocationState, AttemptTerms, Shard } from "./allocation_pb.js";
+import type { Allocation, AllocationState, AttemptTerms, Shard, ShareUse } from "./allocation_pb.js";
 import type { Job } from "./job_pb.js";
 import type { Duration, Timestamp } from "@bufbuild/protobuf/wkt";
 import type { MigLayout } from "./mig_pb.js";
@@ -358,6 +358,40 @@ export declare type Holdings = Message<"rackwise.v1.Holdings"> & {
 export declare const HoldingsSchema: GenMessage<Holdings>;
 
 /**
+ * What a node has found of one shard's shares.
+ *
+ * @generated from message rackwise.v1.ShareReport
+ */
+export declare type ShareReport = Message<"rackwise.v1.ShareReport"> & {
+  /**
+   * The shard's allocation.
+   *
+   * @generated from field: string allocation_id = 1;
+   */
+  allocationId: string;
+
+  /**
+   * It replaces the shard's share_use.
+   *
+   * @generated from field: rackwise.v1.ShareUse use = 2;
+   */
+  use?: ShareUse | undefined;
+
+  /**
+   * It has stayed over a share, so the whole job is evicted, with a grace of at most 10 seconds.
+   *
+   * @generated from field: bool must_stop = 3;
+   */
+  mustStop: boolean;
+};
+
+/**
+ * Describes the message rackwise.v1.ShareReport.
+ * Use `create(ShareReportSchema)` to create a new message.
+ */
+export declare const ShareReportSchema: GenMessage<ShareReport>;
+
+/**
  * The request of ReportAssignment.
  *
  * @generated from message rackwise.v1.ReportAssignmentRequest
@@ -405,6 +439,13 @@ export declare type ReportAssignmentRequest = Message<"rackwise.v1.ReportAssignm
    * @generated from field: rackwise.v1.Holdings holdings = 6;
    */
   holdings?: Holdings | undefined;
+
+  /**
+   * These count whatever the generation, for the shards that the node has claimed.
+   *
+   * @generated from field: repeated rackwise.v1.ShareReport shares = 7;
+   */
+  shares: ShareReport[];
 };
 
 /**
@@ -625,7 +666,8 @@ export declare const AssignmentService: GenService<{
     output: typeof ClaimShardResponseSchema;
   },
   /**
-   * Says which shards the node has reset or could not, whose lowered caps it has set, and which it sees running.
+   * Says which shards the node has reset or could not, whose lowered caps it has set, which it sees running, and
+   * which spill or are over their shares.
    *
    * @generated from rpc rackwise.v1.AssignmentService.ReportAssignment
    */

@@ -516,6 +516,13 @@ export declare type Device = Message<"rackwise.v1.Device"> & {
    * @generated from field: bool supports_swapping = 33;
    */
   supportsSwapping: boolean;
+
+  /**
+   * Its node has tried the shim on its driver, and a share of it can spill to host memory.
+   *
+   * @generated from field: bool supports_spill = 34;
+   */
+  supportsSpill: boolean;
 };
 
 /**

@@ -58,11 +58,20 @@ export declare type Sharing = Message<"rackwise.v1.Sharing"> & {
   migProfile: string;
 
   /**
-   * A virtual GPU of the job's pool, whose settings give the mode and the share. Only memory_mib can go with it.
+   * A virtual GPU of the job's pool, whose settings give the mode and the share. Of the amounts above, only
+   * memory_mib can go with it.
    *
    * @generated from field: bool virtual_gpu = 6;
    */
   virtualGpu: boolean;
+
+  /**
+   * Host memory to book for each card, where what does not fit in the share goes. At most its pool's spill_mib, which
+   * is also the default. memory_mib may pass the card's size by this much.
+   *
+   * @generated from field: optional int64 spill_mib = 7;
+   */
+  spillMib?: bigint | undefined;
 };
 
 /**
@@ -364,6 +373,13 @@ export declare type Job = Message<"rackwise.v1.Job"> & {
    * @generated from field: rackwise.v1.Lifetime lifetime = 31;
    */
   lifetime: Lifetime;
+
+  /**
+   * Its shares go without the shim, and so cannot spill. Its nodes still stop it if it stays over a share.
+   *
+   * @generated from field: bool no_shim = 32;
+   */
+  noShim: boolean;
 };
 
 /**

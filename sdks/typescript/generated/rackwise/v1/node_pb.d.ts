@@ -155,6 +155,13 @@ export declare type GetHostResponse = Message<"rackwise.v1.GetHostResponse"> & {
    * @generated from field: repeated string confinement_gaps = 2;
    */
   confinementGaps: string[];
+
+  /**
+   * What the shim cannot do for shares of its NVIDIA cards, and why.
+   *
+   * @generated from field: repeated string shim_gaps = 3;
+   */
+  shimGaps: string[];
 };
 
 /**

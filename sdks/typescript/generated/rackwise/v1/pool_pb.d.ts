@@ -173,6 +173,14 @@ export declare type Pool = Message<"rackwise.v1.Pool"> & {
    * @generated from field: rackwise.v1.Packing packing = 21;
    */
   packing: Packing;
+
+  /**
+   * The host memory that is booked for each MPS, time-slice or virtual share to spill into, unless its job asks for
+   * less. 0 means that nothing spills.
+   *
+   * @generated from field: int64 spill_mib = 22;
+   */
+  spillMib: bigint;
 };
 
 /**
