@@ -27,6 +27,7 @@ def node(name, gpus=2, **fields):
             supports_mps=True,
             supports_time_slicing=True,
             supports_swapping=True,
+            supports_spill=True,
             health=device_pb2.HEALTH_HEALTHY,
             state=device_pb2.DEVICE_STATE_PRESENT,
         )

@@ -13,6 +13,7 @@ _DEVICE = (
     *("uuid", "node", "kind", "vendor", "model", "architecture", "simulated", "health", "state"),
     *("memory_mib", "grantable_memory_mib", "compute_units", "numa_node", "links"),
     *("driver_version", "cuda_version", "runtimes", "supports_mps", "supports_time_slicing", "supports_swapping"),
+    "supports_spill",
 )
 
 

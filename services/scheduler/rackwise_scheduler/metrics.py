@@ -18,6 +18,7 @@ QUEUE_OLDEST = Gauge("rackwise.queue.oldest", "How long the oldest of them has w
 POOL_GPUS = Gauge("rackwise.pool.gpus", "A pool's GPUs.")
 POOL_AVAILABLE = Gauge("rackwise.pool.available_gpus", "Those that are in service, and wholly free.")
 POOL_ALLOCATED = Gauge("rackwise.pool.allocated_gpus", "Those that are booked, with a share as its fraction.")
+POOL_SPILLED = Gauge("rackwise.pool.spilled", "The GPU memory that its jobs have in host memory.", "By")
 VIEW_STALE = Gauge("rackwise.view.stale", "1 while grants that depend on that service are refused.")
 VIEW_AGE = Gauge("rackwise.view.age", "How long ago the view of that service was known to be complete.", "s")
 POWER_USED = Gauge("rackwise.power.used", "What counts against a domain's limit.", "W")
@@ -84,11 +85,16 @@ async def scheduler_gauges(state: State) -> AsyncIterator[Sample]:
 async def _jobs(state: State) -> AsyncIterator[Sample]:
     counts: Counter[tuple[str, int]] = Counter()
     oldest_ns: dict[str, int] = {}
-    async for allocation in in_turns(state.allocations.committed.stored.values()):
+    spilled_mib, committed = Counter[str](), state.allocations.committed
+    async for allocation in in_turns(committed.stored.values()):
         counts[pool := _pool(allocation), allocation.state] += 1
         if allocation.state == pb.ALLOCATION_STATE_PENDING:
             queued_ns = allocation.queue_time.ToNanoseconds()
             oldest_ns[pool] = min(queued_ns, oldest_ns.get(pool, queued_ns))
+        elif any(grant.spill_mib for grant in allocation.shards[0].devices) and not allocation.HasField("stop_time"):
+            spilled_mib[pool] += sum(shard.share_use.spilled_mib for shard in committed.whole(allocation).shards)
+    for pool in {*spilled_mib, *(name for name, each in state.sharing.pools.committed.items() if each.spill_mib)}:
+        yield POOL_SPILLED, spilled_mib[pool] << 20, {"pool": pool}
     for pool in {DEFAULT_POOL, *state.sharing.pools.committed, *(pool for pool, _ in counts)}:
         yield QUEUE_JOBS, counts[pool, pb.ALLOCATION_STATE_PENDING], {"pool": pool}
         for holding in _HOLDING:

@@ -1,13 +1,13 @@
 """The servicer of AssignmentService."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
 from rackwise.errors import FailedPreconditionError, invalid_field
-from rackwise.facts.names import check_count, check_name, check_text
-from rackwise.limits import MAX_BATCH_SIZE, MAX_DEVICES_PER_NODE, MAX_ID_BYTES, MAX_NODES
+from rackwise.facts.names import check_count, check_name, check_range, check_text
+from rackwise.limits import MAX_BATCH_SIZE, MAX_DEVICES_PER_NODE, MAX_HOST_MEMORY_MIB, MAX_ID_BYTES, MAX_NODES
 from rackwise.runtime.access.callers import require_node
 from rackwise.runtime.server.durations import time_ns
 from rackwise.runtime.timing.slices import finish
@@ -84,6 +84,7 @@ class AssignmentServicer:
         check_count("capped_allocation_ids", request.capped_allocation_ids, MAX_BATCH_SIZE)
         check_count("attended_allocation_ids", request.attended_allocation_ids, MAX_BATCH_SIZE)
         _check_holdings(request.holdings)
+        _check_shares(request.shares)
         response = pb.ReportAssignmentResponse()
         if request.HasField("holdings"):
             response = await self.restores.take(request.node, request.holdings)
@@ -96,6 +97,9 @@ class AssignmentServicer:
         for allocation_id in request.capped_allocation_ids:
             if found := self._reported(request, allocation_id):
                 self.shards.record_capping(found)
+        for report in request.shares:
+            if placed := self.state.allocations.latest.shard(report.allocation_id, request.node):
+                self.shards.record_share_use(placed, report.use, must_stop=report.must_stop)
         self.grants.start_what_was_freed()
         await self.state.commits.settled()
         return response
@@ -181,6 +185,14 @@ def _check_holdings(holdings: pb.Holdings) -> None:
     for held in holdings.shards:
         check_name("holdings.shards.allocation_id", held.allocation_id)
         check_count("holdings.shards.device_uuids", held.device_uuids, MAX_DEVICES_PER_NODE)
+
+
+def _check_shares(reports: Sequence[pb.ShareReport]) -> None:
+    check_count("shares", reports, MAX_BATCH_SIZE)
+    for report in reports:
+        check_text("shares.use.overuse", report.use.overuse)
+        for field in ("spilled_mib", "peak_spilled_mib"):
+            check_range(f"shares.use.{field}", getattr(report.use, field), MAX_HOST_MEMORY_MIB)
 
 
 def _require_shard(allocation: Allocation, node: str) -> None:

@@ -41,6 +41,7 @@ class Alerts:
         state.views.verdicts.observe(self._apply_verdict)
         state.sharing.pools.observe(lambda *_: setattr(self, "_pools_changed", True))
         state.allocations.observe(self._apply_allocation, from_now=True)
+        state.allocations.observe_shards(self._apply_shard)
 
     def steps(self) -> Steps[None]:
         state = self._state
@@ -122,6 +123,8 @@ class Alerts:
     def _troubles(self, allocation: pb.Allocation) -> Iterator[str]:
         yield from self._failed_verdicts(allocation)
         for shard in booked_shards(allocation):
+            if shard.share_use.overuse and allocation.state == pb.ALLOCATION_STATE_ACTIVE:
+                yield shard.share_use.overuse
             row = self._fleet.row_of.get(shard.node)
             if row is None or self._fleet.nodes[row].retired:
                 yield f"node {shard.node} is no longer in the fleet"
@@ -149,6 +152,10 @@ class Alerts:
             # Foreign processes can come while a large job's shards are being booked, too.
             if is_shared or after.adopted or fleet.planned_drains or len(after.shards) > 1:
                 self._changed_jobs.add(after.id)
+
+    def _apply_shard(self, allocation: pb.Allocation, before: pb.Shard, after: pb.Shard) -> None:
+        if before.share_use.overuse != after.share_use.overuse:
+            self._changed_jobs.add(allocation.id)
 
     def _apply_mark(self, before: OfflineMark | None, after: OfflineMark | None) -> None:
         if (mark := before or after) and mark.drain:

@@ -101,9 +101,10 @@ def fill_shard(shard: Shard, placement: Placement, job: JobDemand, pool: Pool, f
 
 
 def _fill_sharing(shard: Shard, placement: Placement, job: JobDemand, pool: Pool, fleet: Fleet) -> None:
-    virtual = {request.name for request in job.shard.requests if request.virtual}
+    requests = {request.name: request for request in job.shard.requests}
     for grant, share in zip(shard.devices, placement.devices, strict=True):
-        if share.request in virtual:
+        grant.spill_mib = requests[share.request].spill_mib
+        if requests[share.request].virtual:
             grant.optimization = pool.optimization
         if grant.mode == SHARING_MODE_TIME_SLICE:
             grant.time_slice_ms, grant.time_quantum_ms = (

@@ -52,6 +52,8 @@ def _read_shape(body: bytes, caller: str, trusted_to_declare: bool) -> tuple[byt
     if not requests and (job.external or job.min_trust_tier or job.HasField("max_verdict_age")):
         field = "external" if job.external else "min_trust_tier" if job.min_trust_tier else "max_verdict_age"
         raise invalid_field(f"job.{field}", "needs a GPU, since only GPUs are attested")
+    if job.no_shim and any(request.asked_spill_mib for request in requests):
+        raise invalid_field("job.no_shim", "cannot go with spill_mib, since it is the shim that spills")
     if job.min_trust_tier not in _TIERS:
         raise invalid_field("job.min_trust_tier", f"is {job.min_trust_tier}, which is no tier")
     _check_annotations(job)

@@ -54,6 +54,7 @@ def read_pool(field: str, given: Pool) -> Pool:
         check_name(f"{field}.tenant", pool.tenant)
     check_range(f"{field}.sharing_ratio", pool.sharing_ratio or 1, limits.MAX_SHARING_RATIO, least=1)
     check_range(f"{field}.time_quantum_ms", pool.time_quantum_ms, limits.MAX_TIME_QUANTUM_MS)
+    check_range(f"{field}.spill_mib", pool.spill_mib, limits.MAX_HOST_MEMORY_MIB)
     if pool.optimization not in job_pb2.Optimization.values():
         raise invalid_field(f"{field}.optimization", f"is {pool.optimization}, which is no optimisation")
     if not set(pool.modes) <= set(job_pb2.SharingMode.values()[1:]):
@@ -168,6 +169,8 @@ def _on_terms(pool: Pool, job: job_pb2.Job, request: DeviceDemand, *, adopting: 
         raise FailedPreconditionError(
             f"pool {pool.name} allows only {allowed}, and virtual GPUs", reason="MODE_NOT_ALLOWED"
         )
+    if request.mode in (Mode.MPS, Mode.TIME_SLICE, Mode.TURNS) and not (adopting or job.no_shim):
+        request = _with_spill(pool, request)
     if request.mode is Mode.TIME_SLICE:
         compute_milli = max(request.time_slice_ms * WHOLE_MILLI // pool.time_quantum_ms, 1)
         return replace(request, compute_milli=compute_milli, time_quantum_ms=pool.time_quantum_ms)
@@ -176,6 +179,17 @@ def _on_terms(pool: Pool, job: job_pb2.Job, request: DeviceDemand, *, adopting: 
     if request.mode is Mode.MPS and not (pool.tenants_share_mps or adopting):
         return replace(request, sole_tenant=job.tenant)
     return request
+
+
+def _with_spill(pool: Pool, request: DeviceDemand) -> DeviceDemand:
+    spill_mib = pool.spill_mib if request.asked_spill_mib is None else request.asked_spill_mib
+    if spill_mib > pool.spill_mib:
+        allowed = f"at most {pool.spill_mib} MiB" if pool.spill_mib else "nothing"
+        raise FailedPreconditionError(
+            f"pool {pool.name} lets a share spill {allowed}, and the job asks for {spill_mib} MiB",
+            reason="SPILL_NOT_ALLOWED",
+        )
+    return replace(request, spill_mib=spill_mib) if spill_mib else request
 
 
 def virtual_gpu(pool: Pool, request: DeviceDemand) -> DeviceDemand:

@@ -8,12 +8,12 @@ from rackwise.facts.names import check_range, quoted
 from rackwise.v1 import job_pb2 as pb
 from rackwise_scheduler.planner import PROFILE_NAME, TIERS, WHOLE_MILLI, DeviceDemand, MigWant
 
-_AMOUNTS = ("memory_mib", "compute_milli", "time_slice_ms", "mig_profile")
+_AMOUNTS = ("memory_mib", "compute_milli", "time_slice_ms", "mig_profile", "spill_mib")
 _AMOUNTS_OF_MODE = {
     pb.SHARING_MODE_UNSPECIFIED: (),
     pb.SHARING_MODE_EXCLUSIVE: (),
-    pb.SHARING_MODE_MPS: ("memory_mib", "compute_milli"),
-    pb.SHARING_MODE_TIME_SLICE: ("memory_mib", "time_slice_ms"),
+    pb.SHARING_MODE_MPS: ("memory_mib", "compute_milli", "spill_mib"),
+    pb.SHARING_MODE_TIME_SLICE: ("memory_mib", "time_slice_ms", "spill_mib"),
     pb.SHARING_MODE_MIG: ("memory_mib", "mig_profile"),
 }
 
@@ -24,6 +24,8 @@ def with_sharing(field: str, source: pb.Job | pb.DeviceRequest, whole: DeviceDem
         return whole
     sharing = source.sharing
     _check_amounts(field, sharing)
+    if sharing.HasField("spill_mib"):
+        whole = replace(whole, asked_spill_mib=sharing.spill_mib)
     if sharing.virtual_gpu:
         return replace(whole, virtual=True, memory_mib=sharing.memory_mib)
     if sharing.mode == pb.SHARING_MODE_MPS:
@@ -44,11 +46,12 @@ def _check_amounts(field: str, sharing: pb.Sharing) -> None:
     check_range(f"{field}.memory_mib", sharing.memory_mib, limits.MAX_AMOUNT_ASKED)
     check_range(f"{field}.compute_milli", sharing.compute_milli, WHOLE_MILLI)
     check_range(f"{field}.time_slice_ms", sharing.time_slice_ms, limits.MAX_TIME_QUANTUM_MS)
+    check_range(f"{field}.spill_mib", sharing.spill_mib, limits.MAX_HOST_MEMORY_MIB)
     if sharing.mode not in _AMOUNTS_OF_MODE:
         raise invalid_field(f"{field}.mode", f"is {sharing.mode}, which is no mode")
     if sharing.virtual_gpu and sharing.mode:
         raise invalid_field(f"{field}.mode", "is the pool's to choose for a virtual GPU")
-    allowed = ("memory_mib",) if sharing.virtual_gpu else _AMOUNTS_OF_MODE[sharing.mode]
+    allowed = ("memory_mib", "spill_mib") if sharing.virtual_gpu else _AMOUNTS_OF_MODE[sharing.mode]
     for amount in _AMOUNTS:
         if getattr(sharing, amount) and amount not in allowed:
             modes = " or ".join(

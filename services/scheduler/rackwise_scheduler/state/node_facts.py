@@ -74,6 +74,7 @@ def _device_facts(device: pb.Device) -> DeviceFacts:
         is_gpu=device.kind in ("", "gpu"),
         runtimes=tuple(map(intern, runtimes)) if runtimes else (),
         supports_swapping=device.supports_swapping,
+        supports_spill=device.supports_spill,
         vendor=intern(device.vendor),
     )
 

@@ -64,6 +64,8 @@ def judged(allocation: pb.Allocation, now_ns: int, silent_nodes: Collection[str]
     attempt.end_time.FromNanoseconds(allocation.stop_time.ToNanoseconds() or now_ns)
     if use := _use_of(run.gpu_use for run in runs):
         attempt.gpu_use.CopyFrom(use)
+    if spilled_mib := max((shard.share_use.peak_spilled_mib for shard in allocation.shards), default=0):
+        attempt.gpu_use.peak_spilled_mib = spilled_mib
     failed = min(filter(has_failed, runs), key=lambda run: SHARD_CAUSES.index(run.cause), default=None)
     if runs and failed is None and all(run.state == pb.RUN_STATE_ENDED for run in runs):
         attempt.exit_status, attempt.cause = 0, pb.END_CAUSE_EXITED  # It finished before any eviction reached it.
@@ -78,6 +80,9 @@ def judged(allocation: pb.Allocation, now_ns: int, silent_nodes: Collection[str]
     if reason in _INTERRUPTIONS:
         attempt.cause = _INTERRUPTIONS[reason]
         return Verdict.INTERRUPTED, attempt
+    if reason == pb.END_REASON_OVER_SHARE:
+        attempt.cause = pb.END_CAUSE_OVER_SHARE
+        return Verdict.FAILED, attempt
     if reason == pb.END_REASON_MAX_DURATION:
         attempt.cause, attempt.exit_status, attempt.signal = pb.END_CAUSE_TIMEOUT, _TIMED_OUT_STATUS, ""
         return Verdict.FAILED, attempt

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from rackwise.errors import FailedPreconditionError
+from rackwise.limits import MAX_OVER_SHARE_GRACE_SECONDS
 from rackwise.runtime.messages import copy_of
+from rackwise.runtime.timing.clock import NS_PER_SECOND
 from rackwise.v1 import allocation_pb2 as pb
 from rackwise_scheduler.planner import lack_of_trust
 from rackwise_scheduler.spec.job_terms import least_tier
@@ -69,6 +71,17 @@ class ShardWriter:
                 device.power_watts, device.power_basis = device.power_cap_watts, pb.POWER_BASIS_CAPPED
         shard.caps_pending = False
         self._put(placed, shard, "allocation.capped")
+
+    def record_share_use(self, placed: PlacedShard, use: pb.ShareUse, *, must_stop: bool) -> None:
+        if placed.shard.state != pb.SHARD_STATE_CLAIMED:
+            return
+        if use != placed.shard.share_use:
+            (shard := copy_of(placed.shard)).share_use.CopyFrom(use)
+            self._put(placed, shard, "allocation.over_share" if use.overuse else "allocation.share_reported")
+        if must_stop:
+            whole = self._state.allocations.latest[placed.allocation.id]
+            grace_ns = min(self._state.bookings.grace_ns(whole.job), MAX_OVER_SHARE_GRACE_SECONDS * NS_PER_SECOND)
+            self._allocations.evict(whole, pb.END_REASON_OVER_SHARE, use.overuse, grace_ns)
 
     def record_run(self, placed: PlacedShard, run: pb.ShardRun) -> None:
         shard = copy_of(placed.shard)

@@ -116,6 +116,8 @@ def hardware_flags(device: DeviceFacts) -> int:
         flags |= DeviceFlag.NO_TIME_SLICING
     if not device.supports_swapping:
         flags |= DeviceFlag.NO_SWAPPING
+    if not device.supports_spill:
+        flags |= DeviceFlag.NO_SPILL
     if not device.is_gpu:
         flags |= DeviceFlag.NOT_A_GPU
     if is_display_chip(device):

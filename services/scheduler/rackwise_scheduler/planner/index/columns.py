@@ -54,6 +54,7 @@ class DeviceFlag(IntEnum):
     NO_SWAPPING = 1 << 20
     WITHHELD = 1 << 21  # It has strayed from a restricted pool.
     DISPLAY_CHIP = 1 << 22
+    NO_SPILL = 1 << 23
 
 
 @dataclass

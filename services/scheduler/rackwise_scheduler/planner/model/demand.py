@@ -44,11 +44,13 @@ class DeviceDemand:
     mig: MigWant | None = None
     virtual: bool = False  # Load is levelled across the cards, instead of packed.
     takes_turns: bool = False
+    asked_spill_mib: int | None = None
     # From its pool's settings.
     pool: str = ""  # Empty while there is only the default one.
     sole_tenant: str = ""  # No other tenant may be on the card.
     time_quantum_ms: int = 0  # Only for a time slice.
     fixed_mig_only: bool = False
+    spill_mib: int = 0  # For each card. `memory_mib` may pass a card's size by this much.
     runtime: str = ""
     least_tier: int = 0  # Of a fresh pass; 0 if it needs none.
     judged_since_ns: int = 0

@@ -38,6 +38,7 @@ class DeviceFacts:
     is_gpu: bool = True
     runtimes: tuple[str, ...] = ()
     supports_swapping: bool = True
+    supports_spill: bool = True
     vendor: str = ""  # As its node reports it.
 
     def with_leftovers(self, booked: Container[str]) -> "DeviceFacts":

@@ -13,7 +13,7 @@ from rackwise_scheduler.planner.model.demand import DeviceDemand, Mode, ShardDem
 from rackwise_scheduler.planner.model.facts import DeviceFacts
 from rackwise_scheduler.planner.rules.kinds import DeviceAmountRule, DeviceFlagRule, NodeAmountRule, NodeRule, Reads
 from rackwise_scheduler.planner.sharing import mps
-from rackwise_scheduler.planner.sharing.shares import most_swap_mib
+from rackwise_scheduler.planner.sharing.shares import most_swap_mib, spill_mib
 
 _in_use = partial(Cause, waiting_could_help=True, evicting_could_help=True)
 _FOREIGN_USE = Cause("FOREIGN_USE", waiting_could_help=True)
@@ -24,11 +24,13 @@ def _in_mode(*modes: Mode) -> Callable[[ShardDemand, DeviceDemand], bool]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _SwapRule(NodeRule):
+class _OffTheCardsRule(NodeRule):
+    """GPU memory that is swapped out, or that spills, is in host memory."""
+
     reads: Reads = Reads.STATE
 
     def closeness(self, fleet: IndexedFleet, rows: Rows, shard: ShardDemand) -> Numbers:
-        need = shard.host_memory_mib + most_swap_mib(shard, fleet.columns.memory_mib[rows])
+        need = shard.host_memory_mib + spill_mib(shard) + most_swap_mib(shard, fleet.columns.memory_mib[rows])
         return fleet.columns.free_host_memory_mib[rows] - need
 
     def admits(self, fleet: IndexedFleet, rows: Rows, shard: ShardDemand) -> Mask:
@@ -37,9 +39,8 @@ class _SwapRule(NodeRule):
     def describe(self, fleet: IndexedFleet, row: int, shard: ShardDemand) -> Shortfall:
         name, have = fleet.nodes[row].name, int(fleet.columns.free_host_memory_mib[row])
         need = have - int(self.closeness(fleet, slice(row, row + 1), shard)[0])
-        message = (
-            f"node {name} has {have} MiB of free host memory, and the job needs {need} with room to be swapped out"
-        )
+        room = "to spill" if spill_mib(shard) else "to be swapped out"
+        message = f"node {name} has {have} MiB of free host memory, and the job needs {need} with room {room}"
         return Shortfall(name, message, need, have, "MiB")
 
 
@@ -133,6 +134,7 @@ HOST_MEMORY = NodeAmountRule(
     unit="MiB",
     what="free host memory",
 )
-ROOM_TO_SWAP = _SwapRule(
-    cause=_in_use("HOST_MEMORY_IN_USE"), applies=lambda shard: any(each.takes_turns for each in shard.requests)
+ROOM_OFF_THE_CARDS = _OffTheCardsRule(
+    cause=_in_use("HOST_MEMORY_IN_USE"),
+    applies=lambda shard: any(each.takes_turns or each.spill_mib for each in shard.requests),
 )

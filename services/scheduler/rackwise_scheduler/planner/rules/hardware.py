@@ -157,7 +157,7 @@ CARD_SIZE = DeviceAmountRule(
     cause=Cause("GPU_MEMORY_TOO_SMALL"),
     applies=lambda _, request: request.min_memory_mib or request.memory_mib,
     column="memory_mib",
-    need=lambda request, _: max(request.min_memory_mib, request.memory_mib),
+    need=lambda request, _: max(request.min_memory_mib, request.memory_mib - request.spill_mib, 1),
     unit="MiB",
     what="grantable memory",
 )
@@ -178,6 +178,12 @@ SUPPORTS_SWAPPING = DeviceFlagRule(
     applies=lambda _, request: request.mode is Mode.TURNS,
     flag=DeviceFlag.NO_SWAPPING,
     text=lambda *_: "cannot swap tasks out, which security and balanced pools need",
+)
+SUPPORTS_SPILL = DeviceFlagRule(
+    cause=Cause("SHARING_UNSUPPORTED"),
+    applies=lambda _, request: request.spill_mib,
+    flag=DeviceFlag.NO_SPILL,
+    text=lambda *_: "cannot spill to host memory, which needs the shim; a spill of 0 does without",
 )
 MEMORY_KNOWN = DeviceAmountRule(
     cause=Cause("GPU_MEMORY_TOO_SMALL"),

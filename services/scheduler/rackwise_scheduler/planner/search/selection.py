@@ -12,7 +12,7 @@ from rackwise_scheduler.planner.scores.preference import device_costs, policy_of
 from rackwise_scheduler.planner.search.links import best_connected_first
 from rackwise_scheduler.planner.search.pricing import Price, card_watts, price, rise_watts
 from rackwise_scheduler.planner.search.ranking import Ranking
-from rackwise_scheduler.planner.sharing.shares import part_of
+from rackwise_scheduler.planner.sharing.shares import part_of, spill_mib
 
 Choice = dict[int, int]
 """For each chosen slot, the index of its request."""
@@ -75,9 +75,8 @@ class Selection:
         in_order, priced = sorted(choice, key=lambda slot: (choice[slot], slot)), self._price(choice)
         shares = tuple(self._share(slot, choice[slot], priced) for slot in in_order)
         swap_mib = sum(share.memory_mib or 0 for share in shares if share.mode is Mode.TURNS)
-        return Placement(
-            self._node.name, shares, self._shard.cpu_milli, self._shard.host_memory_mib + swap_mib, priced.host_watts
-        )
+        host_mib = self._shard.host_memory_mib + swap_mib + spill_mib(self._shard)
+        return Placement(self._node.name, shares, self._shard.cpu_milli, host_mib, priced.host_watts)
 
     def _fits(self, choice: Choice, headroom_watts: int) -> bool:
         priced = self._price(choice)

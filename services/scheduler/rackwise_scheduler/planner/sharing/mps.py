@@ -13,6 +13,9 @@ Sizes = TypeVar("Sizes", int, Numbers)
 
 
 def memory_needed_mib(request: DeviceDemand, card_mib: Sizes) -> Sizes | int:
+    if request.memory_mib and request.spill_mib:  # What passes the card's size is in host memory.
+        on_card: Sizes = request.memory_mib - (request.memory_mib - card_mib) * (request.memory_mib > card_mib)
+        return on_card
     if request.memory_mib:
         return request.memory_mib
     in_proportion = card_mib * request.compute_milli // WHOLE_MILLI
@@ -23,6 +26,6 @@ def memory_needed_mib(request: DeviceDemand, card_mib: Sizes) -> Sizes | int:
 def compute_needed_milli(request: DeviceDemand, card_mib: Sizes) -> Sizes | int:
     if request.compute_milli:
         return request.compute_milli
-    in_proportion = request.memory_mib * WHOLE_MILLI // (card_mib + (card_mib == 0))
+    in_proportion = memory_needed_mib(request, card_mib) * WHOLE_MILLI // (card_mib + (card_mib == 0))
     needed: Sizes = in_proportion + (in_proportion == 0)
     return needed

@@ -16,7 +16,7 @@ def part_of(whole: DeviceShare, request: DeviceDemand, fleet: IndexedFleet, row:
         return _instance(whole, request.mig, fleet, row, slot)
     card_mib = whole.memory_mib or 0
     # A task that takes turns is swapped out when another needs the room, so it keeps no memory from anyone.
-    kept_mib = 0 if request.mode is Mode.TURNS else request.memory_mib
+    kept_mib = 0 if request.mode is Mode.TURNS else min(request.memory_mib, card_mib)
     return DeviceShare(
         whole.uuid,
         whole.request,
@@ -37,6 +37,10 @@ def most_swap_mib(shard: ShardDemand, card_mib: Numbers) -> Numbers | int:
     """For each row, the host memory that would hold the shard's tasks, on the largest of the node's cards."""
     turns = (request for request in shard.requests if request.mode is Mode.TURNS)
     return sum(request.count * mps.memory_needed_mib(request, card_mib.max(axis=1)) for request in turns)
+
+
+def spill_mib(shard: ShardDemand) -> int:
+    return sum(request.count * request.spill_mib for request in shard.requests)
 
 
 def _instance(whole: DeviceShare, want: MigWant, fleet: IndexedFleet, row: int, slot: int) -> DeviceShare:
