@@ -4,7 +4,7 @@ RELEASED := tests/released/contracts.binpb
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 NODE_MODULES := sdks/typescript/node_modules/.package-lock.json
 
-.PHONY: demo test test-all test-vm chaos lint generate sdks freeze bench pin
+.PHONY: demo test test-all test-vm chaos lint shim generate sdks freeze bench pin
 
 demo: .venv/.runtime
 	@$(BIN)/rackwise demo $(ARGS)
@@ -29,6 +29,9 @@ lint: .venv/.dev
 	$(BIN)/buf lint
 	$(BIN)/buf breaking --against $(RELEASED)
 	$(BIN)/python scripts/generate.py --check
+
+shim: .venv/.dev
+	$(BIN)/python scripts/build_shim.py
 
 generate: .venv/.dev
 	$(BIN)/python scripts/generate.py
@@ -56,6 +59,7 @@ bench: .venv/.runtime
 	$(BIN)/python -m benchmarks.limits
 	$(BIN)/python -m benchmarks.shards
 	PATH="$$PATH:/usr/sbin" $(BIN)/python -m benchmarks.submissions
+	$(BIN)/python -m benchmarks.shim
 	$(BIN)/python -m benchmarks.security
 	$(BIN)/python -m benchmarks.heartbeats
 	$(BIN)/python -m benchmarks.console

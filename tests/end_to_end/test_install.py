@@ -22,7 +22,7 @@ def run(*command, folder):
 
 
 def built_wheel(folder):
-    run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", folder, folder=ROOT)
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "-w", folder, ".", folder=ROOT)
     (wheel,) = folder.glob("*.whl")
     return wheel
 
@@ -56,6 +56,8 @@ def test_an_installed_copy_runs_the_demo(tmp_path, programs, source):
     contracts = {path.name: path.read_bytes() for path in (ROOT / "proto/rackwise/v1").glob("*.proto")}
     carried = {path.name: path.read_bytes() for path in Path(location.strip()).parents[1].glob("rackwise/v1/*.proto")}
     assert carried == contracts if source is built_wheel else "scheduler.proto" in carried
+    shims = Path(location.strip()).parents[1].glob("rackwise_node/shim/lib/*/*.so.1")
+    assert sys.platform != "linux" or sorted(each.parent.name for each in shims) == 2 * ["aarch64"] + 2 * ["x86_64"]
     for group, installed in (((), "Place some jobs"), (("attest",), "verify-pool"), (("facility",), "from NetBox")):
         assert installed in run(programs / "rackwise", *group, "--help", folder=tmp_path)
     with Server(tmp_path / "demo.log", "demo", "--listen", "127.0.0.1:0", program=[programs / "rackwise"]) as demo:
