@@ -1,11 +1,15 @@
 """Private. What a node and a launcher on its host, such as `rackwise run`, must agree on."""
 
 import signal
+from collections.abc import Mapping
 
 import psutil
 
 ALLOCATION_VARIABLE = "RACKWISE_ALLOCATION_ID"
 """A process's mark, which says whose it is where no control group does."""
+
+SHIM_VARIABLE = "RACKWISE_SHIM"
+"""The folder of a share's shim. A process loads that if the folder comes first in its LD_LIBRARY_PATH."""
 
 DEVICE_VARIABLES = (
     "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE",
@@ -14,6 +18,7 @@ DEVICE_VARIABLES = (
     "CUDA_VISIBLE_DEVICES",
     "GPU_DEVICE_ORDINAL",
     "HIP_VISIBLE_DEVICES",
+    SHIM_VARIABLE,
     "ROCR_VISIBLE_DEVICES",
     "ZE_AFFINITY_MASK",
 )
@@ -29,3 +34,9 @@ EXECUTION_GROUP = "exec-"
 def started_ms(process: psutil.Process) -> int:
     """Tells a process from a later one with its id. It counts from boot, so setting the clock does not change it."""
     return round((process.create_time() - psutil.boot_time()) * 1000)
+
+
+def with_shim(variables: Mapping[str, str]) -> dict[str, str]:
+    """A command's whole environment. Its own library path is kept, behind the shim."""
+    path = ":".join(filter(None, (variables.get(SHIM_VARIABLE), variables.get("LD_LIBRARY_PATH"))))
+    return {**variables, "LD_LIBRARY_PATH": path} if SHIM_VARIABLE in variables else dict(variables)

@@ -44,12 +44,15 @@ def job(
     trust: str = "",
     max_verdict_age: Seconds | None = None,
     annotations: Mapping[str, str] | None = None,
+    spill_mib: int | None = None,
+    no_shim: bool = False,
 ) -> pb.Job:
     """`gpus`, on each node, is 1 unless `uuids` names them; 0 makes a CPU-only job.
 
     `memory_mib` or `compute_milli` asks for that share of each card, through MPS, instead of all of it.
     `time_slice_ms` asks for a time slice, `mig` (a profile or a tier) or `mig_memory_mib` for a MIG instance, and
-    `virtual` for the pool's virtual GPUs. `trust` is the lowest tier: shared-key, proof-of-gpu or hardware.
+    `virtual` for the pool's virtual GPUs. `spill_mib` books less host memory than the pool would for what does not
+    fit in a share, and `no_shim` leaves the shim out. `trust` is the lowest tier: shared-key, proof-of-gpu or hardware.
     """
     uuids = as_list(uuids)
     small = {
@@ -72,7 +75,7 @@ def job(
             nodes=nodes,
             models=as_list(models),
             min_memory_mib=min_memory_mib,
-            sharing=_sharing(memory_mib, compute_milli, time_slice_ms, mig, mig_memory_mib, virtual=virtual),
+            sharing=_sharing(memory_mib, compute_milli, time_slice_ms, mig, mig_memory_mib, spill_mib, virtual=virtual),
             uuids=uuids,
             cpu_milli=cpu_milli,
             host_memory_mib=host_memory_mib,
@@ -96,6 +99,7 @@ def job(
             min_trust_tier=_tier(trust),
             max_verdict_age=duration(max_verdict_age),
             annotations=annotations,
+            no_shim=no_shim,
         )
     except (ValueError, OverflowError) as error:
         raise InvalidArgumentError(f"job {id!r} has a value that does not fit its field: {error}") from None
@@ -114,6 +118,7 @@ def _sharing(
     time_slice_ms: int | None,
     mig: str | None,
     mig_memory_mib: int | None,
+    spill_mib: int | None,
     *,
     virtual: bool,
 ) -> pb.Sharing | None:
@@ -128,6 +133,8 @@ def _sharing(
         mode = pb.SHARING_MODE_UNSPECIFIED
     elif memory_mib is not None or compute_milli is not None:
         mode = pb.SHARING_MODE_MPS
+    elif spill_mib:
+        mode = pb.SHARING_MODE_EXCLUSIVE
     else:
         return None
     return pb.Sharing(
@@ -137,4 +144,5 @@ def _sharing(
         time_slice_ms=time_slice_ms or 0,
         mig_profile=mig or "",
         virtual_gpu=virtual,
+        spill_mib=spill_mib,
     )

@@ -58,6 +58,7 @@ spec:
             - {name: state, mountPath: /var/lib/rackwise}
             # These three have the same paths as on the host, since others are told them.
             - {name: run, mountPath: /run/rackwise}
+            - {name: shim, mountPath: /var/cache/rackwise} # Pods get the shim from the same path on the host.
             - {name: cdi, mountPath: /var/run/cdi}
             - {name: plugins, mountPath: /var/lib/kubelet/plugins_registry}
       volumes:
@@ -73,6 +74,8 @@ spec:
           hostPath: {path: /var/lib/rackwise, type: DirectoryOrCreate}
         - name: run
           hostPath: {path: /run/rackwise, type: DirectoryOrCreate}
+        - name: shim
+          hostPath: {path: /var/cache/rackwise, type: DirectoryOrCreate}
         - name: cdi
           hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}
         - name: plugins

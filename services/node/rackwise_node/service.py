@@ -58,7 +58,8 @@ def build(settings: NodeSettings, surroundings: Surroundings, machines: Sequence
     for machine in machines:
         if not machine.simulated:
             carry_records_over(surroundings.state, machine.name)
-    peers, clock, records = surroundings.peers, surroundings.clock, Records(surroundings.state, settings.mps_folder)
+    peers, clock = surroundings.peers, surroundings.clock
+    records = Records(surroundings.state, settings.mps_folder, settings.shim_folder)
     agents: dict[str, Agent] = {}
     scheduler, inventory = SchedulerLink(peers), InventoryLink(peers, agents)
     sealing_key = own_sealing_key(surroundings.state)
@@ -123,6 +124,9 @@ def build(settings: NodeSettings, surroundings: Surroundings, machines: Sequence
                     group.create_task(agent.holdings.keep_finding_adoptions(agent.monitor.cards))
                     group.create_task(agent.arbiter.run())
                     group.create_task(agent.scrubs.run())
+                    group.create_task(agent.shares.run())
+                    if not agent.machine.observe_only:
+                        group.create_task(agent.shim_trials.run())
                     group.create_task(agent.passthrough.run())
                     group.create_task(agent.monitor.keep_checking_leftovers())
                     group.create_task(agent.modes.keep_watching_daemons(settings.monitor_seconds))

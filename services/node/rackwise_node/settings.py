@@ -44,6 +44,9 @@ class NodeSettings(SharedKeySettings):
     allow_mig_switch: bool = False
     allow_vfio: bool = False
     mps_folder: Path | None = None
+    shim: bool = True
+    shim_folder: Path | None = None
+    over_share_seconds: Seconds = 30.0
     socket: Path | None = None
     plugin_folder: Path | None = None
     scrub_memory: bool = True

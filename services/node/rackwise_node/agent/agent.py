@@ -18,6 +18,7 @@ from rackwise_node.hardware.lifecycle import Lifecycle
 from rackwise_node.hardware.passthrough import Passthrough
 from rackwise_node.hardware.power_limits import PowerLimits
 from rackwise_node.hardware.scrubs import Scrubs
+from rackwise_node.hardware.shim_trials import ShimTrials
 from rackwise_node.hardware.turns.arbiter import Arbiter
 from rackwise_node.machine import Machine
 from rackwise_node.monitor.card import Card
@@ -32,6 +33,7 @@ from rackwise_node.runner.hooks.power import PowerHook
 from rackwise_node.runner.hooks.sandbox import SandboxHook
 from rackwise_node.runner.hooks.secrets import SecretsHook
 from rackwise_node.runner.hooks.sharing import MigHook, MpsHook, TimeSliceHook, TurnHook
+from rackwise_node.runner.hooks.shim import ShimHook
 from rackwise_node.runner.hooks.vfio import VfioHook
 from rackwise_node.runner.hooks.workload import WorkloadHook
 from rackwise_node.runner.killing import Killer
@@ -42,6 +44,7 @@ from rackwise_node.runner.recovery import Recovery
 from rackwise_node.runner.runners import Runners
 from rackwise_node.runner.secrets import NO_SECRETS, JobSecrets
 from rackwise_node.runner.shard_runner import Steps
+from rackwise_node.runner.share_watch import ShareWatch
 from rackwise_node.settings import NodeSettings
 
 _MOST_NOTES = 16
@@ -86,6 +89,10 @@ class Agent:
         self.passthrough = Passthrough(machine, settings, records.passed_cards, self.holdings, self.monitor, lifecycle)
         self.arbiter = Arbiter(machine, settings, self.acceptance, self.holdings, self.monitor, scheduler)
         killer = Killer(self.monitor, self.modes, lifecycle)
+        self.shims = records.shims
+        self.shim_trials = ShimTrials(
+            settings, self.acceptance, self.holdings, self.monitor, self.shims, records.shim_trials, clock
+        )
         claim = ClaimHook(machine, scheduler, self.holdings, self.monitor, self.modes)
         control_group = ControlGroupHook(machine, settings, self.holdings, self.groups)
         hooks = (
@@ -95,6 +102,7 @@ class Agent:
             MpsHook(self.modes, self.groups),
             TimeSliceHook(self.modes),
             DevicesHook(self.holdings, self.monitor, lifecycle, self.scrubs, killer),
+            ShimHook(settings, self.monitor, self.shim_trials, self.shims, lambda key: self.shares.report_now(key)),
             VfioHook(self.passthrough, self.monitor),
             TurnHook(self.arbiter),
             SecretsHook(secrets),
@@ -105,6 +113,9 @@ class Agent:
         )
         steps = Steps(machine, self.holdings, scheduler, claim, control_group, hooks, drivers)
         self.runners = Runners(steps, self.acceptance, records.shards, clock)
+        self.shares: ShareWatch = ShareWatch(
+            settings, self.holdings, self.monitor, self.runners, killer, self.shims, scheduler, clock
+        )
         self.leases = Leases(self.holdings, self.runners, scheduler)
         self.recovery = Recovery(
             self.acceptance,
@@ -162,6 +173,7 @@ class Agent:
             device.power_limit_watts = own_watts
         can_cap = card.backend.sets_power_limits and bool(device.min_power_limit_watts and device.power_limit_watts)
         device.power_cappable = self.machine.allows_capping and can_cap
+        device.supports_spill = self.shim_trials.can_spill(card)
         if mig := card.facts.mig:
             device.mig.manageable = mig.manageable and not self.machine.observe_only
             device.mig.switch_obstacle = self.machine.mig_switch_obstacle(mig)

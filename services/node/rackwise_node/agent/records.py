@@ -5,23 +5,27 @@ from pathlib import Path
 from rackwise_node.assignment.acceptance import names_file
 from rackwise_node.hardware.lifecycle import used_devices_file
 from rackwise_node.hardware.passthrough import passed_cards_file
+from rackwise_node.hardware.shim_trials import trials_file
 from rackwise_node.hardware.steps.mps import MpsDaemons, default_folder
 from rackwise_node.hardware.steps.power import PowerCaps
 from rackwise_node.hardware.steps.time_slice import TimeSlices
 from rackwise_node.monitor.fault_file import FaultFile
 from rackwise_node.monitor.sightings import ProcessFile
 from rackwise_node.runner.journal import ShardJournal
+from rackwise_node.shim import folders
 from rackwise_node.state.claim_files import ClaimFiles
 
 
 class Records:
     """The files of the state folder, which all the nodes of one service share."""
 
-    def __init__(self, state: Path, mps_folder: Path | None = None) -> None:
+    def __init__(self, state: Path, mps_folder: Path | None = None, shim_folder: Path | None = None) -> None:
         self.faults = FaultFile(state / "faults.json")
         self.processes = ProcessFile(state / "processes.json")
         self.caps = PowerCaps(state / "power-limits.json")
         self.daemons = MpsDaemons(state / "mps-daemons.json", mps_folder or default_folder(state))
+        self.shims = folders.ShimFolders(shim_folder or folders.default_folder(state))
+        self.shim_trials = trials_file(state / "shim-trials.json")
         self.slices = TimeSlices(state / "time-slices.json")
         self.names = names_file(state / "accepted.json")
         self.used_devices = used_devices_file(state / "used-devices.json")

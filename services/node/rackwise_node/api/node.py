@@ -29,7 +29,8 @@ class NodeServicer:
         return pb.GetDetectionResponse(detection=detection_message(monitor.probes, devices))
 
     async def GetHost(self, _request: pb.GetHostRequest) -> pb.GetHostResponse:
-        return pb.GetHostResponse(nodes=self.agents, confinement_gaps=self.groups.gaps())
+        shim_gaps = [gap for agent in self.agents.values() for gap in agent.shim_trials.gaps()]
+        return pb.GetHostResponse(nodes=self.agents, confinement_gaps=self.groups.gaps(), shim_gaps=shim_gaps)
 
     async def GetAssignment(self, request: pb.GetAssignmentRequest) -> pb.GetAssignmentResponse:
         agent = agent_named(self.agents, request.node)
@@ -50,7 +51,7 @@ class NodeServicer:
             launched = Launched(await agent.runners.prepare(request.allocation_id), is_contained=False)
         return pb.PrepareShardResponse(
             shard=launched.prepared.assigned,
-            environment=launched.prepared.needs.environment,
+            environment=launched.prepared.environment,
             contained=launched.is_contained,
         )
 

@@ -83,6 +83,9 @@ class SchedulerLink:
             pb.ReportAssignmentRequest(node=node, attended_allocation_ids=allocation_ids[:MAX_BATCH_SIZE])
         )
 
+    async def report_shares(self, node: str, reports: Sequence[pb.ShareReport]) -> None:
+        await self._report(pb.ReportAssignmentRequest(node=node, shares=reports))
+
     async def report_holdings(self, node: str, holdings: pb.Holdings) -> pb.ReportAssignmentResponse:
         return await self._report(pb.ReportAssignmentRequest(node=node, holdings=holdings))
 

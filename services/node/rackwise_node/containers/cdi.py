@@ -29,7 +29,9 @@ def needs_of(shards: Sequence[Prepared], root: Path) -> Needs:
         if (values := [part.environment[name] for part in parts if name in part.environment])
     }
     rdma = rdma_nodes(root) if any(each.assigned.job.nodes > 1 for each in shards) else ()
-    return together([*parts, Needs(lists | _NO_OTHER_CARDS, rdma)])
+    with_cards = [each for each in shards if each.needs.environment.get("CUDA_VISIBLE_DEVICES")]
+    shim = with_cards[0].shim if len(with_cards) == 1 else Needs()  # It would hide the other allocation's cards.
+    return together([*parts, shim, Needs(lists | _NO_OTHER_CARDS, rdma)])
 
 
 def rdma_nodes(root: Path) -> tuple[DeviceNode, ...]:

@@ -39,6 +39,7 @@ from rackwise_node.containers import cdi
 from rackwise_node.containers.engine import Engine
 from rackwise_node.processes.marks import Started, signal_descendants, started
 from rackwise_node.runner.driver import Driver
+from rackwise_node.runner.hooks.shim import restarted_folder
 from rackwise_node.runner.journal import Kind
 from rackwise_node.runner.shard import Shard, Workload
 from rackwise_node.settings import NodeSettings
@@ -273,7 +274,10 @@ class Accelerators(Driver):
     def _forget(self, name: str) -> None:
         with suppress(OSError):  # A spec that stays is refused by its hook.
             self._spec_path(name).unlink()
+        record = self._file.records[name]
         self._save(name, None)
+        if record.running_id and not any(each.mark == record.mark for each in self._file.records.values()):
+            self._agents[record.node].shims.remove(restarted_folder(record.mark))
         self._wait_until.pop(name, None)
         self._kept_for_restart.discard(name)
         self.look_again()

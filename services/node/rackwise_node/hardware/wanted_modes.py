@@ -20,6 +20,11 @@ def slot_of(grant: DeviceGrant) -> Slot:
     return grant.mig_profile, grant.mig_start
 
 
+def has_memory_share(grant: DeviceGrant) -> bool:
+    """Whether it has a part of the card's memory that no hardware holds it to."""
+    return grant.mode in (SHARING_MODE_MPS, SHARING_MODE_TIME_SLICE) and bool(grant.memory_mib)
+
+
 def takes_turns(grant: DeviceGrant) -> bool:
     return grant.mode == SHARING_MODE_TIME_SLICE and grant.optimization in (
         OPTIMIZATION_BALANCED,

@@ -138,6 +138,10 @@ class Monitor:
             for xid in sample.xids:
                 log.warning("the driver raised an XID", extra={"device": uuid, "xid": xid})
 
+    def report_soon(self) -> None:
+        """For a change in what the node can do with its cards."""
+        self._on_change()
+
     def note_mig(self, card: Card, mig: Mig) -> None:
         card.mig_readings += 1
         with self._changing(card):

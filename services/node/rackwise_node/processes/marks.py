@@ -1,10 +1,12 @@
 """Which allocation a process belongs to: that of its control group, or else the mark in its environment."""
 
 import os
+import re
 import signal
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 import psutil
@@ -48,6 +50,15 @@ def started(pid: int) -> Started | None:
         if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
             return Started(pid, started_ms(process))
     return None
+
+
+def innermost_pid(pid: int) -> int:
+    """The id that a process has in its own PID namespace; 0 if it has gone."""
+    with suppress(OSError):
+        status = Path(f"/proc/{pid}/status").read_bytes()
+        if found := re.search(rb"^NSpid:.*\s(\d+)$", status, re.MULTILINE):
+            return int(found[1])
+    return 0
 
 
 def is_parent(pid: int, child_pid: int) -> bool:

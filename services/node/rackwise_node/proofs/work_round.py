@@ -84,6 +84,7 @@ class WorkProver:
         return (
             agent.acceptance.owns_name
             and agent.holdings.of_card(facts.uuid) == []
+            and facts.uuid not in self._loans
             and card.sample is not None
             and card.sample.processes is not None
             and not (card.processes or card.unscrubbed)

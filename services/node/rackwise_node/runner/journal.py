@@ -42,6 +42,7 @@ class ShardRecord:
     group: Path | None = None
     scratch_name: str = ""  # Of its folder in each of the host's temporary folders.
     shared_memory: Path | None = None  # Its tenant's MPS daemon's, which its commands have for /dev/shm.
+    shim_folder: str = ""  # Its name, among those of the shares that have the shim.
     was_warned: bool = False  # Of its eviction.
     declines_requeue: bool = False  # Nobody would start its workload again.
 

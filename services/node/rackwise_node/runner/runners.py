@@ -126,7 +126,7 @@ class Runners:
         }
         for assigned in running:
             if assigned.allocation_state == ALLOCATION_STATE_EVICTING:
-                await self._warn(self._runner(assigned.allocation_id), assigned)
+                await self.warn(assigned)
         for assigned in running:
             if why := self._why_over(assigned, now):
                 await self.release(assigned.allocation_id, why)
@@ -134,8 +134,9 @@ class Runners:
             self._divided = assignment
             await self._steps.control_group.divide([each.shard for each in self._runners.values() if each.shard.group])
 
-    async def _warn(self, runner: ShardRunner, assigned: AssignedShard) -> None:
+    async def warn(self, assigned: AssignedShard) -> None:
         """It does not wait for the lock, since a second command that is being prepared must not delay the warning."""
+        runner = self._runner(assigned.allocation_id)
         try:
             if not runner.shard.record.was_warned:
                 await runner.warn(assigned)

@@ -39,7 +39,13 @@ class Prepared:
     was_claimed: bool = True  # Before this workload asked.
     access: Access = field(default_factory=Access)
     needs: Needs = field(default_factory=Needs)
+    shim: Needs = field(default_factory=Needs)
     secrets: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """For a process on the host."""
+        return {**self.needs.environment, **self.shim.environment}
 
 
 class Shard:

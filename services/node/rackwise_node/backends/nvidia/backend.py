@@ -131,6 +131,6 @@ class NvidiaBackend(SourceChain):
 def _runtimes(facts: DeviceFacts) -> tuple[str, ...]:
     runtimes = [f"cuda:{facts.cuda_version}" if re.fullmatch(r"[0-9]{1,4}\.[0-9]{1,4}", facts.cuda_version) else "cuda"]
     series = facts.driver_version.partition(".")[0]
-    if series.isdecimal() and driver_files.has_library("libnvidia-opencl", facts.driver_version):
+    if series.isdecimal() and driver_files.find_library(Path("/"), "libnvidia-opencl", facts.driver_version):
         runtimes.append("opencl:3.0" if int(series) >= _FIRST_OPENCL_3_DRIVER else "opencl:1.2")
     return tuple(runtimes)

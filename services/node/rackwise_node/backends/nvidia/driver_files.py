@@ -32,7 +32,7 @@ _LIBRARIES = (
 _MULTIARCH = f"usr/lib/{platform.machine()}-linux-gnu"
 _HOST_FOLDERS = (_MULTIARCH, f"{_MULTIARCH}/nvidia/current", "usr/lib64", "usr/local/nvidia/lib64", "usr/lib")
 # Debian's and Red Hat's loaders search these unasked, so no ldconfig has to be run inside a tenant's image.
-_IMAGE_FOLDERS = (f"/{_MULTIARCH}", "/usr/lib64")
+IMAGE_FOLDERS = (f"/{_MULTIARCH}", "/usr/lib64")
 _OTHER_FILES = {
     "/usr/bin/nvidia-smi": ("usr/bin/nvidia-smi", "usr/local/nvidia/bin/nvidia-smi"),
     "/etc/OpenCL/vendors/nvidia.icd": ("etc/OpenCL/vendors/nvidia.icd",),
@@ -55,8 +55,10 @@ def container_needs(handover: Handover, minors: Mapping[str, int]) -> Needs:
     return Needs({}, tuple(nodes), tuple(mounts))
 
 
-def has_library(name: str, version: str) -> bool:
-    return any((folder / f"{name}.so.{version}").is_file() for folder in _library_folders(Path("/")))
+def find_library(root: Path, name: str, version: str) -> Path | None:
+    """The file that goes with that driver, by any of the library's names."""
+    paths = (folder / f"{name.partition('.')[0]}.so.{version}" for folder in _library_folders(root))
+    return next(filter(Path.is_file, paths), None)
 
 
 def mig_nodes(root: Path, minor: int, gpu_instance_id: int) -> list[DeviceNode]:
@@ -86,13 +88,13 @@ def _library_folders(root: Path) -> list[Path]:
 
 
 def _libraries(root: Path, version: str) -> Iterator[Mount]:
-    folders = _library_folders(root)
     for name in _LIBRARIES:
-        file_name = f"{name.partition('.')[0]}.so.{version}"
-        if found := next((folder / file_name for folder in folders if (folder / file_name).is_file()), None):
-            yield from (Mount(f"{folder}/{name.format(version=version)}", str(found)) for folder in _IMAGE_FOLDERS)
+        if found := find_library(root, name, version):
+            yield from (Mount(f"{folder}/{name.format(version=version)}", str(found)) for folder in IMAGE_FOLDERS)
         elif name == "libcuda.so.1":
-            raise BackendError(f"{file_name}, which goes with the loaded driver, is in no library folder of the host")
+            raise BackendError(
+                f"libcuda.so.{version}, which goes with the loaded driver, is in no library folder of the host"
+            )
 
 
 def _other_files(root: Path) -> Iterator[Mount]:

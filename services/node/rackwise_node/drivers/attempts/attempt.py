@@ -183,6 +183,7 @@ class Attempt:
         output = await self._new_output(execution) if execution else None
         while True:
             try:
+                await self._agent.shares.report_now(self._id)
                 await self._report(output)
             except NotFoundError:
                 return

@@ -226,7 +226,7 @@ class Executions(Driver):
         defaults = plans.rendezvous_variables(assigned, order.rendezvous) | plans.attempt_variables(assigned)
         digest = _digest(execution)
         if not workload.image:
-            return plans.command_plan(workload, user, defaults, {**prepared.needs.environment, **secrets}) | {
+            return plans.command_plan(workload, user, defaults, {**prepared.environment, **secrets}) | {
                 "group": str(workload_group(shard.group, EXECUTION_GROUP + digest).path) if shard.group else "",
                 "sandbox": sandbox_for(shard, assigned.tenant, user, self._settings, self._root.with_name("homes")),
                 "oom_score": oom_score_of(assigned.job) if shard.group else 0,

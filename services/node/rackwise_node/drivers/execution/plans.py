@@ -8,6 +8,7 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
+from rackwise.launchers import with_shim
 from rackwise.runtime.messages import copy_of
 from rackwise.v1 import execute_pb2 as pb
 from rackwise.v1.assignment_pb2 import AssignedShard
@@ -87,7 +88,7 @@ def command_plan(
     return {
         "command": list(workload.command),
         "script": [workload.script_position, workload.script.hex()] if workload.script else None,
-        "environment": {**login, **defaults, **workload.environment, **own},
+        "environment": with_shim({**login, **defaults, **workload.environment, **own}),
         "directory": workload.working_directory or workload.preferred_directory or home,
         "fallback_directory": "" if workload.working_directory else home,
         **_streams(workload),

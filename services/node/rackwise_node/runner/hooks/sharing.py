@@ -52,7 +52,7 @@ class MpsHook(Hook):
         is_container = kind in (Kind.CONTAINER, Kind.CDI) and not os.geteuid()
         apart = is_container or (kind == Kind.COMMAND and self.tree.root is not None)
         prepared.access = replace(prepared.access, mps=await self.modes.start_mps(prepared.assigned, apart=apart))
-        if kind == Kind.COMMAND and prepared.access.mps and not os.geteuid():
+        if kind == Kind.COMMAND and prepared.access.mps:
             _require_within_reach(prepared.access.mps.pipe, has_sandbox=apart)
 
     async def undo(self, shard: Shard, assigned: AssignedShard) -> None:
@@ -84,10 +84,15 @@ class TimeSliceHook(Hook):
             _raise_if_it_ran(shard, failure)
 
 
+def hidden_from_commands(folder: Path, *, has_sandbox: bool) -> Path | str | None:
+    """The folder on the way to it that a remote command cannot enter, or has its own of."""
+    own = (each for each in TEMPORARY_FOLDERS if has_sandbox and folder.resolve().is_relative_to(each))
+    return None if os.geteuid() else closed_to_others(folder) or next(own, None)
+
+
 def _require_within_reach(pipe: Path, *, has_sandbox: bool) -> None:
     """A remote command that could not reach its daemon would silently run without its limits."""
-    hidden = (each for each in TEMPORARY_FOLDERS if has_sandbox and pipe.resolve().is_relative_to(each))
-    if folder := closed_to_others(pipe) or next(hidden, None):
+    if folder := hidden_from_commands(pipe, has_sandbox=has_sandbox):
         raise FailedPreconditionError(f"a command could not reach MPS, whose pipes are in {folder}: set mps_folder")
 
 
