@@ -66,6 +66,8 @@ def read_ask(pod: Pod, claim: Claim | None, namespace: Namespace, cluster_id: st
         mig=asked.mig,
         mig_memory_mib=asked.mig_memory,
         virtual=asked.virtual,
+        spill_mib=asked.spill,
+        no_shim=asked.no_shim,
         pool=asked.pool,
         selector=asked.selector,
         batch=asked.workload_class == "batch",

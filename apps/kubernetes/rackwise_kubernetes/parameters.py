@@ -48,6 +48,8 @@ class Parameters(BaseModel):
     mig: str | None = None
     mig_memory: Mib | None = None
     virtual: bool = False
+    spill: Mib | None = None
+    no_shim: bool = False
     pool: str = ""
     selector: str = ""
     workload_class: Literal["", "interactive", "batch"] = Field(default="", alias="class")

@@ -65,7 +65,7 @@ def examine(client: Client, *, test_memory: bool, probe_seconds: float) -> list[
     if service_finding.grade is Grade.OK and control_plane.grade is Grade.OK:
         findings += _missing_cards(client)
     if service_finding.grade is Grade.OK:
-        findings += [*_plugins(client), *_confinement(client)]
+        findings += [*_plugins(client), *_confinement(client), *_shim(client)]
     findings += [service_finding, control_plane]
     if os.geteuid() and any(probe.devices for probe in probes):
         result = "not root, so other users' jobs cannot be recognised or stopped, nor power limits set"
@@ -212,6 +212,11 @@ def _confinement(client: Client) -> list[Finding]:
         Finding(Grade.WARN, "confinement", gap, fix) for gap in client.call(node_pb2.GetHostRequest()).confinement_gaps
     ]
     return gaps or [Finding(Grade.OK, "confinement", "each job gets a control group, with its limits")]
+
+
+def _shim(client: Client) -> list[Finding]:
+    fix = "The node still stops a job that stays over its share: see docs/shim.md."
+    return [Finding(Grade.WARN, "shim", gap, fix) for gap in client.call(node_pb2.GetHostRequest()).shim_gaps]
 
 
 def _missing_cards(client: Client) -> list[Finding]:

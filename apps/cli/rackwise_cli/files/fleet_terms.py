@@ -25,6 +25,7 @@ class PoolEntry(Section):
     sharing_ratio: Annotated[int, amount(units.COUNT, limits.MAX_SHARING_RATIO, 1)] = 1
     optimization: Literal["performance", "balanced", "security"] = "performance"
     time_quantum_ms: Annotated[int, amount(units.MILLISECONDS, limits.MAX_TIME_QUANTUM_MS, 1)] = 0
+    spill_mib: Annotated[int, amount(units.MIB, limits.MAX_HOST_MEMORY_MIB)] = 0
     modes: Annotated[list[Literal["exclusive", "mps", "time_slice", "mig"]], LISTED] = Field(default_factory=list)
     packing: Literal["fragmentation-aware", "best-fit", "spread"] = "fragmentation-aware"
     fixed_mig_only: bool = False

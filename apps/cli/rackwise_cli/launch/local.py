@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 
 from rackwise import Allocation, Client, Grant, UnavailableError
-from rackwise.launchers import ALLOCATION_VARIABLE, DEVICE_VARIABLES, EVICTION_SIGNAL, started_ms
+from rackwise.launchers import ALLOCATION_VARIABLE, DEVICE_VARIABLES, EVICTION_SIGNAL, started_ms, with_shim
 from rackwise.v1.node_pb2 import HostProcess, PrepareShardRequest, PrepareShardResponse
 from rackwise_cli.launch import gate
 from rackwise_cli.launch.holding import say
@@ -62,7 +62,7 @@ def run_here(client: Client, command: Sequence[str], environment: Mapping[str, s
         require_mps_reach(prepared.environment)
         if prepared.shard.shard.simulated:
             say("these GPUs are simulated, so the command gets their names and no hardware")
-        variables = {**_callers_variables(), **environment, **prepared.environment}
+        variables = with_shim({**_callers_variables(), **environment, **prepared.environment})
         path = shutil.which(command[0], path=variables.get("PATH")) or command[0]
         job = _Job(child, grant, prepared, inherited)
         with handling((*_PASSED_ON, EVICTION_SIGNAL), lambda number, _: job.signals.append(number)):

@@ -31,6 +31,10 @@ class JobOptions(OptionSet, heading="The job"):
         None
     )
     virtual: Annotated[bool, Option("--virtual", help="The GPUs are the pool's virtual ones.")] = False
+    spill: Annotated[
+        int | None, Option(value=SIZE, help="Host memory for what does not fit in each share. [default: the pool's]")
+    ] = None
+    no_shim: Annotated[bool, Option("--no-shim", help="Its shares use the driver's libraries directly.")] = False
     pool: Annotated[str, Option(help="The pool to take them from. [default: default]")] = ""
     uuid: Annotated[list[str] | None, Option(help="Exactly these GPUs; repeat it.")] = None
     cpu: Annotated[int | None, Option(value=CORES, help="Cores on each node, such as 8 or 500m.")] = None
@@ -77,6 +81,8 @@ class JobOptions(OptionSet, heading="The job"):
             mig=self.mig,
             mig_memory_mib=self.mig_memory,
             virtual=self.virtual,
+            spill_mib=self.spill,
+            no_shim=self.no_shim,
             pool=self.pool,
             uuids=self.uuid or (),
             cpu_milli=self.cpu or 0,

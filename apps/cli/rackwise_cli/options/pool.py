@@ -8,7 +8,7 @@ from rackwise.facts.names import check_range
 from rackwise.v1.pool_pb2 import Pool
 from rackwise_cli.options.shared import Packing, unless_lifted
 from rackwise_cli.syntax import Option, OptionSet
-from rackwise_cli.syntax.values import MILLISECONDS, NARROWING, NO_LIMIT, RATIO, or_none
+from rackwise_cli.syntax.values import MILLISECONDS, NARROWING, NO_LIMIT, RATIO, SIZE, or_none
 
 
 class Optimization(StrEnum):
@@ -57,6 +57,9 @@ class PoolOptions(OptionSet, heading="The pool"):
     optimization: Annotated[Optimization | None, Option(help="How the virtual GPUs of a card share it.")] = None
     time_quantum_ms: Annotated[
         int | None, Option("--time-quantum", value=MILLISECONDS, help="The length of a turn, such as 100ms.")
+    ] = None
+    spill_mib: Annotated[
+        int | None, Option("--spill", value=SIZE, help="Host memory for each share to spill into, such as 32GiB; or 0.")
     ] = None
     modes: Annotated[list[Mode] | None, Option("--mode", help="One that jobs may ask for; repeat it.")] = None
     packing: Annotated[Packing | None, Option(help="Which of the nodes that fit is taken.")] = None

@@ -29,7 +29,8 @@ def gpus(shard: pb.Shard) -> str:
         kind = device.model or "unknown model"
         if device.mode != SHARING_MODE_EXCLUSIVE:
             memory = f", {format_mib(device.memory_mib)}" if device.memory_mib and not device.mig_profile else ""
-            kind += f" ({_share(device)}{memory})"
+            spill = f", spill {format_mib(device.spill_mib)}" * bool(device.spill_mib)
+            kind += f" ({_share(device)}{memory}{spill})"
         kinds[kind] = kinds.get(kind, 0) + 1
     return ", ".join(f"{count} x {kind}" for kind, count in kinds.items()) or "CPU only"
 
@@ -76,6 +77,10 @@ def notes(allocation: pb.Allocation) -> list[str]:
         found.append(f"gives up at {local_time(allocation.queue_deadline)}")
     if allocation.successor_id:
         found.append(f"queued again as {allocation.successor_id}")
+    uses = [shard.share_use for shard in allocation.shards]
+    if peak_mib := sum(use.peak_spilled_mib for use in uses):
+        now = f"{format_mib(sum(use.spilled_mib for use in uses))} now, and " * (not allocation.HasField("stop_time"))
+        found.append(f"spilled to host memory: {now}{format_mib(peak_mib)} at most")
     found += [allocation.end_message, *allocation.alerts, *(shard.reset_error for shard in allocation.shards)]
     return list(filter(None, found))
 

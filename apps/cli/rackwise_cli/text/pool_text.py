@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from rackwise.units import format_mib
 from rackwise.v1.job_pb2 import OPTIMIZATION_PERFORMANCE, SharingMode
 from rackwise.v1.pool_pb2 import Pool, PoolDifference, PoolStatus
 from rackwise_cli.output import enum_word
@@ -44,6 +45,7 @@ def terms(pool: Pool) -> str:
         f"users {', '.join(pool.users)}" * bool(pool.users),
         f"ratio {pool.sharing_ratio}, {enum_word(pool, 'optimization')}" * virtual,
         f"quantum {pool.time_quantum_ms} ms",
+        f"spill {format_mib(pool.spill_mib)}" * bool(pool.spill_mib),
         f"only {modes}" * bool(modes),
         f"packing {enum_word(pool, 'packing').replace(' ', '-')}" * bool(pool.packing),
         "fixed MIG only" * pool.fixed_mig_only,
