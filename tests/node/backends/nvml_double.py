@@ -100,6 +100,7 @@ class Gpu:
     hang: bool = False
     holds_restore: bool = False  # A swap-in lasts until this is False again.
     corrupts_memory: bool = False
+    context_mib: int = 0  # What a context takes, in the driver that the shim is tested on.
     errors: dict[str, int] = field(default_factory=dict)  # NVML_ERROR_* by the C function's name.
 
 
@@ -130,7 +131,7 @@ class NvmlDouble:
         ]
         self._host = Host(order=list(range(len(gpus))))
         self.uuids = [gpu.uuid for gpu in self._gpus]
-        self.environment = {"LD_LIBRARY_PATH": _libraries().name, "NVML_DOUBLE_SCENARIO": str(self._scenario)}
+        self.environment = {"LD_LIBRARY_PATH": libraries().name, "NVML_DOUBLE_SCENARIO": str(self._scenario)}
         self._write()
 
     def update(self, slot, **changes):
@@ -181,6 +182,10 @@ class NvmlDouble:
         """How often a task came on to a card beside another, and how often their memory then did not fit."""
         return struct.unpack("2i", self._scenario.with_suffix(".tasks").read_bytes()[:8])
 
+    def peak_mib(self):
+        """The most that all processes together have held of a card, while the driver was auditing."""
+        return self._recorded("host.peak_mib")
+
     def zeroed_mib(self, slot):
         return self._recorded(f"gpu{slot}.zeroed") // MIB
 
@@ -226,7 +231,8 @@ class NvmlDouble:
 def _card_keys(gpu, gpus):
     as_they_are = (
         "uuid pci name architecture capability cores numa_node temperature utilization utilization_window_ms throttle "
-        "corrected_ecc uncorrected_ecc rows xids mig_enabled mig_activation lost hang holds_restore corrupts_memory"
+        "corrected_ecc uncorrected_ecc rows xids mig_enabled mig_activation lost hang holds_restore corrupts_memory "
+        "context_mib"
     )
     memory = gpu.memory_mib and [size * MIB for size in (gpu.memory_mib, gpu.reserved_mib, gpu.used_mib)]
     far_ends = [end if isinstance(end, str) else gpus[end].pci for end in gpu.nvlinks]
@@ -292,7 +298,7 @@ def _written(value):
 
 
 @functools.cache
-def _libraries():
+def libraries():
     """A temporary folder, removed when this process ends."""
     compiler = require_program("cc")
     try:
@@ -302,7 +308,7 @@ def _libraries():
     headers = next(file for file in files if file.name == "nvml.h").locate().parent
     cuda = ("cuda.c", "cuda_checkpoint.c")
     folder = tempfile.TemporaryDirectory(prefix="nvml-double-")
-    for sources, library in ((("nvml.c", "nvml_mig.c"), "libnvidia-ml.so.1"), (cuda, "libcuda.so.1")):
+    for sources, library in ((("nvml.c", "nvml_mig.c", "nvml_smi.c"), "libnvidia-ml.so.1"), (cuda, "libcuda.so.1")):
         options = ["-shared", "-fPIC", "-Wall", "-isystem", headers, "-o", Path(folder.name) / library]
         subprocess.run([compiler, *options, *(SOURCES / each for each in sources)], check=True, timeout=120)
     link = [f"-L{folder.name}", "-l:libcuda.so.1", "-o", Path(folder.name) / "cuda_task"]

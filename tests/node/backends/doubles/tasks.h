@@ -8,7 +8,7 @@
 
 #include "scenario.h"
 
-#define MAX_TASKS 64
+#define MAX_TASKS 128
 
 enum { RUNNING, LOCKED, CHECKPOINTED };
 
