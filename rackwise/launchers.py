@@ -40,3 +40,11 @@ def with_shim(variables: Mapping[str, str]) -> dict[str, str]:
     """A command's whole environment. Its own library path is kept, behind the shim."""
     path = ":".join(filter(None, (variables.get(SHIM_VARIABLE), variables.get("LD_LIBRARY_PATH"))))
     return {**variables, "LD_LIBRARY_PATH": path} if SHIM_VARIABLE in variables else dict(variables)
+
+
+def without_shim(variables: Mapping[str, str]) -> dict[str, str]:
+    """An earlier job's shim would show a command that job's cards, and hold it to that job's share."""
+    if not (shim := variables.get(SHIM_VARIABLE)) or "LD_LIBRARY_PATH" not in variables:
+        return dict(variables)
+    path = ":".join(each for each in variables["LD_LIBRARY_PATH"].split(":") if each != shim)
+    return {**variables, "LD_LIBRARY_PATH": path}

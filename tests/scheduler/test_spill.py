@@ -60,6 +60,8 @@ async def test_a_share_that_could_not_spill_is_refused_with_the_cause(rig):
     await allow(rig)
     with pytest.raises(FailedPreconditionError, match="at most 30000 MiB"):
         await rig.allocate(job("j", memory_mib=1000, spill_mib=30_001))
+    with pytest.raises(FailedPreconditionError, match="is a whole card"):
+        await rig.allocate(job("j", virtual=True, spill_mib=1))
     for needs in ({}, {"mig": "small"}, {"memory_mib": 1000, "no_shim": True}):
         with pytest.raises(InvalidArgumentError, match="spill_mib"):
             await rig.allocate(job("j", spill_mib=1000, **needs))

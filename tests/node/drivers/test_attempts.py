@@ -118,7 +118,7 @@ async def test_an_end_is_reported_until_the_scheduler_has_heard_it():
     """A refusal of the node's credential passes, and a job whose end was dropped would hold its cards for ever."""
     held = AssignedShard(allocation_id="a1", allocation_state=states.ALLOCATION_STATE_ACTIVE)
     held.shard.run.state = states.RUN_STATE_PREPARED
-    agent, executions, scheduler = Mock(), Mock(), AsyncMock()
+    agent, executions, scheduler = Mock(shares=AsyncMock()), Mock(), AsyncMock()
     agent.holdings.shard_of.return_value, agent.holdings.forgotten = held, ()
     executions.find.side_effect = NotFoundError("its host has restarted")
     scheduler.report_run.side_effect = [UnauthenticatedError("its certificate has expired"), None]

@@ -60,6 +60,7 @@ def test_the_shims_own_calls_break_no_capture(run_with_spill):
         "created_memory_counts_until_its_last_mapping_and_handle_have_gone",
         "a_pool_counts_for_what_it_has_reserved_and_its_idle_memory_is_used_first",
         "a_pool_that_grows_past_the_share_after_all_is_made_to_give_it_back",
+        "what_a_stream_has_yet_to_free_is_waited_for_before_a_refusal",
         "a_destroyed_pool_counts_until_its_memory_is_freed",
         "a_graph_counts_for_the_most_that_it_holds_at_once",
         "the_end_of_a_context_frees_its_memory_and_no_other",

@@ -97,6 +97,7 @@ def test_the_real_runtimes_look_ups_in_the_real_driver_get_the_shim_for_memory_a
         name for name in direct if re.fullmatch(r"cuMem(Alloc(?!Host)|Free(?!Host)|GetInfo).*|.*ArrayCreate", name)
     }
     per_thread = {f"{name}_ptsz" for name in ("cuMemAllocAsync", "cuMemAllocFromPoolAsync", "cuMemFreeAsync")}
+    assert "cuDevicePrimaryCtxRetain" in replaced
     assert per_thread | {"cuGetProcAddress_v2", "cuMemAlloc_v2", "cuDeviceTotalMem_v2", "cuMemGetInfo_v2"} <= replaced
 
 

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from rackwise_node.shim.share_files import CardTerms
 from tests.node.shim import debian
 from tests.node.shim.rig import Share
 
@@ -77,3 +78,5 @@ def test_the_real_nvidia_smi_shows_nothing_of_the_neighbour(share):
         shown = smi(share.environment, *arguments)
         assert all(each in shown for each in (str(share.own_pid), "1024", "256"))
         assert not any(each in shown for each in ("4000MiB", "4000 MiB", "4256", "81559", "1A:00"))
+    share.files.begin("b", [CardTerms(share.uuid, 1 << 30)], filters_private_table=False)
+    assert f"{share.neighbours_pid}, 4000 MiB" in smi(share.environment, apps, "--format=csv")

@@ -12,10 +12,10 @@ import psutil
 import pytest
 
 from rackwise import Pool
-from rackwise.launchers import SHIM_VARIABLE
+from rackwise.launchers import SHIM_VARIABLE, with_shim
 from rackwise.v1 import allocation_pb2 as pb
 from rackwise.v1.node_pb2 import GetHostRequest, PrepareShardRequest
-from rackwise_node.shim.folders import default_folder
+from rackwise_node.shim.folders import build_digest, default_folder
 from tests.node.backends.nvml_double import Gpu
 from tests.node.confined import require_groups
 from tests.node.driver_root import make_driver_root
@@ -95,7 +95,7 @@ def host(shared_host):
 
 def test_a_program_that_is_run_in_a_share_sees_it_as_its_card_and_cannot_pass_it(host):
     job = host.job_of("small", "--memory", "2GiB", "--compute", "50%")
-    assert job.free_and_total_mib() == (2048 - CONTEXT_MIB // 2, 2048)
+    assert job.free_and_total_mib()[1] == 2048
     # The driver counts a whole context, which the node tells the shim.
     eventually(lambda: job.free_and_total_mib()[0] == 2048 - CONTEXT_MIB)
     assert (job.take(1950), job.take(1948)) == (OUT_OF_MEMORY, 0)
@@ -106,6 +106,14 @@ def test_a_whole_card_and_a_job_that_opts_out_get_no_shim(host, needs):
     prepared = host.client.call(PrepareShardRequest(allocation_id=host.hold("plain", 0, **needs).id))
     assert SHIM_VARIABLE not in prepared.environment
     assert not any(default_folder(host.state).iterdir())
+
+
+def test_a_command_does_not_inherit_the_shim_of_an_earlier_job(host, monkeypatch):
+    prepared = host.client.call(PrepareShardRequest(allocation_id=host.hold("earlier", 0, memory_mib=1024).id))
+    shell = with_shim(host.addresses() | {"LD_LIBRARY_PATH": "/own"} | dict(prepared.environment))
+    monkeypatch.setattr(host, "addresses", lambda: shell)
+    later = host.spawn("run", "--uuid", host.uuids[1], "--", "printenv", "LD_LIBRARY_PATH")
+    assert later.communicate(timeout=60)[0] == "/own\n"
 
 
 def test_a_job_over_its_share_is_warned_and_is_stopped_once_it_takes_a_neighbours_memory(host):
@@ -129,7 +137,7 @@ def test_a_job_over_its_share_is_warned_and_is_stopped_once_it_takes_a_neighbour
 def test_a_task_larger_than_the_card_spills_and_its_record_says_how_much(host):
     host.client.apply_pools([Pool(name="default", spill_mib=4096)])
     job = host.job_of("large", "--memory", "10GiB")
-    assert [job.take(mib) for mib in (8000, 3000, 2000)] == [0, 0, OUT_OF_MEMORY]
+    assert [job.take(mib) for mib in (7900, 3000, 2000)] == [0, 0, OUT_OF_MEMORY]
     held = host.client.find_allocation("large")
     assert held.shards[0].host_memory_mib == 4096
     host.allocation_once(held, lambda now: now.shards[0].share_use.spilled_mib == 3000)
@@ -151,7 +159,7 @@ def test_a_submitted_job_has_the_shim_and_its_record_has_its_spill(host):
     script = r"printf 'take 2000\nfree\n' | ./client"
     assert host.run("submit", *flags, *variables, "--", "sh", "-c", script).returncode == 0
     (record,) = eventually(lambda: [each for each in host.client.list_jobs("spilling") if each.HasField("exit_status")])
-    assert host.run("logs", "spilling").stdout == f"0\n{1024 - CONTEXT_MIB} 1024\n"
+    assert host.run("logs", "spilling").stdout == f"0\n{1024 - 2 * CONTEXT_MIB} 1024\n"
     assert record.history[0].gpu_use.peak_spilled_mib == 2000
 
 
@@ -221,3 +229,20 @@ def test_the_trial_runs_the_real_nvidia_smi_is_kept_and_finds_a_spill_that_does_
         host.kill()
         host.double.update_host(errors={"cuInit": 802})
         assert host.start().gaps() == [gap]
+
+
+@pytest.mark.slow
+def test_after_an_upgrade_the_old_pass_stands_until_a_card_is_idle_for_the_new_shims_trial(tmp_path):
+    with SharingHost(tmp_path, used_mib=30) as host:
+        host.start()
+        eventually(lambda: host.device(0).supports_spill)
+        host.kill()
+        (stored,) = host.state.rglob("shim-trials.json")
+        assert str((CONTEXT_MIB - 30) << 20) in stored.read_text()
+        stored.write_text(stored.read_text().replace(build_digest(), "older"))
+        host.double.update_host(errors={"cuInit": 802})
+        for card in range(2):
+            host.double.update(card, processes=[(4_000_000, 1)])
+        assert "get no shim" not in "".join(host.start().gaps())
+        host.double.update(1, processes=[])
+        eventually(lambda: "get no shim: cuInit" in "".join(host.gaps()))

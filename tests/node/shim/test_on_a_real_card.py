@@ -30,7 +30,7 @@ try:
 except Refused:
     pass
 intact = all(int(each.min()) == int(each.max()) == 1 for each in blocks)
-print(json.dumps([total() >> 30, len(blocks), intact]))
+print(json.dumps([total(), len(blocks), intact]))
 """
 TORCH = """
 import torch
@@ -78,9 +78,11 @@ async def test_the_trial_passes_in_full(share):
 async def test_a_framework_runs_to_its_limit_is_refused_past_it_and_spills(share, program, spill_gib):
     pytest.importorskip(program.partition("-")[0], reason="needs PyTorch and CuPy")
     source, allocator = PROGRAMS[program]
-    files = share("job", SHARE_GIB * GIB, spill_gib * GIB, (await _tried(share)).context_bytes)
+    context_bytes = (await _tried(share)).context_bytes
+    limit_bytes = SHARE_GIB * GIB + GIB // 2 + context_bytes * (2 if spill_gib else 1)  # With the headroom.
+    files = share("job", limit_bytes, spill_gib * GIB, context_bytes)
     own = {SHIM_VARIABLE: str(files.folder), "CUDA_VISIBLE_DEVICES": share.card.uuid}
     environment = with_shim(clean_environment(own | {"PYTORCH_CUDA_ALLOC_CONF": allocator}))
     done = subprocess.run([sys.executable, "-c", source + _FILL], env=environment, stdout=subprocess.PIPE, check=True)
-    assert json.loads(done.stdout) == [SHARE_GIB, SHARE_GIB - 1 + spill_gib, True]
+    assert json.loads(done.stdout) == [limit_bytes, SHARE_GIB + spill_gib, True]
     assert bool(files.read("job", share.card.uuid).peak_spilled_bytes) == bool(spill_gib)

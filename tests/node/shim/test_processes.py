@@ -14,14 +14,15 @@ from rackwise_node.shim.share_files import CardLedger, overhead_bytes
 from scripts import build_shim
 from tests.node.backends.nvml_double import MIB
 from tests.node.shim.rig import OUT_OF_MEMORY, Share, compile_driver
+from tests.processes import eventually
 from tests.programs import require_program
 
 pytestmark = pytest.mark.shim
 
 
 @pytest.fixture
-def share(tmp_path):
-    with Share(tmp_path) as share:
+def share(tmp_path, request):
+    with Share(tmp_path, context_mib=getattr(request, "param", 0)) as share:
         yield share
 
 
@@ -37,12 +38,22 @@ def test_the_limit_is_the_whole_jobs_and_what_a_killed_process_held_comes_back(s
         os.kill(orphan, signal.SIGKILL)
 
 
-def test_each_process_is_charged_for_its_context_and_the_node_adds_what_else_the_driver_counts(tmp_path):
+def test_a_context_is_charged_when_it_is_made_and_the_node_adds_what_else_the_driver_counts(tmp_path):
     with Share(tmp_path, context_mib=300) as share:
         first, second = share.client(), share.client()
-        assert (first.free_and_total_mib()[0], second.free_and_total_mib()[0]) == (724, 424)
+        eventually(lambda: share.ledger().held_bytes == 600 * MIB)
         share.files.set_overhead("a", share.uuid, 100 * MIB)
-        assert (first.take(326), first.take(324)) == (OUT_OF_MEMORY, 0)
+        assert (first.take(326), second.take(324)) == (OUT_OF_MEMORY, 0)
+        late = subprocess.run([share.root / "client"], env=share.environment, input="", capture_output=True, text=True)
+        assert late.stderr == f"CUDA error {OUT_OF_MEMORY}\n"
+
+
+def test_a_job_that_spills_keeps_room_on_the_card_for_another_context(tmp_path):
+    with Share(tmp_path, spill_mib=512, context_mib=100) as share:
+        first = share.client()
+        assert (first.free_and_total_mib(), first.take(824), first.take(2)) == ((824, 1024), 0, 0)
+        assert share.client().take(2) == 0
+        assert (share.ledger().held_bytes, share.ledger().spilled_bytes) == (1024 * MIB, 4 * MIB)
 
 
 def test_a_process_that_is_stopped_at_any_point_holds_up_no_other(share):
@@ -55,9 +66,10 @@ def test_a_process_that_is_stopped_at_any_point_holds_up_no_other(share):
         busy.process.send_signal(signal.SIGCONT)
 
 
+@pytest.mark.parametrize("share", [8], indirect=True)
 def test_32_processes_that_allocate_free_fork_and_are_killed_never_hold_more_than_the_share(share):
     def start():
-        (client := share.client(CUDA_DOUBLE_AUDIT="1")).tell("churn 2 1000000 1")
+        (client := share.client(CUDA_DOUBLE_AUDIT="1", WAITS_FOR_ROOM="1")).tell("churn 2 1000000 1")
         return client
 
     chance, clients = random.Random(0), [start() for _ in range(32)]
@@ -72,7 +84,7 @@ def test_32_processes_that_allocate_free_fork_and_are_killed_never_hold_more_tha
     assert 900 < share.double.peak_mib() <= 1024
     last = share.client()
     deadline = time.monotonic() + 30
-    while last.take(1024) and time.monotonic() < deadline:  # A child that was forked last may still be on its way out.
+    while last.take(1016) and time.monotonic() < deadline:  # A child that was forked last may still be on its way out.
         time.sleep(0.01)
     assert last.free_and_total_mib() == (0, 1024)
     assert share.ledger().held_bytes == 1024 * MIB
@@ -98,15 +110,17 @@ def test_what_the_driver_itself_refuses_spills_too(tmp_path):
 @pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
 def test_the_c_code_passes_the_sanitizers(tmp_path, sanitizer):
     options = [f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", "-g"]
-    with Share(tmp_path, 256, 128, root=compile_driver(tmp_path / "root", *options)) as share:
-        build_shim.build(build_shim.LIBRARIES[0], [require_program("gcc"), *options], share.files.folder)
+    with Share(tmp_path, 256, 128, 2, root=compile_driver(tmp_path / "root", *options)) as share:
+        share.double.update(1, processes=[(pid, 1) for pid in range(4_000_000, 4_000_100)])
+        for library in build_shim.LIBRARIES:
+            build_shim.build(library, [require_program("gcc"), *options], share.files.folder)
         # The thread sanitizer of older compilers cannot start under the wider randomisation of newer kernels.
         command, lines = (
             [require_program("setarch"), "-R", share.root / "client"],
-            "churn 8 2000 0\nchurn 1 200 1\nfree\n",
+            "churn 8 2000 0\nchurn 1 200 1\nfree\nlist\n",
         )
         done = subprocess.run(command, env=share.environment, input=lines, capture_output=True, text=True)
-    assert (done.returncode, done.stdout, done.stderr) == (0, "done\ndone\n256 256\n", "")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "done\ndone\n252 256\n1 4\n", "")
 
 
 @given(st.integers(0, 50), st.lists(st.integers(-40, 40), max_size=6), st.data())

@@ -176,6 +176,12 @@ def a_pool_that_grows_past_the_share_after_all_is_made_to_give_it_back():
     assert used_mib() == 0
 
 
+def what_a_stream_has_yet_to_free_is_waited_for_before_a_refusal():
+    must(cu.cuMemFreeAsync(must(cu.cuMemAllocAsync(640 * MIB, 0)), 0))
+    must(cu.cuMemAllocAsync(768 * MIB, 0))
+    assert used_mib() == 768
+
+
 def a_destroyed_pool_counts_until_its_memory_is_freed():
     must(cu.cuDeviceSetMemPool(0, pool := new_pool()))
     held = must(cu.cuMemAllocAsync(640 * MIB, 0))

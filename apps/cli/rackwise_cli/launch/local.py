@@ -17,7 +17,14 @@ from pathlib import Path
 import psutil
 
 from rackwise import Allocation, Client, Grant, UnavailableError
-from rackwise.launchers import ALLOCATION_VARIABLE, DEVICE_VARIABLES, EVICTION_SIGNAL, started_ms, with_shim
+from rackwise.launchers import (
+    ALLOCATION_VARIABLE,
+    DEVICE_VARIABLES,
+    EVICTION_SIGNAL,
+    started_ms,
+    with_shim,
+    without_shim,
+)
 from rackwise.v1.node_pb2 import HostProcess, PrepareShardRequest, PrepareShardResponse
 from rackwise_cli.launch import gate
 from rackwise_cli.launch.holding import say
@@ -196,7 +203,8 @@ def _named(pid: int) -> HostProcess:
 def _callers_variables() -> dict[str, str]:
     """As the caller's shell had them, but for any that would hide or limit a granted device."""
     at_start = psutil.Process().environ()
-    own = {name: value for name, value in os.environ.items() if name not in (*DEVICE_VARIABLES, *_SET_BY_THIS_PROGRAM)}
+    left_out = (*DEVICE_VARIABLES, *_SET_BY_THIS_PROGRAM)
+    own = {name: value for name, value in without_shim(os.environ).items() if name not in left_out}
     return own | {name: at_start[name] for name in _SET_BY_THIS_PROGRAM if name in at_start}
 
 

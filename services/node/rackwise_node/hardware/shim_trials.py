@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -18,6 +19,7 @@ from rackwise.runtime.timing.clock import Clock
 from rackwise_node.assignment.acceptance import Acceptance
 from rackwise_node.assignment.holdings import Holdings
 from rackwise_node.backends.interface import BackendError
+from rackwise_node.backends.tool_output import MIB
 from rackwise_node.monitor.card import Card
 from rackwise_node.monitor.health import Condition
 from rackwise_node.monitor.monitor import Monitor
@@ -30,7 +32,7 @@ from rackwise_node.state.state_file import StateFile
 
 log = logging.getLogger(__name__)
 
-TIMEOUT_SECONDS, RETRY_SECONDS = 90.0, 600.0
+TIMEOUT_SECONDS, RETRY_SECONDS, RETRY_OF_A_PART_SECONDS = 90.0, 600.0, 3600.0
 _LOOK_SECONDS, _DYING_SECONDS = 5.0, 5.0
 _TRIES_BEFORE_A_JOB = 8
 
@@ -46,7 +48,7 @@ def could_have_shim(card: Card) -> bool:
 
 
 class ShimTrials:
-    """Runs the trials. One that passed is kept for as long as the driver and the shim stay the same."""
+    """Runs the trials. A pass stands until a newer shim fails, since a busy node may have no idle card for weeks."""
 
     def __init__(
         self,
@@ -60,7 +62,8 @@ class ShimTrials:
     ) -> None:
         self._settings, self._acceptance, self._holdings, self._monitor = settings, acceptance, holdings, monitor
         self._folders, self._passes, self._clock = folders, passes, clock
-        self._failures: dict[str, tuple[str, float]] = {}  # With the time of each.
+        self._failures: dict[str, str] = {}
+        self._next_try_at: dict[str, float] = {}
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def passed(self, card: Card) -> trial.Result | None:
@@ -85,7 +88,7 @@ class ShimTrials:
     async def before_job(self, card: Card) -> None:
         """A card that was granted before its trial is idle still. Each neighbour's claim cuts a trial short."""
         for _ in range(_TRIES_BEFORE_A_JOB):
-            if not (self._is_due(card) and await self._try_if_idle(card)):
+            if self._has_passed_with_this_shim(card) or not (self._is_due(card) and await self._try_if_idle(card)):
                 return
 
     def _gaps(self, card: Card) -> list[str]:
@@ -93,7 +96,7 @@ class ShimTrials:
             return ["shares get no shim, since the setting shim is off"]
         which = f"{card.facts.model} with driver {card.facts.driver_version}"
         if (result := self.passed(card)) is None:
-            why, _ = self._failures.get(_key(card), ("no such card has been idle for its trial", 0))
+            why = self._failures.get(_key(card), "no such card has been idle for its trial")
             return [f"shares of {which} get no shim: {why}"]
         gaps = {
             f"shares of {which} cannot spill": result.spill_failure,
@@ -101,11 +104,17 @@ class ShimTrials:
         }
         return [f"{what}: {why}" for what, why in gaps.items() if why]
 
+    def _has_passed_with_this_shim(self, card: Card) -> bool:
+        return bool((result := self.passed(card)) and result.build == build_digest())
+
     def _is_due(self, card: Card) -> bool:
-        if not (self._settings.shim and could_have_shim(card) and self._acceptance.owns_name) or self.passed(card):
-            return False
-        failure = self._failures.get(_key(card))
-        return failure is None or self._clock.monotonic() - failure[1] >= RETRY_SECONDS
+        return (
+            self._settings.shim
+            and could_have_shim(card)
+            and self._acceptance.owns_name
+            and not (self._has_passed_with_this_shim(card) and not self._gaps(card))
+            and self._clock.monotonic() >= self._next_try_at.get(_key(card), float("-inf"))
+        )
 
     def _is_idle(self, card: Card) -> bool:
         holders, has_run = self._holdings.of_card(card.facts.uuid), self._holdings.has_run
@@ -128,7 +137,7 @@ class ShimTrials:
             try:
                 drivers = drivers_libraries(self._settings.driver_root, card.facts.driver_version)
             except BackendError as failure:
-                self._failures[_key(card)] = str(failure), self._clock.monotonic()
+                self._note_failure(card, failure)
                 return False
             if self._is_idle(card):
                 await self._monitor.read(card)  # The last reading is seconds old.
@@ -139,7 +148,7 @@ class ShimTrials:
             return True
 
     async def _try(self, card: Card, drivers: dict[str, Path]) -> None:
-        key, uuid = _key(card), card.facts.uuid
+        uuid, used_before_mib = card.facts.uuid, (card.sample and card.sample.memory_used_mib) or 0
         names = [f"trial-{uuid}-{each}" for each in ("own", "other")]
         try:
             with self._monitor.loans.lent(uuid):
@@ -152,21 +161,34 @@ class ShimTrials:
                     )
                 result = await run_trial(uuid, *folders)
         except (BackendError, OSError) as failure:
-            self._failures[key] = clipped(str(failure)), self._clock.monotonic()
-            log.warning("the shim failed its trial, so shares go without it", extra={"device": uuid, "cause": failure})
+            self._note_failure(card, failure)
+            log.warning("the shim failed its trial", extra={"device": uuid, "cause": failure})
         else:
-            current = set(map(_key, self._monitor.cards.values()))
-            self._passes.records = {at: each for at, each in self._passes.records.items() if at in current}
-            self._passes.records[key] = result
-            self._passes.save_if_possible()
-            self._monitor.report_soon()
+            # A desktop's graphics memory is on the card too, and is no part of a context.
+            context_bytes = max(result.context_bytes - used_before_mib * MIB, 0)
+            self._record(card, replace(result, context_bytes=context_bytes, build=build_digest()))
+            self._next_try_at[_key(card)] = self._clock.monotonic() + RETRY_OF_A_PART_SECONDS
         finally:
             for name in names:
                 self._folders.remove(name)
 
+    def _note_failure(self, card: Card, failure: Exception) -> None:
+        self._failures[_key(card)] = clipped(str(failure))
+        self._next_try_at[_key(card)] = self._clock.monotonic() + RETRY_SECONDS
+        if self.passed(card) and not self._has_passed_with_this_shim(card):
+            self._record(card, None)
+
+    def _record(self, card: Card, result: trial.Result | None) -> None:
+        others = set(map(_key, self._monitor.cards.values())) - {_key(card)}
+        self._passes.records = {key: each for key, each in self._passes.records.items() if key in others}
+        if result:
+            self._passes.records[_key(card)] = result
+        self._passes.save_if_possible()
+        self._monitor.report_soon()
+
 
 def _key(card: Card) -> str:
-    return f"{card.facts.model}, driver {card.facts.driver_version}, shim {build_digest()}"
+    return f"{card.facts.model}, driver {card.facts.driver_version}"
 
 
 async def run_trial(uuid: str, own: Path, other: Path) -> trial.Result:
@@ -190,4 +212,5 @@ async def run_trial(uuid: str, own: Path, other: Path) -> trial.Result:
     finally:
         child.kill()
         with suppress(TimeoutError):  # One that is stuck in the driver then shows as a foreign process.
-            await asyncio.wait_for(child.wait(), _DYING_SECONDS)
+            # Its second process ends with it, and has the same pipe open until then.
+            await asyncio.wait_for(asyncio.gather(child.wait(), child.stdout.read()), _DYING_SECONDS)

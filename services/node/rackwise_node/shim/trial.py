@@ -1,7 +1,7 @@
 """Tries the shim on an idle card. It is a program of its own, so that a crash or a hang in it harms nothing.
 
 `python -m rackwise_node.shim.trial UUID OWN OTHER` runs with the shim of the folder OWN, and prints a `Result`.
-OTHER is the folder of a neighbour that has no process.
+OTHER is the folder of a neighbour, whose process is this program with the UUID alone.
 """
 
 import ctypes
@@ -32,13 +32,18 @@ class Result:
     context_bytes: int
     spill_failure: str = ""
     smi_failure: str = ""  # Why nvidia-smi may show a neighbour's processes.
+    build: str = ""  # The digest of the shim that was tried.
 
 
-def _try(uuid: str, own: Path, other: Path) -> Result:
+def _make_context(uuid: str) -> None:
     call("cuInit", ctypes.c_uint(0))
     context = ctypes.c_void_p()
     call("cuDevicePrimaryCtxRetain", ctypes.byref(context), find_device(uuid))
     call("cuCtxPushCurrent_v2", context)
+
+
+def _try(uuid: str, own: Path, other: Path) -> Result:
+    _make_context(uuid)
     free, total = ctypes.c_size_t(), ctypes.c_size_t()
     call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
     if (free.value, total.value) != (SHARE_BYTES, SHARE_BYTES):
@@ -73,10 +78,14 @@ def _spill_failure() -> str:
 
 
 def _smi_failure(uuid: str, own: Path, other: Path) -> str:
+    """It takes two processes on the card to show that the shim has the right size for an entry of the list."""
+
+    def within(folder: Path) -> dict[str, str]:
+        return os.environ | {"LD_LIBRARY_PATH": os.environ["LD_LIBRARY_PATH"].replace(str(own), str(folder))}
+
     def ask(folder: Path, query: str) -> list[str]:
-        path = os.environ["LD_LIBRARY_PATH"].replace(str(own), str(folder))
-        command, environment = [program, query, "--format=csv,noheader,nounits"], os.environ | {"LD_LIBRARY_PATH": path}
-        done = subprocess.run(command, env=environment, capture_output=True, check=True, timeout=_SMI_SECONDS)
+        command = [program, query, "--format=csv,noheader,nounits"]
+        done = subprocess.run(command, env=within(folder), capture_output=True, check=True, timeout=_SMI_SECONDS)
         return done.stdout.decode(errors="replace").splitlines()
 
     if not (program := shutil.which("nvidia-smi") or ""):
@@ -84,14 +93,27 @@ def _smi_failure(uuid: str, own: Path, other: Path) -> str:
     try:
         if ask(own, "--query-gpu=uuid,memory.total") != [f"{uuid}, {SHARE_BYTES // MIB}"]:
             return "it does not show the share alone"
-        ask(own, "--query-compute-apps=pid")
-        return "it shows a neighbour's process" if ask(other, "--query-compute-apps=pid") else ""
+        command = [sys.executable, "-P", "-m", __spec__.name, uuid]
+        with subprocess.Popen(command, env=within(other), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as neighbour:
+            if not (neighbour.stdout and neighbour.stdout.readline()):
+                return "a second process could not use the card, so it was not tried"
+            shown = [ask(each, "--query-compute-apps=pid") for each in (own, other)]
     except (OSError, subprocess.SubprocessError) as error:
         return str(error)
+    return "" if shown == [[str(os.getpid())], [str(neighbour.pid)]] else "it does not show each job its own process"
+
+
+def _be_a_neighbour(uuid: str) -> None:
+    _make_context(uuid)
+    print("ready", flush=True)
+    sys.stdin.read()
 
 
 if __name__ == "__main__":
     try:
-        print(json.dumps(asdict(_try(sys.argv[1], *map(Path, sys.argv[2:])))))
+        if folders := sys.argv[2:]:
+            print(json.dumps(asdict(_try(sys.argv[1], *map(Path, folders)))))
+        else:
+            _be_a_neighbour(sys.argv[1])
     except BackendError as failure:
         sys.exit(str(failure))

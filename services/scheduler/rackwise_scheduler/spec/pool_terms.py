@@ -171,6 +171,10 @@ def _on_terms(pool: Pool, job: job_pb2.Job, request: DeviceDemand, *, adopting: 
         )
     if request.mode in (Mode.MPS, Mode.TIME_SLICE, Mode.TURNS) and not (adopting or job.no_shim):
         request = _with_spill(pool, request)
+    elif request.asked_spill_mib and not adopting:
+        raise FailedPreconditionError(
+            f"a virtual GPU of pool {pool.name} is a whole card, which cannot spill", reason="SPILL_NOT_ALLOWED"
+        )
     if request.mode is Mode.TIME_SLICE:
         compute_milli = max(request.time_slice_ms * WHOLE_MILLI // pool.time_quantum_ms, 1)
         return replace(request, compute_milli=compute_milli, time_quantum_ms=pool.time_quantum_ms)

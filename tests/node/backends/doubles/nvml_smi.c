@@ -1,4 +1,7 @@
 /* What the real nvidia-smi needs of the NVML stand-in, beyond what the node does. Part of it is a private table. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+
 #include "nvml_calls.h"
 
 #define TABLE_SLOTS 245
@@ -41,6 +44,19 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
     return NVML_ERROR_NOT_FOUND;
 }
 
+/* The private calls pass no export, so a shim that replaced only those would not hide a neighbour. */
+static void *own(const char *name) {
+    Dl_info self;
+    dladdr(own, &self);
+    return dlsym(dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD), name);
+}
+
+#define OWN(name) ((__typeof__(name) *)own(#name))
+
+static nvmlReturn_t by_index(unsigned index, nvmlDevice_t *device) {
+    return OWN(nvmlDeviceGetHandleByIndex_v2)(index, device);
+}
+
 static nvmlReturn_t list(__typeof__(nvmlDeviceGetComputeRunningProcesses_v3) *ask, nvmlDevice_t device,
                          unsigned *count, struct listed *entries) {
     nvmlProcessInfo_t found[MAX_LISTED];
@@ -51,11 +67,11 @@ static nvmlReturn_t list(__typeof__(nvmlDeviceGetComputeRunningProcesses_v3) *as
 }
 
 static nvmlReturn_t compute_processes(nvmlDevice_t device, unsigned *count, struct listed *entries) {
-    return list(nvmlDeviceGetComputeRunningProcesses_v3, device, count, entries);
+    return list(OWN(nvmlDeviceGetComputeRunningProcesses_v3), device, count, entries);
 }
 
 static nvmlReturn_t mps_processes(nvmlDevice_t device, unsigned *count, struct listed *entries) {
-    return list(nvmlDeviceGetMPSComputeRunningProcesses_v3, device, count, entries);
+    return list(OWN(nvmlDeviceGetMPSComputeRunningProcesses_v3), device, count, entries);
 }
 
 static nvmlReturn_t graphics_processes(nvmlDevice_t device, unsigned *count, struct listed *entries) {
@@ -64,8 +80,8 @@ static nvmlReturn_t graphics_processes(nvmlDevice_t device, unsigned *count, str
 }
 
 nvmlReturn_t nvmlInternalGetExportTable(const void **found, const void *id) {
-    static void *table[TABLE_SLOTS] = {(void *)(TABLE_SLOTS * sizeof(void *)), [213] = compute_processes,
-                                       graphics_processes, mps_processes};
+    static void *table[TABLE_SLOTS] = {(void *)(TABLE_SLOTS * sizeof(void *)), [81] = by_index,
+                                       [213] = compute_processes, graphics_processes, mps_processes};
     *found = table;
     return NVML_SUCCESS;
 }

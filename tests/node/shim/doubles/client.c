@@ -1,11 +1,14 @@
 /* A CUDA program that is linked as any other is, and does what each line of its input says.
  *   take MIB, give: allocates, or frees the last allocation, and prints the status
  *   free: prints the free and the total MiB
+ *   list: prints how many processes NVML lists, and the MiB that it says are used
  *   fork: leaves a child behind that only sleeps, and prints its id
  *   spin: allocates and frees until it is killed
  *   churn THREADS ROUNDS FORKS: each thread allocates and frees in every way, and the first forks at times
  *   time: prints the nanoseconds of an allocation with its free, and of a launch */
 #include <cuda.h>
+#include <dlfcn.h>
+#include <nvml.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -16,12 +19,14 @@
 #include <unistd.h>
 
 #define MIB ((size_t)1 << 20)
+#define SPAN (64 * MIB)
 #define MAX_HELD 64
 #define TIMES 200000
 
-enum way { PLAIN, MANAGED, POOLED, CREATED, WAYS };
+enum way { PLAIN, MANAGED, POOLED, CREATED, MAPPED, ARRAY, GRAPH, CONTEXT, WAYS };
 
 static CUcontext context;
+static _Atomic CUdeviceptr next_address;
 static int rounds, forks;
 
 static void must(CUresult result) {
@@ -30,14 +35,55 @@ static void must(CUresult result) {
 
 static CUresult take(enum way way, CUdeviceptr *held, size_t size) {
     CUmemAllocationProp on_card = {.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = {CU_MEM_LOCATION_TYPE_DEVICE}};
-    if (way == PLAIN) return cuMemAlloc(held, size);
-    if (way == MANAGED) return cuMemAllocManaged(held, size, CU_MEM_ATTACH_GLOBAL);
-    return way == POOLED ? cuMemAllocAsync(held, size, 0) : cuMemCreate(held, size, &on_card, 0);
+    CUDA_ARRAY_DESCRIPTOR shape = {MIB, size / MIB, CU_AD_FORMAT_UNSIGNED_INT8, 1};
+    CUDA_MEM_ALLOC_NODE_PARAMS wanted = {.poolProps.location = on_card.location, .bytesize = size};
+    CUmemGenericAllocationHandle handle;
+    CUgraphNode node;
+    CUgraph graph;
+    CUresult result;
+    switch (way) {
+    case PLAIN: return cuMemAlloc(held, size);
+    case MANAGED: return cuMemAllocManaged(held, size, CU_MEM_ATTACH_GLOBAL);
+    case POOLED: return cuMemAllocAsync(held, size, 0);
+    case CREATED: return cuMemCreate(held, size, &on_card, 0);
+    case ARRAY: return cuArrayCreate((CUarray *)held, &shape);
+    case MAPPED:
+        if ((result = cuMemCreate(&handle, size, &on_card, 0))) return result;
+        must(cuMemMap(*held = next_address += SPAN, size, 0, handle, 0));
+        return cuMemRelease(handle);
+    case GRAPH:
+        must(cuGraphCreate(&graph, 0)), must(cuGraphAddMemAllocNode(&node, graph, NULL, 0, &wanted));
+        result = cuGraphInstantiate((CUgraphExec *)held, graph, 0);
+        return must(cuGraphDestroy(graph)), result;
+    default:
+        if (!(result = cuCtxCreate((CUcontext *)held, NULL, 0, 0))) cuMemAlloc(&wanted.dptr, size);
+        return must(cuCtxSetCurrent(context)), result;
+    }
 }
 
-static void give(enum way way, CUdeviceptr held) {
-    must(way == CREATED ? cuMemRelease(held) : way == POOLED ? cuMemFreeAsync(held, 0) : cuMemFree(held));
-    if (way == POOLED) must(cuStreamSynchronize(0));
+static CUresult give(enum way way, CUdeviceptr held) {
+    switch (way) {
+    case POOLED: return cuMemFreeAsync(held, 0) ?: cuStreamSynchronize(0);
+    case CREATED: return cuMemRelease(held);
+    case MAPPED: return cuMemUnmap(held, SPAN);
+    case ARRAY: return cuArrayDestroy((CUarray)held);
+    case GRAPH: return cuGraphExecDestroy((CUgraphExec)held);
+    case CONTEXT: return cuCtxDestroy((CUcontext)held);
+    default: return cuMemFree(held);
+    }
+}
+
+#define NVML(name, ...) must((CUresult)((__typeof__(name) *)dlsym(library, #name))(__VA_ARGS__))
+
+static void list(void) {
+    void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW);
+    nvmlProcessInfo_t processes[1];
+    nvmlDevice_t device;
+    nvmlMemory_t memory;
+    unsigned count = 1;
+    NVML(nvmlInit_v2), NVML(nvmlDeviceGetHandleByIndex_v2, 0, &device), NVML(nvmlDeviceGetMemoryInfo, device, &memory);
+    NVML(nvmlDeviceGetComputeRunningProcesses_v3, device, &count, processes);
+    printf("%u %llu\n", count, memory.used / MIB);
 }
 
 static void *churn(void *number) {
@@ -46,7 +92,7 @@ static void *churn(void *number) {
     must(cuCtxSetCurrent(context));
     for (int round = 0; round < rounds; round++) {
         enum way way = rand_r(&seed) % WAYS;
-        if (held[way]) give(way, held[way]);
+        if (held[way]) must(give(way, held[way]));
         CUresult result = take(way, &held[way], 2 * MIB * (1 + rand_r(&seed) % 32));
         if (result) held[way] = 0;
         if (result != CUDA_ERROR_OUT_OF_MEMORY) must(result);
@@ -56,7 +102,7 @@ static void *churn(void *number) {
         waitpid(child, NULL, 0);
     }
     for (enum way way = 0; way < WAYS; way++)
-        if (held[way]) give(way, held[way]);
+        if (held[way]) must(give(way, held[way]));
     return NULL;
 }
 
@@ -82,7 +128,10 @@ int main(void) {
     size_t count = 0, first, second;
     alarm(150);
     setvbuf(stdout, NULL, _IOLBF, 0);
-    must(cuInit(0)), must(cuDevicePrimaryCtxRetain(&context, 0)), must(cuCtxSetCurrent(context));
+    must(cuInit(0));
+    CUresult started;
+    while ((started = cuDevicePrimaryCtxRetain(&context, 0)) && getenv("WAITS_FOR_ROOM")) usleep(1000);
+    must(started), must(cuCtxSetCurrent(context));
     while (fgets(line, sizeof line, stdin)) {
         if (sscanf(line, "take %zu", &first) == 1) {
             CUresult result = take(PLAIN, &held[count], first * MIB);
@@ -93,6 +142,8 @@ int main(void) {
         } else if (!strcmp(line, "free\n")) {
             must(cuMemGetInfo(&first, &second));
             printf("%zu %zu\n", first / MIB, second / MIB);
+        } else if (!strcmp(line, "list\n")) {
+            list();
         } else if (!strcmp(line, "fork\n")) {
             if (!fork()) alarm(150), printf("%d\n", getpid()), pause();
         } else if (!strcmp(line, "spin\n")) {

@@ -21,7 +21,7 @@ struct CUctx_st {
 };
 struct CUmemPoolHandle_st {
     int device, is_in_pieces;
-    number reserved, used, kept;
+    number reserved, used, kept, pending; /* What is pending was freed in a stream that has not been waited for. */
 };
 struct CUgraphNode_st {
     CUgraphNodeType type;
@@ -129,6 +129,8 @@ static CUresult make(void *handle, int device, number bytes, CUcontext context, 
 
 static void drop(struct block *block) {
     if (--block->references) return;
+    if (block->device != HOST && block->pool == &cards[block->device].default_pool)
+        block->pool->pending += block->bytes;
     if (block->pool) block->pool->used -= block->bytes;
     else count(block->device, -block->bytes);
     block->previous->next = block->next, block->next->previous = block->previous;
@@ -237,7 +239,11 @@ CUresult cuCtxCreate_v4(CUcontext *context, CUctxCreateParams *how, unsigned fla
     return locked_count(device, cards[device].context_bytes), CUDA_SUCCESS;
 }
 
-CUresult cuCtxDestroy_v2(CUcontext context) { return current = NULL, end(context); }
+CUresult cuCtxDestroy_v2(CUcontext context) {
+    if (current == context) current = NULL;
+    return end(context), free(context), CUDA_SUCCESS;
+}
+
 CUresult cuCtxSetCurrent(CUcontext context) { return current = context, CUDA_SUCCESS; }
 CUresult cuCtxPushCurrent_v2(CUcontext context) { return current = context, CUDA_SUCCESS; }
 CUresult cuCtxGetCurrent(CUcontext *context) { return *context = current, CUDA_SUCCESS; }
@@ -374,7 +380,8 @@ CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *wanted) {
 CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t kept) {
     unsafe_call();
     pthread_mutex_lock(&lock);
-    number needed = ((kept > pool->used ? kept : pool->used) + POOL_GROWTH - 1) / POOL_GROWTH * POOL_GROWTH;
+    number busy = pool->used + pool->pending;
+    number needed = ((kept > busy ? kept : busy) + POOL_GROWTH - 1) / POOL_GROWTH * POOL_GROWTH;
     if (needed < pool->reserved) count(pool->device, needed - pool->reserved), pool->reserved = needed;
     pthread_mutex_unlock(&lock);
     return CUDA_SUCCESS;
@@ -400,6 +407,9 @@ static CUgraph capture_of(CUstream stream) { return stream > CU_STREAM_PER_THREA
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) { return *stream = calloc(1, sizeof **stream), CUDA_SUCCESS; }
 
 CUresult cuStreamSynchronize(CUstream stream) {
+    pthread_mutex_lock(&lock);
+    cards[current->device].default_pool.pending = 0;
+    pthread_mutex_unlock(&lock);
     return cuMemPoolTrimTo(cards[current->device].pool, cards[current->device].pool->kept);
 }
 
@@ -457,6 +467,8 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
 }
 
 CUresult cuGraphCreate(CUgraph *graph, unsigned flags) { return *graph = calloc(1, sizeof **graph), CUDA_SUCCESS; }
+
+CUresult cuGraphDestroy(CUgraph graph) { return free(graph), CUDA_SUCCESS; }
 
 CUresult cuGraphAddMemAllocNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count,
                                 CUDA_MEM_ALLOC_NODE_PARAMS *wanted) {

@@ -50,7 +50,7 @@ class ShimHook(Hook):
         shared = [(grant, card) for grant, card in cards if has_memory_share(grant)]
         for grant, card in shared:
             await self.trials.before_job(card)
-            if grant.spill_mib and not self.trials.can_spill(card):
+            if grant.spill_mib and not (shard.record.shim_folder or self.trials.can_spill(card)):
                 raise BackendError(f"a share of {grant.uuid} cannot spill now: `rackwise doctor` there says why")
         if not all(passes := [self.trials.passed(card) for _, card in shared]):
             return

@@ -3,7 +3,7 @@
 
 #include "share.h"
 
-enum kind { ADDRESS, ARRAY, GRAPH, HANDLE, MAPPING };
+enum kind { ADDRESS, ARRAY, CONTEXT, GRAPH, HANDLE, MAPPING };
 
 struct block {
     enum kind kind;

@@ -1,6 +1,5 @@
 #include "charges.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,13 +12,6 @@
 #define NOT_LOOKED_UP 0
 
 static _Atomic int known_cards[MAX_DEVICES]; /* Two more than each device's card. */
-static _Atomic bool has_context[MAX_CARDS];
-
-static void in_child(void) {
-    for (int card = 0; card < MAX_CARDS; card++) has_context[card] = false;
-}
-
-void charges_start(void) { pthread_atfork(NULL, NULL, in_child); }
 
 int card_of(CUdevice device) {
     bool is_kept = device >= 0 && device < MAX_DEVICES;
@@ -61,21 +53,10 @@ uint64_t in_pages(uint64_t bytes) {
     return rounded_up(bytes, bytes > PAGE_BYTES / 2 ? PAGE_BYTES : SMALL_ALIGNMENT_BYTES);
 }
 
-void charge_context(int card) {
-    if (!has_context[card] && !atomic_exchange(&has_context[card], true))
-        has_context[card] = share_overdraw(card, terms->card[card].context_bytes);
-}
-
-void refund_context(int card) {
-    if (card != NO_CARD && atomic_exchange(&has_context[card], false))
-        share_release(card, ON_CARD, terms->card[card].context_bytes);
-}
-
-struct block *charge(int card, enum place place, uint64_t bytes) {
+static struct block *charge_leaving(int card, enum place place, uint64_t bytes, uint64_t headroom) {
     struct block *block = malloc(sizeof *block);
-    charge_context(card);
-    bool fits = block && share_reserve(card, place, bytes);
-    if (block && !fits && place == ON_CARD && pools_trim(card)) fits = share_reserve(card, place, bytes);
+    bool fits = block && share_reserve(card, place, bytes, headroom);
+    if (block && !fits && place == ON_CARD && pools_trim(card)) fits = share_reserve(card, place, bytes, headroom);
     if (!fits) {
         free(block);
         return NULL;
@@ -84,13 +65,20 @@ struct block *charge(int card, enum place place, uint64_t bytes) {
     return block;
 }
 
+struct block *charge(int card, enum place place, uint64_t bytes) {
+    return charge_leaving(card, place, bytes, place == ON_CARD ? share_headroom_bytes(card) : 0);
+}
+
+struct block *charge_context(int card) { return charge_leaving(card, ON_CARD, terms->card[card].context_bytes, 0); }
+
 CUresult keep(struct block *block, CUresult result, enum kind kind, const void *key) {
     if (result) {
         refund(block);
         return result;
     }
     CUcontext context = NULL;
-    if (kind != HANDLE) REAL(cuCtxGetCurrent, &context);
+    if (kind == CONTEXT) context = *(const CUcontext *)key;
+    else if (kind != HANDLE) REAL(cuCtxGetCurrent, &context);
     block->kind = kind;
     block->context = context;
     memcpy(&block->key, key, sizeof block->key);

@@ -6,8 +6,6 @@
 
 #define PAGE_BYTES ((uint64_t)2 << 20)
 
-void charges_start(void);
-
 /* These give NO_CARD for memory that has no limit, and where the driver will refuse the call anyway. */
 int card_of(CUdevice device);
 int current_card(void);
@@ -20,12 +18,9 @@ uint64_t product(uint64_t one, uint64_t other);
 /* What an allocation of this size takes from the card. */
 uint64_t in_pages(uint64_t bytes);
 
-/* A process is charged for its context at its first use of a card, until that context ends. */
-void charge_context(int card);
-void refund_context(int card);
-
-/* NULL if the bytes do not fit. */
+/* NULL if the bytes do not fit. Only a context may take the share's headroom. */
 struct block *charge(int card, enum place place, uint64_t bytes);
+struct block *charge_context(int card);
 
 /* Keeps the block under its key if the driver's call worked, and otherwise refunds it. It gives that call's result. */
 CUresult keep(struct block *block, CUresult result, enum kind kind, const void *key);

@@ -2,7 +2,8 @@
 
 #include <dlfcn.h>
 
-#include "charges.h"
+#include "blocks.h"
+#include "contexts.h"
 #include "pools.h"
 
 struct driver driver;
@@ -16,7 +17,7 @@ __attribute__((constructor)) static void start(void) {
     dlerror(); /* The program must not find an error here that it did not cause. */
     share_open();
     blocks_start();
-    charges_start();
+    contexts_start();
     pools_start();
 }
 

@@ -15,12 +15,13 @@
     X(cuArrayCreate_v2) X(cuArray3DCreate_v2) X(cuArrayDestroy) X(cuMipmappedArrayCreate)                         \
     X(cuMipmappedArrayDestroy) X(cuGraphInstantiate) X(cuGraphInstantiate_v2) X(cuGraphInstantiateWithFlags)      \
     X(cuGraphInstantiateWithParams) X(cuGraphInstantiateWithParams_ptsz) X(cuGraphExecDestroy)                    \
+    X(cuCtxCreate_v2) X(cuCtxCreate_v3) X(cuCtxCreate_v4) X(cuDevicePrimaryCtxRetain)                             \
     X(cuCtxDestroy) X(cuCtxDestroy_v2) X(cuDevicePrimaryCtxRelease) X(cuDevicePrimaryCtxRelease_v2)               \
     X(cuDevicePrimaryCtxReset) X(cuDevicePrimaryCtxReset_v2)
 
 #define OTHER_CALLS(X)                                                                                            \
     X(cuCtxGetCurrent) X(cuCtxGetDevice) X(cuDeviceGetCount) X(cuDeviceGetUuid_v2) X(cuDeviceGetAttribute)        \
-    X(cuDevicePrimaryCtxGetState) X(cuDevicePrimaryCtxRetain) X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemAdvise)   \
+    X(cuDevicePrimaryCtxGetState) X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemAdvise)                               \
     X(cuStreamIsCapturing) X(cuStreamGetDevice) X(cuStreamSynchronize) X(cuThreadExchangeStreamCaptureMode)       \
     X(cuDeviceGetMemPool) X(cuDeviceSetMemPool) X(cuDeviceGetDefaultMemPool) X(cuMemPoolGetAttribute)             \
     X(cuGraphGetNodes) X(cuGraphNodeGetType) X(cuGraphMemAllocNodeGetParams) X(cuGraphMemFreeNodeGetParams)       \

@@ -50,11 +50,9 @@ CUresult cuMemGetInfo_v2(size_t *free, size_t *total) {
     int card = current_card();
     CUresult result = REAL(cuMemGetInfo_v2, free, total);
     if (result || card == NO_CARD) return result;
-    charge_context(card);
     pools_recount(card);
-    uint64_t limit = terms->card[card].limit_bytes[ON_CARD];
-    if (free) *free = limit - share_used_bytes(card);
-    if (total) *total = limit;
+    if (free) *free = share_use(card).free_bytes;
+    if (total) *total = terms->card[card].limit_bytes[ON_CARD];
     return result;
 }
 

@@ -1,6 +1,5 @@
 /* NVML shows the job's cards alone, numbered from 0, and each with its share for its memory. */
 #include <dlfcn.h>
-#include <stddef.h>
 
 #include "nvml_library.h"
 
@@ -79,6 +78,10 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
     return if_own(REAL(nvmlDeviceGetHandleByUUID, uuid, device), device);
 }
 
+nvmlReturn_t nvmlDeviceGetHandleByUUIDV(const nvmlUUID_t *uuid, nvmlDevice_t *device) {
+    return if_own(REAL(nvmlDeviceGetHandleByUUIDV, uuid, device), device);
+}
+
 nvmlReturn_t nvmlDeviceGetHandleBySerial(const char *serial, nvmlDevice_t *device) {
     return if_own(REAL(nvmlDeviceGetHandleBySerial, serial, device), device);
 }
@@ -96,8 +99,8 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) 
     int card = result ? NO_CARD : shared_card(device);
     if (card == NO_CARD) return result;
     memory->total = terms->card[card].limit_bytes[ON_CARD];
-    memory->used = share_used_bytes(card);
-    memory->free = memory->total - memory->used;
+    memory->free = share_use(card).free_bytes;
+    memory->used = memory->total - memory->free; /* In this version, it includes what is reserved. */
     return result;
 }
 
@@ -106,8 +109,9 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *me
     int card = result ? NO_CARD : shared_card(device);
     if (card == NO_CARD) return result;
     memory->total = terms->card[card].limit_bytes[ON_CARD];
-    memory->reserved = 0;
-    memory->used = share_used_bytes(card);
-    memory->free = memory->total - memory->used;
+    struct use use = share_use(card);
+    memory->used = use.used_bytes;
+    memory->free = use.free_bytes;
+    memory->reserved = memory->total - memory->used - memory->free;
     return result;
 }

@@ -1,7 +1,6 @@
 /* nvidia-smi gets its processes from a table of calls that NVIDIA does not document. These places and sizes are those
  * of drivers 535 and 550. The node tries them on each driver, and the terms say whether they held. */
 #include <pthread.h>
-#include <stddef.h>
 #include <string.h>
 
 #include "nvml_library.h"

@@ -52,7 +52,7 @@ static uint64_t bytes_of(const struct pool *pool, CUmemPool_attribute which) {
 static bool recount(struct pool *pool) {
     uint64_t reserved = bytes_of(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT), charged = pool->charged_bytes;
     if (reserved < charged) share_release(pool->card, ON_CARD, charged - reserved);
-    bool fits = reserved <= charged || share_reserve(pool->card, ON_CARD, reserved - charged);
+    bool fits = reserved <= charged || share_reserve(pool->card, ON_CARD, reserved - charged, 0);
     if (fits || share_overdraw(pool->card, reserved - charged)) pool->charged_bytes = reserved;
     return fits;
 }
@@ -96,14 +96,18 @@ bool pools_trim(int card) {
     return has_shrunk;
 }
 
+static uint64_t idle_bytes(const struct pool *pool) {
+    uint64_t used = bytes_of(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT);
+    return used < pool->charged_bytes ? pool->charged_bytes - used : 0;
+}
+
 /* Charges in advance for the most that the pool could grow by. Failing that, its idle memory may do. */
 static bool make_room(struct pool *pool, size_t size) {
-    uint64_t growth = rounded_up(size, GROWTH_BYTES);
+    uint64_t growth = rounded_up(size, GROWTH_BYTES), headroom = share_headroom_bytes(pool->card);
     recount(pool);
-    if (!share_reserve(pool->card, ON_CARD, growth)) {
-        uint64_t used = bytes_of(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT);
-        if (used < pool->charged_bytes && size <= pool->charged_bytes - used) return true;
-        if (!recount_all(pool->card, true) || !share_reserve(pool->card, ON_CARD, growth)) return false;
+    if (!share_reserve(pool->card, ON_CARD, growth, headroom)) {
+        if (size <= idle_bytes(pool)) return true;
+        if (!recount_all(pool->card, true) || !share_reserve(pool->card, ON_CARD, growth, headroom)) return false;
     }
     pool->charged_bytes += growth;
     return true;
@@ -116,7 +120,7 @@ static CUresult wait_for(CUstream stream) {
     return result;
 }
 
-static CUresult allocate(CUdeviceptr *address, size_t size, CUmemoryPool handle, CUstream stream) {
+static CUresult allocate(CUdeviceptr *address, size_t size, CUmemoryPool handle, CUstream stream, bool may_wait) {
     pthread_mutex_lock(&lock);
     struct pool *pool = find(handle);
     int card = pool ? pool->card : card_of_unknown(handle);
@@ -124,14 +128,16 @@ static CUresult allocate(CUdeviceptr *address, size_t size, CUmemoryPool handle,
         pthread_mutex_unlock(&lock);
         return REAL(cuMemAllocFromPoolAsync, address, size, handle, stream);
     }
-    charge_context(card);
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
-    bool fits = true;
+    bool fits = true, is_worth_waiting = false;
     if ((pool || (pool = add(handle, card))) && make_room(pool, size)) {
         result = REAL(cuMemAllocFromPoolAsync, address, size, handle, stream);
         fits = recount(pool);
+    } else if (pool && may_wait) { /* What the stream has yet to free cannot be trimmed. */
+        is_worth_waiting = rounded_up(size, GROWTH_BYTES) <= idle_bytes(pool) + share_use(card).free_bytes;
     }
     pthread_mutex_unlock(&lock);
+    if (is_worth_waiting && !wait_for(stream)) return allocate(address, size, handle, stream, false);
     if (!result && !fits) { /* Its idle memory was in pieces, so it grew after all. */
         REAL(cuMemFreeAsync, *address, stream);
         wait_for(stream);
@@ -150,7 +156,7 @@ static bool allocates_now(const CUdeviceptr *address, size_t size, CUstream stre
 static CUstream per_thread(CUstream stream) { return stream ? stream : CU_STREAM_PER_THREAD; }
 
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t size, CUmemoryPool pool, CUstream stream) {
-    if (allocates_now(address, size, stream)) return allocate(address, size, pool, stream);
+    if (allocates_now(address, size, stream)) return allocate(address, size, pool, stream, true);
     return REAL(cuMemAllocFromPoolAsync, address, size, pool, stream);
 }
 
@@ -165,7 +171,7 @@ CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream) {
     CUresult result =
         driver.cuStreamGetDevice ? driver.cuStreamGetDevice(stream, &device) : REAL(cuCtxGetDevice, &device);
     if (result || (result = REAL(cuDeviceGetMemPool, &pool, device))) return result;
-    return allocate(address, size, pool, stream);
+    return allocate(address, size, pool, stream, true);
 }
 
 CUresult cuMemAllocAsync_ptsz(CUdeviceptr *address, size_t size, CUstream stream) {

@@ -127,9 +127,16 @@ static uint64_t total_bytes(int card, enum place place) {
     return bytes;
 }
 
+static uint64_t least(uint64_t one, uint64_t other) { return one < other ? one : other; }
+
+uint64_t share_headroom_bytes(int card) {
+    const struct card_terms *own = &terms->card[card];
+    return own->limit_bytes[SPILLED] ? least(own->context_bytes, own->limit_bytes[ON_CARD] / 4) : 0;
+}
+
 /* Each process adds first and counts afterwards. Of two that race, at least one therefore sees the other. */
-bool share_reserve(int card, enum place place, uint64_t bytes) {
-    uint64_t limit = terms->card[card].limit_bytes[place];
+bool share_reserve(int card, enum place place, uint64_t bytes, uint64_t headroom) {
+    uint64_t limit = terms->card[card].limit_bytes[place] - headroom;
     int slot = bytes <= limit ? take_slot() : NO_SLOT;
     bool has_reaped = false;
     for (int try = 0; slot != NO_SLOT && try < TRIES; try++) {
@@ -163,10 +170,10 @@ void share_release(int card, enum place place, uint64_t bytes) {
     ledger->card[card].bytes[place][own_slot] -= bytes;
 }
 
-uint64_t share_used_bytes(int card) {
+struct use share_use(int card) {
     share_reap();
-    uint64_t bytes = total_bytes(card, ON_CARD), limit = terms->card[card].limit_bytes[ON_CARD];
-    return bytes < limit ? bytes : limit;
+    uint64_t limit = terms->card[card].limit_bytes[ON_CARD], used = least(total_bytes(card, ON_CARD), limit);
+    return (struct use){used, limit - least(used + share_headroom_bytes(card), limit)};
 }
 
 bool share_has_process(uint32_t pid) {

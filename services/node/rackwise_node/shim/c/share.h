@@ -17,7 +17,7 @@ enum place { ON_CARD, SPILLED, PLACES };
 struct card_terms {
     char uuid[48];
     uint64_t limit_bytes[PLACES]; /* A card that the job has whole has no limit on the card. */
-    uint64_t context_bytes;       /* What a process is charged for its context, before the node has measured it. */
+    uint64_t context_bytes;       /* What each context is charged, as the node's trial measured it. */
     _Atomic uint64_t overhead_bytes; /* What the driver counts for the job, and the ledger does not. */
 };
 
@@ -53,16 +53,21 @@ void share_open(void);
 /* The card's index in the terms, or NO_CARD. */
 int share_card_named(const char *uuid);
 
-/* Whether the bytes fit. It never waits for another process, which a turn may have stopped. */
-bool share_reserve(int card, enum place place, uint64_t bytes);
+/* A job that spills keeps its share full, so part of that is kept for a later context and for kernels' code. */
+uint64_t share_headroom_bytes(int card);
+
+/* Whether the bytes fit and leave the headroom. It never waits for another process, which a turn may have stopped. */
+bool share_reserve(int card, enum place place, uint64_t bytes, uint64_t headroom);
 
 /* For memory that the driver has taken already. */
 bool share_overdraw(int card, uint64_t bytes);
 
 void share_release(int card, enum place place, uint64_t bytes);
 
-/* Of the whole job, and at most its limit. */
-uint64_t share_used_bytes(int card);
+/* Of the whole job. What is neither used nor free is headroom. */
+struct use {
+    uint64_t used_bytes, free_bytes;
+} share_use(int card);
 
 /* Whether a live process of the job has this id in its own PID namespace. */
 bool share_has_process(uint32_t pid);
