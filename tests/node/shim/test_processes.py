@@ -90,6 +90,10 @@ def test_32_processes_that_allocate_free_fork_and_are_killed_never_hold_more_tha
     assert share.ledger().held_bytes == 1024 * MIB
 
 
+def test_of_two_that_ask_for_most_of_the_share_at_the_same_instant_never_both_get_it(share):
+    assert share.client().ask("race") == "0"
+
+
 def test_a_process_that_cannot_read_its_share_gets_no_gpu(share):
     share.files.ledger.write_bytes(b"")
     done = subprocess.run([share.root / "client"], env=share.environment, input="", capture_output=True, text=True)

@@ -5,11 +5,13 @@
  *   fork: leaves a child behind that only sleeps, and prints its id
  *   spin: allocates and frees until it is killed
  *   churn THREADS ROUNDS FORKS: each thread allocates and frees in every way, and the first forks at times
+ *   race: for two seconds at most, two threads each take 768 MiB at once, and it prints how often both got it
  *   time: prints the nanoseconds of an allocation with its free, and of a launch */
 #include <cuda.h>
 #include <dlfcn.h>
 #include <nvml.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,6 +29,7 @@ enum way { PLAIN, MANAGED, POOLED, CREATED, MAPPED, ARRAY, GRAPH, CONTEXT, WAYS 
 
 static CUcontext context;
 static _Atomic CUdeviceptr next_address;
+static _Atomic int arrivals, holders, overlaps, last_round = 50000;
 static int rounds, forks;
 
 static void must(CUresult result) {
@@ -106,6 +109,29 @@ static void *churn(void *number) {
     return NULL;
 }
 
+/* It spins, so that both threads leave within nanoseconds of each other. */
+static void meet(int meeting) {
+    arrivals++;
+    for (unsigned spins = 1; arrivals < 2 * meeting; spins++)
+        if (spins % 10000 == 0) sched_yield();
+}
+
+static void *race(void *unused) {
+    CUdeviceptr held;
+    must(cuCtxSetCurrent(context));
+    time_t until = time(NULL) + 2;
+    for (int round = 0; round < last_round; round++) {
+        meet(2 * round + 1);
+        if (time(NULL) >= until) last_round = round + 1;
+        int has_it = !cuMemAlloc(&held, 768 * MIB);
+        overlaps += has_it && holders++;
+        meet(2 * round + 2);
+        holders -= has_it;
+        if (has_it) must(cuMemFree(held));
+    }
+    return NULL;
+}
+
 static double now_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
@@ -152,6 +178,9 @@ int main(void) {
             for (size_t at = 0; at < first; at++) pthread_create(&threads[at], NULL, churn, (void *)at);
             for (size_t at = 0; at < first; at++) pthread_join(threads[at], NULL);
             puts("done");
+        } else if (!strcmp(line, "race\n")) {
+            pthread_create(&threads[0], NULL, race, NULL), race(NULL), pthread_join(threads[0], NULL);
+            printf("%d\n", overlaps);
         } else if (!strcmp(line, "time\n")) {
             measure();
         }
