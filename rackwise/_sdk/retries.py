@@ -46,6 +46,9 @@ class Retries:
         # Not only NOT_LEADER, since nothing listens at the new leader's address while it loads its store.
         if self._awaits_failover and error.reason in ELSEWHERE_REASONS:
             self._seconds = max(self._seconds, FAILOVER_SECONDS)
+        # After a restart of everything, a node's socket answers before inventory does.
+        if error.reason == "NODE_NOT_ACCEPTED" and self._retry_seconds > 0:
+            self._seconds = max(self._seconds, FAILOVER_SECONDS)
         seeking_leader = self._addresses > 1 and error.reason in ELSEWHERE_REASONS
         self._tried += seeking_leader
         if seeking_leader and self._tried % self._addresses:

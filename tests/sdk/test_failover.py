@@ -24,9 +24,11 @@ ONE, TWO = "127.0.0.1:1", "127.0.0.1:1,127.0.0.1:2"
         (ONE, AllocateRequest, ["NOT_LEADER"], 1.5, 1.5),
         (TWO, GetAssignmentRequest, ["NO_SERVER"], 1.5, 15),
         (ONE, GetAssignmentRequest, ["NO_SERVER"], 1.5, 1.5),
+        (ONE, GetAssignmentRequest, ["NODE_NOT_ACCEPTED"], 1.5, 15),
+        (ONE, GetAssignmentRequest, ["NODE_NOT_ACCEPTED"], 0, 0),
     ],
 )
-def test_only_a_failover_lengthens_the_retries(monkeypatch, server, message, reasons, retry_seconds, waits_seconds):
+def test_a_failover_or_a_start_lengthens_retries(monkeypatch, server, message, reasons, retry_seconds, waits_seconds):
     pauses = []
     monkeypatch.setattr(retries, "time", SimpleNamespace(monotonic=lambda: round(sum(pauses), 6)))
 
