@@ -100,4 +100,5 @@ def test_the_build_is_sent_all_that_the_package_needs_and_nothing_else():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     needed = {each.partition("/")[0] for each in project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]}
     needed |= {"pyproject.toml", "constraints.txt", project["project"]["readme"], *project["project"]["license-files"]}
+    needed |= {"scripts/build_backend.py", "scripts/build_shim.py"}
     assert (everything, {rule[1:] for rule in rules if rule[0] == "!"}) == ("*", needed)

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import grpc
 from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2, metrics_service_pb2_grpc
 
-from rackwise import Budget, Client, Meter, RackwiseError, RefusedError, job
+from rackwise import Budget, Client, Meter, Pool, RackwiseError, RefusedError, job
 from rackwise.v1.device_pb2 import HEALTH_HEALTHY, HEALTH_UNHEALTHY, THROTTLE_THERMAL, Device, Reading
 from rackwise.v1.inventory_pb2 import HeartbeatRequest, Node, NodeBeat, RegisterNodeRequest
 from tests.deployments import write_fleet
@@ -96,6 +96,7 @@ def _use_the_scheduler(client):
     def whole_node(name):
         return job(name, gpus=4, models=["H100"], tenant=TENANT)
 
+    client.apply_pools([Pool(name="default", spill_mib=1024)])
     client.allocate(job("on-metal", models=["T4"]))
     first = client.enqueue(whole_node("first"))
     client.enqueue(whole_node("first"))  # The same job again is no second grant.

@@ -41,6 +41,7 @@ def test_longer_runs_keep_every_guarantee_and_between_them_meet_every_fault_and_
     of_time = {"pause", "clock back", "clock forward", "delayed watch", "delayed call", "duplicate", "lost reply"}
     unmet = {*ONE_OFF_FAULTS, *of_time, "crash", "deposed leader", "full disk", "peer down", *EndReason.values()}
     unmet.remove(EndReason.Value("END_REASON_FORGOTTEN"))  # That takes a restore, which is no fault here.
+    unmet.remove(EndReason.Value("END_REASON_OVER_SHARE"))  # These jobs use no GPU memory.
     for seed in range(100, 120):
         outcome = simulate(seed)
         assert not outcome.violations, outcome.report()

@@ -72,7 +72,7 @@ def test_after_a_forced_release_the_card_is_scrubbed_without_waiting_for_a_prepa
 
 
 @pytest.mark.parametrize(("slot", "needs"), [(PLAIN, {"memory_mib": 500}), (IN_MIG_MODE, {"mig": "1g.10gb"})])
-def test_after_a_forced_release_and_a_restart_the_next_tenants_prepare_scrubs(
+def test_after_a_forced_release_and_a_restart_the_next_tenant_is_prepared_only_after_a_scrub(
     shared_host, flags, workloads, slot, needs
 ):
     host = shared_host
@@ -82,8 +82,8 @@ def test_after_a_forced_release_and_a_restart_the_next_tenants_prepare_scrubs(
     host.client.force_release(held)
     host.kill()
     host.double.update(slot, processes=[])
+    before = host.double.zeroed_mib(slot)  # The node may scrub as soon as it has started.
     host.start(*flags)
-    before = host.double.zeroed_mib(slot)
     held = prepared(host, "b", slot, **needs)
     assert host.double.zeroed_mib(slot) > before
     release(host, held)
