@@ -6,9 +6,13 @@ import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
 
+import grpc
 import pytest
+from grpc_health.v1.health_pb2 import HealthCheckRequest
+from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from rackwise import Client, RefusedError, UnavailableError, job
+from rackwise.addresses import STORE_HEALTH
 from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_ACTIVE, ALLOCATION_STATE_RELEASED
 from rackwise.v1.power_pb2 import Meter
 from tests.deployments import SMALL_FLEET, Embedded, write_fleet
@@ -71,6 +75,9 @@ def test_on_a_full_disk_reads_work_and_health_says_so(tmp_path):
         resource.prlimit(up.server.process.pid, resource.RLIMIT_FSIZE, (1, limits[1]))
         with pytest.raises(UnavailableError, match="could not be stored"):
             client.allocate(job("refused"))
+        with grpc.insecure_channel(up.address) as channel:
+            checked = HealthStub(channel).Check(HealthCheckRequest(service=STORE_HEALTH))
+        assert checked.status == checked.NOT_SERVING
 
         assert [line.id for line in usage(client)] == [held.id]
         assert client.get_usage_totals(datetime.now(UTC) - timedelta(hours=1)).totals

@@ -62,7 +62,7 @@ class Host:
         self._settings = settings
         self._gate = Gate(authenticator, settings, clock, is_leading)
         self._server = grpc.aio.server(options=SERVER_OPTIONS)
-        self._health = health.aio.HealthServicer()
+        self._health = _Health(self._check_parts)
         self._services: list[Service] = []
         self._tasks: list[asyncio.Task[object]] = []
         self._on_failure = on_failure
@@ -159,6 +159,18 @@ class Host:
     async def _set_health(self, status: Any) -> None:
         for name in ("", *self._service_names()):
             await self._health.set(name, status)
+
+
+class _Health(health.aio.HealthServicer):
+    """Looks at the parts again for each check, so that a caller who has just met a failure is not told all is well."""
+
+    def __init__(self, check_parts: Callable[[], Awaitable[None]]) -> None:
+        super().__init__()
+        self._check_parts = check_parts
+
+    async def Check(self, request: health_pb2.HealthCheckRequest, context: Any) -> Any:
+        await self._check_parts()
+        return await super().Check(request, context)
 
 
 class _Reflection:
