@@ -41,6 +41,7 @@ while step < 10:
             os.replace("draft.pt", saved)
         time.sleep(300)
 print("total", int(total))
+group.destroy_process_group()  # Or a thread of Gloo's can abort the process as it exits.
 """
 SERVE = """
 import http.server, os
