@@ -5,12 +5,10 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
-from api_reference import pages
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
-
-from rackwise.runtime.store.migrating import SCHEMA_FILE, schema_sql
 
 ROOT = Path(__file__).resolve().parent.parent
 REFERENCE = ROOT / "docs/api"
@@ -28,6 +26,8 @@ def protoc(source: Path, *arguments: str | Path) -> None:
 
 
 def reference() -> dict[Path, bytes]:
+    from api_reference import pages
+
     with tempfile.NamedTemporaryFile() as out:
         protos = sorted((ROOT / "proto").rglob("*.proto"))
         protoc(ROOT / "proto", f"--descriptor_set_out={out.name}", "--include_source_info", *protos)
@@ -51,13 +51,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true")
     check = parser.parse_args().check
-    wanted, present = reference(), {page: page.read_bytes() for page in REFERENCE.glob("*.md")}
+    # The code comes first, since the rest imports the SDK, which may already use what is new in it.
     for source, target, package in CONTRACTS:
-        wanted |= generate(source, target, package)
-        present |= {file: file.read_bytes() for file in (target / package).glob("*_pb2*.py*")}
-    for folder in sorted(ROOT.glob("services/**/migrations")):
-        wanted[schema := folder / SCHEMA_FILE] = schema_sql(folder).encode()
-        present |= {schema: schema.read_bytes()} if schema.exists() else {}
+        settle(generate(source, target, package), (target / package).glob("*_pb2*.py*"), check=check)
+    settle(reference(), REFERENCE.glob("*.md"), check=check)
+
+    from rackwise.runtime.store.migrating import SCHEMA_FILE, schema_sql
+
+    schemas = {folder / SCHEMA_FILE: schema_sql(folder).encode() for folder in ROOT.glob("services/**/migrations")}
+    settle(schemas, filter(Path.exists, schemas), check=check)
+
+
+def settle(wanted: dict[Path, bytes], files: Iterable[Path], *, check: bool) -> None:
+    present = {file: file.read_bytes() for file in files}
     stale = sorted(path for path in wanted.keys() | present.keys() if wanted.get(path) != present.get(path))
     if check and stale:
         sys.exit(f"Generated code is stale: {', '.join(path.name for path in stale)}. Run `make generate`.")

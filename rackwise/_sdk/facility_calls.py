@@ -4,9 +4,11 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from rackwise._sdk.shapes import Call, Listing, Seconds, Watch, as_list, duration, timestamp, whole_response
+from rackwise.errors import invalid_field
 from rackwise.v1 import facility_pb2 as pb
 from rackwise.v1.patch_pb2 import FieldReset
-from rackwise.v1.power_pb2 import Budget, Meter, Supply
+from rackwise.v1.power_pb2 import Budget, Curtailment, Meter, Supply
+from rackwise.v1.power_sharing_pb2 import GetCurtailmentReportRequest, GetCurtailmentReportResponse
 from rackwise.v1.scheduler_pb2 import WatchPowerAlarmsRequest, WatchPowerAlarmsResponse
 
 
@@ -73,6 +75,43 @@ def hold_domain(
 def unhold_domain(domain: str, *, include_future: bool = False, hold_id: str = "") -> Call[pb.UnholdDomainResponse]:
     """Lifts the hold with this id, or else the only one in force there. `include_future` lifts every hold."""
     return Call(pb.UnholdDomainRequest(domain=domain, include_future=include_future, hold_id=hold_id), whole_response)
+
+
+def curtail_domain(
+    domain: str,
+    *,
+    end: datetime,
+    cap_watts: int | None = None,
+    cut_percent: int | None = None,
+    start: datetime | None = None,
+    reason: str = "",
+) -> Call[pb.CurtailDomainResponse]:
+    """Lowers a domain's budget to a cap, or by a part of its own, from `start` or from now. Give one of the two."""
+    request = pb.CurtailDomainRequest(
+        domain=domain, start_time=timestamp(start), end_time=timestamp(end), reason=reason
+    )
+    if cap_watts is not None and cut_percent is not None:
+        raise invalid_field("cut_percent", "cannot go with cap_watts")
+    if cap_watts is not None:
+        request.cap_watts = cap_watts
+    elif cut_percent is not None:
+        request.cut_percent = cut_percent
+    return Call(request, whole_response)
+
+
+def end_curtailment(id: str) -> Call[pb.EndCurtailmentResponse]:
+    """Ends it now, or calls it off."""
+    return Call(pb.EndCurtailmentRequest(id=id), whole_response)
+
+
+def list_curtailments() -> Listing[Curtailment]:
+    """By their start, with those that ended in the last 90 days."""
+    return Listing(pb.ListCurtailmentsRequest(), lambda response: response.curtailments)
+
+
+def get_curtailment_report(id: str) -> Call[GetCurtailmentReportResponse]:
+    """What the domain drew, beside the target."""
+    return Call(GetCurtailmentReportRequest(id=id), whole_response)
 
 
 def mark_feed(

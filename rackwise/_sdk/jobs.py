@@ -46,6 +46,7 @@ def job(
     annotations: Mapping[str, str] | None = None,
     spill_mib: int | None = None,
     no_shim: bool = False,
+    full_power: bool = False,
 ) -> pb.Job:
     """`gpus`, on each node, is 1 unless `uuids` names them; 0 makes a CPU-only job.
 
@@ -53,6 +54,7 @@ def job(
     `time_slice_ms` asks for a time slice, `mig` (a profile or a tier) or `mig_memory_mib` for a MIG instance, and
     `virtual` for the pool's virtual GPUs. `spill_mib` books less host memory than the pool would for what does not
     fit in a share, and `no_shim` leaves the shim out. `trust` is the lowest tier: shared-key, proof-of-gpu or hardware.
+    Where a budget shares power, `min_gpu_watts` is the job's floor, and `full_power` insists on the cards' own limits.
     """
     uuids = as_list(uuids)
     small = {
@@ -100,6 +102,7 @@ def job(
             max_verdict_age=duration(max_verdict_age),
             annotations=annotations,
             no_shim=no_shim,
+            full_power=full_power,
         )
     except (ValueError, OverflowError) as error:
         raise InvalidArgumentError(f"job {id!r} has a value that does not fit its field: {error}") from None

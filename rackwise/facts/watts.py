@@ -1,7 +1,11 @@
-"""Watts in words, and the watts that a card of unknown draw is taken to have."""
+"""Watts in words, and the figures of power that several services must agree on."""
 
 UNKNOWN_GPU_WATTS = 1200
 """The power limit of a GB200, the highest of the cards that Rackwise knows."""
+DEFAULT_FLOOR_PERCENT = 50
+"""Below about half power, a card loses speed faster than it saves watts."""
+PRESSING = 0.85
+"""A card that draws this part of its limit would probably take more."""
 
 
 def watts_text(watts: int) -> str:

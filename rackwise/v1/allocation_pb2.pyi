@@ -170,6 +170,8 @@ class _PowerBasisEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_PowerBasis
     """A lower limit, which its node sets."""
     POWER_BASIS_ASSUMED: _PowerBasis.ValueType  # 4
     """Its draw is unknown, so budgets and quotas count the most that a card draws. No energy is billed from it."""
+    POWER_BASIS_SHARED: _PowerBasis.ValueType  # 5
+    """Its floor, under a budget that shares power. Its limit moves with what it draws."""
 
 class PowerBasis(_PowerBasis, metaclass=_PowerBasisEnumTypeWrapper):
     """Where the watts booked for a card come from."""
@@ -186,6 +188,8 @@ POWER_BASIS_CAPPED: PowerBasis.ValueType  # 3
 """A lower limit, which its node sets."""
 POWER_BASIS_ASSUMED: PowerBasis.ValueType  # 4
 """Its draw is unknown, so budgets and quotas count the most that a card draws. No energy is billed from it."""
+POWER_BASIS_SHARED: PowerBasis.ValueType  # 5
+"""Its floor, under a budget that shares power. Its limit moves with what it draws."""
 Global___PowerBasis: _TypeAlias = PowerBasis  # noqa: Y015
 
 class _ShardState:
@@ -329,6 +333,7 @@ class DeviceGrant(_message.Message):
     GRANTED_POWER_WATTS_FIELD_NUMBER: _builtins.int
     COUNTED_MILLI_FIELD_NUMBER: _builtins.int
     SPILL_MIB_FIELD_NUMBER: _builtins.int
+    MOST_POWER_WATTS_FIELD_NUMBER: _builtins.int
     uuid: _builtins.str
     """The device's id."""
     mig_profile: _builtins.str
@@ -352,7 +357,7 @@ class DeviceGrant(_message.Message):
     power_basis: Global___PowerBasis.ValueType
     """Where power_watts comes from."""
     power_cap_watts: _builtins.int
-    """The power limit that its node sets when it claims the shard, and undoes at reset; absent if none."""
+    """The power limit that its node keeps it within, from the grant until it is free; absent if none."""
     time_slice_ms: _builtins.int
     """Its part of the card's time quantum, for SHARING_MODE_TIME_SLICE. For a virtual GPU, the length of its turn."""
     time_quantum_ms: _builtins.int
@@ -369,6 +374,8 @@ class DeviceGrant(_message.Message):
     """
     spill_mib: _builtins.int
     """The host memory that is booked for what does not fit in memory_mib."""
+    most_power_watts: _builtins.int
+    """For POWER_BASIS_SHARED, the card's own limit, which is the most that it is given. Quotas of watts count this."""
     def __init__(
         self,
         *,
@@ -391,10 +398,11 @@ class DeviceGrant(_message.Message):
         granted_power_watts: _builtins.int = ...,
         counted_milli: _builtins.int = ...,
         spill_mib: _builtins.int = ...,
+        most_power_watts: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "_mig_start", b"_mig_start", "_power_cap_watts", b"_power_cap_watts", "_power_watts", b"_power_watts", "memory_mib", b"memory_mib", "mig_start", b"mig_start", "power_cap_watts", b"power_cap_watts", "power_watts", b"power_watts"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "_mig_start", b"_mig_start", "_power_cap_watts", b"_power_cap_watts", "_power_watts", b"_power_watts", "compute_milli", b"compute_milli", "counted_milli", b"counted_milli", "granted_power_watts", b"granted_power_watts", "memory_mib", b"memory_mib", "mig_profile", b"mig_profile", "mig_size", b"mig_size", "mig_start", b"mig_start", "mode", b"mode", "model", b"model", "optimization", b"optimization", "power_basis", b"power_basis", "power_cap_watts", b"power_cap_watts", "power_watts", b"power_watts", "request", b"request", "simulated", b"simulated", "spill_mib", b"spill_mib", "time_quantum_ms", b"time_quantum_ms", "time_slice_ms", b"time_slice_ms", "uuid", b"uuid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "_mig_start", b"_mig_start", "_power_cap_watts", b"_power_cap_watts", "_power_watts", b"_power_watts", "compute_milli", b"compute_milli", "counted_milli", b"counted_milli", "granted_power_watts", b"granted_power_watts", "memory_mib", b"memory_mib", "mig_profile", b"mig_profile", "mig_size", b"mig_size", "mig_start", b"mig_start", "mode", b"mode", "model", b"model", "most_power_watts", b"most_power_watts", "optimization", b"optimization", "power_basis", b"power_basis", "power_cap_watts", b"power_cap_watts", "power_watts", b"power_watts", "request", b"request", "simulated", b"simulated", "spill_mib", b"spill_mib", "time_quantum_ms", b"time_quantum_ms", "time_slice_ms", b"time_slice_ms", "uuid", b"uuid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__memory_mib: _TypeAlias = _typing.Literal["memory_mib"]  # noqa: Y015
     _WhichOneofArgType__memory_mib: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib"]  # noqa: Y015
@@ -558,6 +566,36 @@ class GpuUse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GpuUse: _TypeAlias = GpuUse  # noqa: Y015
+
+@_typing.final
+class PowerShare(_message.Message):
+    """How a job fares where its cards share power."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LIMIT_WATTS_FIELD_NUMBER: _builtins.int
+    HELD_BACK_FIELD_NUMBER: _builtins.int
+    limit_watts: _builtins.int
+    """The lowest power limit among its cards now; absent once it has stopped."""
+    @_builtins.property
+    def held_back(self) -> _duration_pb2.Duration:
+        """For how long its cards would have drawn more than their limits allowed, as a mean over them."""
+
+    def __init__(
+        self,
+        *,
+        limit_watts: _builtins.int | None = ...,
+        held_back: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_limit_watts", b"_limit_watts", "held_back", b"held_back", "limit_watts", b"limit_watts"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_limit_watts", b"_limit_watts", "held_back", b"held_back", "limit_watts", b"limit_watts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__limit_watts: _TypeAlias = _typing.Literal["limit_watts"]  # noqa: Y015
+    _WhichOneofArgType__limit_watts: _TypeAlias = _typing.Literal["_limit_watts", b"_limit_watts"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__limit_watts) -> _WhichOneofReturnType__limit_watts | None: ...
+
+Global___PowerShare: _TypeAlias = PowerShare  # noqa: Y015
 
 @_typing.final
 class ShardRun(_message.Message):
@@ -885,6 +923,7 @@ class Allocation(_message.Message):
     LEASE_FROM_HOLDER_FIELD_NUMBER: _builtins.int
     LEASE_DECLINED_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
+    POWER_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Never used twice. Empty in the answer to validate_only."""
     state: Global___AllocationState.ValueType
@@ -981,6 +1020,10 @@ class Allocation(_message.Message):
     def attempt(self) -> Global___AttemptTerms:
         """Present for an attempt of a submitted job, which its submission queues again, so it has no successor_id."""
 
+    @_builtins.property
+    def power(self) -> Global___PowerShare:
+        """Absent unless some of its cards share power. While it runs, only GetAllocation and ListAllocations give it."""
+
     def __init__(
         self,
         *,
@@ -1014,10 +1057,11 @@ class Allocation(_message.Message):
         lease_from_holder: _builtins.bool = ...,
         lease_declined: _builtins.bool = ...,
         attempt: Global___AttemptTerms | None = ...,
+        power: Global___PowerShare | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "basis", b"basis", "end_time", b"end_time", "eviction_deadline", b"eviction_deadline", "eviction_time", b"eviction_time", "explanation", b"explanation", "grant_time", b"grant_time", "job", b"job", "queue_deadline", b"queue_deadline", "queue_time", b"queue_time", "stop_time", b"stop_time", "unconfirmed_time", b"unconfirmed_time", "waiting", b"waiting"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "basis", b"basis", "end_time", b"end_time", "eviction_deadline", b"eviction_deadline", "eviction_time", b"eviction_time", "explanation", b"explanation", "grant_time", b"grant_time", "job", b"job", "power", b"power", "queue_deadline", b"queue_deadline", "queue_time", b"queue_time", "stop_time", b"stop_time", "unconfirmed_time", b"unconfirmed_time", "waiting", b"waiting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "alerts", b"alerts", "allowed_nodes", b"allowed_nodes", "asked_by_tenant", b"asked_by_tenant", "attempt", b"attempt", "basis", b"basis", "end_message", b"end_message", "end_reason", b"end_reason", "end_time", b"end_time", "eviction_deadline", b"eviction_deadline", "eviction_time", b"eviction_time", "explanation", b"explanation", "grant_time", b"grant_time", "id", b"id", "job", b"job", "lease_declined", b"lease_declined", "lease_from_holder", b"lease_from_holder", "power_trusted", b"power_trusted", "queue_deadline", b"queue_deadline", "queue_time", b"queue_time", "request_ids", b"request_ids", "requeues", b"requeues", "revision", b"revision", "shards", b"shards", "state", b"state", "stays_first", b"stays_first", "stop_time", b"stop_time", "successor_id", b"successor_id", "unconfirmed_time", b"unconfirmed_time", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "alerts", b"alerts", "allowed_nodes", b"allowed_nodes", "asked_by_tenant", b"asked_by_tenant", "attempt", b"attempt", "basis", b"basis", "end_message", b"end_message", "end_reason", b"end_reason", "end_time", b"end_time", "eviction_deadline", b"eviction_deadline", "eviction_time", b"eviction_time", "explanation", b"explanation", "grant_time", b"grant_time", "id", b"id", "job", b"job", "lease_declined", b"lease_declined", "lease_from_holder", b"lease_from_holder", "power", b"power", "power_trusted", b"power_trusted", "queue_deadline", b"queue_deadline", "queue_time", b"queue_time", "request_ids", b"request_ids", "requeues", b"requeues", "revision", b"revision", "shards", b"shards", "state", b"state", "stays_first", b"stays_first", "stop_time", b"stop_time", "successor_id", b"successor_id", "unconfirmed_time", b"unconfirmed_time", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -12,6 +12,7 @@ from google.protobuf.internal import containers as _containers
 from rackwise.v1 import allocation_pb2 as _allocation_pb2
 from rackwise.v1 import job_pb2 as _job_pb2
 from rackwise.v1 import mig_pb2 as _mig_pb2
+from rackwise.v1 import power_sharing_pb2 as _power_sharing_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -178,18 +179,24 @@ class WatchAssignmentsResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ASSIGNMENTS_FIELD_NUMBER: _builtins.int
+    POWER_ORDERS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def assignments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Assignment]:
         """Empty in a heartbeat."""
+
+    @_builtins.property
+    def power_orders(self) -> _containers.RepeatedCompositeFieldContainer[_power_sharing_pb2.PowerOrder]:
+        """The newest power limits of the nodes that have had any: at once, and again when they change."""
 
     def __init__(
         self,
         *,
         assignments: _abc.Iterable[Global___Assignment] | None = ...,
+        power_orders: _abc.Iterable[_power_sharing_pb2.PowerOrder] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments", b"assignments"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments", b"assignments", "power_orders", b"power_orders"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

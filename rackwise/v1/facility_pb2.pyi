@@ -55,6 +55,7 @@ class FacilityFact(_message.Message):
     HOLD_FIELD_NUMBER: _builtins.int
     OUTAGE_FIELD_NUMBER: _builtins.int
     METER_UPDATE_FIELD_NUMBER: _builtins.int
+    CURTAILMENT_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def budget(self) -> _power_pb2.Budget:
         """A domain's budget."""
@@ -71,6 +72,10 @@ class FacilityFact(_message.Message):
     def meter_update(self) -> Global___MeterUpdate:
         """The last change that a caller made to meters."""
 
+    @_builtins.property
+    def curtailment(self) -> _power_pb2.Curtailment:
+        """A lower budget, for a time."""
+
     def __init__(
         self,
         *,
@@ -78,12 +83,13 @@ class FacilityFact(_message.Message):
         hold: _power_pb2.Hold | None = ...,
         outage: _power_pb2.FeedOutage | None = ...,
         meter_update: Global___MeterUpdate | None = ...,
+        curtailment: _power_pb2.Curtailment | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "fact", b"fact", "hold", b"hold", "meter_update", b"meter_update", "outage", b"outage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "curtailment", b"curtailment", "fact", b"fact", "hold", b"hold", "meter_update", b"meter_update", "outage", b"outage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "fact", b"fact", "hold", b"hold", "meter_update", b"meter_update", "outage", b"outage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "curtailment", b"curtailment", "fact", b"fact", "hold", b"hold", "meter_update", b"meter_update", "outage", b"outage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_fact: _TypeAlias = _typing.Literal["budget", "hold", "outage", "meter_update"]  # noqa: Y015
+    _WhichOneofReturnType_fact: _TypeAlias = _typing.Literal["budget", "hold", "outage", "meter_update", "curtailment"]  # noqa: Y015
     _WhichOneofArgType_fact: _TypeAlias = _typing.Literal["fact", b"fact"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_fact) -> _WhichOneofReturnType_fact | None: ...
 
@@ -137,10 +143,11 @@ class Domain(_message.Message):
     USE_FIELD_NUMBER: _builtins.int
     ESTIMATED_HOSTS_FIELD_NUMBER: _builtins.int
     ESTIMATED_HOST_WATTS_FIELD_NUMBER: _builtins.int
+    CURTAILMENTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Its full name."""
     limit_watts: _builtins.int
-    """What may be in use in it; absent without a budget."""
+    """What may be in use in it now, under its budget and any curtailment; absent without a budget."""
     used_watts: _builtins.int
     """The same as use.used_watts; absent if the scheduler did not answer."""
     nodes: _builtins.int
@@ -169,6 +176,10 @@ class Domain(_message.Message):
     def use(self) -> _power_pb2.DomainUse:
         """What the scheduler counts in it; absent if the scheduler did not answer."""
 
+    @_builtins.property
+    def curtailments(self) -> _containers.RepeatedCompositeFieldContainer[_power_pb2.Curtailment]:
+        """Its own curtailments, present and future, by start."""
+
     def __init__(
         self,
         *,
@@ -184,10 +195,11 @@ class Domain(_message.Message):
         use: _power_pb2.DomainUse | None = ...,
         estimated_hosts: _builtins.int = ...,
         estimated_host_watts: _builtins.int = ...,
+        curtailments: _abc.Iterable[_power_pb2.Curtailment] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_limit_watts", b"_limit_watts", "_measured_gpu_watts", b"_measured_gpu_watts", "_used_watts", b"_used_watts", "budget", b"budget", "limit_watts", b"limit_watts", "measured_gpu_watts", b"measured_gpu_watts", "outage", b"outage", "use", b"use", "used_watts", b"used_watts"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_limit_watts", b"_limit_watts", "_measured_gpu_watts", b"_measured_gpu_watts", "_used_watts", b"_used_watts", "budget", b"budget", "estimated_host_watts", b"estimated_host_watts", "estimated_hosts", b"estimated_hosts", "holds", b"holds", "limit_watts", b"limit_watts", "measured_gpu_watts", b"measured_gpu_watts", "measured_gpus", b"measured_gpus", "name", b"name", "nodes", b"nodes", "outage", b"outage", "use", b"use", "used_watts", b"used_watts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_limit_watts", b"_limit_watts", "_measured_gpu_watts", b"_measured_gpu_watts", "_used_watts", b"_used_watts", "budget", b"budget", "curtailments", b"curtailments", "estimated_host_watts", b"estimated_host_watts", "estimated_hosts", b"estimated_hosts", "holds", b"holds", "limit_watts", b"limit_watts", "measured_gpu_watts", b"measured_gpu_watts", "measured_gpus", b"measured_gpus", "name", b"name", "nodes", b"nodes", "outage", b"outage", "use", b"use", "used_watts", b"used_watts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__limit_watts: _TypeAlias = _typing.Literal["limit_watts"]  # noqa: Y015
     _WhichOneofArgType__limit_watts: _TypeAlias = _typing.Literal["_limit_watts", b"_limit_watts"]  # noqa: Y015
@@ -236,7 +248,7 @@ class ApplyBudgetsRequest(_message.Message):
 
     @_builtins.property
     def resets(self) -> _containers.RepeatedCompositeFieldContainer[_patch_pb2.FieldReset]:
-        """Fields to put back to their defaults: margin_percent or when_over. Each names a domain as `budgets` does."""
+        """Fields to put back to their defaults, such as margin_percent or share_power. Each names a domain as `budgets` does."""
 
     @_builtins.property
     def supplies(self) -> _containers.RepeatedCompositeFieldContainer[_power_pb2.Supply]:
@@ -487,6 +499,192 @@ class UnholdDomainResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___UnholdDomainResponse: _TypeAlias = UnholdDomainResponse  # noqa: Y015
+
+@_typing.final
+class CurtailDomainRequest(_message.Message):
+    """The request of CurtailDomain."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DOMAIN_FIELD_NUMBER: _builtins.int
+    CAP_WATTS_FIELD_NUMBER: _builtins.int
+    CUT_PERCENT_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    domain: _builtins.str
+    """The domain, which must have a budget."""
+    cap_watts: _builtins.int
+    """To this cap, which is below the budget's own."""
+    cut_percent: _builtins.int
+    """By this part of the budget's cap, from 1 to 99."""
+    reason: _builtins.str
+    """Shown to operators, and to the jobs that it evicts."""
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """When the draw must have fallen; absent means at once."""
+
+    @_builtins.property
+    def end_time(self) -> _timestamp_pb2.Timestamp:
+        """When it ends, at most 31 days after its start. Required."""
+
+    def __init__(
+        self,
+        *,
+        domain: _builtins.str = ...,
+        cap_watts: _builtins.int = ...,
+        cut_percent: _builtins.int = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+        end_time: _timestamp_pb2.Timestamp | None = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cap_watts", b"cap_watts", "cut_percent", b"cut_percent", "end_time", b"end_time", "start_time", b"start_time", "target", b"target"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cap_watts", b"cap_watts", "cut_percent", b"cut_percent", "domain", b"domain", "end_time", b"end_time", "reason", b"reason", "start_time", b"start_time", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_target: _TypeAlias = _typing.Literal["cap_watts", "cut_percent"]  # noqa: Y015
+    _WhichOneofArgType_target: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_target) -> _WhichOneofReturnType_target | None: ...
+
+Global___CurtailDomainRequest: _TypeAlias = CurtailDomainRequest  # noqa: Y015
+
+@_typing.final
+class CurtailDomainResponse(_message.Message):
+    """The response of CurtailDomain."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CURTAILMENT_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
+    ENFORCED_FIELD_NUMBER: _builtins.int
+    enforced: _builtins.bool
+    """The scheduler has applied the change."""
+    @_builtins.property
+    def curtailment(self) -> _power_pb2.Curtailment:
+        """As stored. The same request again, from the same caller, gives the same one until that has ended."""
+
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Says so if the domain's limits cannot all be lowered."""
+
+    def __init__(
+        self,
+        *,
+        curtailment: _power_pb2.Curtailment | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
+        enforced: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["curtailment", b"curtailment"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["curtailment", b"curtailment", "enforced", b"enforced", "warnings", b"warnings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CurtailDomainResponse: _TypeAlias = CurtailDomainResponse  # noqa: Y015
+
+@_typing.final
+class EndCurtailmentRequest(_message.Message):
+    """The request of EndCurtailment."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The curtailment's id."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EndCurtailmentRequest: _TypeAlias = EndCurtailmentRequest  # noqa: Y015
+
+@_typing.final
+class EndCurtailmentResponse(_message.Message):
+    """The response of EndCurtailment."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CURTAILMENT_FIELD_NUMBER: _builtins.int
+    ENFORCED_FIELD_NUMBER: _builtins.int
+    enforced: _builtins.bool
+    """The scheduler has applied the change."""
+    @_builtins.property
+    def curtailment(self) -> _power_pb2.Curtailment:
+        """With its new end."""
+
+    def __init__(
+        self,
+        *,
+        curtailment: _power_pb2.Curtailment | None = ...,
+        enforced: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["curtailment", b"curtailment"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["curtailment", b"curtailment", "enforced", b"enforced"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EndCurtailmentResponse: _TypeAlias = EndCurtailmentResponse  # noqa: Y015
+
+@_typing.final
+class ListCurtailmentsRequest(_message.Message):
+    """The request of ListCurtailments."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    page_size: _builtins.int
+    """At most this many; 0 means 100, and more than 1000 means 1000. A page may hold fewer, or none."""
+    page_token: _builtins.str
+    """The last response's next_page_token, with the same filters; empty for the first page."""
+    def __init__(
+        self,
+        *,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListCurtailmentsRequest: _TypeAlias = ListCurtailmentsRequest  # noqa: Y015
+
+@_typing.final
+class ListCurtailmentsResponse(_message.Message):
+    """The response of ListCurtailments."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CURTAILMENTS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Empty on the last page."""
+    @_builtins.property
+    def curtailments(self) -> _containers.RepeatedCompositeFieldContainer[_power_pb2.Curtailment]:
+        """One page."""
+
+    def __init__(
+        self,
+        *,
+        curtailments: _abc.Iterable[_power_pb2.Curtailment] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["curtailments", b"curtailments", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListCurtailmentsResponse: _TypeAlias = ListCurtailmentsResponse  # noqa: Y015
 
 @_typing.final
 class MarkFeedRequest(_message.Message):

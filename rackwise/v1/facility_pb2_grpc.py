@@ -56,6 +56,21 @@ class FacilityServiceStub:
                 request_serializer=rackwise_dot_v1_dot_facility__pb2.UnholdDomainRequest.SerializeToString,
                 response_deserializer=rackwise_dot_v1_dot_facility__pb2.UnholdDomainResponse.FromString,
                 _registered_method=True)
+        self.CurtailDomain = channel.unary_unary(
+                '/rackwise.v1.FacilityService/CurtailDomain',
+                request_serializer=rackwise_dot_v1_dot_facility__pb2.CurtailDomainRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_facility__pb2.CurtailDomainResponse.FromString,
+                _registered_method=True)
+        self.EndCurtailment = channel.unary_unary(
+                '/rackwise.v1.FacilityService/EndCurtailment',
+                request_serializer=rackwise_dot_v1_dot_facility__pb2.EndCurtailmentRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_facility__pb2.EndCurtailmentResponse.FromString,
+                _registered_method=True)
+        self.ListCurtailments = channel.unary_unary(
+                '/rackwise.v1.FacilityService/ListCurtailments',
+                request_serializer=rackwise_dot_v1_dot_facility__pb2.ListCurtailmentsRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_facility__pb2.ListCurtailmentsResponse.FromString,
+                _registered_method=True)
         self.MarkFeed = channel.unary_unary(
                 '/rackwise.v1.FacilityService/MarkFeed',
                 request_serializer=rackwise_dot_v1_dot_facility__pb2.MarkFeedRequest.SerializeToString,
@@ -125,6 +140,28 @@ class FacilityServiceServicer:
     def UnholdDomain(self, request, context):
         """Lifts one of a domain's holds, or all. It does not call off evictions that have begun. Where several are in force,
         it is refused as SEVERAL_HOLDS without hold_id or include_future.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CurtailDomain(self, request, context):
+        """Lowers a domain's budget for a time, now or later. Power limits fall first, lowest priority first, and preemptible
+        jobs are evicted only if their floors no longer fit.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EndCurtailment(self, request, context):
+        """Ends a curtailment now, or calls off one that has not begun. Twice is fine.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListCurtailments(self, request, context):
+        """Lists curtailments by their start, with those that ended in the last 90 days.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -203,6 +240,21 @@ def add_FacilityServiceServicer_to_server(servicer, server):
                     servicer.UnholdDomain,
                     request_deserializer=rackwise_dot_v1_dot_facility__pb2.UnholdDomainRequest.FromString,
                     response_serializer=rackwise_dot_v1_dot_facility__pb2.UnholdDomainResponse.SerializeToString,
+            ),
+            'CurtailDomain': grpc.unary_unary_rpc_method_handler(
+                    servicer.CurtailDomain,
+                    request_deserializer=rackwise_dot_v1_dot_facility__pb2.CurtailDomainRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_facility__pb2.CurtailDomainResponse.SerializeToString,
+            ),
+            'EndCurtailment': grpc.unary_unary_rpc_method_handler(
+                    servicer.EndCurtailment,
+                    request_deserializer=rackwise_dot_v1_dot_facility__pb2.EndCurtailmentRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_facility__pb2.EndCurtailmentResponse.SerializeToString,
+            ),
+            'ListCurtailments': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListCurtailments,
+                    request_deserializer=rackwise_dot_v1_dot_facility__pb2.ListCurtailmentsRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_facility__pb2.ListCurtailmentsResponse.SerializeToString,
             ),
             'MarkFeed': grpc.unary_unary_rpc_method_handler(
                     servicer.MarkFeed,
@@ -333,6 +385,87 @@ class FacilityService:
             '/rackwise.v1.FacilityService/UnholdDomain',
             rackwise_dot_v1_dot_facility__pb2.UnholdDomainRequest.SerializeToString,
             rackwise_dot_v1_dot_facility__pb2.UnholdDomainResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CurtailDomain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.FacilityService/CurtailDomain',
+            rackwise_dot_v1_dot_facility__pb2.CurtailDomainRequest.SerializeToString,
+            rackwise_dot_v1_dot_facility__pb2.CurtailDomainResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EndCurtailment(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.FacilityService/EndCurtailment',
+            rackwise_dot_v1_dot_facility__pb2.EndCurtailmentRequest.SerializeToString,
+            rackwise_dot_v1_dot_facility__pb2.EndCurtailmentResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListCurtailments(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.FacilityService/ListCurtailments',
+            rackwise_dot_v1_dot_facility__pb2.ListCurtailmentsRequest.SerializeToString,
+            rackwise_dot_v1_dot_facility__pb2.ListCurtailmentsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -48,6 +48,14 @@ class FacilityServiceStub:
     """Lifts one of a domain's holds, or all. It does not call off evictions that have begun. Where several are in force,
     it is refused as SEVERAL_HOLDS without hold_id or include_future.
     """
+    CurtailDomain: _grpc.UnaryUnaryMultiCallable[_facility_pb2.CurtailDomainRequest, _facility_pb2.CurtailDomainResponse]
+    """Lowers a domain's budget for a time, now or later. Power limits fall first, lowest priority first, and preemptible
+    jobs are evicted only if their floors no longer fit.
+    """
+    EndCurtailment: _grpc.UnaryUnaryMultiCallable[_facility_pb2.EndCurtailmentRequest, _facility_pb2.EndCurtailmentResponse]
+    """Ends a curtailment now, or calls off one that has not begun. Twice is fine."""
+    ListCurtailments: _grpc.UnaryUnaryMultiCallable[_facility_pb2.ListCurtailmentsRequest, _facility_pb2.ListCurtailmentsResponse]
+    """Lists curtailments by their start, with those that ended in the last 90 days."""
     MarkFeed: _grpc.UnaryUnaryMultiCallable[_facility_pb2.MarkFeedRequest, _facility_pb2.MarkFeedResponse]
     """Marks a PDU down or up. Marking it down evicts only the jobs on nodes that are left with no feed."""
     PushReadings: _grpc.UnaryUnaryMultiCallable[_facility_pb2.PushReadingsRequest, _facility_pb2.PushReadingsResponse]
@@ -85,6 +93,14 @@ class FacilityServiceAsyncStub(FacilityServiceStub):
     """Lifts one of a domain's holds, or all. It does not call off evictions that have begun. Where several are in force,
     it is refused as SEVERAL_HOLDS without hold_id or include_future.
     """
+    CurtailDomain: _aio.UnaryUnaryMultiCallable[_facility_pb2.CurtailDomainRequest, _facility_pb2.CurtailDomainResponse]  # type: ignore[assignment]
+    """Lowers a domain's budget for a time, now or later. Power limits fall first, lowest priority first, and preemptible
+    jobs are evicted only if their floors no longer fit.
+    """
+    EndCurtailment: _aio.UnaryUnaryMultiCallable[_facility_pb2.EndCurtailmentRequest, _facility_pb2.EndCurtailmentResponse]  # type: ignore[assignment]
+    """Ends a curtailment now, or calls off one that has not begun. Twice is fine."""
+    ListCurtailments: _aio.UnaryUnaryMultiCallable[_facility_pb2.ListCurtailmentsRequest, _facility_pb2.ListCurtailmentsResponse]  # type: ignore[assignment]
+    """Lists curtailments by their start, with those that ended in the last 90 days."""
     MarkFeed: _aio.UnaryUnaryMultiCallable[_facility_pb2.MarkFeedRequest, _facility_pb2.MarkFeedResponse]  # type: ignore[assignment]
     """Marks a PDU down or up. Marking it down evicts only the jobs on nodes that are left with no feed."""
     PushReadings: _aio.UnaryUnaryMultiCallable[_facility_pb2.PushReadingsRequest, _facility_pb2.PushReadingsResponse]  # type: ignore[assignment]
@@ -137,6 +153,32 @@ class FacilityServiceServicer(metaclass=_abc_1.ABCMeta):
         """Lifts one of a domain's holds, or all. It does not call off evictions that have begun. Where several are in force,
         it is refused as SEVERAL_HOLDS without hold_id or include_future.
         """
+
+    @_abc_1.abstractmethod
+    def CurtailDomain(
+        self,
+        request: _facility_pb2.CurtailDomainRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_facility_pb2.CurtailDomainResponse, _abc.Awaitable[_facility_pb2.CurtailDomainResponse]]:
+        """Lowers a domain's budget for a time, now or later. Power limits fall first, lowest priority first, and preemptible
+        jobs are evicted only if their floors no longer fit.
+        """
+
+    @_abc_1.abstractmethod
+    def EndCurtailment(
+        self,
+        request: _facility_pb2.EndCurtailmentRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_facility_pb2.EndCurtailmentResponse, _abc.Awaitable[_facility_pb2.EndCurtailmentResponse]]:
+        """Ends a curtailment now, or calls off one that has not begun. Twice is fine."""
+
+    @_abc_1.abstractmethod
+    def ListCurtailments(
+        self,
+        request: _facility_pb2.ListCurtailmentsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_facility_pb2.ListCurtailmentsResponse, _abc.Awaitable[_facility_pb2.ListCurtailmentsResponse]]:
+        """Lists curtailments by their start, with those that ended in the last 90 days."""
 
     @_abc_1.abstractmethod
     def MarkFeed(

@@ -315,6 +315,7 @@ class Job(_message.Message):
     REQUEUE_FIELD_NUMBER: _builtins.int
     LIFETIME_FIELD_NUMBER: _builtins.int
     NO_SHIM_FIELD_NUMBER: _builtins.int
+    FULL_POWER_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The caller's name for the job. Required. It can be used again after release."""
     tenant: _builtins.str
@@ -354,7 +355,8 @@ class Job(_message.Message):
     """Only nodes whose labels match, such as "rack in (r01,r02),tier!=spot,!noisy"."""
     min_gpu_watts: _builtins.int
     """The lowest power limit that it accepts on each whole GPU. Where full power fits nowhere, it gets the highest
-    limit that does. 0 means full power only.
+    limit that does, and 0 means full power only. Where a budget shares power, this is its floor, and 0 leaves that to
+    the budget.
     """
     min_available: _builtins.int
     """A drain waits, for at most the scheduler's drain_pacing_seconds, rather than leave fewer active jobs than this in
@@ -370,6 +372,8 @@ class Job(_message.Message):
     """What the allocation lasts as long as, beside its lease. Its node releases it when that is over."""
     no_shim: _builtins.bool
     """Its shares go without the shim, and so cannot spill. Its nodes still stop it if it stays over a share."""
+    full_power: _builtins.bool
+    """Its whole GPUs keep their own power limits, even where a budget shares power or is curtailed."""
     @_builtins.property
     def models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Any of these models; empty means any. A name matches a card whose model has all of its words, in any case:
@@ -446,10 +450,11 @@ class Job(_message.Message):
         requeue: _builtins.bool = ...,
         lifetime: Global___Lifetime.ValueType = ...,
         no_shim: _builtins.bool = ...,
+        full_power: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_power_watts", b"_power_watts", "grace", b"grace", "lease", b"lease", "max_duration", b"max_duration", "max_verdict_age", b"max_verdict_age", "power_watts", b"power_watts", "sharing", b"sharing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_power_watts", b"_power_watts", "annotations", b"annotations", "cpu_milli", b"cpu_milli", "external", b"external", "gpus", b"gpus", "grace", b"grace", "host_memory_mib", b"host_memory_mib", "id", b"id", "keep_within", b"keep_within", "lease", b"lease", "lifetime", b"lifetime", "max_duration", b"max_duration", "max_verdict_age", b"max_verdict_age", "min_available", b"min_available", "min_gpu_watts", b"min_gpu_watts", "min_memory_mib", b"min_memory_mib", "min_trust_tier", b"min_trust_tier", "models", b"models", "no_shim", b"no_shim", "nodes", b"nodes", "pool", b"pool", "power_watts", b"power_watts", "preemptible", b"preemptible", "priority", b"priority", "requests", b"requests", "requeue", b"requeue", "selector", b"selector", "sharing", b"sharing", "spread_group", b"spread_group", "tenant", b"tenant", "user", b"user", "uuids", b"uuids", "workload_class", b"workload_class"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_power_watts", b"_power_watts", "annotations", b"annotations", "cpu_milli", b"cpu_milli", "external", b"external", "full_power", b"full_power", "gpus", b"gpus", "grace", b"grace", "host_memory_mib", b"host_memory_mib", "id", b"id", "keep_within", b"keep_within", "lease", b"lease", "lifetime", b"lifetime", "max_duration", b"max_duration", "max_verdict_age", b"max_verdict_age", "min_available", b"min_available", "min_gpu_watts", b"min_gpu_watts", "min_memory_mib", b"min_memory_mib", "min_trust_tier", b"min_trust_tier", "models", b"models", "no_shim", b"no_shim", "nodes", b"nodes", "pool", b"pool", "power_watts", b"power_watts", "preemptible", b"preemptible", "priority", b"priority", "requests", b"requests", "requeue", b"requeue", "selector", b"selector", "sharing", b"sharing", "spread_group", b"spread_group", "tenant", b"tenant", "user", b"user", "uuids", b"uuids", "workload_class", b"workload_class"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__power_watts: _TypeAlias = _typing.Literal["power_watts"]  # noqa: Y015
     _WhichOneofArgType__power_watts: _TypeAlias = _typing.Literal["_power_watts", b"_power_watts"]  # noqa: Y015

@@ -26,31 +26,35 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17rackwise/v1/power.proto\x12\x0brackwise.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8a\x01\n\x06\x42udget\x12\x0e\n\x06\x64omain\x18\x01 \x01(\t\x12\x11\n\tcap_watts\x18\x02 \x01(\x03\x12\x16\n\x0emargin_percent\x18\x03 \x01(\x05\x12\x13\n\x0blimit_watts\x18\x04 \x01(\x03\x12\x30\n\twhen_over\x18\x05 \x01(\x0e\x32\x1d.rackwise.v1.OverBudgetAction\"\x89\x02\n\x04Hold\x12\x0e\n\x06\x64omain\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\r\n\x05\x64rain\x18\x03 \x01(\x08\x12.\n\nstart_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\x05grace\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\r\n\x05\x61\x63tor\x18\x07 \x01(\t\x12\n\n\x02id\x18\x08 \x01(\t\x12/\n\x0b\x63reate_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"w\n\nFeedOutage\x12\x0e\n\x06\x64omain\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12(\n\x05grace\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\r\n\x05\x61\x63tor\x18\x04 \x01(\t\x12\x10\n\x08imported\x18\x05 \x01(\x08\"5\n\x06Supply\x12\x0e\n\x06\x64omain\x18\x01 \x01(\t\x12\x0b\n\x03off\x18\x02 \x01(\x08\x12\x0e\n\x06reason\x18\x03 \x01(\t\"\xaa\x01\n\x05Meter\x12$\n\x04kind\x18\x01 \x01(\x0e\x32\x16.rackwise.v1.MeterKind\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x12\n\x05watts\x18\x03 \x01(\x03H\x00\x88\x01\x01\x12-\n\tread_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06silent\x18\x05 \x01(\x08\x12\r\n\x05\x65rror\x18\x06 \x01(\tB\x08\n\x06_watts\"E\n\rDrainProgress\x12\x0f\n\x07waiting\x18\x01 \x01(\x05\x12\x10\n\x08\x65victing\x18\x02 \x01(\x05\x12\x11\n\treleasing\x18\x03 \x01(\x05\"v\n\nPowerAlarm\x12\x0e\n\x06\x64omain\x18\x01 \x01(\t\x12\x12\n\nused_watts\x18\x02 \x01(\x03\x12\x13\n\x0blimit_watts\x18\x03 \x01(\x03\x12/\n\x0b\x63reate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xb5\x01\n\tDomainUse\x12\x12\n\nused_watts\x18\x01 \x01(\x03\x12\x14\n\x0cunknown_gpus\x18\x02 \x01(\x05\x12\x15\n\rsilent_meters\x18\x03 \x03(\t\x12&\n\x05\x61larm\x18\x04 \x01(\x0b\x32\x17.rackwise.v1.PowerAlarm\x12)\n\x05\x64rain\x18\x05 \x01(\x0b\x32\x1a.rackwise.v1.DrainProgress\x12\x14\n\x0c\x61ssumed_gpus\x18\x06 \x01(\x05*\x8d\x01\n\x10OverBudgetAction\x12\"\n\x1eOVER_BUDGET_ACTION_UNSPECIFIED\x10\x00\x12\x1b\n\x17OVER_BUDGET_ACTION_STOP\x10\x01\x12\x1a\n\x16OVER_BUDGET_ACTION_CAP\x10\x02\x12\x1c\n\x18OVER_BUDGET_ACTION_EVICT\x10\x03*d\n\tMeterKind\x12\x1a\n\x16METER_KIND_UNSPECIFIED\x10\x00\x12\x12\n\x0eMETER_KIND_GPU\x10\x01\x12\x13\n\x0fMETER_KIND_HOST\x10\x02\x12\x12\n\x0eMETER_KIND_PDU\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17rackwise/v1/power.proto\x12\x0brackwise.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb6\x01\n\x06\x42udget\x12\x0e\n\x06\x64omain\x18\x01 \x01(\t\x12\x11\n\tcap_watts\x18\x02 \x01(\x03\x12\x16\n\x0emargin_percent\x18\x03 \x01(\x05\x12\x13\n\x0blimit_watts\x18\x04 \x01(\x03\x12\x30\n\twhen_over\x18\x05 \x01(\x0e\x32\x1d.rackwise.v1.OverBudgetAction\x12\x13\n\x0bshare_power\x18\x06 \x01(\x08\x12\x15\n\rfloor_percent\x18\x07 \x01(\x05\"\xce\x01\n\x0b\x43urtailment\x12\x0e\n\x06\x64omain\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x11\n\tcap_watts\x18\x03 \x01(\x03\x12\x13\n\x0blimit_watts\x18\x04 \x01(\x03\x12.\n\nstart_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06reason\x18\x07 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x08 \x01(\t\"\x89\x02\n\x04Hold\x12\x0e\n\x06\x64omain\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\r\n\x05\x64rain\x18\x03 \x01(\x08\x12.\n\nstart_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\x05grace\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\r\n\x05\x61\x63tor\x18\x07 \x01(\t\x12\n\n\x02id\x18\x08 \x01(\t\x12/\n\x0b\x63reate_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"w\n\nFeedOutage\x12\x0e\n\x06\x64omain\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12(\n\x05grace\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\r\n\x05\x61\x63tor\x18\x04 \x01(\t\x12\x10\n\x08imported\x18\x05 \x01(\x08\"5\n\x06Supply\x12\x0e\n\x06\x64omain\x18\x01 \x01(\t\x12\x0b\n\x03off\x18\x02 \x01(\x08\x12\x0e\n\x06reason\x18\x03 \x01(\t\"\xaa\x01\n\x05Meter\x12$\n\x04kind\x18\x01 \x01(\x0e\x32\x16.rackwise.v1.MeterKind\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x12\n\x05watts\x18\x03 \x01(\x03H\x00\x88\x01\x01\x12-\n\tread_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06silent\x18\x05 \x01(\x08\x12\r\n\x05\x65rror\x18\x06 \x01(\tB\x08\n\x06_watts\"E\n\rDrainProgress\x12\x0f\n\x07waiting\x18\x01 \x01(\x05\x12\x10\n\x08\x65victing\x18\x02 \x01(\x05\x12\x11\n\treleasing\x18\x03 \x01(\x05\"v\n\nPowerAlarm\x12\x0e\n\x06\x64omain\x18\x01 \x01(\t\x12\x12\n\nused_watts\x18\x02 \x01(\x03\x12\x13\n\x0blimit_watts\x18\x03 \x01(\x03\x12/\n\x0b\x63reate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xdf\x01\n\tDomainUse\x12\x12\n\nused_watts\x18\x01 \x01(\x03\x12\x14\n\x0cunknown_gpus\x18\x02 \x01(\x05\x12\x15\n\rsilent_meters\x18\x03 \x03(\t\x12&\n\x05\x61larm\x18\x04 \x01(\x0b\x32\x17.rackwise.v1.PowerAlarm\x12)\n\x05\x64rain\x18\x05 \x01(\x0b\x32\x1a.rackwise.v1.DrainProgress\x12\x14\n\x0c\x61ssumed_gpus\x18\x06 \x01(\x05\x12(\n\x06shared\x18\x07 \x01(\x0b\x32\x18.rackwise.v1.SharedPower\"q\n\x0bSharedPower\x12\x0c\n\x04gpus\x18\x01 \x01(\x05\x12\x13\n\x0b\x66loor_watts\x18\x02 \x01(\x03\x12\x13\n\x0blimit_watts\x18\x03 \x01(\x03\x12\x16\n\x0eheld_back_gpus\x18\x04 \x01(\x05\x12\x12\n\nstuck_gpus\x18\x05 \x01(\x05*\x8d\x01\n\x10OverBudgetAction\x12\"\n\x1eOVER_BUDGET_ACTION_UNSPECIFIED\x10\x00\x12\x1b\n\x17OVER_BUDGET_ACTION_STOP\x10\x01\x12\x1a\n\x16OVER_BUDGET_ACTION_CAP\x10\x02\x12\x1c\n\x18OVER_BUDGET_ACTION_EVICT\x10\x03*d\n\tMeterKind\x12\x1a\n\x16METER_KIND_UNSPECIFIED\x10\x00\x12\x12\n\x0eMETER_KIND_GPU\x10\x01\x12\x13\n\x0fMETER_KIND_HOST\x10\x02\x12\x12\n\x0eMETER_KIND_PDU\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rackwise.v1.power_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_OVERBUDGETACTION']._serialized_start=1239
-  _globals['_OVERBUDGETACTION']._serialized_end=1380
-  _globals['_METERKIND']._serialized_start=1382
-  _globals['_METERKIND']._serialized_end=1482
+  _globals['_OVERBUDGETACTION']._serialized_start=1649
+  _globals['_OVERBUDGETACTION']._serialized_end=1790
+  _globals['_METERKIND']._serialized_start=1792
+  _globals['_METERKIND']._serialized_end=1892
   _globals['_BUDGET']._serialized_start=106
-  _globals['_BUDGET']._serialized_end=244
-  _globals['_HOLD']._serialized_start=247
-  _globals['_HOLD']._serialized_end=512
-  _globals['_FEEDOUTAGE']._serialized_start=514
-  _globals['_FEEDOUTAGE']._serialized_end=633
-  _globals['_SUPPLY']._serialized_start=635
-  _globals['_SUPPLY']._serialized_end=688
-  _globals['_METER']._serialized_start=691
-  _globals['_METER']._serialized_end=861
-  _globals['_DRAINPROGRESS']._serialized_start=863
-  _globals['_DRAINPROGRESS']._serialized_end=932
-  _globals['_POWERALARM']._serialized_start=934
-  _globals['_POWERALARM']._serialized_end=1052
-  _globals['_DOMAINUSE']._serialized_start=1055
-  _globals['_DOMAINUSE']._serialized_end=1236
+  _globals['_BUDGET']._serialized_end=288
+  _globals['_CURTAILMENT']._serialized_start=291
+  _globals['_CURTAILMENT']._serialized_end=497
+  _globals['_HOLD']._serialized_start=500
+  _globals['_HOLD']._serialized_end=765
+  _globals['_FEEDOUTAGE']._serialized_start=767
+  _globals['_FEEDOUTAGE']._serialized_end=886
+  _globals['_SUPPLY']._serialized_start=888
+  _globals['_SUPPLY']._serialized_end=941
+  _globals['_METER']._serialized_start=944
+  _globals['_METER']._serialized_end=1114
+  _globals['_DRAINPROGRESS']._serialized_start=1116
+  _globals['_DRAINPROGRESS']._serialized_end=1185
+  _globals['_POWERALARM']._serialized_start=1187
+  _globals['_POWERALARM']._serialized_end=1305
+  _globals['_DOMAINUSE']._serialized_start=1308
+  _globals['_DOMAINUSE']._serialized_end=1531
+  _globals['_SHAREDPOWER']._serialized_start=1533
+  _globals['_SHAREDPOWER']._serialized_end=1646
 # @@protoc_insertion_point(module_scope)

@@ -88,6 +88,8 @@ class Budget(_message.Message):
     MARGIN_PERCENT_FIELD_NUMBER: _builtins.int
     LIMIT_WATTS_FIELD_NUMBER: _builtins.int
     WHEN_OVER_FIELD_NUMBER: _builtins.int
+    SHARE_POWER_FIELD_NUMBER: _builtins.int
+    FLOOR_PERCENT_FIELD_NUMBER: _builtins.int
     domain: _builtins.str
     """The domain. As input, the end of its path will do where that is unambiguous; the full name is stored."""
     cap_watts: _builtins.int
@@ -98,6 +100,10 @@ class Budget(_message.Message):
     """The cap less the margin, rounded down. Set by facility."""
     when_over: Global___OverBudgetAction.ValueType
     """What happens while it is over that limit."""
+    share_power: _builtins.bool
+    """Its cards share its watts: a job is admitted at its floor, and the rest goes to the cards that would use it."""
+    floor_percent: _builtins.int
+    """With share_power, the part of its own limit that a busy card can always get back, from 1 to 100. 0 means 50."""
     def __init__(
         self,
         *,
@@ -106,14 +112,70 @@ class Budget(_message.Message):
         margin_percent: _builtins.int = ...,
         limit_watts: _builtins.int = ...,
         when_over: Global___OverBudgetAction.ValueType = ...,
+        share_power: _builtins.bool = ...,
+        floor_percent: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cap_watts", b"cap_watts", "domain", b"domain", "limit_watts", b"limit_watts", "margin_percent", b"margin_percent", "when_over", b"when_over"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cap_watts", b"cap_watts", "domain", b"domain", "floor_percent", b"floor_percent", "limit_watts", b"limit_watts", "margin_percent", b"margin_percent", "share_power", b"share_power", "when_over", b"when_over"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Budget: _TypeAlias = Budget  # noqa: Y015
+
+@_typing.final
+class Curtailment(_message.Message):
+    """Lowers a domain's budget for a time. Where several are in force, the lowest counts."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DOMAIN_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    CAP_WATTS_FIELD_NUMBER: _builtins.int
+    LIMIT_WATTS_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    domain: _builtins.str
+    """The domain's full name."""
+    id: _builtins.str
+    """Tells it from all others."""
+    cap_watts: _builtins.int
+    """What the domain may draw meanwhile."""
+    limit_watts: _builtins.int
+    """That cap, less the margin that the budget had when this was set."""
+    reason: _builtins.str
+    """Shown to operators, and to the jobs that it evicts."""
+    actor: _builtins.str
+    """Who set it."""
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """When the draw must have fallen."""
+
+    @_builtins.property
+    def end_time(self) -> _timestamp_pb2.Timestamp:
+        """When it ends. If that is not after start_time, it was called off before it began."""
+
+    def __init__(
+        self,
+        *,
+        domain: _builtins.str = ...,
+        id: _builtins.str = ...,
+        cap_watts: _builtins.int = ...,
+        limit_watts: _builtins.int = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+        end_time: _timestamp_pb2.Timestamp | None = ...,
+        reason: _builtins.str = ...,
+        actor: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "start_time", b"start_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "cap_watts", b"cap_watts", "domain", b"domain", "end_time", b"end_time", "id", b"id", "limit_watts", b"limit_watts", "reason", b"reason", "start_time", b"start_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Curtailment: _TypeAlias = Curtailment  # noqa: Y015
 
 @_typing.final
 class Hold(_message.Message):
@@ -371,6 +433,7 @@ class DomainUse(_message.Message):
     ALARM_FIELD_NUMBER: _builtins.int
     DRAIN_FIELD_NUMBER: _builtins.int
     ASSUMED_GPUS_FIELD_NUMBER: _builtins.int
+    SHARED_FIELD_NUMBER: _builtins.int
     used_watts: _builtins.int
     """What a new grant must fit on top of. For a PDU, it is the load after the worst loss of one other feed."""
     unknown_gpus: _builtins.int
@@ -389,6 +452,10 @@ class DomainUse(_message.Message):
     def drain(self) -> Global___DrainProgress:
         """Absent unless it is being drained."""
 
+    @_builtins.property
+    def shared(self) -> Global___SharedPower:
+        """Absent unless some of its cards share power."""
+
     def __init__(
         self,
         *,
@@ -398,11 +465,50 @@ class DomainUse(_message.Message):
         alarm: Global___PowerAlarm | None = ...,
         drain: Global___DrainProgress | None = ...,
         assumed_gpus: _builtins.int = ...,
+        shared: Global___SharedPower | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["alarm", b"alarm", "drain", b"drain"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["alarm", b"alarm", "drain", b"drain", "shared", b"shared"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alarm", b"alarm", "assumed_gpus", b"assumed_gpus", "drain", b"drain", "silent_meters", b"silent_meters", "unknown_gpus", b"unknown_gpus", "used_watts", b"used_watts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alarm", b"alarm", "assumed_gpus", b"assumed_gpus", "drain", b"drain", "shared", b"shared", "silent_meters", b"silent_meters", "unknown_gpus", b"unknown_gpus", "used_watts", b"used_watts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DomainUse: _TypeAlias = DomainUse  # noqa: Y015
+
+@_typing.final
+class SharedPower(_message.Message):
+    """The cards of a domain that share power. For a PDU, each counts in full."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GPUS_FIELD_NUMBER: _builtins.int
+    FLOOR_WATTS_FIELD_NUMBER: _builtins.int
+    LIMIT_WATTS_FIELD_NUMBER: _builtins.int
+    HELD_BACK_GPUS_FIELD_NUMBER: _builtins.int
+    STUCK_GPUS_FIELD_NUMBER: _builtins.int
+    gpus: _builtins.int
+    """How many there are."""
+    floor_watts: _builtins.int
+    """What they count for in used_watts: a held card its floor, and an empty one its minimum."""
+    limit_watts: _builtins.int
+    """Their power limits, added up. One that is being changed counts for the higher figure."""
+    held_back_gpus: _builtins.int
+    """Those that would draw more than their limits allow."""
+    stuck_gpus: _builtins.int
+    """Those whose limits cannot be changed now, since their node is silent or their driver refuses."""
+    def __init__(
+        self,
+        *,
+        gpus: _builtins.int = ...,
+        floor_watts: _builtins.int = ...,
+        limit_watts: _builtins.int = ...,
+        held_back_gpus: _builtins.int = ...,
+        stuck_gpus: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["floor_watts", b"floor_watts", "gpus", b"gpus", "held_back_gpus", b"held_back_gpus", "limit_watts", b"limit_watts", "stuck_gpus", b"stuck_gpus"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SharedPower: _TypeAlias = SharedPower  # noqa: Y015

@@ -400,6 +400,7 @@ class Attempt(_message.Message):
     CAUSE_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     GPU_USE_FIELD_NUMBER: _builtins.int
+    POWER_FIELD_NUMBER: _builtins.int
     allocation_id: _builtins.str
     """Its allocation."""
     exit_status: _builtins.int
@@ -426,6 +427,10 @@ class Attempt(_message.Message):
     def gpu_use(self) -> _allocation_pb2.GpuUse:
         """Over all its shards; absent if its cards gave no readings."""
 
+    @_builtins.property
+    def power(self) -> _allocation_pb2.PowerShare:
+        """As in Allocation. While it runs, only ListJobs gives it."""
+
     def __init__(
         self,
         *,
@@ -438,10 +443,11 @@ class Attempt(_message.Message):
         cause: _allocation_pb2.EndCause.ValueType = ...,
         message: _builtins.str = ...,
         gpu_use: _allocation_pb2.GpuUse | None = ...,
+        power: _allocation_pb2.PowerShare | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_status", b"_exit_status", "end_time", b"end_time", "exit_status", b"exit_status", "gpu_use", b"gpu_use", "start_time", b"start_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_status", b"_exit_status", "end_time", b"end_time", "exit_status", b"exit_status", "gpu_use", b"gpu_use", "power", b"power", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_status", b"_exit_status", "allocation_id", b"allocation_id", "cause", b"cause", "end_time", b"end_time", "exit_status", b"exit_status", "gpu_use", b"gpu_use", "message", b"message", "nodes", b"nodes", "signal", b"signal", "start_time", b"start_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_status", b"_exit_status", "allocation_id", b"allocation_id", "cause", b"cause", "end_time", b"end_time", "exit_status", b"exit_status", "gpu_use", b"gpu_use", "message", b"message", "nodes", b"nodes", "power", b"power", "signal", b"signal", "start_time", b"start_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_status: _TypeAlias = _typing.Literal["exit_status"]  # noqa: Y015
     _WhichOneofArgType__exit_status: _TypeAlias = _typing.Literal["_exit_status", b"_exit_status"]  # noqa: Y015

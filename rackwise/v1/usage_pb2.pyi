@@ -88,6 +88,8 @@ class UsageAmount(_message.Message):
     ENERGY_BASIS_FIELD_NUMBER: _builtins.int
     UNAVAILABLE_GPU_MILLI_MS_FIELD_NUMBER: _builtins.int
     UNAVAILABLE_GPU_HOURS_FIELD_NUMBER: _builtins.int
+    HELD_BACK_GPU_MILLI_MS_FIELD_NUMBER: _builtins.int
+    HELD_BACK_GPU_HOURS_FIELD_NUMBER: _builtins.int
     gpu_milli_ms: _builtins.int
     """Milli-GPUs times milliseconds, to be billed. It adds up over any lines, and counts no time twice."""
     reserved_gpu_milli_ms: _builtins.int
@@ -108,6 +110,10 @@ class UsageAmount(_message.Message):
     """Further time that was booked and is not billed: its node was silent, or its card had failed or was lost."""
     unavailable_gpu_hours: _builtins.float
     """unavailable_gpu_milli_ms, in GPU-hours."""
+    held_back_gpu_milli_ms: _builtins.int
+    """Of the time above, that in which a card that shares power would have drawn more than its limit allowed."""
+    held_back_gpu_hours: _builtins.float
+    """held_back_gpu_milli_ms, in GPU-hours."""
     def __init__(
         self,
         *,
@@ -121,10 +127,12 @@ class UsageAmount(_message.Message):
         energy_basis: Global___EnergyBasis.ValueType = ...,
         unavailable_gpu_milli_ms: _builtins.int = ...,
         unavailable_gpu_hours: _builtins.float = ...,
+        held_back_gpu_milli_ms: _builtins.int = ...,
+        held_back_gpu_hours: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["energy_basis", b"energy_basis", "estimated_millijoules", b"estimated_millijoules", "gpu_hours", b"gpu_hours", "gpu_milli_ms", b"gpu_milli_ms", "measured_millijoules", b"measured_millijoules", "reserved_gpu_hours", b"reserved_gpu_hours", "reserved_gpu_milli_ms", b"reserved_gpu_milli_ms", "unavailable_gpu_hours", b"unavailable_gpu_hours", "unavailable_gpu_milli_ms", b"unavailable_gpu_milli_ms", "watt_hours", b"watt_hours"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["energy_basis", b"energy_basis", "estimated_millijoules", b"estimated_millijoules", "gpu_hours", b"gpu_hours", "gpu_milli_ms", b"gpu_milli_ms", "held_back_gpu_hours", b"held_back_gpu_hours", "held_back_gpu_milli_ms", b"held_back_gpu_milli_ms", "measured_millijoules", b"measured_millijoules", "reserved_gpu_hours", b"reserved_gpu_hours", "reserved_gpu_milli_ms", b"reserved_gpu_milli_ms", "unavailable_gpu_hours", b"unavailable_gpu_hours", "unavailable_gpu_milli_ms", b"unavailable_gpu_milli_ms", "watt_hours", b"watt_hours"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -78,6 +78,7 @@ def read_ask(pod: Pod, claim: Claim | None, namespace: Namespace, cluster_id: st
         min_available=asked.min_available,
         power_watts=asked.watts,
         min_gpu_watts=asked.min_gpu_watts,
+        full_power=asked.full_power,
         priority=asked.priority,
         preemptible=asked.preemptible,
         max_duration=asked.max_duration_seconds,

@@ -60,6 +60,7 @@ class Parameters(BaseModel):
     min_available: int = 0
     watts: Watts | None = None
     min_gpu_watts: Watts = 0
+    full_power: bool = False
     priority: int = 0
     preemptible: bool = False
     max_duration_seconds: Seconds | None = None

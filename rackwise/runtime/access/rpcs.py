@@ -76,6 +76,10 @@ _BY_SERVICE = {
             traits=NEVER_SHED,
         ),
     ],
+    "rackwise.v1.PowerService": [
+        _rpcs("GetCurtailmentReport", Permission.READ),
+        _rpcs("ReportPowerLimits", Permission.SPEAK_AS_NODE, traits=NEVER_SHED | UNTRACED),
+    ],
     "rackwise.v1.PoolService": [
         _rpcs("WatchPools WatchPoolMembers", Permission.READ, traits=NEVER_SHED),
         _rpcs("ListPools", Permission.READ_OWN),
@@ -87,12 +91,12 @@ _BY_SERVICE = {
         _rpcs("PartitionDevice ResetPartition", Permission.OPERATE),
     ],
     "rackwise.v1.FacilityService": [
-        _rpcs("ListMeters", Permission.READ),
+        _rpcs("ListMeters ListCurtailments", Permission.READ),
         _rpcs("WatchFacility", Permission.READ, traits=NEVER_SHED),
         _rpcs("ListDomains", Permission.READ_OWN),
-        _rpcs("ApplyBudgets UnholdDomain PushReadings ClearMeters", Permission.OPERATE),
+        _rpcs("ApplyBudgets UnholdDomain EndCurtailment PushReadings ClearMeters", Permission.OPERATE),
         _rpcs("HoldDomain", Permission.OPERATE, traits=OWN_QUEUE),
-        _rpcs("MarkFeed", Permission.OPERATE, traits=NEVER_SHED),
+        _rpcs("MarkFeed CurtailDomain", Permission.OPERATE, traits=NEVER_SHED),
         _rpcs("AcknowledgeFacility", Permission.SPEAK_AS_SERVICE, traits=OWN_QUEUE | UNTRACED),
         _rpcs("FindRestrictions", Permission.SPEAK_AS_SERVICE),
     ],

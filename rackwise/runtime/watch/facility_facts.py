@@ -1,7 +1,7 @@
 """What facility and the scheduler must agree on about facility's facts: their keys, and when a hold is in force."""
 
 from rackwise.v1.facility_pb2 import FacilityFact
-from rackwise.v1.power_pb2 import Hold
+from rackwise.v1.power_pb2 import Curtailment, Hold
 
 
 def fact_key(fact: FacilityFact) -> str:
@@ -9,12 +9,12 @@ def fact_key(fact: FacilityFact) -> str:
     if kind == "hold":
         # Version 0.1.0 stored its holds without an id, under their start.
         return f"hold {fact.hold.domain} {fact.hold.id or fact.hold.start_time.ToNanoseconds()}"
-    return f"{kind} {fact.budget.domain or fact.outage.domain}"
+    return f"{kind} {fact.budget.domain or fact.outage.domain or fact.curtailment.id}"
 
 
-def has_begun(hold: Hold, now_ns: int) -> bool:
+def has_begun(hold: Hold | Curtailment, now_ns: int) -> bool:
     return hold.start_time.ToNanoseconds() <= now_ns
 
 
-def has_ended(hold: Hold, now_ns: int) -> bool:
+def has_ended(hold: Hold | Curtailment, now_ns: int) -> bool:
     return hold.HasField("end_time") and hold.end_time.ToNanoseconds() <= now_ns

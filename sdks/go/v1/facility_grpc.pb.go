@@ -24,6 +24,13 @@ type FacilityServiceClient interface {
 	// Lifts one of a domain's holds, or all. It does not call off evictions that have begun. Where several are in force,
 	// it is refused as SEVERAL_HOLDS without hold_id or include_future.
 	UnholdDomain(ctx context.Context, in *UnholdDomainRequest, opts ...grpc.CallOption) (*UnholdDomainResponse, error)
+	// Lowers a domain's budget for a time, now or later. Power limits fall first, lowest priority first, and preemptible
+	// jobs are evicted only if their floors no longer fit.
+	CurtailDomain(ctx context.Context, in *CurtailDomainRequest, opts ...grpc.CallOption) (*CurtailDomainResponse, error)
+	// Ends a curtailment now, or calls off one that has not begun. Twice is fine.
+	EndCurtailment(ctx context.Context, in *EndCurtailmentRequest, opts ...grpc.CallOption) (*EndCurtailmentResponse, error)
+	// Lists curtailments by their start, with those that ended in the last 90 days.
+	ListCurtailments(ctx context.Context, in *ListCurtailmentsRequest, opts ...grpc.CallOption) (*ListCurtailmentsResponse, error)
 	// Marks a PDU down or up. Marking it down evicts only the jobs on nodes that are left with no feed.
 	MarkFeed(ctx context.Context, in *MarkFeedRequest, opts ...grpc.CallOption) (*MarkFeedResponse, error)
 	// Records readings from meters that facility does not poll, all or nothing.
@@ -71,6 +78,33 @@ func (c *facilityServiceClient) HoldDomain(ctx context.Context, in *HoldDomainRe
 func (c *facilityServiceClient) UnholdDomain(ctx context.Context, in *UnholdDomainRequest, opts ...grpc.CallOption) (*UnholdDomainResponse, error) {
 	out := new(UnholdDomainResponse)
 	err := c.cc.Invoke(ctx, "/rackwise.v1.FacilityService/UnholdDomain", in, out, opts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *facilityServiceClient) CurtailDomain(ctx context.Context, in *CurtailDomainRequest, opts ...grpc.CallOption) (*CurtailDomainResponse, error) {
+	out := new(CurtailDomainResponse)
+	err := c.cc.Invoke(ctx, "/rackwise.v1.FacilityService/CurtailDomain", in, out, opts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *facilityServiceClient) EndCurtailment(ctx context.Context, in *EndCurtailmentRequest, opts ...grpc.CallOption) (*EndCurtailmentResponse, error) {
+	out := new(EndCurtailmentResponse)
+	err := c.cc.Invoke(ctx, "/rackwise.v1.FacilityService/EndCurtailment", in, out, opts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *facilityServiceClient) ListCurtailments(ctx context.Context, in *ListCurtailmentsRequest, opts ...grpc.CallOption) (*ListCurtailmentsResponse, error) {
+	out := new(ListCurtailmentsResponse)
+	err := c.cc.Invoke(ctx, "/rackwise.v1.FacilityService/ListCurtailments", in, out, opts...)
 	if err != nil {
 		return nil, err
 	}
@@ -183,6 +217,13 @@ type FacilityServiceServer interface {
 	// Lifts one of a domain's holds, or all. It does not call off evictions that have begun. Where several are in force,
 	// it is refused as SEVERAL_HOLDS without hold_id or include_future.
 	UnholdDomain(context.Context, *UnholdDomainRequest) (*UnholdDomainResponse, error)
+	// Lowers a domain's budget for a time, now or later. Power limits fall first, lowest priority first, and preemptible
+	// jobs are evicted only if their floors no longer fit.
+	CurtailDomain(context.Context, *CurtailDomainRequest) (*CurtailDomainResponse, error)
+	// Ends a curtailment now, or calls off one that has not begun. Twice is fine.
+	EndCurtailment(context.Context, *EndCurtailmentRequest) (*EndCurtailmentResponse, error)
+	// Lists curtailments by their start, with those that ended in the last 90 days.
+	ListCurtailments(context.Context, *ListCurtailmentsRequest) (*ListCurtailmentsResponse, error)
 	// Marks a PDU down or up. Marking it down evicts only the jobs on nodes that are left with no feed.
 	MarkFeed(context.Context, *MarkFeedRequest) (*MarkFeedResponse, error)
 	// Records readings from meters that facility does not poll, all or nothing.
@@ -214,6 +255,15 @@ func (UnimplementedFacilityServiceServer) HoldDomain(context.Context, *HoldDomai
 }
 func (UnimplementedFacilityServiceServer) UnholdDomain(context.Context, *UnholdDomainRequest) (*UnholdDomainResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method UnholdDomain not implemented")
+}
+func (UnimplementedFacilityServiceServer) CurtailDomain(context.Context, *CurtailDomainRequest) (*CurtailDomainResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method CurtailDomain not implemented")
+}
+func (UnimplementedFacilityServiceServer) EndCurtailment(context.Context, *EndCurtailmentRequest) (*EndCurtailmentResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method EndCurtailment not implemented")
+}
+func (UnimplementedFacilityServiceServer) ListCurtailments(context.Context, *ListCurtailmentsRequest) (*ListCurtailmentsResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method ListCurtailments not implemented")
 }
 func (UnimplementedFacilityServiceServer) MarkFeed(context.Context, *MarkFeedRequest) (*MarkFeedResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method MarkFeed not implemented")
@@ -302,6 +352,60 @@ func _FacilityService_UnholdDomain_Handler(srv interface{}, ctx context.Context,
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(FacilityServiceServer).UnholdDomain(ctx, req.(*UnholdDomainRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _FacilityService_CurtailDomain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CurtailDomainRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(FacilityServiceServer).CurtailDomain(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: "/rackwise.v1.FacilityService/CurtailDomain",
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(FacilityServiceServer).CurtailDomain(ctx, req.(*CurtailDomainRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _FacilityService_EndCurtailment_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EndCurtailmentRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(FacilityServiceServer).EndCurtailment(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: "/rackwise.v1.FacilityService/EndCurtailment",
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(FacilityServiceServer).EndCurtailment(ctx, req.(*EndCurtailmentRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _FacilityService_ListCurtailments_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListCurtailmentsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(FacilityServiceServer).ListCurtailments(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: "/rackwise.v1.FacilityService/ListCurtailments",
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(FacilityServiceServer).ListCurtailments(ctx, req.(*ListCurtailmentsRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -468,6 +572,18 @@ var _FacilityService_serviceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "UnholdDomain",
 			Handler:    _FacilityService_UnholdDomain_Handler,
+		},
+		{
+			MethodName: "CurtailDomain",
+			Handler:    _FacilityService_CurtailDomain_Handler,
+		},
+		{
+			MethodName: "EndCurtailment",
+			Handler:    _FacilityService_EndCurtailment_Handler,
+		},
+		{
+			MethodName: "ListCurtailments",
+			Handler:    _FacilityService_ListCurtailments_Handler,
 		},
 		{
 			MethodName: "MarkFeed",

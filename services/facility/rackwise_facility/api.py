@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
+from itertools import chain, islice
 
 from rackwise.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError, invalid_field
 from rackwise.facts.domain_names import DomainNames
@@ -17,8 +18,17 @@ from rackwise.runtime.timing.clock import NS_PER_SECOND, Clock, timestamp
 from rackwise.runtime.watch.enforcement import Enforcement
 from rackwise.runtime.watch.facility_facts import has_begun, has_ended
 from rackwise.v1 import facility_pb2 as pb
-from rackwise.v1.power_pb2 import METER_KIND_GPU, METER_KIND_HOST, METER_KIND_PDU, DomainUse, FeedOutage, Meter
-from rackwise_facility.budgets import plan_budgets
+from rackwise.v1.power_pb2 import (
+    METER_KIND_GPU,
+    METER_KIND_HOST,
+    METER_KIND_PDU,
+    Curtailment,
+    DomainUse,
+    FeedOutage,
+    Meter,
+)
+from rackwise_facility.budgets import MAX_WARNINGS, plan_budgets
+from rackwise_facility.curtailments import read_curtailment
 from rackwise_facility.directory import Directory, resolve_pdu
 from rackwise_facility.holds import check_only_one_is_in_force, read_hold
 from rackwise_facility.meter_store import MeterStore
@@ -87,6 +97,36 @@ class FacilityServicer:
         response.enforced = await self.enforcement.commit()
         return response
 
+    async def CurtailDomain(self, request: pb.CurtailDomainRequest) -> pb.CurtailDomainResponse:
+        await self.catch_up()
+        facts, names, now_ns = self.directory.facts, self.directory.names(), self.clock.now_ns()
+        domain = names.resolve("domain", request.domain)
+        names.require_known("domain", domain)
+        if (budget := facts.budgets.get(domain)) is None:
+            raise FailedPreconditionError(f"{domain} has no budget to lower; give it one with `rackwise facility set`")
+        curtailment = facts.curtail(read_curtailment(request, budget, caller_name(), now_ns), now_ns)
+        warnings = self.directory.warnings_for(domain) + self.directory.warnings_of_limits(domain)
+        return pb.CurtailDomainResponse(
+            curtailment=curtailment, warnings=warnings, enforced=await self.enforcement.commit()
+        )
+
+    async def EndCurtailment(self, request: pb.EndCurtailmentRequest) -> pb.EndCurtailmentResponse:
+        check_id("id", request.id)
+        facts = self.directory.facts
+        if (stored := facts.curtailments.get(request.id)) is None:
+            raise NotFoundError(f"there is no curtailment {quoted(request.id)}")
+        ended = facts.end_curtailment(stored, self.clock.now_ns())
+        return pb.EndCurtailmentResponse(curtailment=ended, enforced=await self.enforcement.commit())
+
+    async def ListCurtailments(self, request: pb.ListCurtailmentsRequest) -> pb.ListCurtailmentsResponse:
+        def page() -> tuple[list[Curtailment], str]:
+            by_start = {f"{each.start_time.seconds:012d} {each.id}": each for each in facts.curtailments.values()}
+            return Pager(request).take_from(by_start, lambda _: True)
+
+        facts = self.directory.facts
+        curtailments, token = await facts.journal.durably(page)
+        return pb.ListCurtailmentsResponse(curtailments=curtailments, next_page_token=token)
+
     async def MarkFeed(self, request: pb.MarkFeedRequest) -> pb.MarkFeedResponse:
         facts, membership = self.directory.facts, self.directory.membership
         async with self.fence.restricting():
@@ -146,9 +186,12 @@ class FacilityServicer:
     async def ListDomains(self, request: pb.ListDomainsRequest) -> pb.ListDomainsResponse:
         pager = Pager(request)
         await self.catch_up()
+        curtailed = self.directory.facts.open_curtailments(self.clock.now_ns())
         domains, token = await self.directory.facts.journal.durably(
             lambda: pager.take(
-                (name, self._describe(name)) for name in sorted(self.directory.domains()) if name > pager.after
+                (name, self._describe(name, curtailed.get(name, [])))
+                for name in sorted(self.directory.domains())
+                if name > pager.after
             )
         )
         if caller_tenant():
@@ -186,6 +229,9 @@ class FacilityServicer:
         supplies = read_supplies(request, self.directory.names()) if request.supplies else []
         unsupplied = {supply.domain for supply in supplies if supply.off}
         differences, warnings = plan_budgets(request, facts.budgets, self.directory.membership.nodes_in, unsupplied)
+        _require_uncurtailed(differences, facts.open_curtailments(self.clock.now_ns()))
+        sharing = (each.after.domain for each in differences if each.after.share_power and not each.before.share_power)
+        warnings += islice(chain.from_iterable(map(self.directory.warnings_of_limits, sharing)), MAX_WARNINGS)
         changed = facts.changed_supplies(supplies)
         return pb.ApplyBudgetsResponse(differences=differences, warnings=warnings, supplies=changed)
 
@@ -215,15 +261,17 @@ class FacilityServicer:
             ) from None
         return [by_key[key] for key in [meter_key(METER_KIND_PDU, pdu)] if key in by_key]
 
-    def _describe(self, name: str) -> pb.Domain:
+    def _describe(self, name: str, curtailments: Sequence[Curtailment]) -> pb.Domain:
         facts, membership, by_key = self.directory.facts, self.directory.membership, self.meter_store.meters.by_key
         budget, nodes = facts.budgets.get(name), membership.nodes_in.get(name, ())
         meters = (by_key.get(meter_key(METER_KIND_GPU, uuid)) for node in nodes for uuid in membership.devices_in[node])
         readings = [meter.watts for meter in meters if meter and not meter.silent]
         estimates = [membership.estimated_watts[node] for node in nodes if node in membership.estimated_watts]
+        lowered = (each.limit_watts for each in curtailments if has_begun(each, self.clock.now_ns()))
         return pb.Domain(
             name=name,
-            limit_watts=budget.limit_watts if budget else None,
+            limit_watts=min([budget.limit_watts, *lowered]) if budget else None,
+            curtailments=curtailments,
             budget=budget,
             nodes=len(nodes),
             measured_gpu_watts=sum(readings) if readings else None,
@@ -233,6 +281,19 @@ class FacilityServicer:
             estimated_hosts=len(estimates),
             estimated_host_watts=sum(estimates),
         )
+
+
+def _require_uncurtailed(
+    differences: Sequence[pb.BudgetDifference], curtailed: Mapping[str, Sequence[Curtailment]]
+) -> None:
+    """A curtailment would end with its budget, though nobody had ended it."""
+    for domain in (each.before.domain for each in differences if not each.HasField("after")):
+        if domain in curtailed:
+            raise FailedPreconditionError(
+                f"{domain} cannot lose its budget before curtailment {curtailed[domain][0].id} has ended; "
+                "`rackwise facility end-curtailment` ends it",
+                reason="CURTAILED",
+            )
 
 
 def _for_a_tenant(domain: pb.Domain) -> pb.Domain:

@@ -10,7 +10,7 @@ from rackwise.patches import patched, paths_by_name
 from rackwise.v1.facility_pb2 import ApplyBudgetsRequest, BudgetDifference
 from rackwise.v1.power_pb2 import OVER_BUDGET_ACTION_STOP, Budget, OverBudgetAction
 
-_MAX_WARNINGS = 20
+MAX_WARNINGS = 20
 
 
 def limit_watts(cap_watts: int, margin_percent: int) -> int:
@@ -71,6 +71,7 @@ def _read_budget(field: str, domain: str, budget: Budget) -> Budget:
         raise invalid_field(f"{field}.cap_watts", f"is required, since {domain} would have no cap")
     check_range(f"{field}.cap_watts", budget.cap_watts, MAX_CAP_WATTS, least=1)
     check_range(f"{field}.margin_percent", budget.margin_percent, 99)
+    check_range(f"{field}.floor_percent", budget.floor_percent, 100)
     if budget.when_over not in OverBudgetAction.values():
         raise invalid_field(f"{field}.when_over", f"is {budget.when_over}, which is no action")
     return Budget(
@@ -79,11 +80,13 @@ def _read_budget(field: str, domain: str, budget: Budget) -> Budget:
         margin_percent=budget.margin_percent,
         limit_watts=limit_watts(budget.cap_watts, budget.margin_percent),
         when_over=budget.when_over or OVER_BUDGET_ACTION_STOP,
+        share_power=budget.share_power,
+        floor_percent=budget.floor_percent,
     )
 
 
 def _warnings(empty: list[str], names: DomainNames) -> list[str]:
-    warnings = [f"no node is in {domain}{names.nearest(domain)}" for domain in empty[:_MAX_WARNINGS]]
-    if len(empty) > _MAX_WARNINGS:
-        warnings.append(f"no node is in {len(empty) - _MAX_WARNINGS} more of the domains")
+    warnings = [f"no node is in {domain}{names.nearest(domain)}" for domain in empty[:MAX_WARNINGS]]
+    if len(empty) > MAX_WARNINGS:
+        warnings.append(f"no node is in {len(empty) - MAX_WARNINGS} more of the domains")
     return warnings

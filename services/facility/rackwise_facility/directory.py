@@ -27,6 +27,15 @@ class Directory:
             return []
         return [f"no node is in {domain}{self.names().nearest(domain)}"]
 
+    def warnings_of_limits(self, domain: str) -> list[str]:
+        """For a budget or a curtailment that counts on its cards' limits being lowered."""
+        membership = self.membership
+        with_cards = [node for node in membership.nodes_in.get(domain, ()) if membership.devices_in[node]]
+        if not (fixed := sorted(set(with_cards) - membership.cappable)):
+            return []
+        nodes = f"{len(fixed)} of the {len(with_cards)} GPU nodes in {domain}, such as {fixed[0]}"
+        return [f"no power limit can be lowered on {nodes}, so their cards count in full; see allow_power_capping"]
+
     def subject(self, field: str, kind: "pb.MeterKind.ValueType", typed: str, names: DomainNames) -> str:
         """Only what exists can have a meter, so a misspelt name is not taken for a reading."""
         if kind == pb.METER_KIND_PDU:

@@ -1,4 +1,4 @@
-"""The one place where budgets, holds and outages change, with each kind looked up by domain."""
+"""The one place where budgets, curtailments, holds and outages change, with each kind looked up by domain."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import filterfalse
@@ -6,12 +6,14 @@ from itertools import filterfalse
 from rackwise.errors import FailedPreconditionError
 from rackwise.facts.domain_twins import Twins
 from rackwise.facts.domains import is_pdu
-from rackwise.limits import MAX_BUDGETS, MAX_HOLDS_PER_DOMAIN
+from rackwise.limits import CURTAILMENT_KEPT_DAYS, MAX_BUDGETS, MAX_HOLDS_PER_DOMAIN
+from rackwise.runtime.messages import copy_of
 from rackwise.runtime.store.collection import Collection
 from rackwise.runtime.store.journal import Journal
 from rackwise.runtime.watch.facility_facts import fact_key, has_ended
 from rackwise.v1.facility_pb2 import BudgetDifference, DomainRestrictions, FacilityFact, MeterUpdate
-from rackwise.v1.power_pb2 import Budget, FeedOutage, Hold, Supply
+from rackwise.v1.power_pb2 import Budget, Curtailment, FeedOutage, Hold, Supply
+from rackwise_facility import curtailments
 from rackwise_facility.holds import with_id
 from rackwise_facility.supplies import fact_of, is_news
 
@@ -22,6 +24,8 @@ class Facts:
         self.collection = collection
         self.budgets: dict[str, Budget] = {}
         self.outages: dict[str, FeedOutage] = {}
+        self.curtailments: dict[str, Curtailment] = {}
+        """By id, with those that have ended."""
         self._holds: dict[str, dict[str, Hold]] = {}
         self._twins = Twins()
         collection.observe(self._index)
@@ -91,6 +95,35 @@ class Facts:
         for hold in [hold for holds in self._holds.values() for hold in holds.values() if has_ended(hold, now_ns)]:
             self._remove(FacilityFact(hold=hold), "hold.ended")
 
+    def open_curtailments(self, now_ns: int) -> dict[str, list[Curtailment]]:
+        """By domain, those that have not ended, in the order of their starts."""
+        found: dict[str, list[Curtailment]] = {}
+        still_open = (each for each in self.curtailments.values() if not has_ended(each, now_ns))
+        for each in sorted(still_open, key=lambda each: (each.start_time.ToNanoseconds(), each.id)):
+            found.setdefault(each.domain, []).append(each)
+        return found
+
+    def curtail(self, curtailment: Curtailment, now_ns: int) -> Curtailment:
+        while stored := self.curtailments.get(curtailment.id):
+            if not has_ended(stored, now_ns):
+                return stored
+            curtailment.id = curtailments.next_id(curtailment.id)
+        curtailments.check_room(self.curtailments.values(), now_ns)
+        self._set(FacilityFact(curtailment=curtailment), "curtailment.set")
+        return curtailment
+
+    def end_curtailment(self, stored: Curtailment, now_ns: int) -> Curtailment:
+        if has_ended(stored, now_ns):
+            return stored
+        (ended := copy_of(stored)).end_time.FromNanoseconds(now_ns)
+        self._set(FacilityFact(curtailment=ended), "curtailment.ended")
+        return ended
+
+    def remove_old_curtailments(self, now_ns: int) -> None:
+        before_ns = now_ns - CURTAILMENT_KEPT_DAYS * curtailments.DAY_NS
+        for old in [each for each in self.curtailments.values() if has_ended(each, before_ns)]:
+            self._remove(FacilityFact(curtailment=old), "curtailment.forgotten")
+
     def mark_feed(self, outage: FeedOutage, *, down: bool) -> None:
         if down:
             self._check_room([outage.domain], self.outages, "outages")
@@ -124,6 +157,7 @@ class Facts:
         if before is not None:
             self.budgets.pop(before.budget.domain, None)
             self.outages.pop(before.outage.domain, None)
+            self.curtailments.pop(before.curtailment.id, None)
             if before.HasField("hold"):
                 del self._holds[before.hold.domain][fact_key(before)]
                 if not self._holds[before.hold.domain]:
@@ -134,5 +168,7 @@ class Facts:
             self.budgets[after.budget.domain] = after.budget
         elif after.HasField("outage"):
             self.outages[after.outage.domain] = after.outage
+        elif after.HasField("curtailment"):
+            self.curtailments[after.curtailment.id] = after.curtailment
         elif after.HasField("hold"):
             self._holds.setdefault(after.hold.domain, {})[fact_key(after)] = after.hold

@@ -14,6 +14,8 @@ class Membership:
         self.node_of: dict[str, str] = {}
         self.estimated_watts: dict[str, int] = {}
         """By node, for those whose own draw is an estimate."""
+        self.cappable: set[str] = set()
+        """The nodes that can lower the power limit of some card."""
         self._renamed_to: dict[str, str] = {}
 
     def present_name(self, node: str) -> str:
@@ -32,6 +34,7 @@ class Membership:
                 if self._renamed_to.get(former) == before.name:
                     del self._renamed_to[former]
             self.estimated_watts.pop(before.name, None)
+            self.cappable.discard(before.name)
         if after is not None:
             name = after.name
             self.domains_of[name] = () if after.state == NODE_STATE_RETIRED else domains_of(after.labels)
@@ -40,5 +43,7 @@ class Membership:
             self._renamed_to.update(dict.fromkeys(after.former_names, name))
             if after.idle_watts_basis == HOST_DRAW_BASIS_ESTIMATED:
                 self.estimated_watts[name] = after.idle_watts
+            if any(device.power_cappable for device in after.devices):
+                self.cappable.add(name)
             for domain in self.domains_of[name]:
                 self.nodes_in.setdefault(domain, set()).add(name)

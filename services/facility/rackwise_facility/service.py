@@ -53,6 +53,7 @@ def build(settings: FacilitySettings, surroundings: Surroundings) -> Service:
         store.meters.flag_silent(clock.now_ns())
         if journal.can_commit():
             directory.facts.remove_ended_holds(clock.now_ns())
+            directory.facts.remove_old_curtailments(clock.certain_ns())
 
     enforcement = Enforcement(journal, settings.enforce_timeout_seconds)
     servicer = FacilityServicer(directory, store, enforcement, clock, nodes.catch_up, fence, use_of)

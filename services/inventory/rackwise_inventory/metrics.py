@@ -16,6 +16,7 @@ TEMPERATURE = Gauge("rackwise.gpu.temperature", "A GPU's temperature.", "Cel")
 UTILIZATION = Gauge("rackwise.gpu.utilization", "The part of the time for which a GPU was busy.", "1")
 MEMORY_USED = Gauge("rackwise.gpu.memory_used", "A GPU's memory in use.", "By")
 POWER = Gauge("rackwise.gpu.power", "What a GPU draws.", "W")
+POWER_LIMIT = Gauge("rackwise.gpu.power_limit", "The power limit that a GPU enforces.", "W")
 THROTTLED = Gauge("rackwise.gpu.throttled", "1 for each GPU that is slowing itself down.")
 
 _FAULTS = ("unhealthy", "quarantined", "missing")
@@ -69,5 +70,7 @@ def _read(reading: pb.Reading, labels: Labels) -> Iterator[Sample]:
         yield MEMORY_USED, reading.memory_used_mib * _MIB, labels
     if reading.HasField("power_watts"):
         yield POWER, reading.power_watts, labels
+    if reading.HasField("power_limit_watts"):
+        yield POWER_LIMIT, reading.power_limit_watts, labels
     if reading.throttles:
         yield THROTTLED, 1, labels

@@ -13,6 +13,7 @@ from rackwise.runtime.server.surroundings import Surroundings
 from rackwise.runtime.startup import StartupError
 from rackwise.v1 import accelerator_pb2, node_pb2, workload_pb2
 from rackwise.v1.assignment_pb2 import Assignment
+from rackwise.v1.power_sharing_pb2 import PowerOrder
 from rackwise_node.agent.agent import Agent
 from rackwise_node.agent.migration import migrate
 from rackwise_node.agent.records import Records
@@ -40,6 +41,7 @@ from rackwise_node.runner.secrets import JobSecrets, fetch_through, own_sealing_
 from rackwise_node.settings import NodeSettings
 from rackwise_node.uplink.attestation import AttestationLink
 from rackwise_node.uplink.inventory import InventoryLink
+from rackwise_node.uplink.power import PowerLink
 from rackwise_node.uplink.relay import RelayLink
 
 log = logging.getLogger(__name__)
@@ -62,6 +64,7 @@ def build(settings: NodeSettings, surroundings: Surroundings, machines: Sequence
     records = Records(surroundings.state, settings.mps_folder, settings.shim_folder)
     agents: dict[str, Agent] = {}
     scheduler, inventory = SchedulerLink(peers), InventoryLink(peers, agents)
+    power = PowerLink(scheduler)
     sealing_key = own_sealing_key(surroundings.state)
     secrets, marked = JobSecrets(sealing_key, fetch_through(peers)), MarkedJobs()
     groups, drivers = GroupTree.of_service(settings, surroundings.state), list[Driver]()
@@ -84,6 +87,9 @@ def build(settings: NodeSettings, surroundings: Surroundings, machines: Sequence
         agents[assignment.node].assign(assignment, after_break=after_break)
         accelerators.look_again()
 
+    def order_power(order: PowerOrder) -> None:
+        agents[order.node].power_orders.receive(order)
+
     async def register() -> None:
         for agent in agents.values():
             await agent.holdings.pulse.until(agent.knows_foreign_use, _HOLDERS_SECONDS)
@@ -104,7 +110,8 @@ def build(settings: NodeSettings, surroundings: Surroundings, machines: Sequence
             group.create_task(register())
             group.create_task(inventory.keep_beating())
             group.create_task(attestation.keep_answering())
-            group.create_task(scheduler.follow(list(agents), assign))
+            group.create_task(scheduler.follow(list(agents), assign, order_power))
+            group.create_task(power.run())
             group.create_task(accelerators.run())
             group.create_task(executions.run(relay.report))
             if kubelet_socket:
@@ -115,6 +122,7 @@ def build(settings: NodeSettings, surroundings: Surroundings, machines: Sequence
                 group.create_task(agent.monitor.run(delay_seconds=settings.monitor_seconds * index / len(agents)))
                 group.create_task(agent.reconciler.run())
                 group.create_task(agent.modes.run())
+                group.create_task(agent.power_orders.run(power.send))
                 group.create_task(agent.runners.run())
                 group.create_task(agent.leases.run())
                 if settings.execute:
@@ -123,6 +131,7 @@ def build(settings: NodeSettings, surroundings: Surroundings, machines: Sequence
                 if not agent.machine.simulated:  # A simulated card has no processes.
                     group.create_task(agent.holdings.keep_finding_adoptions(agent.monitor.cards))
                     group.create_task(agent.arbiter.run())
+                    group.create_task(agent.power_orders.keep_watching_lenders())
                     group.create_task(agent.scrubs.run())
                     group.create_task(agent.shares.run())
                     if not agent.machine.observe_only:
@@ -170,6 +179,7 @@ def _check_users(settings: NodeSettings) -> None:
 
 async def _detect(agent: Agent) -> None:
     await agent.monitor.start()
+    await agent.limits.correct()  # A reboot has given the cards their own limits back.
     if agent.machine.simulated:
         return
     extra = {"node": agent.machine.name, "notes": detection_notes(agent.monitor.probes)}

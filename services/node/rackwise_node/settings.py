@@ -79,6 +79,7 @@ class NodeSettings(SharedKeySettings):
     swap_timeout_seconds: Seconds = 120.0
     challenge_poll_seconds: Seconds = 30.0
     allow_gpu_proof: bool = True
+    gpu_proof_at_minimum_power: bool = False
     set_gpus_ready: bool = False
 
     monitor_seconds: Seconds = 5.0

@@ -24,6 +24,10 @@ VIEW_AGE = Gauge("rackwise.view.age", "How long ago the view of that service was
 POWER_USED = Gauge("rackwise.power.used", "What counts against a domain's limit.", "W")
 POWER_LIMIT = Gauge("rackwise.power.limit", "A domain's usable limit: its cap, less the margin.", "W")
 POWER_OVER = Gauge("rackwise.power.over_budget", "How far a domain with an alarm is over its limit, or else 0.", "W")
+POWER_FLOORS = Gauge("rackwise.power.shared.floors", "The floors of a domain's cards that share power.", "W")
+POWER_LIMITS = Gauge("rackwise.power.shared.limits", "Their power limits, added up.", "W")
+POWER_HELD_BACK = Gauge("rackwise.power.shared.held_back_gpus", "Those that would draw more than their limits allow.")
+POWER_STUCK = Gauge("rackwise.power.shared.stuck_gpus", "Those whose limits cannot be changed now.")
 
 _grants = meter.create_counter("rackwise.grants", description="Jobs that were granted, once that was durable.")
 _refusals = meter.create_counter("rackwise.refusals", description="Jobs that were neither granted nor queued.")
@@ -126,7 +130,13 @@ async def _power(state: State) -> AsyncIterator[Sample]:
         yield POWER_USED, used_watts, labels
         if limit := power.limits.get(domain):
             yield POWER_LIMIT, limit.watts, labels
-            yield POWER_OVER, max(used_watts - limit.watts, 0) if domain in state.alarms.committed else 0, labels
+            over_watts = max(used_watts, state.power.enforced_watts(domain)) - limit.watts
+            yield POWER_OVER, max(over_watts, 0) if domain in state.alarms.committed else 0, labels
+        if limit and (shared := state.power.summary(domain)):
+            yield POWER_FLOORS, shared.floor_watts, labels
+            yield POWER_LIMITS, shared.limit_watts, labels
+            yield POWER_HELD_BACK, shared.held_back_gpus, labels
+            yield POWER_STUCK, shared.stuck_gpus, labels
 
 
 def _pool(allocation: pb.Allocation) -> str:

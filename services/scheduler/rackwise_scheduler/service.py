@@ -16,6 +16,7 @@ from rackwise_scheduler.api.lookup import Lookup
 from rackwise_scheduler.api.maintenance import MaintenanceServicer
 from rackwise_scheduler.api.mig import MigServicer
 from rackwise_scheduler.api.pools import PoolServicer
+from rackwise_scheduler.api.power import PowerServicer
 from rackwise_scheduler.api.queue import QueueServicer
 from rackwise_scheduler.api.reservations import ReservationServicer
 from rackwise_scheduler.api.scheduler import SchedulerServicer
@@ -25,11 +26,13 @@ from rackwise_scheduler.api.submitting import Submitting
 from rackwise_scheduler.api.tenants import TenantServicer
 from rackwise_scheduler.api.usage import UsageServicer
 from rackwise_scheduler.controllers.alerts import Alerts
+from rackwise_scheduler.controllers.curtailments import Curtailments
 from rackwise_scheduler.controllers.deadlines import Deadlines
 from rackwise_scheduler.controllers.drains import Drains
 from rackwise_scheduler.controllers.leases import Leases
 from rackwise_scheduler.controllers.overload import Overload
 from rackwise_scheduler.controllers.pool_members import RestrictedPools
+from rackwise_scheduler.controllers.power_sharing import PowerSharing
 from rackwise_scheduler.controllers.preemption import Preemptions
 from rackwise_scheduler.controllers.queue import Queue
 from rackwise_scheduler.controllers.reservations import Reservations
@@ -62,6 +65,7 @@ from rackwise_scheduler.writer.findings import FindingsWriter
 from rackwise_scheduler.writer.grants import GrantWriter
 from rackwise_scheduler.writer.hardware import HardwareWriter
 from rackwise_scheduler.writer.pools import PoolWriter
+from rackwise_scheduler.writer.power_limits import PowerLimitWriter
 from rackwise_scheduler.writer.renames import Renames
 from rackwise_scheduler.writer.reservations import ReservationWriter
 from rackwise_scheduler.writer.restores import Restores
@@ -118,6 +122,8 @@ class Scheduler:
         self.keep_forgetting = partial(keep_forgetting, state, attachments, _ns(retention_days * 86_400))
         queue = Queue(state, decider, grants)
         shedder = Shedder(state, decider, allocations, _ns(settings.max_power_grace_seconds))
+        limits = PowerLimitWriter(store, state.clock)
+        self.power, self.curtailments = PowerSharing(state, limits, assignments), Curtailments(state, limits)
         # The queue comes last, so that it gets at once whatever the others free.
         controllers = (
             Renames(store, state, allocations, planner.update).tick,
@@ -145,6 +151,7 @@ class Scheduler:
         servicers = (
             SchedulerServicer(state, decider, plans, grants, allocations, lookup, leases),
             MaintenanceServicer(state, hardware, drains),
+            PowerServicer(state, self.power, self.curtailments),
             PoolServicer(state, decider, pools),
             MigServicer(state, hardware),
             AssignmentServicer(state, grants, allocations, shards, lookup, assignments, leases, restores),
@@ -181,6 +188,8 @@ def build(settings: SchedulerSettings, surroundings: Surroundings) -> Service:
             scheduler.restores.run,
             scheduler.keep_forgetting,
             scheduler.controllers.run,
+            scheduler.power.run,
+            scheduler.curtailments.run,
             views.nodes.follow,
             views.building.follow,
             views.follow_verdicts,

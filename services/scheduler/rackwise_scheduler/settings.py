@@ -8,6 +8,8 @@ from rackwise.limits import MAX_DURATION_SECONDS, MAX_NODE_WATTS
 from rackwise.runtime.settings import RuntimeSettings, Seconds
 from rackwise.runtime.timing.clock import NS_PER_SECOND
 
+_LOWERING_SECONDS = 15
+
 
 class SchedulerSettings(RuntimeSettings):
     stale_seconds: Seconds = 15.0
@@ -27,3 +29,8 @@ class SchedulerSettings(RuntimeSettings):
     @property
     def default_grace_ns(self) -> int:
         return int(self.default_grace_seconds * NS_PER_SECOND)
+
+    @property
+    def curtailment_lead_ns(self) -> int:
+        """Long enough for limits to fall, and then for an evicted job's grace."""
+        return int((_LOWERING_SECONDS + self.max_power_grace_seconds) * NS_PER_SECOND)

@@ -8,7 +8,7 @@ from rackwise.facts.names import check_range, quoted
 from rackwise.limits import MAX_CAP_WATTS
 from rackwise.v1 import facility_pb2 as pb
 from rackwise.v1 import power_pb2
-from rackwise_cli.commands import budgets
+from rackwise_cli.commands import budgets, curtailments
 from rackwise_cli.commands.maintenance import label
 from rackwise_cli.connection import Connected
 from rackwise_cli.options.shared import DomainName, ForceDomain, Grace, Output, Reason
@@ -57,6 +57,9 @@ def list_domains(client: Connected, output: Output = Format.TABLE) -> None:
 
 facility.add_command(budgets.set_budget)
 facility.add_command(budgets.remove)
+facility.add_command(curtailments.curtail)
+facility.add_command(curtailments.curtailments)
+facility.add_command(curtailments.end_curtailment)
 
 
 @facility.command()

@@ -26,7 +26,7 @@ from rackwise_cli.syntax.values import TIME, Time
 Row = tuple[str, ...]
 
 _ACCOUNT = ("kind", "tenant", "user", "pool", "model", "simulated")
-_AMOUNT = ("gpu_hours", "reserved_gpu_hours", "watt_hours", "energy", "unavailable_gpu_hours")
+_AMOUNT = ("gpu_hours", "reserved_gpu_hours", "watt_hours", "energy", "unavailable_gpu_hours", "held_back_gpu_hours")
 _TOTAL: Row = (*_ACCOUNT, *_AMOUNT)
 _LINE: Row = ("id", "job", *_ACCOUNT, "gpus", "start", "end", *_AMOUNT)
 
@@ -118,4 +118,4 @@ def _amount(amount: pb.UsageAmount, decimals: int) -> Row:
     billed, reserved, unavailable = (
         f"{hours:.{decimals}f}" for hours in (amount.gpu_hours, amount.reserved_gpu_hours, amount.unavailable_gpu_hours)
     )
-    return billed, reserved, watt_hours, energy, unavailable
+    return billed, reserved, watt_hours, energy, unavailable, f"{amount.held_back_gpu_hours:.{decimals}f}"

@@ -78,12 +78,17 @@ class BudgetEntry(Section):
     cap_watts: Annotated[int, amount(units.WATTS, limits.MAX_CAP_WATTS, 1)] = 0
     margin_percent: Annotated[int, amount(units.PERCENT, 99)] = 0
     when_over: Literal["stop", "cap", "evict"] = "stop"
+    share_power: bool = False
+    floor_percent: Annotated[int, amount(units.PERCENT, 100, 1)] = 0
 
     def budget(self) -> Budget:
         action = OverBudgetAction.Value(f"OVER_BUDGET_ACTION_{self.when_over.upper()}")
-        return Budget(
-            domain=self.domain, cap_watts=self.cap_watts, margin_percent=self.margin_percent, when_over=action
-        )
+        return Budget(**self.model_dump(exclude={"when_over"}), when_over=action)
+
+    def resets(self) -> list[FieldReset]:
+        """A field that is 0 or false would be taken for one that is left out."""
+        given = self.model_fields_set & {"margin_percent", "share_power"}
+        return [FieldReset(name=self.domain, path=[field]) for field in sorted(given) if not getattr(self, field)]
 
 
 class _Content(Section):
@@ -108,12 +113,9 @@ class FleetFile:
 
     def budgets_request(self, *, prune: bool = False) -> ApplyBudgetsRequest:
         entries = self._content.budgets
-        without_margin = (
-            each for each in entries if "margin_percent" in each.model_fields_set and not each.margin_percent
-        )
         return ApplyBudgetsRequest(
             budgets=[only_fields(each.budget(), each.model_fields_set) for each in entries],
-            resets=[FieldReset(name=each.domain, path=["margin_percent"]) for each in without_margin],
+            resets=[reset for each in entries for reset in each.resets()],
             prune=prune and self.has("budgets"),
         )
 

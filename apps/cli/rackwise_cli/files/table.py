@@ -41,17 +41,29 @@ class Row:
             return self._within(column, round(Decimal(text)), most)
         return self._read(column, most, units.parse_amount)
 
+    def real(self, column: str, most: int) -> float:
+        if not (text := self.text(column)):
+            raise self.error(f"{column} is {'empty' if column in self.cells else 'missing'}")
+        if not _FLOAT.fullmatch(plain := text.replace(",", ".", self.comma_may_be_decimal)):
+            return float(self._parsed(column, text, units.parse_amount, most))
+        self._within(column, round(Decimal(plain)), most)
+        return float(plain)
+
     def _read(self, column: str, most: int, parse: Callable[..., Fraction | int]) -> int:
         text = self.text(column)
         if not text:
             raise self.error(f"{column} is {'empty' if column in self.cells else 'missing'}")
         if _SCIENTIFIC.fullmatch(text):  # R writes 100000 as 1e+05.
             text = f"{Decimal(text).normalize():f}"
+        return round(self._parsed(column, text, parse, most))
+
+    def _parsed(self, column: str, text: str, parse: Callable[..., Fraction | int], most: int) -> Fraction | int:
         try:
-            number = round(parse(text, units.COUNT, comma_may_be_decimal=self.comma_may_be_decimal))
+            number = parse(text, units.COUNT, comma_may_be_decimal=self.comma_may_be_decimal)
         except ValueError as error:
             raise self.error(f"{column} {error}") from None
-        return self._within(column, number, most)
+        self._within(column, round(number), most)
+        return number
 
     def _within(self, column: str, number: int, most: int) -> int:
         if number > most:

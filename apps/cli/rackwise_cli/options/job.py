@@ -50,6 +50,7 @@ class JobOptions(OptionSet, heading="The job"):
     min_gpu_power: Annotated[int | None, Option(value=POWER, help="Accept a power cap down to this on each GPU.")] = (
         None
     )
+    full_power: Annotated[bool, Option("--full-power", help="Never lower its GPUs' power limits.")] = False
     priority: Annotated[int, Option(help="Higher ones go first in the queue, and may preempt lower ones.")] = 0
     preemptible: Annotated[bool, Option("--preemptible", help="It may be evicted for others.")] = False
     batch: Annotated[bool, Option("--batch", help="Its class is batch, not interactive.")] = False
@@ -93,6 +94,7 @@ class JobOptions(OptionSet, heading="The job"):
             min_available=self.min_available,
             power_watts=self.power,
             min_gpu_watts=self.min_gpu_power or 0,
+            full_power=self.full_power,
             priority=self.priority,
             preemptible=self.preemptible,
             tenant=self.tenant,

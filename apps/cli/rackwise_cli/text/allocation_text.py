@@ -1,6 +1,6 @@
 """Allocations, in words and in table rows."""
 
-from rackwise.units import format_mib
+from rackwise.units import format_mib, format_seconds
 from rackwise.v1 import allocation_pb2 as pb
 from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE, Job
 from rackwise.v1.scheduler_pb2 import GetAllocationResponse
@@ -63,6 +63,14 @@ def _share(device: pb.DeviceGrant) -> str:
     )
 
 
+def power_note(power: pb.PowerShare) -> str:
+    limit = [f"power limit {power.limit_watts} W"] * bool(power.limit_watts)
+    held_back = [f"held back by shared power for {format_seconds(power.held_back.seconds)}"] * bool(
+        power.held_back.seconds
+    )
+    return ", ".join(limit + held_back)
+
+
 def notes(allocation: pb.Allocation) -> list[str]:
     found = ["simulated"] if any(shard.simulated for shard in allocation.shards) else []
     if allocation.job.pool != "default":
@@ -81,7 +89,12 @@ def notes(allocation: pb.Allocation) -> list[str]:
     if peak_mib := sum(use.peak_spilled_mib for use in uses):
         now = f"{format_mib(sum(use.spilled_mib for use in uses))} now, and " * (not allocation.HasField("stop_time"))
         found.append(f"spilled to host memory: {now}{format_mib(peak_mib)} at most")
-    found += [allocation.end_message, *allocation.alerts, *(shard.reset_error for shard in allocation.shards)]
+    found += [
+        power_note(allocation.power),
+        allocation.end_message,
+        *allocation.alerts,
+        *(shard.reset_error for shard in allocation.shards),
+    ]
     return list(filter(None, found))
 
 

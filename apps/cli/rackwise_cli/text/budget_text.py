@@ -41,4 +41,6 @@ def _describe_supply(supply: Supply) -> str:
 def _terms(budget: Budget) -> str:
     margin = f" less {budget.margin_percent}%" if budget.margin_percent else ""
     action = f", {enum_word(budget, 'when_over')} when over" if budget.when_over > OVER_BUDGET_ACTION_STOP else ""
-    return f"{budget.cap_watts} W{margin}{action}"
+    floor = f" from a floor of {budget.floor_percent}%" if budget.floor_percent else ""
+    shared = f", shared{floor}" if budget.share_power else f", not shared{floor}" * bool(floor)
+    return f"{budget.cap_watts} W{margin}{action}{shared}"

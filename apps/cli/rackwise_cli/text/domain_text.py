@@ -7,6 +7,7 @@ from rackwise.units import format_watts
 from rackwise.v1.facility_pb2 import Domain
 from rackwise.v1.power_pb2 import Hold
 from rackwise_cli.output import local_time, optional, print_table
+from rackwise_cli.text.curtailment_text import describe_curtailment
 
 
 def print_domains(domains: Sequence[Domain]) -> None:
@@ -57,6 +58,15 @@ def _notes(domain: Domain) -> Iterator[str]:
     if domain.HasField("outage"):
         yield "down" + (f" ({domain.outage.reason})" if domain.outage.reason else "")
     yield from map(describe_hold, domain.holds)
+    yield from map(describe_curtailment, domain.curtailments)
+    if use.HasField("shared"):
+        shared = use.shared
+        watts = f"floors {format_watts(shared.floor_watts)}, limits {format_watts(shared.limit_watts)}"
+        held_back = f", {shared.held_back_gpus} held back" * bool(shared.held_back_gpus)
+        stuck = f", {shared.stuck_gpus} STUCK at a limit that cannot be changed" * bool(shared.stuck_gpus)
+        yield f"{shared.gpus} GPU{'s share' if shared.gpus > 1 else ' shares'} power: {watts}{held_back}{stuck}"
+    elif domain.budget.share_power and domain.nodes:
+        yield "it shares power, but no card's limit is being set"
     if use.HasField("drain"):
         left = {
             "waiting for min_available": use.drain.waiting,

@@ -111,6 +111,8 @@ def _attempt_lines(number: int, attempt: pb.Attempt) -> list[str]:
         lines.append(
             f"    GPUs: {busy}; {format_mib(use.mean_memory_mib)}, and {format_mib(use.peak_memory_mib)} at most"
         )
+    if power := allocation_text.power_note(attempt.power):
+        lines.append(f"    {power}")
     if use.peak_spilled_mib:
         lines.append(f"    spilled to host memory: {format_mib(use.peak_spilled_mib)} at most")
     return lines

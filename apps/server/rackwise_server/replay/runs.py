@@ -22,8 +22,9 @@ from rackwise_cli.output import Format
 from rackwise_scheduler.planner import Packing, Placement, Pools
 from rackwise_scheduler.replay.packing import Setting, asked_milli, offer_each, shuffled
 from rackwise_scheduler.replay.timed import replay_in_time
+from rackwise_server.files.curves import read_curves
 from rackwise_server.files.trace import read_jobs, read_timed_jobs
-from rackwise_server.replay import packing, waits
+from rackwise_server.replay import packing, sharing, waits
 from rackwise_server.replay.plot import Line, svg
 
 MAX_ARRIVALS = 2_000_000  # Of one inflated run, on average.
@@ -116,6 +117,18 @@ def follow_the_clock(
         waits.print_report(each)
 
 
+def share_the_power(
+    settings: dict[str, Setting], curves: Path, job_gpus: int, busy: float, seeds: Sequence[int], output: Format
+) -> None:
+    known = read_curves(curves)
+    with _progress(len(settings) * len(seeds)) as advance:
+        reports = list(sharing.reports(settings, known, job_gpus, busy, seeds, advance))
+    if output is Format.JSON:
+        print(json.dumps({"reports": list(map(_as_json, reports))}, indent=2))
+    else:
+        sharing.print_reports(reports, job_gpus, busy)
+
+
 def _print_packing(runs: Mapping[str, Sequence[packing.Run]], nodes: int, output: Format) -> None:
     reports = [packing.report(policy, each) for policy, each in runs.items()]
     by_seed = next(iter(runs.values()))
@@ -166,7 +179,7 @@ def _progress(jobs: int) -> Iterator[Callable[[], None]]:
         yield lambda: bar.advance(task)
 
 
-def _as_json(report: packing.Report | waits.Report) -> dict[str, Any]:
+def _as_json(report: packing.Report | sharing.Report | waits.Report) -> dict[str, Any]:
     return asdict(report, dict_factory=lambda items: {to_camel(key): value for key, value in items})
 
 

@@ -10,7 +10,7 @@ from rackwise import InvalidArgumentError, limits, units
 from rackwise.facts.domain_names import DomainNames
 from rackwise.facts.domains import LEVELS, domains_of
 from rackwise.facts.names import quoted
-from rackwise.facts.watts import UNKNOWN_GPU_WATTS
+from rackwise.facts.watts import DEFAULT_FLOOR_PERCENT, UNKNOWN_GPU_WATTS
 from rackwise_cli.files.fleet import NodeGroup, read_fleet_file
 from rackwise_cli.output import warn
 from rackwise_node.backends.mig_catalogue import catalogue_profiles
@@ -37,6 +37,7 @@ def read_setting(path: Path, *, is_fleet_file: bool) -> Setting:
         [node for group in fleet.groups for node in _nodes(group)],
         {budget.domain: budget.limit_watts for budget in checked.budgets},
         tuple(replace(pool, uuids=frozenset(map(_replay_id, pool.uuids))) for pool in pools),
+        {each.domain: each.floor_percent or DEFAULT_FLOOR_PERCENT for each in checked.budgets if each.share_power},
     )
 
 
@@ -105,6 +106,7 @@ def _nodes(group: NodeGroup) -> list[NodeFacts]:
         group.model,
         memory_mib or None,
         group.power_limit_watts or known_watts or None,
+        group.min_power_limit_watts,
         mig_geometry=geometry,
         mig_enabled=bool(geometry) and group.mig_mode == "on",
         mig_switch_obstacle="" if group.mig_mode == "switchable" else "its fleet file fixes the mode",

@@ -17,7 +17,9 @@ from rackwise_node.hardware.card_modes import CardModes
 from rackwise_node.hardware.lifecycle import Lifecycle
 from rackwise_node.hardware.passthrough import Passthrough
 from rackwise_node.hardware.power_limits import PowerLimits
+from rackwise_node.hardware.power_orders import PowerOrders
 from rackwise_node.hardware.scrubs import Scrubs
+from rackwise_node.hardware.shared_limits import SharedLimits
 from rackwise_node.hardware.shim_trials import ShimTrials
 from rackwise_node.hardware.turns.arbiter import Arbiter
 from rackwise_node.machine import Machine
@@ -82,7 +84,9 @@ class Agent:
         self.monitor: Monitor = Monitor(
             machine, settings, records.faults, records.processes, clock, self.holdings.of_card, changed
         )
-        limits = PowerLimits(machine, self.holdings, records.caps, self.monitor)
+        shared = SharedLimits(None if machine.simulated else records.shared_limits)
+        self.limits = limits = PowerLimits(machine, self.holdings, records.caps, shared, self.monitor)
+        self.power_orders = PowerOrders(self.acceptance, self.holdings, limits, self.monitor)
         self.modes = CardModes(machine, self.acceptance, self.holdings, records.daemons, records.slices, self.monitor)
         lifecycle = Lifecycle(settings, records.used_devices, self.monitor, clock)
         self.scrubs: Scrubs = Scrubs(self.holdings, self.monitor, lifecycle)
@@ -96,7 +100,7 @@ class Agent:
         claim = ClaimHook(machine, scheduler, self.holdings, self.monitor, self.modes)
         control_group = ControlGroupHook(machine, settings, self.holdings, self.groups)
         hooks = (
-            PowerHook(limits, self.monitor),
+            PowerHook(self.holdings, limits, self.monitor),
             MissedResetsHook(lifecycle),
             MigHook(self.modes),
             MpsHook(self.modes, self.groups),
@@ -132,12 +136,16 @@ class Agent:
         self.reconciler = Reconciler(scheduler, self.acceptance, self.holdings, limits, self.runners, self.recovery)
         kinds = ",".join(sorted(set(settings.execute)))
         self._abilities = dict.fromkeys((EXECUTE_LABEL, SUBMISSIONS_LABEL), kinds) if kinds else {}
+        self.proves_at_shared_limits = settings.gpu_proof_at_minimum_power
+        """An empty card that shares power is slow, and would miss a deadline that was measured at full power."""
         self._caps = records.caps
         self._has_run_before = bool(records.names.records)
 
     def assign(self, assignment: Assignment, *, after_break: bool) -> None:
         if after_break and (self.holdings.has_heard or self._has_run_before or assignment.HasField("backup_time")):
             self.scrubs.note_absence()
+        if after_break:
+            self.power_orders.note_break()
         self.recovery.receive(assignment, after_break=after_break)
 
     def is_settled(self) -> bool:

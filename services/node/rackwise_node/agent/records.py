@@ -5,6 +5,7 @@ from pathlib import Path
 from rackwise_node.assignment.acceptance import names_file
 from rackwise_node.hardware.lifecycle import used_devices_file
 from rackwise_node.hardware.passthrough import passed_cards_file
+from rackwise_node.hardware.shared_limits import shared_limits_file
 from rackwise_node.hardware.shim_trials import trials_file
 from rackwise_node.hardware.steps.mps import MpsDaemons, default_folder
 from rackwise_node.hardware.steps.power import PowerCaps
@@ -23,6 +24,7 @@ class Records:
         self.faults = FaultFile(state / "faults.json")
         self.processes = ProcessFile(state / "processes.json")
         self.caps = PowerCaps(state / "power-limits.json")
+        self.shared_limits = shared_limits_file(state / "shared-limits.json")
         self.daemons = MpsDaemons(state / "mps-daemons.json", mps_folder or default_folder(state))
         self.shims = folders.ShimFolders(shim_folder or folders.default_folder(state))
         self.shim_trials = trials_file(state / "shim-trials.json")

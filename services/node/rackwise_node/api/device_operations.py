@@ -72,6 +72,8 @@ class DeviceOperations:
 
     async def set_power_limit(self, uuid: str, watts: int) -> Device:
         agent, card = self._idle_card(uuid)
+        if uuid in agent.limits.shared.ordered.watts:
+            raise FailedPreconditionError(f"{uuid} shares power, so the scheduler sets its limit", reason="HELD")
         check_range(
             "watts", watts, card.facts.max_power_limit_watts or MAX_NODE_WATTS, card.facts.min_power_limit_watts or 1
         )

@@ -17,6 +17,8 @@ from rackwise.v1 import assignment_pb2 as pb
 from rackwise.v1.allocation_pb2 import Allocation, AttemptStart, ShardRun
 from rackwise.v1.assignment_pb2_grpc import AssignmentServiceStub
 from rackwise.v1.execute_pb2 import ShardOutput, Workload
+from rackwise.v1.power_sharing_pb2 import PowerOrder, PowerReport, ReportPowerLimitsRequest
+from rackwise.v1.power_sharing_pb2_grpc import PowerServiceStub
 from rackwise.v1.scheduler_pb2 import GetAllocationRequest
 from rackwise.v1.scheduler_pb2_grpc import SchedulerServiceStub
 from rackwise.v1.submission_pb2 import GetAttemptWorkloadRequest, ReportRunRequest
@@ -34,12 +36,17 @@ class SchedulerLink:
         self._stub = AssignmentServiceStub(peers.channel("scheduler"))
         self._allocations = SchedulerServiceStub(peers.channel("scheduler"))
         self._attempts = AttemptServiceStub(peers.channel("scheduler"))
+        self._power = PowerServiceStub(peers.channel("scheduler"))
         self._outage = OutageLog("report resets")
 
-    async def follow(self, nodes: Sequence[str], assign: Callable[[pb.Assignment, bool], None]) -> NoReturn:
+    async def follow(
+        self, nodes: Sequence[str], assign: Callable[[pb.Assignment, bool], None], order: Callable[[PowerOrder], None]
+    ) -> NoReturn:
         """`assign` is also told whether this is the node's first assignment since the watch was opened."""
 
         def receive(response: pb.WatchAssignmentsResponse) -> None:
+            for each in response.power_orders:
+                order(copy_of(each))
             for assignment in response.assignments:
                 assign(copy_of(assignment), assignment.node not in heard)
                 heard.add(assignment.node)
@@ -85,6 +92,9 @@ class SchedulerLink:
 
     async def report_shares(self, node: str, reports: Sequence[pb.ShareReport]) -> None:
         await self._report(pb.ReportAssignmentRequest(node=node, shares=reports))
+
+    async def report_power(self, reports: Sequence[PowerReport]) -> None:
+        await self._call(self._power.ReportPowerLimits, ReportPowerLimitsRequest(reports=reports))
 
     async def report_holdings(self, node: str, holdings: pb.Holdings) -> pb.ReportAssignmentResponse:
         return await self._report(pb.ReportAssignmentRequest(node=node, holdings=holdings))

@@ -64,7 +64,6 @@ class SimulatedBackend(Backend):
         self._devices = {uuid: replace(card, uuid=uuid) for uuid in uuids}
         self._instances_made = 0
         self._sample = cards.sample
-        self._limits_watts: dict[str, int] = {}
         self.sets_power_limits = cards.min_power_limit_watts is not None
 
     def probe(self) -> Probe:
@@ -73,14 +72,14 @@ class SimulatedBackend(Backend):
 
     def sample(self, uuid: str) -> Sample:
         sample = self._sample or super().sample(uuid)
-        if sample.power_watts and uuid in self._limits_watts:
-            return replace(sample, power_watts=min(sample.power_watts, self._limits_watts[uuid]))
+        if sample.power_watts and self.sets_power_limits and (limit := self._devices[uuid].power_limit_watts):
+            return replace(sample, power_watts=min(sample.power_watts, limit))
         return sample
 
     def set_power_limit(self, uuid: str, watts: int) -> None:
         if not self.sets_power_limits:
             super().set_power_limit(uuid, watts)
-        self._limits_watts[uuid] = watts
+        self._devices[uuid] = replace(self._devices[uuid], power_limit_watts=watts)
 
     def processes(self, uuid: str) -> tuple[GpuProcess, ...]:
         return ()

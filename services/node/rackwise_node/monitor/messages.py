@@ -63,13 +63,14 @@ def _mig_message(mig: Mig) -> pb.Mig:
     return pb.Mig(**fields)
 
 
-def reading_message(uuid: str, sample: Sample, age_seconds: float) -> pb.Reading:
+def reading_message(uuid: str, sample: Sample, age_seconds: float, limit_watts: int | None) -> pb.Reading:
     return pb.Reading(
         device_uuid=uuid,
         temperature_celsius=plausible(sample.temperature_celsius, -273),
         utilization_percent=plausible(sample.utilization_percent, 0, 100),
         memory_used_mib=plausible(sample.memory_used_mib),
         power_watts=plausible(sample.power_watts, 0, MAX_NODE_WATTS),
+        power_limit_watts=plausible(limit_watts, 1, MAX_NODE_WATTS),
         throttles=sorted(pb.Throttle.Value(f"THROTTLE_{throttle.name}") for throttle in sample.throttles),
         corrected_ecc_errors=plausible(sample.corrected_ecc_errors, 0, 2**62),
         uncorrected_ecc_errors=plausible(sample.uncorrected_ecc_errors, 0, 2**62),

@@ -219,11 +219,14 @@ class Monitor:
             self._faults.set(uuid, health.record)
 
     def readings(self) -> list[Reading]:
+        """A simulated card that takes no readings still has the limit that was set on it."""
         now = self._clock.monotonic()
         return [
-            reading_message(uuid, card.sample, now - card.sampled_at)
-            for uuid, card in self.cards.items()
+            reading_message(uuid, card.sample, now - card.sampled_at, card.facts.power_limit_watts)
             if card.sample
+            else Reading(device_uuid=uuid, power_limit_watts=card.facts.power_limit_watts)
+            for uuid, card in self.cards.items()
+            if card.sample or (card.facts.simulated and card.backend.sets_power_limits)
         ]
 
     def _is_out_of_reach(self, card: Card) -> bool:

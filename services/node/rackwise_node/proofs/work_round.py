@@ -89,6 +89,7 @@ class WorkProver:
             and card.sample.processes is not None
             and not (card.processes or card.unscrubbed)
             and card.health.status.condition is Condition.HEALTHY
+            and (agent.proves_at_shared_limits or facts.uuid not in agent.limits.shared.ordered.watts)
             and bool(facts.memory_mib)
             and not (facts.mig and facts.mig.enabled)
         )

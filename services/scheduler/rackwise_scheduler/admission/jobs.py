@@ -98,7 +98,7 @@ def use_of(placements: Iterable[Placement]) -> Use:
             use.gpu_milli += milli
             use.memory_mib += share.memory_mib or 0
             use.unsized_gpus += share.is_gpu and not share.memory_mib
-            use.milliwatts += (share.power_watts or 0) * milli
+            use.milliwatts += (share.most_watts or share.power_watts or 0) * milli
             use.by_model[share.model] = use.by_model.get(share.model, 0) + milli
     return use
 

@@ -30,7 +30,7 @@ def offer(context: Context, job: PendingJob, beside: Sequence[SetAside], now_ns:
         free = context.planner.capacity.free_cards(demand.shard)
         rows, watts = [card.row for card in free], [card.added_watts for card in free]
         powered = power.most_that_fit(rows, watts) if power.limits else len(free)
-        kinds = Counter((card.memory_mib, card.added_watts, card.model) for card in free)
+        kinds = Counter((card.memory_mib, card.limit_watts, card.model) for card in free)
         cards = [_Cards(_use_of_card(*kind), number) for kind, number in sorted(kinds.items())]
         # Allocate may take the cards that use most of a quota first, and the offer must hold even then.
         orders = cards[::-1], sorted(cards, key=lambda each: -each.use.milliwatts)

@@ -58,9 +58,9 @@ class AssignmentServicer:
         for node in request.nodes:
             check_name("nodes", node)
             require_node(node)
-        async with aclosing(self.assignments.watch(set(request.nodes))) as batches:
-            async for assignments in batches:
-                yield pb.WatchAssignmentsResponse(assignments=assignments)
+        async with aclosing(self.assignments.watch(set(request.nodes))) as responses:
+            async for response in responses:
+                yield response
 
     async def ClaimShard(self, request: pb.ClaimShardRequest) -> pb.ClaimShardResponse:
         def refuse(allocation: Allocation) -> NoReturn:

@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import islice
 
 from rackwise.v1 import allocation_pb2 as states
-from rackwise.v1.power_pb2 import DomainUse, DrainProgress
+from rackwise.v1.power_pb2 import DomainUse, DrainProgress, SharedPower
 from rackwise_scheduler.planner import PowerBasis
 from rackwise_scheduler.state.state import State
 
@@ -25,6 +25,8 @@ def domain_use(state: State, domain: str) -> DomainUse:
         silent_meters=islice((name for name, reading in fleet.meters_in(domain) if reading.silent), _METERS_NAMED),
         alarm=state.alarms.latest.get(domain),
     )
+    if shared := state.power.summary(domain):
+        use.shared.CopyFrom(SharedPower(**shared._asdict()))
     if domain in state.views.building.drains:
         stored = state.allocations.latest.stored
         counts = Counter(stored[key].state for key in state.bookings.ids_in(domain))

@@ -19,6 +19,7 @@ from rackwise_scheduler.decisions.decider import Decider
 from rackwise_scheduler.decisions.queue_view import QueueView
 from rackwise_scheduler.spec.moments import time_text
 from rackwise_scheduler.spec.submission_terms import unmade
+from rackwise_scheduler.state.job_power import power_share
 from rackwise_scheduler.state.state import State
 from rackwise_scheduler.store.tables import job_key
 from rackwise_scheduler.writer.submissions import record_of
@@ -86,9 +87,11 @@ class JobLists:
                 continue
             if counts_unmade and not submission.stopping and job.index >= submission.next_index - 1:
                 job.more_waiting = len(unmade(submission)) - (job.index in unmade(submission))
-            if job.state != pb.JOB_STATE_WAITING:
-                continue
             allocation = submissions.allocation_of(job)
+            if job.state != pb.JOB_STATE_WAITING:
+                if allocation and job.history and (share := power_share(self.state.power, allocation)):
+                    job.history[-1].power.CopyFrom(allocation.power if allocation.HasField("power") else share)
+                continue
             if allocation is None:
                 job.message = clipped(self._why_unqueued(submission, job))
             elif allocation.state != ALLOCATION_STATE_PENDING:

@@ -34,6 +34,7 @@ from rackwise_scheduler.decisions.plans import Ask, Plans
 from rackwise_scheduler.decisions.queue_view import QueueView
 from rackwise_scheduler.metrics import count_refusal
 from rackwise_scheduler.planner import Mode
+from rackwise_scheduler.state.job_power import with_power
 from rackwise_scheduler.state.lifecycle import has_its_id, state_name
 from rackwise_scheduler.state.state import State
 from rackwise_scheduler.state.views import require_fresh
@@ -90,8 +91,10 @@ class SchedulerServicer:
             raise invalid_field("job.sharing", "must be the whole card, or an MPS share, for work that already runs")
         if job.requeue:
             raise invalid_field("job.requeue", "does not apply to work that already runs")
-        if job.power_watts or job.min_gpu_watts:
-            raise invalid_field("job.power_watts", "and min_gpu_watts do not apply to work that already runs")
+        if job.power_watts or job.min_gpu_watts or job.full_power:
+            raise invalid_field(
+                "job.power_watts", "and min_gpu_watts and full_power do not apply to work that already runs"
+            )
         adopting = replace(ask.demand, shard=replace(ask.demand.shard, adopting=True))
         return pb.AdoptResponse(allocation=await self._allocate(replace(ask, demand=adopting)))
 
@@ -129,13 +132,14 @@ class SchedulerServicer:
         found = narrowed or await self._find(request)
         if request.prefer_own and not request.allocation_id and (own := await self.lookup.own_namesake(found)):
             found = await self._find(pb.GetAllocationRequest(allocation_id=own))
-        return pb.GetAllocationResponse(allocation=found)
+        return pb.GetAllocationResponse(allocation=found if narrowed else with_power(self.state.power, found))
 
     async def ListAllocations(self, request: pb.ListAllocationsRequest) -> pb.ListAllocationsResponse:
         request.tenant = own_tenant(request.tenant)
         await self.state.commits.settled()
         allocations, token = await self.lookup.archive.page(request)
-        return pb.ListAllocationsResponse(allocations=allocations, next_page_token=token)
+        shown = (with_power(self.state.power, each) for each in allocations)
+        return pb.ListAllocationsResponse(allocations=shown, next_page_token=token)
 
     def WatchAllocations(self, request: pb.WatchAllocationsRequest) -> AsyncGenerator[pb.WatchAllocationsResponse]:
         def matches(allocation: Allocation) -> bool:

@@ -33,6 +33,7 @@ class Overload:
         if now - self._checked_at < _CHECK_SECONDS or not self._can_judge():
             return
         self._checked_at, power, suspects = now, self._fleet.power, set(state.alarms.latest)
+        suspects |= state.power.stuck_over(now)
         budgets = dict(state.views.building.budgets)
         for domain in budgets:
             if self._may_be_over(domain):
@@ -72,6 +73,8 @@ class Overload:
         used_watts, sheds = (yield from self._decider.think(judge)) if self._may_be_over(domain) else (0, False)
         if budget != state.views.building.budgets.get(domain):
             return
+        if domain in state.power.stuck_over(state.clock.monotonic()):  # Nothing is shed for limits that will not fall.
+            used_watts = max(used_watts, state.power.enforced_watts(domain))
         if budget and used_watts > budget.limit_watts:
             self._raise_alarm(domain, used_watts)
             if sheds:

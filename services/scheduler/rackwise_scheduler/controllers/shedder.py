@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from rackwise.facts.domains import is_pdu
+from rackwise.facts.names import clipped
 from rackwise.facts.watts import watts_text
 from rackwise.runtime.timing.clock import NS_PER_SECOND
 from rackwise.runtime.timing.slices import Steps
@@ -65,6 +66,8 @@ class Shedder:
             yield
         limit = watts_text(budget.limit_watts)
         message = f"evicted to save power: {domain} had {watts_text(used_watts)} in use against a limit of {limit}"
+        if curtailment := state.views.building.curtailed.get(domain):
+            message = clipped(f"{message}, under a curtailment" + f" ({curtailment.reason})" * bool(curtailment.reason))
         for key in (job.allocation.id for job in self._still_needed(victims, staying)):
             if budget == state.views.building.budgets.get(domain) and (victim := latest.get(key)):
                 grace_ns = min(state.bookings.grace_ns(victim.job), self._longest_grace_ns)
@@ -131,6 +134,11 @@ class Shedder:
 
     def _has_fresh_readings(self, fleet: Fleet, domain: str) -> bool:
         since_ns, meters = self._latest(self._shed_at_ns, domain), fleet.pace.through(fleet.meters_in(domain), 8)
+        if (lent_at := self._state.power.last_lent_at(domain)) is not None:
+            # Until every card is down to its floor, a reading shows watts that the power controller takes back.
+            clock = self._state.clock
+            lent_at_ns = clock.now_ns() - int((clock.monotonic() - lent_at) * NS_PER_SECOND)
+            since_ns = max(since_ns, lent_at_ns + _CAP_PATIENCE_NS)
         return all(reading.silent or reading.taken_at_ns > since_ns for _, reading in meters)
 
     def _shows_the_present(self, subject: str, reading: Reading) -> bool:
@@ -181,5 +189,4 @@ def _job(fleet: Fleet, allocation: pb.Allocation, placements: tuple[Placement, .
     readings, watts = fleet.draw.gpu_readings, sum(placement.host_watts for placement in placements)
     for share in (share for placement in placements for share in placement.devices):
         watts += max(share.power_watts or 0, readings[share.uuid].watts if share.uuid in readings else 0)
-    claimed = frozenset(shard.node for shard in allocation.shards if shard.state == pb.SHARD_STATE_CLAIMED)
-    return _Job(allocation, shedding.Consumer(allocation.id, placements, claimed, allocation.job.min_gpu_watts), watts)
+    return _Job(allocation, shedding.Consumer(allocation.id, placements, not allocation.adopted), watts)

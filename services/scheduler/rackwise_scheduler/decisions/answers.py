@@ -12,6 +12,7 @@ from rackwise.v1.job_pb2 import SHARING_MODE_TIME_SLICE, SharingMode
 from rackwise.v1.pool_pb2 import Pool
 from rackwise.v1.refusal_pb2 import Explanation
 from rackwise_scheduler.planner import (
+    FULL_POWER,
     Fleet,
     JobDemand,
     Mode,
@@ -94,6 +95,7 @@ def fill_shard(shard: Shard, placement: Placement, job: JobDemand, pool: Pool, f
             power_watts=share.power_watts,
             power_basis=pb.PowerBasis.ValueType(share.power_basis),
             power_cap_watts=share.cap_watts,
+            most_power_watts=share.most_watts,
             simulated=device.simulated,
         )
     if any(share.shared for share in placement.devices):
@@ -142,7 +144,10 @@ def _power_notes(plan: Plan, job: JobDemand) -> Iterator[str]:
         counted = f"budgets and quotas count {watts_text(watts)} for each" if watts else "no budget counts it"
         yield f"the draw of {unknown[0].uuid}{others} is unknown, so {counted}"
     if caps := [share.cap_watts for share in shares if share.cap_watts]:
-        yield f"{len(caps)} of its GPUs are capped, the lowest at {watts_text(min(caps))}, from when they are claimed"
+        yield f"{len(caps)} of its GPUs are capped, the lowest at {watts_text(min(caps))}"
+    elif floors := [share.power_watts or 0 for share in shares if share.power_basis is PowerBasis.SHARED]:
+        if job.power.own_floor_watts != FULL_POWER:
+            yield f"its GPUs share power: each can always get {watts_text(min(floors))}, and more when that is free"
     elif job.power.declared_watts is not None and any(share.power_basis is PowerBasis.DERIVED for share in shares):
         if any(share.shared for share in shares):
             yield "its declared power does not replace that of a shared card, which counts in full"

@@ -41,12 +41,25 @@ class Books:
             self._fair_share.restore(use.tenant, use.user, use.gpu_milli, use.time.ToNanoseconds(), now_ns)
 
     async def run(self) -> NoReturn:
+        with suppress(UnavailableError):
+            await self.recall_held_back()
         while True:
             for _ in range(_SAMPLES_PER_SAVE):
                 await asyncio.sleep(_SAMPLE_SECONDS)
                 self.energy.sample()
             if await self.try_to_save():
                 await self._try_to_fold()
+
+    async def recall_held_back(self) -> None:
+        """A running job's record goes on from what was saved before this scheduler began."""
+        power = self._state.power
+        live = list(self._state.allocations.latest.stored.values()) if power.is_needed else []
+        ids = [each.id for each in live if each.shards]
+        async with self._saving:
+            for start in range(0, len(ids), ROWS_AT_ONCE):
+                for key, day in (await self._store.energy(ids[start : start + ROWS_AT_ONCE])).items():
+                    saved = sum(amount.held_back_gpu_milli_ms for amount in day.hours.values())
+                    power.held_back.totals[key.partition("/")[0]] += saved
 
     async def try_to_save(self) -> bool:
         now_ns = self._state.clock.now_ns()
@@ -141,8 +154,12 @@ class Books:
     async def _lines(self, allocations: Sequence[Allocation], energy: Mapping[str, pb.UsageDay]) -> list[Line]:
         downtimes = await self._store.downtimes([each.id for each in allocations])
         measured: dict[tuple[str, str], dict[int, tuple[int, int]]] = {}
+        held_back: dict[tuple[str, str], dict[int, int]] = {}
         for key, record in energy.items():
             allocation_id, day, model = key.split("/", 2)
+            held_back.setdefault((allocation_id, model), {}).update(
+                (int(day) * 24 + hour, amount.held_back_gpu_milli_ms) for hour, amount in record.hours.items()
+            )
             measured.setdefault((allocation_id, model), {}).update(
                 (int(day) * 24 + hour, (covered_ms, record.hours[hour].measured_millijoules))
                 for hour, covered_ms in record.measured_ms.items()
@@ -154,6 +171,7 @@ class Books:
             down = downtimes.get(allocation.id, ())
             for line in lines.allocation_lines(allocation, self._reserved, self._saved_until_ms, down):
                 line.take_readings(measured.get((allocation.id, line.account.model), {}))
+                line.take_held_back(held_back.get((allocation.id, line.account.model), {}))
                 found.append(line)
         return found
 

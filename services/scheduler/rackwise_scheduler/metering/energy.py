@@ -1,5 +1,9 @@
-"""Adds up the readings of whole cards, for each allocation, model and hour. A share of a card has none of its own."""
+"""Adds up the readings of whole cards, and the time that cards were held back, for each allocation, model and hour.
 
+A share of a card has no reading of its own.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from rackwise.v1.allocation_pb2 import Allocation
@@ -38,12 +42,22 @@ class Energy:
         for allocation in latest.values() if self._readings else ():
             if is_holding(allocation):
                 self._count(allocation, now_ms)
+        for key, by_model in self._state.power.held_back.take_all(latest).items():
+            if key in latest and is_holding(latest[key]):
+                self._add_held_back(key, by_model, now_ms)
         self._cards = {key: cards for key, cards in self._cards.items() if key in latest}
         return now_ms
 
     def _apply(self, before: Allocation | None, after: Allocation | None) -> None:
         if self._readings and before is not None and is_holding(before) and not (after and is_holding(after)):
-            self._count(before, self._state.clock.now_ns() // 10**6)
+            self._count(before, now_ms := self._state.clock.now_ns() // 10**6)
+            self._add_held_back(before.id, self._state.power.held_back.take(before.id), now_ms)
+
+    def _add_held_back(self, allocation_id: str, by_model: Mapping[str, int], now_ms: int) -> None:
+        day, hour = divmod((now_ms - 1) // HOUR_MS, 24)
+        for model, gpu_milli_ms in by_model.items():
+            record = self.unsaved.setdefault(energy_key(allocation_id, day, model), UsageDay())
+            record.hours[hour].held_back_gpu_milli_ms += gpu_milli_ms
 
     def _count(self, allocation: Allocation, now_ms: int) -> None:
         if allocation.id not in self._cards:

@@ -49,6 +49,7 @@ class Amount(NamedTuple):
     measured_millijoules: int = 0
     estimated_millijoules: int = 0
     unavailable_gpu_milli_ms: int = 0
+    held_back_gpu_milli_ms: int = 0
 
     def plus(self, other: "Amount", times: int = 1) -> "Amount":
         return Amount(*(ours + times * theirs for ours, theirs in zip(self, other, strict=True)))
@@ -71,6 +72,7 @@ class Amount(NamedTuple):
             **self._replace(gpu_milli_ms=billed)._asdict(),
             gpu_hours=billed / (WHOLE_MILLI * HOUR_MS),
             unavailable_gpu_hours=self.unavailable_gpu_milli_ms / (WHOLE_MILLI * HOUR_MS),
+            held_back_gpu_hours=self.held_back_gpu_milli_ms / (WHOLE_MILLI * HOUR_MS),
             reserved_gpu_hours=self.reserved_gpu_milli_ms / (WHOLE_MILLI * HOUR_MS),
             watt_hours=(self.measured_millijoules + self.estimated_millijoules) / _MILLIJOULES_PER_WATT_HOUR,
             energy_basis=bases[bool(self.measured_millijoules) + 2 * bool(self.estimated_millijoules)],
@@ -86,24 +88,27 @@ def amount_of(message: pb.UsageAmount) -> Amount:
 
 
 @dataclass(slots=True)
-class Losses:
-    """How much of one rate was down, in spans that follow each other."""
+class Spread:
+    """Amounts, each spread evenly over a span. The spans follow each other."""
 
     _spans: list[Span] = field(default_factory=list)
-    _rates: list[int] = field(default_factory=list)
+    _amounts: list[int] = field(default_factory=list)
     _before: list[int] = field(default_factory=list)
 
-    def add(self, span: Span, rate: int) -> None:
-        if rate:
+    def add(self, span: Span, amount: int) -> None:
+        if amount:
             self._before.append(self.until(span[0]))
             self._spans.append(span)
-            self._rates.append(rate)
+            self._amounts.append(amount)
+
+    def add_rate(self, span: Span, rate: int) -> None:
+        self.add(span, rate * _length(span))
 
     def until(self, time_ms: int) -> int:
         if (index := bisect_right(self._spans, time_ms, key=lambda span: span[0]) - 1) < 0:
             return 0
         start, end = self._spans[index]
-        return self._before[index] + self._rates[index] * (min(time_ms, end) - start)
+        return self._before[index] + self._amounts[index] * (min(time_ms, end) - start) // (end - start)
 
 
 @dataclass(slots=True)
@@ -116,12 +121,19 @@ class Line:
     card_milliwatts: int = 0
     host_watts: int = 0
     reserved_milli: Counter[Span] = field(default_factory=Counter)
-    gpus_down: Losses = field(default_factory=Losses)
-    cards_down: Losses = field(default_factory=Losses)
-    hosts_down: Losses = field(default_factory=Losses)
+    gpus_down: Spread = field(default_factory=Spread)
+    cards_down: Spread = field(default_factory=Spread)
+    hosts_down: Spread = field(default_factory=Spread)
+    _held_back: Spread = field(default_factory=Spread)
     _hours: list[Span] = field(default_factory=list)
     _measured: list[tuple[int, int]] = field(default_factory=list)
     _measured_before: list[tuple[int, int]] = field(default_factory=list)
+
+    def take_held_back(self, gpu_milli_ms: Mapping[int, int]) -> None:
+        """By the hour since 1970."""
+        for hour, amount in sorted(gpu_milli_ms.items()):
+            if length := _length(span := _overlap((hour * HOUR_MS, (hour + 1) * HOUR_MS), self.span)):
+                self._held_back.add(span, min(amount, self.gpu_milli * length))
 
     def take_readings(self, measured: Measured) -> None:
         for hour, (covered_ms, millijoules) in sorted(measured.items()):
@@ -168,7 +180,8 @@ class Line:
         reserved = sum(milli * _length(_overlap(window, so_far)) for window, milli in self.reserved_milli.items())
         of_cards = self.card_milliwatts * (elapsed_ms - covered_ms) - self.cards_down.until(time_ms)
         estimated = of_cards // 1000 + self.host_watts * elapsed_ms - self.hosts_down.until(time_ms)
-        return Amount(self.gpu_milli * elapsed_ms, reserved, millijoules, estimated, self.gpus_down.until(time_ms))
+        down, held_back = self.gpus_down.until(time_ms), self._held_back.until(time_ms)
+        return Amount(self.gpu_milli * elapsed_ms, reserved, millijoules, estimated, down, held_back)
 
     def _work_until(self, time_ms: int) -> int:
         """An hour's readings are spread by this, so that none falls where the cards were down."""
@@ -209,9 +222,9 @@ def allocation_lines(
         uuids = {*downtime.device_uuids, *(each.uuid for shard in shards for each in shard.devices)}
         devices = [each for shard in allocation.shards for each in shard.devices if each.uuid in uuids]
         for model, line in lines.items():
-            line.gpus_down.add(span, sum(_counted_milli(each) for each in devices if each.model == model))
-            line.cards_down.add(span, sum(_milliwatts(each) for each in devices if each.model == model))
-            line.hosts_down.add(span, sum(each.host_watts for each in shards if _first_model(each) == model))
+            line.gpus_down.add_rate(span, sum(_counted_milli(each) for each in devices if each.model == model))
+            line.cards_down.add_rate(span, sum(_milliwatts(each) for each in devices if each.model == model))
+            line.hosts_down.add_rate(span, sum(each.host_watts for each in shards if _first_model(each) == model))
         for device in devices:
             count_reserved(device, span, -1)
     return [lines[model] for model in sorted(lines)]
@@ -244,7 +257,7 @@ def reservation_line(reservation: Reservation, downtimes: Sequence[pb.Downtime] 
     if end_ms <= start_ms:
         return None
     for span, downtime in _in_turn(downtimes, line.span):
-        line.gpus_down.add(span, len(downtime.device_uuids) * WHOLE_MILLI)
+        line.gpus_down.add_rate(span, len(downtime.device_uuids) * WHOLE_MILLI)
     return line
 
 

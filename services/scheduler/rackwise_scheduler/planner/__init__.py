@@ -7,6 +7,7 @@ planner.py   the facade: `update` applies a change, `place` proposes and explain
 capacity.py  counts of what is free or eligible
 footprints.py  what is set aside on many nodes, which a decision leaves free without booking it
 shedding.py  what to cap or evict when a domain is over its limit
+measuring.py  what a domain really draws
 search/      the best node that has the power, the devices within it, and the explanation
 scores/      a cost for each node that no rule refuses, by the pool's packing policy
 rules/       which nodes and devices may serve a shard
@@ -24,7 +25,8 @@ from rackwise_scheduler.planner.footprints import Footprint
 from rackwise_scheduler.planner.index.card_use import mig_obstacle
 from rackwise_scheduler.planner.index.transaction import Transaction
 from rackwise_scheduler.planner.index.updates import Updates
-from rackwise_scheduler.planner.model.arrays import Indexes, Mask, Numbers
+from rackwise_scheduler.planner.measuring import measured_watts
+from rackwise_scheduler.planner.model.arrays import Indexes, Mask, Numbers, Reals
 from rackwise_scheduler.planner.model.decision import (
     Cause,
     DeviceShare,
@@ -36,6 +38,7 @@ from rackwise_scheduler.planner.model.decision import (
     Shortfall,
 )
 from rackwise_scheduler.planner.model.demand import (
+    FULL_POWER,
     WHOLE_MILLI,
     DeviceDemand,
     Fence,
@@ -59,7 +62,8 @@ from rackwise_scheduler.planner.model.pools import DEFAULT_POOL, DEFAULT_QUANTUM
 from rackwise_scheduler.planner.model.record import record
 from rackwise_scheduler.planner.model.twins import twin_of
 from rackwise_scheduler.planner.planner import Planner, Proposal
-from rackwise_scheduler.planner.power.draw import PowerRates, Reading
+from rackwise_scheduler.planner.power.constraints import Constraints, constraints_of
+from rackwise_scheduler.planner.power.draw import PowerRates, Reading, floor_of, shares_power
 from rackwise_scheduler.planner.power.ledger import Limit
 from rackwise_scheduler.planner.rules.entitlement import QUOTA_EXCEEDED
 from rackwise_scheduler.planner.rules.trust import TIER_NAMES, lack_of_trust

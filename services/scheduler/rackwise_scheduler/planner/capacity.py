@@ -9,7 +9,7 @@ import numpy as np
 from rackwise.facts.selector import Selector
 from rackwise_scheduler.planner.index.columns import DeviceFlag, NodeFlag
 from rackwise_scheduler.planner.index.indexed_fleet import IndexedFleet
-from rackwise_scheduler.planner.model.arrays import Indexes, Mask, Numbers
+from rackwise_scheduler.planner.model.arrays import Indexes, Mask, Numbers, Reals
 from rackwise_scheduler.planner.model.decision import Placement
 from rackwise_scheduler.planner.model.demand import WHOLE_MILLI, DeviceDemand, JobDemand, ShardDemand
 from rackwise_scheduler.planner.rules import LASTING_RULES
@@ -63,6 +63,7 @@ class FreeCard(NamedTuple):
     row: int
     memory_mib: int
     added_watts: int
+    limit_watts: int
     model: str
 
 
@@ -205,7 +206,16 @@ class Capacity:
         columns, models, free = self._fleet.columns, list(self.models), np.nonzero(self._free_for(shard))
         sizes_mib, watts = columns.memory_mib[free].tolist(), columns.added_watts[free].tolist()
         names = map(models.__getitem__, columns.model_code[free].tolist())
-        return list(self._fleet.pace.through(map(FreeCard, free[0].tolist(), sizes_mib, watts, names), 16))
+        cards = map(FreeCard, free[0].tolist(), sizes_mib, watts, columns.limit_watts[free].tolist(), names)
+        return list(self._fleet.pace.through(cards, 16))
+
+    def unshared_watts(self) -> Reals:
+        """By row, what grants could still add that no limit holds back: cards that do not share power, and cores."""
+        fleet, columns, rows = self._fleet, self._fleet.columns, self._rows
+        is_unshared = (columns.floor_watts[rows] == 0) & (columns.limit_watts[rows] > 0)
+        watts = (columns.added_watts[rows] * is_unshared).sum(axis=1)
+        of_cores = columns.free_cpu_milli[rows] * (fleet.rates.core_milliwatts / 1e6)
+        return np.where(columns.node_flags[rows] & NodeFlag.ABSENT, 0.0, watts + np.ceil(of_cores))
 
     def free_virtual_gpus(self, request: DeviceDemand) -> int:
         free_milli = self._fleet.columns.free_compute_milli[self._rows][self._free_for(ShardDemand((request,)))]

@@ -39,7 +39,7 @@ class Fleet:
         """By device, the restricted pool that it was last seen in."""
         self.usage = Usage()
         self.draw = Draw(self.usage, rates, {}, {})
-        self.power = PowerLedger(_unramped_watts(self.draw, self.nodes))
+        self.power = PowerLedger(_on_top_watts(self.draw, self.nodes))
         self.facts_version = 0
         """It moves with everything but bookings, budgets and readings."""
         self.renewals = 0
@@ -56,8 +56,9 @@ class Fleet:
             "labels": self.labels.fork(),
         }
         fork, draw = twin_of(self, pace=pace, usage=self.usage.fork(), **self._for_forks), self.draw
-        fork.draw = Draw(fork.usage, self.rates, draw.gpu_readings.copy(), draw.host_readings.copy())
-        fork.power = self.power.fork(_unramped_watts(fork.draw, fork.nodes))
+        readings = draw.gpu_readings.copy(), draw.host_readings.copy()
+        fork.draw = Draw(fork.usage, self.rates, *readings, stuck_watts=draw.stuck_watts.copy())
+        fork.power = self.power.fork(_on_top_watts(fork.draw, fork.nodes))
         return fork
 
     @property
@@ -109,6 +110,6 @@ class Fleet:
                 yield pdu, self.power.pdu_readings[pdu]
 
 
-def _unramped_watts(draw: Draw, nodes: list[NodeFacts]) -> Callable[[int, Reading], int]:
+def _on_top_watts(draw: Draw, nodes: list[NodeFacts]) -> Callable[[int, Reading], int]:
     """It does not refer to the fleet, since a fork in a cycle would stay in memory until the collector came."""
-    return lambda row, reading: draw.unramped(nodes[row], reading)
+    return lambda row, reading: draw.on_top_of(nodes[row], reading)

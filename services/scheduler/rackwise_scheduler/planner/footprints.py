@@ -71,12 +71,16 @@ class Footprints:
         return footprint.host_watts + self._lacking_watts(footprint.rows, footprint.card_watts)
 
     def watts_at_limits(self, sets: CardSets) -> tuple[Indexes, Numbers]:
-        """The rows of these cards, and what the cards would add there if each ran at its limit."""
+        """The rows of these cards, and what the cards would add there if each ran at its limit, or its floor."""
         mask = self._fleet.mask_of(*sets)
         if self._latest is None or self._latest[0] is not mask:
             self._latest = mask, (rows := np.flatnonzero(mask.any(axis=1))), mask[rows]
         _, rows, cards = self._latest
-        return rows, self._lacking_watts(rows, self._fleet.columns.limit_watts.take(rows, axis=0) * cards)
+        watts = self._fleet.columns.limit_watts.take(rows, axis=0)
+        if self._fleet.power.sharing:
+            floors = self._fleet.columns.floor_watts.take(rows, axis=0)
+            watts = np.where(floors, floors, watts)
+        return rows, self._lacking_watts(rows, watts * cards)
 
     def _lacking_watts(self, rows: Indexes, wanted_watts: Numbers) -> Numbers:
         """A card that is held, or that has a reading, already counts for some of them."""

@@ -7,7 +7,7 @@ from rackwise.facts.domains import is_pdu
 from rackwise_scheduler.planner.fleet import Fleet
 from rackwise_scheduler.planner.model.decision import Placement
 from rackwise_scheduler.planner.model.usage import Usage
-from rackwise_scheduler.planner.power.draw import Draw, Reading
+from rackwise_scheduler.planner.power.draw import Draw, Reading, shares_power
 from rackwise_scheduler.planner.power.feeds import SCALE
 from rackwise_scheduler.planner.power.ledger import PowerLedger
 
@@ -18,19 +18,19 @@ class Consumer:
 
     allocation_id: str
     placements: tuple[Placement, ...]
-    claimed_nodes: frozenset[str]
-    min_gpu_watts: int = 0
+    may_be_capped: bool
 
 
 def settled_watts(fleet: Fleet, domain: str) -> int:
     """The greater of booked and measured, with no grant counted on top of a reading."""
-    return _ledger(fleet, domain, replace(fleet.draw, ramping=False), fleet.power.pdu_readings).used_watts(domain)
+    draw = replace(fleet.draw, ramping=False, stuck_watts={})
+    return _ledger(fleet, domain, draw, fleet.power.pdu_readings).used_watts(domain)
 
 
 def known_watts(fleet: Fleet, domain: str) -> int:
     """The same without Rackwise's own guesses: hosts' estimates, and a card's assumed watts unless it was booked so."""
     rates = replace(fleet.rates, default_gpu_watts=fleet.rates.default_gpu_watts or 0)
-    draw = replace(fleet.draw, rates=rates, ramping=False, estimating=False)
+    draw = replace(fleet.draw, rates=rates, ramping=False, estimating=False, stuck_watts={})
     return _ledger(fleet, domain, draw, fleet.power.pdu_readings).used_watts(domain)
 
 
@@ -118,20 +118,19 @@ def _over(ledger: PowerLedger, fleet: Fleet, domain: str) -> int:
 def _cappable(fleet: Fleet, domain: str, consumer: Consumer) -> list[tuple[int, str, int]]:
     """For each card that can be lowered: by how much, its id, and from what."""
     cards = []
-    for placement in consumer.placements:
-        if (
-            placement.node not in consumer.claimed_nodes
-            or fleet.row_of.get(placement.node) not in fleet.power.rows_in[domain]
-        ):
+    for placement in consumer.placements if consumer.may_be_capped else ():
+        if fleet.row_of.get(placement.node) not in fleet.power.rows_in[domain]:
             continue
         for share in placement.devices:
             device = fleet.device(share.uuid)
             if share.shared or device is None or not device.least_power_watts or not device.power_limit_watts:
                 continue
+            if shares_power(device, (share,)):  # Its limit moves anyway.
+                continue
             now_watts = share.cap_watts or device.power_limit_watts
             if reading := fleet.draw.gpu_readings.get(share.uuid):
                 now_watts = min(now_watts, max(reading.watts, share.power_watts or 0))
-            if (room := now_watts - max(device.least_power_watts, consumer.min_gpu_watts)) > 0:
+            if (room := now_watts - max(device.least_power_watts, share.own_floor_watts)) > 0:
                 cards.append((room, share.uuid, now_watts))
     return cards
 

@@ -25,6 +25,8 @@ class Setting:
     nodes: Sequence[NodeFacts]
     limits_watts: Mapping[str, int] = field(default_factory=dict)
     pools: tuple[PoolFacts, ...] = ()
+    floor_percents: Mapping[str, int] = field(default_factory=dict)
+    """Of the domains that share power."""
 
     @property
     def gpus(self) -> int:
@@ -40,7 +42,7 @@ class Setting:
         for node in self.nodes:
             planner.update.set_node(node)
         for domain, watts in self.limits_watts.items():
-            planner.update.set_limit(domain, Limit(watts))
+            planner.update.set_limit(domain, Limit(watts, floor_percent=self.floor_percents.get(domain, 0)))
         return planner
 
 

@@ -6,6 +6,7 @@ from rackwise.v1.job_pb2 import WORKLOAD_CLASS_BATCH, Job
 from rackwise.v1.pool_pb2 import Pool
 from rackwise.v1.trust_pb2 import TRUST_TIER_SHARED_KEY
 from rackwise_scheduler.admission import NEVER, Owner
+from rackwise_scheduler.planner import FULL_POWER
 
 _shared_owner = lru_cache(maxsize=4096)(Owner)
 
@@ -28,3 +29,7 @@ def least_tier(job: Job, pool: Pool) -> int:
     """0 if it needs no proof."""
     needs_a_pass = job.external or job.HasField("max_verdict_age")
     return max(job.min_trust_tier, pool.min_trust_tier, TRUST_TIER_SHARED_KEY if needs_a_pass else 0)
+
+
+def own_floor_watts(job: Job) -> int:
+    return FULL_POWER if job.full_power else job.min_gpu_watts

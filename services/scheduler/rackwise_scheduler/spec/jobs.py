@@ -15,7 +15,7 @@ from rackwise.runtime.timing.clock import NS_PER_SECOND
 from rackwise.v1 import job_pb2 as pb
 from rackwise.v1.trust_pb2 import TrustTier
 from rackwise_scheduler.planner import DEFAULT_POOL, DeviceDemand, JobDemand, PowerTerms, ShardDemand
-from rackwise_scheduler.spec.job_terms import group_of
+from rackwise_scheduler.spec.job_terms import group_of, own_floor_watts
 from rackwise_scheduler.spec.lifetimes import fill_lifetime
 from rackwise_scheduler.spec.shares import with_sharing
 
@@ -62,9 +62,12 @@ def _read_shape(body: bytes, caller: str, trusted_to_declare: bool) -> tuple[byt
     fill_lifetime(job)
     selector = parse_selector("job.selector", job.selector)
     shard = ShardDemand(requests, job.cpu_milli, job.host_memory_mib, selector, keep_within=job.keep_within)
-    power = PowerTerms(_declared_shard_watts(job), trusted_to_declare)
-    if job.min_gpu_watts and all(request.shared or request.virtual for request in requests):
-        raise invalid_field("job.min_gpu_watts", "needs a whole GPU, since only those are capped")
+    power = PowerTerms(_declared_shard_watts(job), trusted_to_declare, own_floor_watts=own_floor_watts(job))
+    if job.full_power and job.min_gpu_watts:
+        raise invalid_field("job.full_power", "cannot go with min_gpu_watts, which accepts less")
+    if power.own_floor_watts and all(request.shared or request.virtual for request in requests):
+        field = "job.full_power" if job.full_power else "job.min_gpu_watts"
+        raise invalid_field(field, "needs a whole GPU, since the jobs on a shared one have one power limit")
     if job.nodes > 1 and any(request.uuids for request in requests):
         raise invalid_field("job.uuids", "names the GPUs of one node, so nodes must be 1")
     return job.SerializeToString(), JobDemand(shard, job.nodes, power, job.min_gpu_watts, group_of(job))

@@ -1,7 +1,7 @@
 """Each node's assignment, built from committed allocations only, and the watchers to tell when it changes."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Collection
 from sys import intern
 
 from rackwise.limits import MAX_PAGE_BYTES
@@ -9,8 +9,9 @@ from rackwise.runtime.timing.clock import timestamp
 from rackwise.runtime.timing.pulse import Pulse
 from rackwise.runtime.watch.watches import HEARTBEAT_SECONDS
 from rackwise.v1.allocation_pb2 import SHARD_STATE_FREED, Allocation, Shard
-from rackwise.v1.assignment_pb2 import AssignedShard, Assignment
+from rackwise.v1.assignment_pb2 import AssignedShard, Assignment, WatchAssignmentsResponse
 from rackwise.v1.mig_pb2 import MigLayout
+from rackwise.v1.power_sharing_pb2 import PowerOrder
 from rackwise_scheduler.state.allocations import Allocations, PlacedShard
 from rackwise_scheduler.state.lifecycle import eviction_grace_ns, is_unconfirmed
 from rackwise_scheduler.state.records import Commits, Records
@@ -41,8 +42,9 @@ def assigned_shard(placed: PlacedShard) -> AssignedShard:
 
 
 class _Watcher:
-    def __init__(self, nodes: Iterable[str]) -> None:
+    def __init__(self, nodes: Collection[str]) -> None:
         self.unsent = set(nodes)
+        self.unsent_orders = set(nodes)
         self.pulse = Pulse()
 
 
@@ -57,6 +59,7 @@ class Assignments:
         self._on_node: dict[str, dict[str, None]] = {}  # The allocations' ids, in the order of their grants.
         self._watchers: dict[str, set[_Watcher]] = {}
         self._layouts = layouts
+        self._power_orders: dict[str, PowerOrder] = {}
         self._partitioned: dict[str, set[str]] = {}
         allocations.observe_commits(self._apply)
         allocations.observe_shard_commits(lambda _, each: self._apply_shard(each.allocation_id, each.shard))
@@ -80,21 +83,31 @@ class Assignments:
         self._heard.add(node)
         self._tell_watchers(node)
 
-    async def watch(self, nodes: set[str]) -> AsyncGenerator[list[Assignment]]:
+    def order_power(self, order: PowerOrder) -> None:
+        self._power_orders[order.node] = order
+        for watcher in self._watchers.get(order.node, ()):
+            watcher.unsent_orders.add(order.node)
+            watcher.pulse.fire()
+
+    async def watch(self, nodes: set[str]) -> AsyncGenerator[WatchAssignmentsResponse]:
         watcher = _Watcher(nodes)
         for node in nodes:
             self._watchers.setdefault(node, set()).add(watcher)
         try:
             while True:
-                assignments: list[Assignment] = []
-                size_bytes = 0
+                response, size_bytes = WatchAssignmentsResponse(), 0
+                # Orders come first, so that no job starts under a limit that was lowered before its grant.
+                while watcher.unsent_orders and size_bytes < MAX_PAGE_BYTES:
+                    if order := self._power_orders.get(watcher.unsent_orders.pop()):
+                        response.power_orders.append(order)
+                        size_bytes += order.ByteSize()
                 while watcher.unsent and size_bytes < MAX_PAGE_BYTES:
-                    assignments.append(self.of(watcher.unsent.pop()))
-                    size_bytes += assignments[-1].ByteSize()
-                yield assignments
-                shards = sum(1 + len(each.shards) for each in assignments)
-                await asyncio.sleep(min(shards * _GATHER_SECONDS_PER_SHARD, _GATHER_SECONDS))
-                await watcher.pulse.until(lambda: watcher.unsent, HEARTBEAT_SECONDS)
+                    response.assignments.append(self.of(watcher.unsent.pop()))
+                    size_bytes += response.assignments[-1].ByteSize()
+                yield response
+                if shards := sum(1 + len(each.shards) for each in response.assignments):
+                    await asyncio.sleep(min(shards * _GATHER_SECONDS_PER_SHARD, _GATHER_SECONDS))
+                await watcher.pulse.until(lambda: watcher.unsent or watcher.unsent_orders, HEARTBEAT_SECONDS)
         finally:
             for node in nodes:
                 self._watchers[node].remove(watcher)

@@ -9,11 +9,11 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from rackwise.runtime.timing.clock import NS_PER_SECOND, Clock
 from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_ACTIVE, SHARD_STATE_FREED, Allocation, DeviceGrant, Shard
-from rackwise.v1.job_pb2 import OPTIMIZATION_PERFORMANCE, Job
+from rackwise.v1.job_pb2 import OPTIMIZATION_PERFORMANCE, SHARING_MODE_EXCLUSIVE, Job
 from rackwise.v1.maintenance_pb2 import OfflineMark
 from rackwise_scheduler.admission import NEVER, Admission, Holder, use_of
 from rackwise_scheduler.planner import DeviceShare, Mode, Placement, PowerBasis
-from rackwise_scheduler.spec.job_terms import group_of, longest_ns, owner_of
+from rackwise_scheduler.spec.job_terms import group_of, longest_ns, own_floor_watts, owner_of
 from rackwise_scheduler.state.allocations import Allocations
 from rackwise_scheduler.state.lifecycle import booked_shards, has_its_id, is_holding, is_stuck
 from rackwise_scheduler.state.records import Records
@@ -182,16 +182,16 @@ def placements_of(allocation: Allocation, shards: Iterable[Shard] = ()) -> tuple
     """Of its shards, or of these, those that are still booked. A job that is leaving no longer keeps its group away."""
     job, granted_at_ns, placements = allocation.job, _ns(allocation.grant_time), []
     group = group_of(job) if allocation.state == ALLOCATION_STATE_ACTIVE else ""
-    tenant, pool = intern(job.tenant), intern(job.pool)
+    terms = granted_at_ns, intern(job.tenant), intern(job.pool), own_floor_watts(job)
     for shard in shards or allocation.shards:
         if shard.state != SHARD_STATE_FREED:
-            shares = tuple([_share(device, granted_at_ns, tenant, pool) for device in shard.devices])
+            shares = tuple([_share(device, *terms) for device in shard.devices])
             host = shard.cpu_milli, shard.host_memory_mib, shard.host_watts
             placements.append(Placement(intern(shard.node), shares, *host, group, granted_at_ns))
     return tuple(placements)
 
 
-def _share(device: DeviceGrant, granted_at_ns: int, tenant: str, pool: str) -> DeviceShare:
+def _share(device: DeviceGrant, granted_at_ns: int, tenant: str, pool: str, floor_watts: int) -> DeviceShare:
     optimization, basis, mig_profile = device.optimization, device.power_basis, device.mig_profile
     return DeviceShare(
         intern(device.uuid),
@@ -210,4 +210,6 @@ def _share(device: DeviceGrant, granted_at_ns: int, tenant: str, pool: str) -> D
         device.mig_start if mig_profile else None,
         intern(device.model),
         device.counted_milli,
+        own_floor_watts=floor_watts if device.mode == SHARING_MODE_EXCLUSIVE else 0,
+        most_watts=device.most_power_watts,
     )

@@ -4,6 +4,7 @@ from rackwise.runtime.peers.channels import Peers
 from rackwise.runtime.timing.clock import Clock
 from rackwise.runtime.timing.slices import Slices
 from rackwise_scheduler.admission import Admission
+from rackwise_scheduler.power_sharing import PowerController
 from rackwise_scheduler.settings import SchedulerSettings
 from rackwise_scheduler.state.allocations import Allocations
 from rackwise_scheduler.state.bookings import Bookings
@@ -26,9 +27,11 @@ class State:
         self.commits: Commits = journal
         self.clock, self.fleet, self.capacity = clock, planner.fleet, planner.capacity
         self.slices = Slices(clock, journal.keep_up)
+        self.power = PowerController(admission)
         self.allocations = Allocations(store)
         self.marks, self.alarms = Records(journal, store.marks), Records(journal, store.alarms)
         self.views = Views(planner.update, peers, clock, settings.stale_seconds, journal.database)
+        self.views.building.curtailment_lead_ns = settings.curtailment_lead_ns
         self.views.nodes.observe(lambda _, node: admission.holders.note_node(node.name) if node else None)
         self.sharing = Sharing(planner.update, store)
         self.tenancy = Tenancy(admission, store)

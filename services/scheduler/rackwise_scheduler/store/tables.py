@@ -113,6 +113,9 @@ ENERGY_DAYS = resource_table("energy_days")
 """A day of one line's readings. Its key begins with the allocation's id."""
 USAGE_DAYS = resource_table("usage_days")
 """A day of one account, from allocations that have been deleted. Its key begins with the day."""
+POWER_LIMITS = resource_table("power_limits")
+"""By card that shares power, the most that its limit can be. It has no events, and nor does the next."""
+CURTAILMENT_REPORTS = resource_table("curtailment_reports")
 UPGRADE_STEPS = resource_table("upgrade_steps")
 """Names what a migration or a new store leaves for the service, since it needs another store. It has no events."""
 

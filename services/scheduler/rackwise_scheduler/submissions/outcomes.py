@@ -62,6 +62,8 @@ def judged(allocation: pb.Allocation, now_ns: int, silent_nodes: Collection[str]
     """For a whole allocation that has ended."""
     attempt, runs, reason = attempt_of(allocation), [shard.run for shard in allocation.shards], allocation.end_reason
     attempt.end_time.FromNanoseconds(allocation.stop_time.ToNanoseconds() or now_ns)
+    if allocation.HasField("power"):
+        attempt.power.CopyFrom(allocation.power)
     if use := _use_of(run.gpu_use for run in runs):
         attempt.gpu_use.CopyFrom(use)
     if spilled_mib := max((shard.share_use.peak_spilled_mib for shard in allocation.shards), default=0):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from rackwise.runtime.messages import copy_of
 from rackwise.v1 import allocation_pb2 as pb
 from rackwise_scheduler.state import lifecycle
+from rackwise_scheduler.state.job_power import power_share
 from rackwise_scheduler.state.state import State
 from rackwise_scheduler.store.tables import Store, shard_key
 from rackwise_scheduler.writer.actor import as_scheduler
@@ -99,6 +100,8 @@ class AllocationWriter:
 
     def _put_ended(self, allocation: pb.Allocation) -> pb.Allocation:
         self._ended_requests.remember(allocation)
+        if not allocation.HasField("power") and (share := power_share(self._state.power, allocation)):
+            allocation.power.CopyFrom(share)
         return self.put(allocation, f"allocation.{lifecycle.state_name(allocation)}")
 
     def put(self, allocation: pb.Allocation, action: str) -> pb.Allocation:

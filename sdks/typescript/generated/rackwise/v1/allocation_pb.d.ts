@@ -100,7 +100,7 @@ export declare type DeviceGrant = Message<"rackwise.v1.DeviceGrant"> & {
   powerBasis: PowerBasis;
 
   /**
-   * The power limit that its node sets when it claims the shard, and undoes at reset; absent if none.
+   * The power limit that its node keeps it within, from the grant until it is free; absent if none.
    *
    * @generated from field: optional int32 power_cap_watts = 12;
    */
@@ -155,6 +155,13 @@ export declare type DeviceGrant = Message<"rackwise.v1.DeviceGrant"> & {
    * @generated from field: int64 spill_mib = 19;
    */
   spillMib: bigint;
+
+  /**
+   * For POWER_BASIS_SHARED, the card's own limit, which is the most that it is given. Quotas of watts count this.
+   *
+   * @generated from field: int32 most_power_watts = 20;
+   */
+  mostPowerWatts: number;
 };
 
 /**
@@ -348,6 +355,33 @@ export declare type GpuUse = Message<"rackwise.v1.GpuUse"> & {
  * Use `create(GpuUseSchema)` to create a new message.
  */
 export declare const GpuUseSchema: GenMessage<GpuUse>;
+
+/**
+ * How a job fares where its cards share power.
+ *
+ * @generated from message rackwise.v1.PowerShare
+ */
+export declare type PowerShare = Message<"rackwise.v1.PowerShare"> & {
+  /**
+   * The lowest power limit among its cards now; absent once it has stopped.
+   *
+   * @generated from field: optional int32 limit_watts = 1;
+   */
+  limitWatts?: number | undefined;
+
+  /**
+   * For how long its cards would have drawn more than their limits allowed, as a mean over them.
+   *
+   * @generated from field: google.protobuf.Duration held_back = 2;
+   */
+  heldBack?: Duration | undefined;
+};
+
+/**
+ * Describes the message rackwise.v1.PowerShare.
+ * Use `create(PowerShareSchema)` to create a new message.
+ */
+export declare const PowerShareSchema: GenMessage<PowerShare>;
 
 /**
  * A submitted workload on one shard.
@@ -932,6 +966,13 @@ export declare type Allocation = Message<"rackwise.v1.Allocation"> & {
    * @generated from field: rackwise.v1.AttemptTerms attempt = 32;
    */
   attempt?: AttemptTerms | undefined;
+
+  /**
+   * Absent unless some of its cards share power. While it runs, only GetAllocation and ListAllocations give it.
+   *
+   * @generated from field: rackwise.v1.PowerShare power = 33;
+   */
+  power?: PowerShare | undefined;
 };
 
 /**
@@ -1214,6 +1255,13 @@ export enum PowerBasis {
    * @generated from enum value: POWER_BASIS_ASSUMED = 4;
    */
   ASSUMED = 4,
+
+  /**
+   * Its floor, under a budget that shares power. Its limit moves with what it draws.
+   *
+   * @generated from enum value: POWER_BASIS_SHARED = 5;
+   */
+  SHARED = 5,
 }
 
 /**

@@ -10,6 +10,7 @@ import type { Allocation, AllocationState, AttemptTerms, Shard, ShareUse } from 
 import type { Job } from "./job_pb.js";
 import type { Duration, Timestamp } from "@bufbuild/protobuf/wkt";
 import type { MigLayout } from "./mig_pb.js";
+import type { PowerOrder } from "./power_sharing_pb.js";
 
 /**
  * Describes the file rackwise/v1/assignment.proto.
@@ -200,6 +201,13 @@ export declare type WatchAssignmentsResponse = Message<"rackwise.v1.WatchAssignm
    * @generated from field: repeated rackwise.v1.Assignment assignments = 1;
    */
   assignments: Assignment[];
+
+  /**
+   * The newest power limits of the nodes that have had any: at once, and again when they change.
+   *
+   * @generated from field: repeated rackwise.v1.PowerOrder power_orders = 2;
+   */
+  powerOrders: PowerOrder[];
 };
 
 /**

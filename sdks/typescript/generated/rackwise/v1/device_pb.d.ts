@@ -613,6 +613,13 @@ export declare type Reading = Message<"rackwise.v1.Reading"> & {
    * @generated from field: int32 age_ms = 11;
    */
   ageMs: number;
+
+  /**
+   * The power limit that it enforces now. Device.power_limit_watts is its own, whatever Rackwise has set.
+   *
+   * @generated from field: optional int32 power_limit_watts = 12;
+   */
+  powerLimitWatts?: number | undefined;
 };
 
 /**

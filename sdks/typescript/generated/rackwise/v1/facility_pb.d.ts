@@ -6,7 +6,7 @@
 
 import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import type { Message } from "@bufbuild/protobuf";
-import type { Budget, DomainUse, FeedOutage, Hold, Meter, Supply } from "./power_pb.js";
+import type { Budget, Curtailment, DomainUse, FeedOutage, Hold, Meter, Supply } from "./power_pb.js";
 import type { Acknowledgement, Event, WatchPosition, WatchStart } from "./event_pb.js";
 import type { FieldReset } from "./patch_pb.js";
 import type { Duration, Timestamp } from "@bufbuild/protobuf/wkt";
@@ -79,6 +79,14 @@ export declare type FacilityFact = Message<"rackwise.v1.FacilityFact"> & {
      */
     value: MeterUpdate;
     case: "meterUpdate";
+  } | {
+    /**
+     * A lower budget, for a time.
+     *
+     * @generated from field: rackwise.v1.Curtailment curtailment = 5;
+     */
+    value: Curtailment;
+    case: "curtailment";
   } | { case: undefined; value?: undefined };
 };
 
@@ -129,7 +137,7 @@ export declare type Domain = Message<"rackwise.v1.Domain"> & {
   name: string;
 
   /**
-   * What may be in use in it; absent without a budget.
+   * What may be in use in it now, under its budget and any curtailment; absent without a budget.
    *
    * @generated from field: optional int64 limit_watts = 2;
    */
@@ -204,6 +212,13 @@ export declare type Domain = Message<"rackwise.v1.Domain"> & {
    * @generated from field: int64 estimated_host_watts = 12;
    */
   estimatedHostWatts: bigint;
+
+  /**
+   * Its own curtailments, present and future, by start.
+   *
+   * @generated from field: repeated rackwise.v1.Curtailment curtailments = 13;
+   */
+  curtailments: Curtailment[];
 };
 
 /**
@@ -254,7 +269,7 @@ export declare type ApplyBudgetsRequest = Message<"rackwise.v1.ApplyBudgetsReque
   removedDomains: string[];
 
   /**
-   * Fields to put back to their defaults: margin_percent or when_over. Each names a domain as `budgets` does.
+   * Fields to put back to their defaults, such as margin_percent or share_power. Each names a domain as `budgets` does.
    *
    * @generated from field: repeated rackwise.v1.FieldReset resets = 6;
    */
@@ -519,6 +534,205 @@ export declare type UnholdDomainResponse = Message<"rackwise.v1.UnholdDomainResp
  * Use `create(UnholdDomainResponseSchema)` to create a new message.
  */
 export declare const UnholdDomainResponseSchema: GenMessage<UnholdDomainResponse>;
+
+/**
+ * The request of CurtailDomain.
+ *
+ * @generated from message rackwise.v1.CurtailDomainRequest
+ */
+export declare type CurtailDomainRequest = Message<"rackwise.v1.CurtailDomainRequest"> & {
+  /**
+   * The domain, which must have a budget.
+   *
+   * @generated from field: string domain = 1;
+   */
+  domain: string;
+
+  /**
+   * How far the budget falls.
+   *
+   * @generated from oneof rackwise.v1.CurtailDomainRequest.target
+   */
+  target: {
+    /**
+     * To this cap, which is below the budget's own.
+     *
+     * @generated from field: int64 cap_watts = 2;
+     */
+    value: bigint;
+    case: "capWatts";
+  } | {
+    /**
+     * By this part of the budget's cap, from 1 to 99.
+     *
+     * @generated from field: int32 cut_percent = 3;
+     */
+    value: number;
+    case: "cutPercent";
+  } | { case: undefined; value?: undefined };
+
+  /**
+   * When the draw must have fallen; absent means at once.
+   *
+   * @generated from field: google.protobuf.Timestamp start_time = 4;
+   */
+  startTime?: Timestamp | undefined;
+
+  /**
+   * When it ends, at most 31 days after its start. Required.
+   *
+   * @generated from field: google.protobuf.Timestamp end_time = 5;
+   */
+  endTime?: Timestamp | undefined;
+
+  /**
+   * Shown to operators, and to the jobs that it evicts.
+   *
+   * @generated from field: string reason = 6;
+   */
+  reason: string;
+};
+
+/**
+ * Describes the message rackwise.v1.CurtailDomainRequest.
+ * Use `create(CurtailDomainRequestSchema)` to create a new message.
+ */
+export declare const CurtailDomainRequestSchema: GenMessage<CurtailDomainRequest>;
+
+/**
+ * The response of CurtailDomain.
+ *
+ * @generated from message rackwise.v1.CurtailDomainResponse
+ */
+export declare type CurtailDomainResponse = Message<"rackwise.v1.CurtailDomainResponse"> & {
+  /**
+   * As stored. The same request again, from the same caller, gives the same one until that has ended.
+   *
+   * @generated from field: rackwise.v1.Curtailment curtailment = 1;
+   */
+  curtailment?: Curtailment | undefined;
+
+  /**
+   * Says so if the domain's limits cannot all be lowered.
+   *
+   * @generated from field: repeated string warnings = 2;
+   */
+  warnings: string[];
+
+  /**
+   * The scheduler has applied the change.
+   *
+   * @generated from field: bool enforced = 3;
+   */
+  enforced: boolean;
+};
+
+/**
+ * Describes the message rackwise.v1.CurtailDomainResponse.
+ * Use `create(CurtailDomainResponseSchema)` to create a new message.
+ */
+export declare const CurtailDomainResponseSchema: GenMessage<CurtailDomainResponse>;
+
+/**
+ * The request of EndCurtailment.
+ *
+ * @generated from message rackwise.v1.EndCurtailmentRequest
+ */
+export declare type EndCurtailmentRequest = Message<"rackwise.v1.EndCurtailmentRequest"> & {
+  /**
+   * The curtailment's id.
+   *
+   * @generated from field: string id = 1;
+   */
+  id: string;
+};
+
+/**
+ * Describes the message rackwise.v1.EndCurtailmentRequest.
+ * Use `create(EndCurtailmentRequestSchema)` to create a new message.
+ */
+export declare const EndCurtailmentRequestSchema: GenMessage<EndCurtailmentRequest>;
+
+/**
+ * The response of EndCurtailment.
+ *
+ * @generated from message rackwise.v1.EndCurtailmentResponse
+ */
+export declare type EndCurtailmentResponse = Message<"rackwise.v1.EndCurtailmentResponse"> & {
+  /**
+   * With its new end.
+   *
+   * @generated from field: rackwise.v1.Curtailment curtailment = 1;
+   */
+  curtailment?: Curtailment | undefined;
+
+  /**
+   * The scheduler has applied the change.
+   *
+   * @generated from field: bool enforced = 2;
+   */
+  enforced: boolean;
+};
+
+/**
+ * Describes the message rackwise.v1.EndCurtailmentResponse.
+ * Use `create(EndCurtailmentResponseSchema)` to create a new message.
+ */
+export declare const EndCurtailmentResponseSchema: GenMessage<EndCurtailmentResponse>;
+
+/**
+ * The request of ListCurtailments.
+ *
+ * @generated from message rackwise.v1.ListCurtailmentsRequest
+ */
+export declare type ListCurtailmentsRequest = Message<"rackwise.v1.ListCurtailmentsRequest"> & {
+  /**
+   * At most this many; 0 means 100, and more than 1000 means 1000. A page may hold fewer, or none.
+   *
+   * @generated from field: int32 page_size = 1;
+   */
+  pageSize: number;
+
+  /**
+   * The last response's next_page_token, with the same filters; empty for the first page.
+   *
+   * @generated from field: string page_token = 2;
+   */
+  pageToken: string;
+};
+
+/**
+ * Describes the message rackwise.v1.ListCurtailmentsRequest.
+ * Use `create(ListCurtailmentsRequestSchema)` to create a new message.
+ */
+export declare const ListCurtailmentsRequestSchema: GenMessage<ListCurtailmentsRequest>;
+
+/**
+ * The response of ListCurtailments.
+ *
+ * @generated from message rackwise.v1.ListCurtailmentsResponse
+ */
+export declare type ListCurtailmentsResponse = Message<"rackwise.v1.ListCurtailmentsResponse"> & {
+  /**
+   * One page.
+   *
+   * @generated from field: repeated rackwise.v1.Curtailment curtailments = 1;
+   */
+  curtailments: Curtailment[];
+
+  /**
+   * Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
+};
+
+/**
+ * Describes the message rackwise.v1.ListCurtailmentsResponse.
+ * Use `create(ListCurtailmentsResponseSchema)` to create a new message.
+ */
+export declare const ListCurtailmentsResponseSchema: GenMessage<ListCurtailmentsResponse>;
 
 /**
  * The request of MarkFeed.
@@ -1051,6 +1265,37 @@ export declare const FacilityService: GenService<{
     methodKind: "unary";
     input: typeof UnholdDomainRequestSchema;
     output: typeof UnholdDomainResponseSchema;
+  },
+  /**
+   * Lowers a domain's budget for a time, now or later. Power limits fall first, lowest priority first, and preemptible
+   * jobs are evicted only if their floors no longer fit.
+   *
+   * @generated from rpc rackwise.v1.FacilityService.CurtailDomain
+   */
+  curtailDomain: {
+    methodKind: "unary";
+    input: typeof CurtailDomainRequestSchema;
+    output: typeof CurtailDomainResponseSchema;
+  },
+  /**
+   * Ends a curtailment now, or calls off one that has not begun. Twice is fine.
+   *
+   * @generated from rpc rackwise.v1.FacilityService.EndCurtailment
+   */
+  endCurtailment: {
+    methodKind: "unary";
+    input: typeof EndCurtailmentRequestSchema;
+    output: typeof EndCurtailmentResponseSchema;
+  },
+  /**
+   * Lists curtailments by their start, with those that ended in the last 90 days.
+   *
+   * @generated from rpc rackwise.v1.FacilityService.ListCurtailments
+   */
+  listCurtailments: {
+    methodKind: "unary";
+    input: typeof ListCurtailmentsRequestSchema;
+    output: typeof ListCurtailmentsResponseSchema;
   },
   /**
    * Marks a PDU down or up. Marking it down evicts only the jobs on nodes that are left with no feed.

@@ -324,7 +324,8 @@ export declare type Job = Message<"rackwise.v1.Job"> & {
 
   /**
    * The lowest power limit that it accepts on each whole GPU. Where full power fits nowhere, it gets the highest
-   * limit that does. 0 means full power only.
+   * limit that does, and 0 means full power only. Where a budget shares power, this is its floor, and 0 leaves that to
+   * the budget.
    *
    * @generated from field: int32 min_gpu_watts = 25;
    */
@@ -380,6 +381,13 @@ export declare type Job = Message<"rackwise.v1.Job"> & {
    * @generated from field: bool no_shim = 32;
    */
   noShim: boolean;
+
+  /**
+   * Its whole GPUs keep their own power limits, even where a budget shares power or is curtailed.
+   *
+   * @generated from field: bool full_power = 33;
+   */
+  fullPower: boolean;
 };
 
 /**

@@ -53,6 +53,20 @@ export declare type Budget = Message<"rackwise.v1.Budget"> & {
    * @generated from field: rackwise.v1.OverBudgetAction when_over = 5;
    */
   whenOver: OverBudgetAction;
+
+  /**
+   * Its cards share its watts: a job is admitted at its floor, and the rest goes to the cards that would use it.
+   *
+   * @generated from field: bool share_power = 6;
+   */
+  sharePower: boolean;
+
+  /**
+   * With share_power, the part of its own limit that a busy card can always get back, from 1 to 100. 0 means 50.
+   *
+   * @generated from field: int32 floor_percent = 7;
+   */
+  floorPercent: number;
 };
 
 /**
@@ -60,6 +74,75 @@ export declare type Budget = Message<"rackwise.v1.Budget"> & {
  * Use `create(BudgetSchema)` to create a new message.
  */
 export declare const BudgetSchema: GenMessage<Budget>;
+
+/**
+ * Lowers a domain's budget for a time. Where several are in force, the lowest counts.
+ *
+ * @generated from message rackwise.v1.Curtailment
+ */
+export declare type Curtailment = Message<"rackwise.v1.Curtailment"> & {
+  /**
+   * The domain's full name.
+   *
+   * @generated from field: string domain = 1;
+   */
+  domain: string;
+
+  /**
+   * Tells it from all others.
+   *
+   * @generated from field: string id = 2;
+   */
+  id: string;
+
+  /**
+   * What the domain may draw meanwhile.
+   *
+   * @generated from field: int64 cap_watts = 3;
+   */
+  capWatts: bigint;
+
+  /**
+   * That cap, less the margin that the budget had when this was set.
+   *
+   * @generated from field: int64 limit_watts = 4;
+   */
+  limitWatts: bigint;
+
+  /**
+   * When the draw must have fallen.
+   *
+   * @generated from field: google.protobuf.Timestamp start_time = 5;
+   */
+  startTime?: Timestamp | undefined;
+
+  /**
+   * When it ends. If that is not after start_time, it was called off before it began.
+   *
+   * @generated from field: google.protobuf.Timestamp end_time = 6;
+   */
+  endTime?: Timestamp | undefined;
+
+  /**
+   * Shown to operators, and to the jobs that it evicts.
+   *
+   * @generated from field: string reason = 7;
+   */
+  reason: string;
+
+  /**
+   * Who set it.
+   *
+   * @generated from field: string actor = 8;
+   */
+  actor: string;
+};
+
+/**
+ * Describes the message rackwise.v1.Curtailment.
+ * Use `create(CurtailmentSchema)` to create a new message.
+ */
+export declare const CurtailmentSchema: GenMessage<Curtailment>;
 
 /**
  * Keeps new work out of a domain. A domain's holds add up: each is in force until it ends or is lifted.
@@ -396,6 +479,13 @@ export declare type DomainUse = Message<"rackwise.v1.DomainUse"> & {
    * @generated from field: int32 assumed_gpus = 6;
    */
   assumedGpus: number;
+
+  /**
+   * Absent unless some of its cards share power.
+   *
+   * @generated from field: rackwise.v1.SharedPower shared = 7;
+   */
+  shared?: SharedPower | undefined;
 };
 
 /**
@@ -403,6 +493,54 @@ export declare type DomainUse = Message<"rackwise.v1.DomainUse"> & {
  * Use `create(DomainUseSchema)` to create a new message.
  */
 export declare const DomainUseSchema: GenMessage<DomainUse>;
+
+/**
+ * The cards of a domain that share power. For a PDU, each counts in full.
+ *
+ * @generated from message rackwise.v1.SharedPower
+ */
+export declare type SharedPower = Message<"rackwise.v1.SharedPower"> & {
+  /**
+   * How many there are.
+   *
+   * @generated from field: int32 gpus = 1;
+   */
+  gpus: number;
+
+  /**
+   * What they count for in used_watts: a held card its floor, and an empty one its minimum.
+   *
+   * @generated from field: int64 floor_watts = 2;
+   */
+  floorWatts: bigint;
+
+  /**
+   * Their power limits, added up. One that is being changed counts for the higher figure.
+   *
+   * @generated from field: int64 limit_watts = 3;
+   */
+  limitWatts: bigint;
+
+  /**
+   * Those that would draw more than their limits allow.
+   *
+   * @generated from field: int32 held_back_gpus = 4;
+   */
+  heldBackGpus: number;
+
+  /**
+   * Those whose limits cannot be changed now, since their node is silent or their driver refuses.
+   *
+   * @generated from field: int32 stuck_gpus = 5;
+   */
+  stuckGpus: number;
+};
+
+/**
+ * Describes the message rackwise.v1.SharedPower.
+ * Use `create(SharedPowerSchema)` to create a new message.
+ */
+export declare const SharedPowerSchema: GenMessage<SharedPower>;
 
 /**
  * What happens while a domain is over its limit. Each step includes those before it.

@@ -11,7 +11,7 @@ import { file_google_protobuf_duration, file_google_protobuf_timestamp } from "@
  * Describes the file rackwise/v1/power.proto.
  */
 export const file_rackwise_v1_power = /*@__PURE__*/
-  fileDesc("ChdyYWNrd2lzZS92MS9wb3dlci5wcm90bxILcmFja3dpc2UudjEiigEKBkJ1ZGdldBIOCgZkb21haW4YASABKAkSEQoJY2FwX3dhdHRzGAIgASgDEhYKDm1hcmdpbl9wZXJjZW50GAMgASgFEhMKC2xpbWl0X3dhdHRzGAQgASgDEjAKCXdoZW5fb3ZlchgFIAEoDjIdLnJhY2t3aXNlLnYxLk92ZXJCdWRnZXRBY3Rpb24iiQIKBEhvbGQSDgoGZG9tYWluGAEgASgJEg4KBnJlYXNvbhgCIAEoCRINCgVkcmFpbhgDIAEoCBIuCgpzdGFydF90aW1lGAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghlbmRfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASKAoFZ3JhY2UYBiABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SDQoFYWN0b3IYByABKAkSCgoCaWQYCCABKAkSLwoLY3JlYXRlX3RpbWUYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIncKCkZlZWRPdXRhZ2USDgoGZG9tYWluGAEgASgJEg4KBnJlYXNvbhgCIAEoCRIoCgVncmFjZRgDIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhINCgVhY3RvchgEIAEoCRIQCghpbXBvcnRlZBgFIAEoCCI1CgZTdXBwbHkSDgoGZG9tYWluGAEgASgJEgsKA29mZhgCIAEoCBIOCgZyZWFzb24YAyABKAkiqgEKBU1ldGVyEiQKBGtpbmQYASABKA4yFi5yYWNrd2lzZS52MS5NZXRlcktpbmQSDwoHc3ViamVjdBgCIAEoCRISCgV3YXR0cxgDIAEoA0gAiAEBEi0KCXJlYWRfdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDgoGc2lsZW50GAUgASgIEg0KBWVycm9yGAYgASgJQggKBl93YXR0cyJFCg1EcmFpblByb2dyZXNzEg8KB3dhaXRpbmcYASABKAUSEAoIZXZpY3RpbmcYAiABKAUSEQoJcmVsZWFzaW5nGAMgASgFInYKClBvd2VyQWxhcm0SDgoGZG9tYWluGAEgASgJEhIKCnVzZWRfd2F0dHMYAiABKAMSEwoLbGltaXRfd2F0dHMYAyABKAMSLwoLY3JlYXRlX3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIrUBCglEb21haW5Vc2USEgoKdXNlZF93YXR0cxgBIAEoAxIUCgx1bmtub3duX2dwdXMYAiABKAUSFQoNc2lsZW50X21ldGVycxgDIAMoCRImCgVhbGFybRgEIAEoCzIXLnJhY2t3aXNlLnYxLlBvd2VyQWxhcm0SKQoFZHJhaW4YBSABKAsyGi5yYWNrd2lzZS52MS5EcmFpblByb2dyZXNzEhQKDGFzc3VtZWRfZ3B1cxgGIAEoBSqNAQoQT3ZlckJ1ZGdldEFjdGlvbhIiCh5PVkVSX0JVREdFVF9BQ1RJT05fVU5TUEVDSUZJRUQQABIbChdPVkVSX0JVREdFVF9BQ1RJT05fU1RPUBABEhoKFk9WRVJfQlVER0VUX0FDVElPTl9DQVAQAhIcChhPVkVSX0JVREdFVF9BQ1RJT05fRVZJQ1QQAypkCglNZXRlcktpbmQSGgoWTUVURVJfS0lORF9VTlNQRUNJRklFRBAAEhIKDk1FVEVSX0tJTkRfR1BVEAESEwoPTUVURVJfS0lORF9IT1NUEAISEgoOTUVURVJfS0lORF9QRFUQA0KGAQoPY29tLnJhY2t3aXNlLnYxQgpQb3dlclByb3RvUAFaGnJhY2t3aXNlL3Nkay92MTtyYWNrd2lzZXYxogIDUlhYqgILUmFja3dpc2UuVjHKAgtSYWNrd2lzZVxWMeICF1JhY2t3aXNlXFYxXEdQQk1ldGFkYXRh6gIMUmFja3dpc2U6OlYxYgZwcm90bzM", [file_google_protobuf_duration, file_google_protobuf_timestamp]);
+  fileDesc("ChdyYWNrd2lzZS92MS9wb3dlci5wcm90bxILcmFja3dpc2UudjEitgEKBkJ1ZGdldBIOCgZkb21haW4YASABKAkSEQoJY2FwX3dhdHRzGAIgASgDEhYKDm1hcmdpbl9wZXJjZW50GAMgASgFEhMKC2xpbWl0X3dhdHRzGAQgASgDEjAKCXdoZW5fb3ZlchgFIAEoDjIdLnJhY2t3aXNlLnYxLk92ZXJCdWRnZXRBY3Rpb24SEwoLc2hhcmVfcG93ZXIYBiABKAgSFQoNZmxvb3JfcGVyY2VudBgHIAEoBSLOAQoLQ3VydGFpbG1lbnQSDgoGZG9tYWluGAEgASgJEgoKAmlkGAIgASgJEhEKCWNhcF93YXR0cxgDIAEoAxITCgtsaW1pdF93YXR0cxgEIAEoAxIuCgpzdGFydF90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghlbmRfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDgoGcmVhc29uGAcgASgJEg0KBWFjdG9yGAggASgJIokCCgRIb2xkEg4KBmRvbWFpbhgBIAEoCRIOCgZyZWFzb24YAiABKAkSDQoFZHJhaW4YAyABKAgSLgoKc3RhcnRfdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZW5kX3RpbWUYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEigKBWdyYWNlGAYgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEg0KBWFjdG9yGAcgASgJEgoKAmlkGAggASgJEi8KC2NyZWF0ZV90aW1lGAkgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCJ3CgpGZWVkT3V0YWdlEg4KBmRvbWFpbhgBIAEoCRIOCgZyZWFzb24YAiABKAkSKAoFZ3JhY2UYAyABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SDQoFYWN0b3IYBCABKAkSEAoIaW1wb3J0ZWQYBSABKAgiNQoGU3VwcGx5Eg4KBmRvbWFpbhgBIAEoCRILCgNvZmYYAiABKAgSDgoGcmVhc29uGAMgASgJIqoBCgVNZXRlchIkCgRraW5kGAEgASgOMhYucmFja3dpc2UudjEuTWV0ZXJLaW5kEg8KB3N1YmplY3QYAiABKAkSEgoFd2F0dHMYAyABKANIAIgBARItCglyZWFkX3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg4KBnNpbGVudBgFIAEoCBINCgVlcnJvchgGIAEoCUIICgZfd2F0dHMiRQoNRHJhaW5Qcm9ncmVzcxIPCgd3YWl0aW5nGAEgASgFEhAKCGV2aWN0aW5nGAIgASgFEhEKCXJlbGVhc2luZxgDIAEoBSJ2CgpQb3dlckFsYXJtEg4KBmRvbWFpbhgBIAEoCRISCgp1c2VkX3dhdHRzGAIgASgDEhMKC2xpbWl0X3dhdHRzGAMgASgDEi8KC2NyZWF0ZV90aW1lGAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCLfAQoJRG9tYWluVXNlEhIKCnVzZWRfd2F0dHMYASABKAMSFAoMdW5rbm93bl9ncHVzGAIgASgFEhUKDXNpbGVudF9tZXRlcnMYAyADKAkSJgoFYWxhcm0YBCABKAsyFy5yYWNrd2lzZS52MS5Qb3dlckFsYXJtEikKBWRyYWluGAUgASgLMhoucmFja3dpc2UudjEuRHJhaW5Qcm9ncmVzcxIUCgxhc3N1bWVkX2dwdXMYBiABKAUSKAoGc2hhcmVkGAcgASgLMhgucmFja3dpc2UudjEuU2hhcmVkUG93ZXIicQoLU2hhcmVkUG93ZXISDAoEZ3B1cxgBIAEoBRITCgtmbG9vcl93YXR0cxgCIAEoAxITCgtsaW1pdF93YXR0cxgDIAEoAxIWCg5oZWxkX2JhY2tfZ3B1cxgEIAEoBRISCgpzdHVja19ncHVzGAUgASgFKo0BChBPdmVyQnVkZ2V0QWN0aW9uEiIKHk9WRVJfQlVER0VUX0FDVElPTl9VTlNQRUNJRklFRBAAEhsKF09WRVJfQlVER0VUX0FDVElPTl9TVE9QEAESGgoWT1ZFUl9CVURHRVRfQUNUSU9OX0NBUBACEhwKGE9WRVJfQlVER0VUX0FDVElPTl9FVklDVBADKmQKCU1ldGVyS2luZBIaChZNRVRFUl9LSU5EX1VOU1BFQ0lGSUVEEAASEgoOTUVURVJfS0lORF9HUFUQARITCg9NRVRFUl9LSU5EX0hPU1QQAhISCg5NRVRFUl9LSU5EX1BEVRADQoYBCg9jb20ucmFja3dpc2UudjFCClBvd2VyUHJvdG9QAVoacmFja3dpc2Uvc2RrL3YxO3JhY2t3aXNldjGiAgNSWFiqAgtSYWNrd2lzZS5WMcoCC1JhY2t3aXNlXFYx4gIXUmFja3dpc2VcVjFcR1BCTWV0YWRhdGHqAgxSYWNrd2lzZTo6VjFiBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_timestamp]);
 
 /**
  * Describes the message rackwise.v1.Budget.
@@ -21,53 +21,67 @@ export const BudgetSchema = /*@__PURE__*/
   messageDesc(file_rackwise_v1_power, 0);
 
 /**
+ * Describes the message rackwise.v1.Curtailment.
+ * Use `create(CurtailmentSchema)` to create a new message.
+ */
+export const CurtailmentSchema = /*@__PURE__*/
+  messageDesc(file_rackwise_v1_power, 1);
+
+/**
  * Describes the message rackwise.v1.Hold.
  * Use `create(HoldSchema)` to create a new message.
  */
 export const HoldSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_power, 1);
+  messageDesc(file_rackwise_v1_power, 2);
 
 /**
  * Describes the message rackwise.v1.FeedOutage.
  * Use `create(FeedOutageSchema)` to create a new message.
  */
 export const FeedOutageSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_power, 2);
+  messageDesc(file_rackwise_v1_power, 3);
 
 /**
  * Describes the message rackwise.v1.Supply.
  * Use `create(SupplySchema)` to create a new message.
  */
 export const SupplySchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_power, 3);
+  messageDesc(file_rackwise_v1_power, 4);
 
 /**
  * Describes the message rackwise.v1.Meter.
  * Use `create(MeterSchema)` to create a new message.
  */
 export const MeterSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_power, 4);
+  messageDesc(file_rackwise_v1_power, 5);
 
 /**
  * Describes the message rackwise.v1.DrainProgress.
  * Use `create(DrainProgressSchema)` to create a new message.
  */
 export const DrainProgressSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_power, 5);
+  messageDesc(file_rackwise_v1_power, 6);
 
 /**
  * Describes the message rackwise.v1.PowerAlarm.
  * Use `create(PowerAlarmSchema)` to create a new message.
  */
 export const PowerAlarmSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_power, 6);
+  messageDesc(file_rackwise_v1_power, 7);
 
 /**
  * Describes the message rackwise.v1.DomainUse.
  * Use `create(DomainUseSchema)` to create a new message.
  */
 export const DomainUseSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_power, 7);
+  messageDesc(file_rackwise_v1_power, 8);
+
+/**
+ * Describes the message rackwise.v1.SharedPower.
+ * Use `create(SharedPowerSchema)` to create a new message.
+ */
+export const SharedPowerSchema = /*@__PURE__*/
+  messageDesc(file_rackwise_v1_power, 9);
 
 /**
  * Describes the enum rackwise.v1.OverBudgetAction.

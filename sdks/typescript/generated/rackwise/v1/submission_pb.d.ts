@@ -8,7 +8,7 @@ import type { GenEnum, GenFile, GenMessage, GenService } from "@bufbuild/protobu
 import type { Message } from "@bufbuild/protobuf";
 import type { Job } from "./job_pb.js";
 import type { Duration, Timestamp } from "@bufbuild/protobuf/wkt";
-import type { AttemptStart, EndCause, GpuUse, ShardRun, Waiting } from "./allocation_pb.js";
+import type { AttemptStart, EndCause, GpuUse, PowerShare, ShardRun, Waiting } from "./allocation_pb.js";
 import type { ShardOutput, Workload } from "./execute_pb.js";
 import type { Event, WatchPosition, WatchStart } from "./event_pb.js";
 
@@ -481,6 +481,13 @@ export declare type Attempt = Message<"rackwise.v1.Attempt"> & {
    * @generated from field: rackwise.v1.GpuUse gpu_use = 9;
    */
   gpuUse?: GpuUse | undefined;
+
+  /**
+   * As in Allocation. While it runs, only ListJobs gives it.
+   *
+   * @generated from field: rackwise.v1.PowerShare power = 10;
+   */
+  power?: PowerShare | undefined;
 };
 
 /**

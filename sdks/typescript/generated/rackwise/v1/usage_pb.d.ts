@@ -88,6 +88,20 @@ export declare type UsageAmount = Message<"rackwise.v1.UsageAmount"> & {
    * @generated from field: double unavailable_gpu_hours = 10;
    */
   unavailableGpuHours: number;
+
+  /**
+   * Of the time above, that in which a card that shares power would have drawn more than its limit allowed.
+   *
+   * @generated from field: int64 held_back_gpu_milli_ms = 11;
+   */
+  heldBackGpuMilliMs: bigint;
+
+  /**
+   * held_back_gpu_milli_ms, in GPU-hours.
+   *
+   * @generated from field: double held_back_gpu_hours = 12;
+   */
+  heldBackGpuHours: number;
 };
 
 /**

@@ -28,7 +28,7 @@ class PowerCaps:
         if uuid not in self._file.records:
             if card.facts.power_limit_watts is None:
                 raise BackendError("its own power limit is unknown, so a cap could not be undone")
-            self._file.write(uuid, card.facts.power_limit_watts)
+            self._file.write(uuid, card.facts.power_limit_watts, durably=not card.facts.simulated)
         await set_limit(card, driver, min(watts, self._file.records[uuid]))
 
     async def undo(self, card: Card, driver: DriverCalls) -> None:
@@ -39,7 +39,7 @@ class PowerCaps:
             except BackendError:
                 if card.facts.power_limit_watts != watts:  # A card that refused the cap refuses this too.
                     raise
-            self._file.write(card.facts.uuid, None)
+            self._file.write(card.facts.uuid, None, durably=not card.facts.simulated)
 
 
 async def set_limit(card: Card, driver: DriverCalls, watts: int) -> None:

@@ -87,7 +87,8 @@ class ClaimHook(Hook):
             if status.fault_id:
                 raise FailedPreconditionError(f"{grant.uuid} is quarantined: {status.reason}", reason="DEVICE_FAILED")
             self._refuse_beside_forgotten(allocation_id, grant, claimed=shard.state == pb.SHARD_STATE_CLAIMED)
-            if grant.power_cap_watts and not self.machine.allows_capping:
+            needs_a_limit = grant.power_cap_watts or grant.power_basis == pb.POWER_BASIS_SHARED
+            if needs_a_limit and not self.machine.allows_capping:
                 raise FailedPreconditionError(f"{grant.uuid} needs a cap, and allow_power_capping is off")
             if grant.mode == SHARING_MODE_MIG and (user := _foreign_process_in_the_way(card, grant, allocation_id)):
                 raise FailedPreconditionError(f"{grant.uuid} is in use by {user}", reason="FOREIGN_USE")

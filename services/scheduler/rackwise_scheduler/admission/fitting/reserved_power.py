@@ -82,7 +82,7 @@ class ReservedPower:
         fleet = self._fleet
         if (device := fleet.device(uuid)) is None or device.retired or device.missing:
             return 0
-        return max((fleet.rates.limit_watts(device) or 0) - fleet.draw.of_card(device), 0)
+        return max((device.floor_watts or fleet.rates.limit_watts(device) or 0) - fleet.draw.of_card(device), 0)
 
 
 def most_watts(placement: Placement) -> int:

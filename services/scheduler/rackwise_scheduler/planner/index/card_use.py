@@ -68,7 +68,9 @@ def card_use(
         # Rounded up, as a share's memory is rounded down.
         of_memory = -(-free_mib * WHOLE_MILLI // memory_mib) if memory_mib else WHOLE_MILLI
         room_milli = min(room_milli, of_memory, WHOLE_MILLI - 1)
-    watts = 0 if shares or device.foreign_processes else draw.rates.limit_watts(device) or 0
+    is_empty = not (shares or device.foreign_processes)
+    booked_watts = draw.booked(device, shares) if device.floor_watts or not is_empty else 0
+    watts = max((device.floor_watts or draw.rates.limit_watts(device) or 0) - booked_watts, 0) if is_empty else 0
     return CardUse(
         device_flags=flags,
         unbooked_memory_mib=unbooked_mib,
@@ -79,8 +81,8 @@ def card_use(
         tenant_code=tenant,
         layout_code=layout_code,
         added_watts=watts,
-        least_watts=min(device.least_power_watts or watts, watts),
-        booked_watts=0 if watts else draw.booked(device, shares),
+        least_watts=watts if device.floor_watts else min(device.least_power_watts or watts, watts),
+        booked_watts=booked_watts,
     )
 
 

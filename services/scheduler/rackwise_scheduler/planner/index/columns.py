@@ -98,6 +98,7 @@ class CardHardware(Generic[T]):
     memory_mib: T  # 0 where it is unknown.
     empty_layout_code: T
     limit_watts: T  # 0 for a card that is missing or retired.
+    floor_watts: T  # Its budget's; 0 unless it shares power.
 
 
 @dataclass
@@ -129,7 +130,7 @@ class Columns(HostState[Numbers], CardUse[Numbers], CardHardware[Numbers], CardS
 
         # These are no part of a node's state, since hardly two nodes would share one.
         self.judged_at_ns: Numbers = np.zeros((rows, slots), np.int64)
-        self.measured_watts: Numbers = np.zeros((rows, slots), np.int64)  # The card's reading; 0 without one.
+        self.measured_watts: Numbers = np.zeros((rows, slots), np.int64)  # Its reading, where that counts.
         self.host_meter_leads: Numbers = np.zeros(rows, np.int64)  # 1 where the node's draw is its host's reading.
 
         self.node_flags[:], self.device_flags[:] = NodeFlag.ABSENT, DeviceFlag.ABSENT

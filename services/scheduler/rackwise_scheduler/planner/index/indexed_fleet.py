@@ -1,6 +1,7 @@
 """Derives the planner's columns from the fleet's facts and bookings, a row at a time."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import groupby
 from operator import attrgetter
 from typing import Self
@@ -30,7 +31,16 @@ from rackwise_scheduler.planner.model.usage import NO_USE
 from rackwise_scheduler.planner.power.draw import PowerRates
 
 _hardware_of = attrgetter(
-    "model", "vendor", "is_gpu", "memory_mib", "mig_geometry", "runtimes", "power_limit_watts", "missing", "retired"
+    "model",
+    "vendor",
+    "is_gpu",
+    "memory_mib",
+    "mig_geometry",
+    "runtimes",
+    "power_limit_watts",
+    "floor_watts",
+    "missing",
+    "retired",
 )
 
 
@@ -99,6 +109,9 @@ class IndexedFleet(Fleet):
 
     def put_node(self, node: NodeFacts) -> None:
         row, domains = self.row_of.setdefault(node.name, len(self.nodes)), domains_of(node.labels)
+        percent = self.power.floor_percent(domains) if self.power.sharing else 0
+        if percent or any(device.floor_watts for device in node.devices):
+            node = replace(node, devices=tuple(device.with_floor(percent) for device in node.devices))
         if row == len(self.nodes):
             self.nodes.append(NodeFacts(node.name, 0, 0, retired=True))
             self._hardware_flags.append([])
@@ -204,7 +217,7 @@ class IndexedFleet(Fleet):
         node = self.nodes[row]
         watts, reading = self.draw.of_node(node), self.draw.host_readings.get(node.name)
         self.columns.host_meter_leads[row] = (
-            watts == reading.watts + self.draw.unramped(node, reading) if reading else 0
+            watts == reading.watts + self.draw.on_top_of(node, reading) if reading else 0
         )
         self.power.set_draw(row, watts)
 
@@ -239,13 +252,14 @@ class IndexedFleet(Fleet):
             memory_mib=memory_mib,
             empty_layout_code=self.mig.code_of(Layout(device.mig_geometry)) if device.mig_geometry else 0,
             limit_watts=0 if device.missing or device.retired else self.rates.limit_watts(device) or 0,
+            floor_watts=0 if device.missing or device.retired else device.floor_watts,
         )
         self.columns.set_hardware(row, slice(first, first + len(by_slot)), hardware)
         for slot, device in by_slot:
             self.slot_of[device.uuid] = row, slot
             if device.uuid in self.passes:
                 self.refresh_pass(device.uuid)
-            if reading := self.draw.gpu_readings.get(device.uuid):
+            if (reading := self.draw.gpu_readings.get(device.uuid)) and not device.floor_watts:
                 self.columns.measured_watts[row, slot] = reading.watts
 
     def _refresh_totals(self, row: int) -> None:

@@ -97,7 +97,20 @@ class Updates:
         self._refresh_domain(pdu)
 
     def set_limit(self, domain: str, limit: Limit | None) -> None:
-        self._fleet.power.set_limit(domain, limit)
+        fleet = self._fleet
+        floor_before = fleet.power.sharing.get(domain)
+        fleet.power.set_limit(domain, limit)
+        if fleet.power.sharing.get(domain) != floor_before:
+            fleet.facts_version += 1
+            for row in sorted(fleet.power.rows_in.get(domain, ())):
+                fleet.put_node(fleet.nodes[row])
+
+    def set_stuck_watts(self, uuid: str, watts: int | None) -> None:
+        """For a card that shares power, and whose limit cannot be lowered now. No floor may count on those watts."""
+        _mark(self._fleet.draw.stuck_watts, uuid, watts)
+        self._refresh_uuid(uuid)
+        if place := self._fleet.slot_of.get(uuid):
+            self._fleet.refresh_draw(place[0])
 
     def set_pdu_reading(self, pdu: str, reading: Reading | None) -> None:
         self._fleet.power.set_pdu_reading(pdu, reading)
@@ -108,10 +121,10 @@ class Updates:
         for readings, changes in ((fleet.draw.gpu_readings, of_gpus), (fleet.draw.host_readings, of_hosts)):
             for subject, reading in changes.items():
                 _mark(readings, subject, reading)
-        rows = set()
+        rows, floor_watts = set(), fleet.columns.floor_watts
         for uuid, reading in of_gpus.items():
             if place := fleet.slot_of.get(uuid):
-                fleet.columns.measured_watts[place] = reading.watts if reading else 0
+                fleet.columns.measured_watts[place] = reading.watts if reading and not floor_watts.item(place) else 0
                 rows.add(place[0])
         for row in rows.union(fleet.row_of[name] for name in of_hosts if name in fleet.row_of):
             fleet.refresh_draw(row)

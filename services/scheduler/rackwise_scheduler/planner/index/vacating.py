@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import filterfalse
 
 from rackwise_scheduler.planner.index.indexed_fleet import IndexedFleet
 from rackwise_scheduler.planner.index.updates import Updates
@@ -28,7 +29,7 @@ class Vacating:
         unbooked = fleet.pace.through(unbooked, 8)
         freed = {share.uuid for placement in unbooked for share in placement.devices if self._is_idle(share.uuid)}
         most_saved: dict[int, int] = {}
-        for uuid in freed:
+        for uuid in filterfalse(self._counts_for_its_floor, freed):
             row, reading = fleet.slot_of[uuid][0], fleet.draw.gpu_readings.get(uuid)
             most_saved[row] = most_saved.get(row, 0) + (reading.watts if reading else self._limit_watts(uuid))
             if reading:
@@ -60,6 +61,12 @@ class Vacating:
         for name, reading in of_hosts.items():
             self._fleet.pace.spend_anyway()
             self._update.set_readings({}, {name: reading})
+
+    def _counts_for_its_floor(self, uuid: str) -> bool:
+        """Its reading is then left out of every meter above it already."""
+        return (
+            bool(self._fleet.columns.floor_watts[self._fleet.slot_of[uuid]]) and uuid in self._fleet.draw.gpu_readings
+        )
 
     def _is_idle(self, uuid: str) -> bool:
         device = self._fleet.device(uuid)

@@ -16,6 +16,7 @@ class PowerBasis(IntEnum):
     DECLARED = 2
     CAPPED = 3
     ASSUMED = 4
+    SHARED = 5
 
 
 @record
@@ -39,6 +40,8 @@ class DeviceShare:
     model: str = ""
     memory_milli: int = 0  # The part of the card's memory that it keeps from others, where that can exceed its compute.
     is_gpu: bool = True
+    own_floor_watts: int = 0  # As in PowerTerms.
+    most_watts: int = 0  # What quotas count in place of a floor.
 
     @property
     def counted_milli(self) -> int:

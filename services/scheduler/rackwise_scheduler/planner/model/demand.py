@@ -9,6 +9,8 @@ from rackwise_scheduler.planner.model.mig_geometry import MigWant
 from rackwise_scheduler.planner.model.record import record
 
 WHOLE_MILLI = 1000
+FULL_POWER = 1 << 30
+"""As a job's own floor: whatever each card's limit is."""
 
 
 class Mode(IntEnum):
@@ -113,6 +115,7 @@ class PowerTerms:
     declared_watts: int | None = None  # For one shard.
     trusted: bool = False  # A declared figure below the derived one is believed.
     cap_watts: int | None = None  # Cap each whole card as near to this as it allows.
+    own_floor_watts: int = 0  # On each whole card, where a budget shares power. 0 leaves it to the budget.
 
 
 @record

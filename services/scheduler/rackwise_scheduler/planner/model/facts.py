@@ -40,6 +40,17 @@ class DeviceFacts:
     supports_swapping: bool = True
     supports_spill: bool = True
     vendor: str = ""  # As its node reports it.
+    floor_watts: int = 0  # The planner sets it, where a budget shares power and the card can be capped.
+
+    def with_floor(self, percent: int) -> "DeviceFacts":
+        """0 where no budget shares power."""
+        least, limit = self.least_power_watts, self.power_limit_watts
+        watts = min(max(limit * percent // 100, least), limit) if percent and least and limit else 0
+        return self if watts == self.floor_watts else replace(self, floor_watts=watts)
+
+    def within_range(self, watts: int) -> int:
+        """The nearest power limit that can be set."""
+        return min(max(watts, self.least_power_watts or 0), self.power_limit_watts or watts)
 
     def with_leftovers(self, booked: Container[str]) -> "DeviceFacts":
         """Unmarked work is foreign once its allocation is not booked, which its node learns only later."""

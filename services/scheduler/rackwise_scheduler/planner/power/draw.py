@@ -1,7 +1,10 @@
-"""What one node counts for: the greater of booked and measured for each card, and then for the host."""
+"""What one node counts for: the greater of booked and measured for each card, and then for the host.
+
+A card that shares power counts for its floor whatever it draws, since all above that can be taken back.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rackwise.facts.watts import UNKNOWN_GPU_WATTS
 from rackwise_scheduler.planner.model.decision import DeviceShare, PowerBasis
@@ -56,6 +59,8 @@ class Draw:
     counts a job twice while it ramps up, so it is no ground for an alarm."""
     estimating: bool = True
     """Count a host's own draw where that is only an estimate."""
+    stuck_watts: dict[str, int] = field(default_factory=dict)
+    """By card that shares power, a limit that cannot be taken back now."""
 
     def of_node(self, node: NodeFacts) -> int:
         shares, host = self.usage.shares, self.usage.hosts.get(node.name)
@@ -68,16 +73,17 @@ class Draw:
                     watts += self.of_card(device)
         else:
             for device in node.devices:
-                if (held := shares.get(device.uuid, ())) or (device.foreign_processes and not is_off):
+                held = shares.get(device.uuid, ())
+                if held or ((device.foreign_processes or device.floor_watts) and not is_off):
                     watts += self.booked(device, held)
         if (reading := self.host_readings.get(node.name)) and not is_off:
-            return max(watts, reading.watts + self.unramped(node, reading))
+            return max(watts, reading.watts + self.on_top_of(node, reading))
         return watts
 
     def of_card(self, device: DeviceFacts) -> int:
         shares = self.usage.shares.get(device.uuid, ())
         booked = self.booked(device, shares)
-        if (reading := self.gpu_readings.get(device.uuid)) is None:
+        if (reading := self.gpu_readings.get(device.uuid)) is None or shares_power(device, shares):
             return booked
         measured = reading.watts
         if self._is_new(shares, reading):
@@ -85,19 +91,27 @@ class Draw:
             measured = max(measured, min(measured + booked, device.power_limit_watts or measured + booked))
         return max(booked, measured)
 
-    def unramped(self, node: NodeFacts, reading: Reading) -> int:
-        """What was booked on the node too lately for this reading to show it."""
-        host = self.usage.hosts.get(node.name)
-        if host is None or not self.ramping:
+    def on_top_of(self, node: NodeFacts, reading: Reading) -> int:
+        """What was booked on the node too lately for this reading to show it.
+
+        A card that shares power adds its floor in place of its own reading, so the sum can be negative.
+        """
+        if not self.ramping:
             return 0
-        since_ns = reading.taken_at_ns - self.rates.ramp_ns
-        watts = sum(placement.host_watts for placement in host.placements if placement.granted_at_ns > since_ns)
+        watts, since_ns = 0, reading.taken_at_ns - self.rates.ramp_ns
+        if host := self.usage.hosts.get(node.name):
+            watts = sum(placement.host_watts for placement in host.placements if placement.granted_at_ns > since_ns)
         for device in node.devices:
-            if self._is_new(shares := self.usage.shares.get(device.uuid, ()), reading):
+            shares = self.usage.shares.get(device.uuid, ())
+            if shares_power(device, shares) and (own := self.gpu_readings.get(device.uuid)) and not own.silent:
+                watts += self.booked(device, shares) - own.watts
+            elif self._is_new(shares, reading):
                 watts += self.booked(device, shares)
         return watts
 
     def booked(self, device: DeviceFacts, shares: Sequence[DeviceShare]) -> int:
+        if shares_power(device, shares):
+            return max(floor_of(device, shares), self.stuck_watts.get(device.uuid, 0))
         limit_watts = self.rates.limit_watts(device) or 0
         # A foreign process can drive a card to its limit too.
         watts = limit_watts if device.foreign_processes else 0
@@ -112,3 +126,21 @@ class Draw:
         """A shared card's watts are booked by its first job."""
         since_ns = reading.taken_at_ns - self.rates.ramp_ns
         return self.ramping and bool(shares) and all(share.granted_at_ns > since_ns for share in shares)
+
+
+def shares_power(device: DeviceFacts, shares: Sequence[DeviceShare]) -> bool:
+    """A job that was admitted at its floor goes on sharing when its budget stops, since the rest may not be there."""
+    if device.floor_watts:
+        return True
+    return bool(shares and shares[0].power_basis is PowerBasis.SHARED and device.least_power_watts)
+
+
+def floor_of(device: DeviceFacts, shares: Sequence[DeviceShare]) -> int:
+    """For a card that shares power: what it can always get back."""
+    if not (shares or device.foreign_processes):
+        return 0 if device.retired else device.within_range(0)
+    watts = device.floor_watts if device.foreign_processes else 0
+    for share in shares:
+        wanted = share.own_floor_watts or device.floor_watts or share.power_watts or 0
+        watts = max(watts, min(wanted, share.cap_watts or wanted))
+    return device.within_range(watts)

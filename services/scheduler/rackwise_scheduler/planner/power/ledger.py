@@ -23,21 +23,26 @@ class Limit:
     watts: int
     cap_watts: int = 0  # What it was derived from, for explanations.
     margin_percent: int = 0
+    floor_percent: int = 0  # 0 unless its cards share its watts.
 
 
 class PowerLedger:
     """Sites, rooms, rows and racks add up their nodes. PDUs are counted by `Feeds`."""
 
-    def __init__(self, unramped_watts: Callable[[int, Reading], int]) -> None:
+    def __init__(self, on_top_watts: Callable[[int, Reading], int]) -> None:
         self.limits: dict[str, Limit] = {}
+        self.sharing: dict[str, int] = {}
+        """The floor of each domain that shares power, in percent."""
         self.limits_version = 0
+        self.shape_version = 0
+        """It moves when a domain gains or loses a limit or a node, and when a feed goes down or up."""
         self.terms_version = 0
         """It moves with each limit, and whenever watts are set aside or given back."""
         self.rows_in: dict[str, set[int]] = {}
         self.domains_of: dict[int, tuple[str, ...]] = {}
         self.pdu_readings: dict[str, Reading] = {}
         self.feeds = Feeds()
-        self._unramped_watts = unramped_watts
+        self._on_top_watts = on_top_watts
         # Code 0 pads the rows of the arrays, and never has a limit.
         self._code_of: dict[str, int] = {"": 0}
         self._spare_watts = array("q", [UNLIMITED])  # As quick as a list to change, and numpy can read it in place.
@@ -47,32 +52,36 @@ class PowerLedger:
         self._limited: Counter[str] = Counter()  # Limits, by level.
         self._places: dict[int, tuple[list[int], Group]] = {}
         self._draw_watts: dict[int, int] = {}
-        self._unramped: dict[str, dict[int, int]] = {}  # For each metered PDU, by row.
-        self._unramped_total: Counter[str] = Counter()
+        self._on_top: dict[str, dict[int, int]] = {}  # For each metered PDU, by row.
+        self._on_top_total: Counter[str] = Counter()
         self._excess: dict[str, int] = {}
         self._passed_up: dict[str, tuple[int, list[int]]] = {}
         self._rows_of_code: Counter[tuple[str, int]] = Counter()  # How many of a PDU's nodes are in a place.
         self._for_forks: dict[str, object] = {}  # Copies of what only `set_domains` changes.
 
-    def fork(self, unramped_watts: Callable[[int, Reading], int]) -> "PowerLedger":
+    def fork(self, on_top_watts: Callable[[int, Reading], int]) -> "PowerLedger":
         self._for_forks = self._for_forks or {
             "rows_in": {domain: rows.copy() for domain, rows in self.rows_in.items()},
             "domains_of": self.domains_of.copy(),
             "_places": self._places.copy(),
         }
-        fork = twin_of(self, _unramped_watts=unramped_watts, feeds=self.feeds.fork(), **self._for_forks)
-        fork._unramped = {pdu: by_row.copy() for pdu, by_row in self._unramped.items()}
+        fork = twin_of(self, _on_top_watts=on_top_watts, feeds=self.feeds.fork(), **self._for_forks)
+        fork._on_top = {pdu: by_row.copy() for pdu, by_row in self._on_top.items()}
         return fork
 
     def set_limit(self, domain: str, limit: Limit | None) -> None:
         before = self._limit_watts(domain)
         self.limits_version += 1
+        self.shape_version += (limit is not None) != (domain in self.limits)
         self.terms_version += 1
         self._limited[domain.partition(":")[0]] += (limit is not None) - (domain in self.limits)
         self.limits.pop(domain, None)
         self.feeds.limits.pop(domain, None)
+        self.sharing.pop(domain, None)
         if limit is not None:
             self.limits[domain] = limit
+            if limit.floor_percent:
+                self.sharing[domain] = limit.floor_percent
         if not is_pdu(domain):
             self._spare_watts[self._code(domain)] += self._limit_watts(domain) - before
         elif limit is not None:
@@ -80,6 +89,7 @@ class PowerLedger:
         self.feeds.forget_headrooms()
 
     def set_feed(self, pdu: str, down_reason: str | None) -> None:
+        self.shape_version += 1
         self.feeds.down.pop(pdu, None)
         if down_reason is not None:
             self.feeds.down[pdu] = down_reason
@@ -95,14 +105,14 @@ class PowerLedger:
     def set_domains(self, row: int, domains: tuple[str, ...]) -> None:
         if self.domains_of.get(row) == domains:
             return
-        self._for_forks = {}
+        self._for_forks, self.shape_version = {}, self.shape_version + 1
         draw_watts, left = self._draw_watts.get(row, 0), self.group_of(row)
         if row in self._places:
             self.set_draw(row, 0)
             self.feeds.join(left, -1)
             self._rows_of_code.subtract(product(left, self._places[row][0]))
             for pdu in left:
-                self._set_unramped(pdu, row, 0)
+                self._set_on_top(pdu, row, 0)
         for domain in self.domains_of.get(row, ()):
             self.rows_in[domain].remove(row)
         for domain in domains:
@@ -133,7 +143,7 @@ class PowerLedger:
             self.feeds.add_draw(group, change)
             if self.pdu_readings:
                 for pdu in group:
-                    self._count_unramped(pdu, row)
+                    self._count_on_top(pdu, row)
                 self._settle(group)
 
     def set_aside(self, rows: Indexes, watts: Numbers) -> None:
@@ -161,6 +171,10 @@ class PowerLedger:
             near_watts = len(group) * int(watts.dot(is_near.take(self._codes[-1].take(rows))))
             least = min(least, self.feeds.headroom(group)[0] - near_watts)
         return least
+
+    def floor_percent(self, domains: tuple[str, ...]) -> int:
+        """The highest that any of them promises."""
+        return max((self.sharing.get(domain, 0) for domain in domains), default=0)
 
     def group_of(self, row: int) -> Group:
         return self._places[row][1] if row in self._places else ()
@@ -250,17 +264,17 @@ class PowerLedger:
     def _recount(self, pdus: list[str]) -> None:
         for pdu in pdus:
             for row in self.rows_in.get(pdu, ()):
-                self._count_unramped(pdu, row)
+                self._count_on_top(pdu, row)
         self._settle({mate for pdu in pdus for mate in (pdu, *self.feeds.bank(pdu))})
 
-    def _count_unramped(self, pdu: str, row: int) -> None:
+    def _count_on_top(self, pdu: str, row: int) -> None:
         reading = self.pdu_readings.get(pdu)
-        watts = self._unramped_watts(row, reading) if reading else 0
-        self._set_unramped(pdu, row, watts and watts * self.feeds.share(self.group_of(row), pdu))
+        watts = self._on_top_watts(row, reading) if reading else 0
+        self._set_on_top(pdu, row, watts and watts * self.feeds.share(self.group_of(row), pdu))
 
-    def _set_unramped(self, pdu: str, row: int, scaled: int) -> None:
-        by_row = self._unramped.setdefault(pdu, {})
-        self._unramped_total[pdu] += scaled - by_row.pop(row, 0)
+    def _set_on_top(self, pdu: str, row: int, scaled: int) -> None:
+        by_row = self._on_top.setdefault(pdu, {})
+        self._on_top_total[pdu] += scaled - by_row.pop(row, 0)
         if scaled:
             by_row[row] = scaled
 
@@ -284,7 +298,7 @@ class PowerLedger:
         )
         if pdu not in readings:
             return moved
-        return readings[pdu].watts * SCALE + moved + self._unramped_total[pdu] - feeds.nodes_load(pdu)
+        return readings[pdu].watts * SCALE + moved + self._on_top_total[pdu] - feeds.nodes_load(pdu)
 
     def _pass_up(self, pdu: str) -> None:
         """A bank's excess also counts in each place that holds all its nodes. No smaller place can be blamed for it."""

@@ -11,7 +11,7 @@ from rackwise_scheduler.planner.model.decision import Cause, Shortfall
 from rackwise_scheduler.planner.model.demand import PowerTerms
 from rackwise_scheduler.planner.rules.filter import Filter
 from rackwise_scheduler.planner.scores.preference import cheapest
-from rackwise_scheduler.planner.search.pricing import card_watts, credited_watts, declared_applies
+from rackwise_scheduler.planner.search.pricing import card_watts, credited_watts, declared_applies, uncapped_watts
 
 POWER_LIMIT = Cause("POWER_LIMIT", waiting_could_help=True, evicting_could_help=True)
 
@@ -23,21 +23,27 @@ def least_added_watts(fleet: IndexedFleet, rows: Indexes, node_filter: Filter, t
     shared = np.zeros(len(rows), np.int64)
     declared = terms.declared_watts if declared_applies(shard, terms) and terms.cap_watts is None else None
     credited = credited_watts(fleet, rows)
-    room = np.maximum(columns.added_watts[rows] - credited, 0)
+    room = np.maximum(np.maximum(columns.added_watts[rows], uncapped_watts(fleet, rows, terms)) - credited, 0)
+    is_sharing = columns.floor_watts[rows] > 0
     for request, admitted in zip(shard.requests, node_filter.devices(fleet, rows), strict=True):
         if request.shared:
             total, watts = shared, columns.added_watts[rows]
         else:
-            total, watts = own, card_watts(fleet, rows, terms) if declared is None else columns.least_watts[rows]
+            total, watts = own, card_watts(fleet, rows, terms)
+            if declared is not None:
+                watts = np.where(is_sharing, watts, columns.least_watts[rows])
         total += cheapest(np.minimum(watts, room), admitted, request.count)
     if declared is None:
         return own + shared
     is_free = columns.device_flags[rows] & (DeviceFlag.HELD | DeviceFlag.ABSENT) == 0
     unmeasured: Numbers = np.maximum(declared - (credited * is_free).sum(axis=1), 0)
     if terms.trusted:
-        return unmeasured + shared
-    # An enforced figure is rounded down to whole watts on each card.
-    return np.maximum(own, unmeasured - sum(request.count for request in shard.requests)) + shared
+        least = unmeasured
+    else:  # An enforced figure is rounded down to whole watts on each card.
+        least = np.maximum(own, unmeasured - sum(request.count for request in shard.requests))
+    if fleet.power.sharing and shard.requests:  # There a declared figure does not replace a card's floor.
+        least = np.where(is_sharing.any(axis=1), np.minimum(own, least), least)
+    return least + shared
 
 
 def describe_power(fleet: IndexedFleet, row: int, domain: str, need_watts: int) -> Shortfall:

@@ -20,16 +20,25 @@ class Price:
     """Less than is booked where its cards' readings already count."""
     host_watts: int
     fixed: dict[int, tuple[int, PowerBasis]]
-    """By slot, the cards that are not booked at their limit."""
+    """By slot, the cards that are booked neither at their limit nor at a floor."""
 
 
 def card_watts(fleet: IndexedFleet, rows: Rows, terms: PowerTerms) -> Numbers:
     """What taking each card whole would add, short of a declared figure."""
-    added = fleet.columns.added_watts[rows]
+    added, columns = uncapped_watts(fleet, rows, terms), fleet.columns
     if terms.cap_watts is None:
         return added
-    capped: Numbers = np.minimum(added, np.maximum(fleet.columns.least_watts[rows], terms.cap_watts))
-    return capped
+    capped = np.minimum(added, np.maximum(columns.least_watts[rows], terms.cap_watts))
+    return np.where(columns.floor_watts[rows], added, capped)
+
+
+def uncapped_watts(fleet: IndexedFleet, rows: Rows, terms: PowerTerms) -> Numbers:
+    """A card that shares power rises from its minimum to the job's floor, and any other from nothing to its limit."""
+    columns = fleet.columns
+    if not (terms.own_floor_watts and fleet.power.sharing):
+        return columns.added_watts[rows]
+    own = np.maximum(np.minimum(columns.limit_watts[rows], terms.own_floor_watts) - columns.booked_watts[rows], 0)
+    return np.where(columns.floor_watts[rows], own, columns.added_watts[rows])
 
 
 def credited_watts(fleet: IndexedFleet, rows: Rows) -> Numbers:
@@ -61,15 +70,21 @@ def price(
     limits: list[int] = fleet.columns.added_watts[row].tolist()
     host_watts = fleet.rates.core_watts(shard.cpu_milli)
     derived = host_watts + sum(limits[slot] for slot in whole)
-    if terms.declared_watts is None and terms.cap_watts is None and not fleet.draw.gpu_readings:
+    is_plain = terms.declared_watts is None and terms.cap_watts is None and not fleet.draw.gpu_readings
+    if is_plain and not (terms.own_floor_watts and fleet.power.sharing):
         watts = derived + sum(limits[slot] for slot in shared)
         return Price(watts, watts, host_watts, {})
     declared = terms.declared_watts if declared_applies(shard, terms) else None
     fixed: dict[int, tuple[int, PowerBasis]] = {}
-    if terms.cap_watts is not None:
+    devices = fleet.nodes[row].devices
+    sharing = {slot for slot in whole if devices[slot].floor_watts}
+    if sharing or terms.cap_watts is not None:
         caps = card_watts(fleet, slice(row, row + 1), terms)[0].tolist()
+        for slot in sharing:
+            derived += (devices[slot].power_limit_watts or 0) - limits[slot]
+            limits[slot] = caps[slot]
         fixed = {slot: (caps[slot], PowerBasis.CAPPED) for slot in whole if caps[slot] < limits[slot]}
-        host_watts += max((declared or 0) - derived, 0)  # A cap cannot take away what the cards never drew.
+        host_watts += max((declared or 0) - derived, 0)  # A limit cannot take away what the cards never drew.
     elif declared is not None and (declared >= derived or terms.trusted):
         each, extra = divmod(declared, len(whole) or 1)
         fixed = {slot: (each + (index < extra), PowerBasis.DECLARED) for index, slot in enumerate(whole)}

@@ -140,6 +140,10 @@ class Selection:
         device, request = self._node.devices[slot], self._shard.requests[request_index]
         rates = self._fleet.rates
         watts, basis = priced.fixed.get(slot) or (rates.limit_watts(device), rates.basis(device))
+        own_floor_watts, most_watts = 0 if request.shared else self._terms.own_floor_watts, 0
+        if device.floor_watts:
+            most_watts, basis = device.power_limit_watts or 0, PowerBasis.SHARED
+            watts = device.within_range(own_floor_watts or device.floor_watts)
         cap_watts = watts if basis is PowerBasis.CAPPED else None
         whole = DeviceShare(
             device.uuid,
@@ -152,5 +156,7 @@ class Selection:
             cap_watts,
             model=device.model,
             is_gpu=device.is_gpu,
+            own_floor_watts=own_floor_watts,
+            most_watts=most_watts,
         )
         return part_of(whole, request, self._fleet, self._row, slot) if request.shared else whole

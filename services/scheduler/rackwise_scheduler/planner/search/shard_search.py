@@ -89,7 +89,8 @@ class Search:
             return _NO_ROWS
         rows = _NO_ROWS
         if (headrooms := fleet.power.headrooms_below(most_watts, len(fleet.nodes))) is not None:
-            is_tight = ranking.watts > (headrooms - declared_watts if declared_watts else headrooms)
+            watts = most_watts if self._has_own_floor else ranking.watts
+            is_tight = watts > (headrooms - declared_watts if declared_watts else headrooms)
             is_tight &= ranking.steps == PASSED
             rows = (is_tight if allowed is None else is_tight & allowed).nonzero()[0]
             if len(rows) and not self._watts_are_ranked:
@@ -115,8 +116,12 @@ class Search:
     @property
     def _watts_are_ranked(self) -> bool:
         terms, fleet = self.terms, self.fleet
-        is_derived = terms.declared_watts is None and terms.cap_watts is None
+        is_derived = terms.declared_watts is None and terms.cap_watts is None and not self._has_own_floor
         return is_derived and bool(fleet.power.limits) and not fleet.draw.gpu_readings
+
+    @property
+    def _has_own_floor(self) -> bool:
+        return bool(self.terms.own_floor_watts and self.fleet.power.sharing)
 
     def _all_still_have_power(self, most_watts: int) -> bool:
         """Looks only at the domains of the nodes that have changed since none was short."""

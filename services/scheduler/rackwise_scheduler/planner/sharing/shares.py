@@ -30,6 +30,7 @@ def part_of(whole: DeviceShare, request: DeviceDemand, fleet: IndexedFleet, row:
         model=whole.model,
         memory_milli=kept_mib * WHOLE_MILLI // card_mib if card_mib else 0,
         is_gpu=whole.is_gpu,
+        most_watts=whole.most_watts,
     )
 
 

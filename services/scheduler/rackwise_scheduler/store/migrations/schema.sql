@@ -1,5 +1,6 @@
 -- Generated from the migrations by `make generate`.
 CREATE TABLE allocations ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, tenant VARCHAR NOT NULL, job_id VARCHAR NOT NULL, user VARCHAR NOT NULL, state INTEGER NOT NULL, live BOOLEAN NOT NULL, revision BIGINT NOT NULL, start_ns BIGINT, stop_ns BIGINT, PRIMARY KEY ("key") );
+CREATE TABLE curtailment_reports ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
 CREATE TABLE downtimes ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, live BOOLEAN NOT NULL, PRIMARY KEY ("key") );
 CREATE TABLE energy_days ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
 CREATE TABLE events ( revision INTEGER NOT NULL, time_ns BIGINT NOT NULL, actor VARCHAR NOT NULL, action VARCHAR NOT NULL, traceparent VARCHAR NOT NULL, removed BOOLEAN NOT NULL, collection VARCHAR NOT NULL, "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY (revision) );
@@ -12,6 +13,7 @@ CREATE TABLE owner_loads ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY K
 CREATE TABLE pool_members ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
 CREATE TABLE pools ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
 CREATE TABLE power_alarms ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
+CREATE TABLE power_limits ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
 CREATE TABLE recent_use ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
 CREATE TABLE removed_tenants ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
 CREATE TABLE reservations ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
@@ -34,4 +36,4 @@ CREATE INDEX kept_outputs_by_age ON kept_outputs (tenant, time_ns);
 CREATE INDEX submissions_by_end ON submissions (live, end_ns);
 CREATE INDEX submissions_by_name ON submissions (tenant, name, "key");
 INSERT INTO runtime_version VALUES ('0003');
-INSERT INTO service_version VALUES ('0007');
+INSERT INTO service_version VALUES ('0008');
