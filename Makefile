@@ -49,6 +49,8 @@ bench: .venv/.runtime
 	$(BIN)/python -m benchmarks.packing --plot docs/packing.png
 	$(BIN)/python -m benchmarks.decisions
 	$(BIN)/python -m benchmarks.power --plot docs/power.png
+	$(BIN)/python -m benchmarks.shared_power --plot docs/shared-power.png
+	$(BIN)/python -m benchmarks.shared_power_cost
 	$(BIN)/python -m benchmarks.mig
 	$(BIN)/python -m benchmarks.allocate
 	PATH="$$PWD/.tools/bin:$$PATH" $(BIN)/python -m benchmarks.speed

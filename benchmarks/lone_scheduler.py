@@ -14,7 +14,7 @@ import uvloop
 
 from rackwise.runtime.identity.authenticators import EveryoneIs
 from rackwise.runtime.peers.channels import Peers
-from rackwise.runtime.server.host import Host, Service
+from rackwise.runtime.server.host import Background, Host, Service
 from rackwise.runtime.server.surroundings import Surroundings
 from rackwise.runtime.timing.clock import Clock
 from rackwise.v1.event_pb2 import WATCH_PHASE_CHANGES, WatchPosition
@@ -75,7 +75,12 @@ async def serve(state: Path) -> None:
     clock, settings, failure = Clock(), SchedulerSettings(), asyncio.Future[None]()
     scheduler = Scheduler(settings, Surroundings(state, clock, Peers(lambda _: f"unix:{state}/nobody")))
     peers, host = Peerless(scheduler), Host(settings, EveryoneIs(), clock, failure.set_exception)
-    background = scheduler.store.journal.supervise, scheduler.controllers.run, peers.keep_fresh, peers.keep_timing
+    background: tuple[Background, ...] = (
+        scheduler.store.journal.supervise,
+        scheduler.controllers.run,
+        scheduler.power.run,
+    )
+    background += peers.keep_fresh, peers.keep_timing
     host.add(Service(scheduler.servicers, (*background, collect_only_the_young)))
     host._server.add_generic_rpc_handlers([peers.handler()])
     address = host.listen("127.0.0.1:0")

@@ -1,6 +1,6 @@
 """The work that racks do when they share power, against booking every card in full.
 
-The scheduler's own admission and power controller run in virtual time, on measured curves. The limits are added up here.
+The scheduler's own admission and power controller run in virtual time, on measured curves. This adds up the limits.
 """
 
 import argparse

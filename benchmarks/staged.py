@@ -39,12 +39,14 @@ class Stage:
         """It takes and gives bytes, so that a call costs the caller next to nothing."""
         return self._channel.unary_unary(f"/{path}")
 
-    async def add_nodes(self, nodes: int, site: Callable[[int], str] = lambda _: "s") -> None:
+    async def add_nodes(self, nodes: int, site: Callable[[int], str] = lambda _: "s", least_watts: int = 0) -> None:
         for start in range(0, nodes, _AT_ONCE):
             response = WatchNodesResponse()
             for index in range(start, min(start + _AT_ONCE, nodes)):
                 labels = {"site": site(index), "rack": f"r{index // NODES_IN_A_RACK}", "slot": f"s{index}"}
-                response.changes.add(node=node(f"n{index:05}", GPUS, labels=labels))
+                for device in response.changes.add(node=node(f"n{index:05}", GPUS, labels=labels)).node.devices:
+                    if least_watts:
+                        device.power_cappable, device.min_power_limit_watts = True, least_watts
             await self.method(f"{CONTROL}/Nodes")(response.SerializeToString())
 
     async def tell(self, *facts: FacilityFact) -> None:

@@ -49,6 +49,7 @@ class Standbys:
         self.members = [Member(each, number, url) for each in SERVICES for number in (1, 2)[: 1 + (each in doubled)]]
         self.node = Member("node", 1, url)
         self._fleet, self._program, self._settings = write_fleet(folder, fleet), program, settings
+        self.node_program = program
         for member in self.members if wires else ():
             server = url.partition("@")[2].partition("/")[0]
             member.to_database, member.for_callers, member.for_peers = map(
@@ -73,7 +74,7 @@ class Standbys:
             self.folder / f"{member}.{member.starts}.log",
             *("serve", member.service, "--state", self.state, *own),
             *(f"--set={key}={value}" for key, value in settings.items()),
-            program=self._program,
+            program=self.node_program if member is self.node else self._program,
         )
 
     def says(self, member, name):

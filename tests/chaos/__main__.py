@@ -35,6 +35,7 @@ def main():
     )
     print(f"{report.depositions} leaders stepped down, and {report.settled_commits} commits were settled afterwards.")
     print(f"{report.submissions} submissions started {sum(line[0] == 'start' for line in report.story)} workloads.")
+    print(f"The cards that share power took {report.limits_set} limits.")
     for violation in report.violations[:30]:
         print(f"VIOLATION: {violation}")
     if report.violations:

@@ -15,11 +15,13 @@ RACKS = ("r1", "r2", "r3")
 FLEET = {
     "nodes": [
         {"name": f"{rack}-n", "count": 3, "gpus": 4, "model": "H100-80GB", "labels": {"site": "s", "rack": rack}}
+        | ({"min_power_limit_watts": 200} if rack == "r2" else {})
         for rack in RACKS
     ]
 }
 # A rack's twelve cards could draw 8,400 W, so its cap is reached before its cards run out.
-CAPS_WATTS = {"rack:s/r1": 4200, "rack:s/r2": 5600, "rack:s/r3": 7700}
+CAPS_WATTS = {"rack:s/r1": 4200, "rack:s/r2": 4900, "rack:s/r3": 7700}
+SHARING_RACK, FLOOR_PERCENT = "rack:s/r2", 70
 CALLERS, MOST_HELD = 6, 4
 _SHAPES = (
     {},

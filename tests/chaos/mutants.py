@@ -30,7 +30,19 @@ def early_reply():
     Journal.settled = at_once
 
 
-MUTANTS = {"no-fencing": no_fencing, "early-reply": early_reply}
+def early_raise(replace=setattr):
+    """A lower power limit counts from its order, and not from its confirmation."""
+    from rackwise_scheduler.power_sharing.controller import PowerController
+
+    def order(controller, cards, watts, now):
+        really_order(controller, cards, watts, now)
+        controller._table.booked[cards] = watts
+
+    really_order = PowerController._order
+    replace(PowerController, "_order", order)
+
+
+MUTANTS = {"no-fencing": no_fencing, "early-reply": early_reply, "early-raise": early_raise}
 
 if __name__ == "__main__":
     from rackwise_cli.main import main

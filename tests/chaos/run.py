@@ -10,10 +10,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rackwise import Budget, RackwiseError
-from tests.chaos import mutants
+from tests.chaos import cards, mutants
+from tests.chaos.cards import judge_limits
 from tests.chaos.faults import Faults
 from tests.chaos.judge import judge, judge_ledger
-from tests.chaos.load import CAPS_WATTS, FLEET, Load
+from tests.chaos.load import CAPS_WATTS, FLEET, FLOOR_PERCENT, SHARING_RACK, Load
 from tests.chaos.submissions import Submitter
 from tests.checker import fetch_history
 from tests.checker.history import BrokenHistoryError
@@ -35,6 +36,7 @@ class Report:
     settled_commits: int = 0
     depositions: int = 0
     submissions: int = 0
+    limits_set: int = 0
     story: list = field(default_factory=list)
     """What the submitted jobs wrote."""
 
@@ -50,17 +52,19 @@ def run(folder, seed, *, faults=0, script=(), mutant=None, doubled=SERVICES, say
         # Its jobs' user must reach their folder. A mutant might never finish them.
         submitter = Submitter(Path(running.enter_context(TemporaryDirectory(prefix="job-"))), random.Random(seed))
         standbys = Standbys(folder, FLEET, url, doubled=doubled, wires=wires, program=program, **settings)
+        standbys.node_program = sys.executable, cards.__file__, str(limits := folder / "limits.txt")
         running.enter_context(standbys)
         client = running.enter_context(standbys.client(retry_seconds=60))
         client.apply_budgets([Budget(domain=domain, cap_watts=watts) for domain, watts in CAPS_WATTS.items()])
+        client.apply_budgets([Budget(domain=SHARING_RACK, share_power=True, floor_percent=FLOOR_PERCENT)])
         with Load(standbys, seed, None if mutant else submitter) as load:
             report.told, dealer = load.told, Faults(standbys, postgres, load, chance, LEADER_TIMEOUT_SECONDS)
-            cards = list(script)
-            while len(cards) < faults:
-                cards += chance.sample(dealer.deck(), len(dealer.deck()))
+            deck = list(script)
+            while len(deck) < faults:
+                deck += chance.sample(dealer.deck(), len(dealer.deck()))
             try:
                 _wait_for_grants(load, 20)
-                for number, (kind, *arguments) in enumerate(cards[: faults or None], 1):
+                for number, (kind, *arguments) in enumerate(deck[: faults or None], 1):
                     say(f"{number:>4}  {kind.replace('_', ' ')} {' '.join(arguments)}")
                     getattr(dealer, kind)(*arguments)
                     report.faults[kind] += 1
@@ -83,6 +87,8 @@ def run(folder, seed, *, faults=0, script=(), mutant=None, doubled=SERVICES, say
         except (AssertionError, RackwiseError) as error:
             report.violations.append(f"the ledger did not catch up: {error}")
         running.close()
+        report.violations += judge_limits(limits, CAPS_WATTS[SHARING_RACK])
+        report.limits_set = len(limits.read_text().splitlines())
         try:
             history = _history(folder, url)
         except BrokenHistoryError as error:

@@ -22,6 +22,7 @@ def test_a_short_run_with_every_kind_of_fault_loses_nothing(tmp_path):
     assert report.violations == []
     assert report.told.refusals["POWER_LIMIT"], "no cap was ever reached, so none could have been passed"
     assert report.submissions >= 3
+    assert report.limits_set >= 30
     assert report.settled_commits >= 1
     assert report.depositions >= 5
 

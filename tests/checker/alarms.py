@@ -6,6 +6,7 @@ from tests.checker.power import limit_watts
 def wrong_alarms(history):
     budgets = [change.fact.budget for change in history.facility if change.fact.HasField("budget")]
     limits, raised = {(budget.domain, limit_watts(budget)) for budget in budgets}, set()
+    limits |= {(each.fact.curtailment.domain, each.fact.curtailment.limit_watts) for each in history.facility}
     for change in history.alarms:
         alarm = change.alarm
         subject = f"revision {change.event.revision}: the alarm on {alarm.domain}"

@@ -1,20 +1,37 @@
-"""The watts that a grant books are those of its cards, its job's declared figure, or a cap that the job accepts."""
+"""A grant books its cards' watts, its job's declared figure, a cap that it accepts, or its floor."""
 
-from rackwise.v1.allocation_pb2 import POWER_BASIS_CAPPED, POWER_BASIS_DECLARED
+from rackwise.v1.allocation_pb2 import POWER_BASIS_CAPPED, POWER_BASIS_DECLARED, POWER_BASIS_SHARED
 from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE
+from tests.checker.power import floor_watts
 
 
 def wrongly_booked(allocation, facts):
     job = allocation.job
     grants = [(shard.node, grant) for shard in allocation.shards for grant in shard.devices]
     for node, grant in grants:
-        yield from _wrong_card(job, grant, facts.device(node, grant.uuid))
+        device = facts.device(node, grant.uuid)
+        if floor := floor_watts(facts, facts.nodes[node], device):
+            yield from _wrong_floor(job, grant, device, floor)
+        else:
+            yield from _wrong_card(job, grant, device)
     booked = sum(shard.power_watts for shard in allocation.shards)
     if any(grant.power_basis == POWER_BASIS_DECLARED for _, grant in grants) and booked < job.power_watts:
         yield f"books {booked} W, but declared {job.power_watts} W"
     for shard in allocation.shards:
         if shard.power_watts != (parts := shard.host_watts + sum(grant.power_watts for grant in shard.devices)):
             yield f"books {shard.power_watts} W on {shard.node}, but its parts come to {parts} W"
+
+
+def _wrong_floor(job, grant, device, floor):
+    own = device.power_limit_watts if job.full_power else job.min_gpu_watts
+    if own and grant.mode == SHARING_MODE_EXCLUSIVE:
+        floor = min(max(own, device.min_power_limit_watts), device.power_limit_watts)
+    if (grant.power_basis, grant.power_watts, grant.most_power_watts) != (
+        POWER_BASIS_SHARED,
+        floor,
+        device.power_limit_watts,
+    ):
+        yield f"books {grant.power_watts} W for {grant.uuid}, which shares power from a floor of {floor} W"
 
 
 def _wrong_card(job, grant, device):

@@ -69,10 +69,10 @@ class Facts:
 
     def wind_to(self, basis):
         """Returns the names of the nodes that may have changed."""
-        for timeline in (self._budgets, self._outages, self._holds):
-            timeline.wind_to(basis.facility_revision)
+        budgets, *_ = (each.wind_to(basis.facility_revision) for each in (self._budgets, self._outages, self._holds))
         self._verdicts.wind_to(basis.attestation_revision)
-        return self._nodes.wind_to(basis.inventory_revision)
+        changed = self._nodes.wind_to(basis.inventory_revision)
+        return changed.union(self.nodes) if budgets else changed  # A budget may have begun to share power.
 
     def unrecorded(self, basis):
         for service, newest in zip(("inventory", "facility", "attestation"), self._newest, strict=True):

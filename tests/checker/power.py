@@ -7,13 +7,24 @@ from collections import Counter, defaultdict
 from fractions import Fraction
 from math import ceil, inf
 
-from rackwise.v1.allocation_pb2 import POWER_BASIS_CAPPED, POWER_BASIS_DECLARED
+from rackwise.v1.allocation_pb2 import POWER_BASIS_CAPPED, POWER_BASIS_DECLARED, POWER_BASIS_SHARED
 from rackwise.v1.inventory_pb2 import NODE_STATE_RETIRED
 from tests.checker.location import domains_of, feeds_of
 
 
 def limit_watts(budget):
     return budget.cap_watts * (100 - budget.margin_percent) // 100
+
+
+def floor_watts(facts, node, card):
+    """None unless a budget above it shares power, and it can be capped."""
+    budgets = (facts.budgets[domain] for domain in domains_of(node.labels) if domain in facts.budgets)
+    percent = max((each.floor_percent or 50 for each in budgets if each.share_power), default=0)
+    return (
+        max(card.power_limit_watts * percent // 100, card.min_power_limit_watts)
+        if percent and card.power_cappable
+        else None
+    )
 
 
 class PowerDraw:
@@ -70,7 +81,14 @@ class PowerDraw:
         cards = Counter(
             {card.uuid: card.power_limit_watts for card in node.devices if card.HasField("foreign_use") and not retired}
         )
+        floors = {card.uuid: floor for card in node.devices if (floor := floor_watts(self._facts, node, card))}
+        for card in (each for each in node.devices if each.uuid in floors and not retired):
+            cards[card.uuid] = floors[card.uuid] if card.HasField("foreign_use") else card.min_power_limit_watts
         for grant in (grant for shard in shards for grant in shard.devices):
+            if grant.power_basis == POWER_BASIS_SHARED:
+                cards[grant.uuid] = max(cards[grant.uuid], grant.power_watts)
+            if grant.power_basis == POWER_BASIS_SHARED or grant.uuid in floors:
+                continue
             is_fixed = grant.power_basis in (POWER_BASIS_DECLARED, POWER_BASIS_CAPPED)
             cards[grant.uuid] = max(cards[grant.uuid], grant.power_watts, 0 if is_fixed else limits.get(grant.uuid, 0))
         return (0 if retired else node.idle_watts) + sum(shard.host_watts for shard in shards) + cards.total()

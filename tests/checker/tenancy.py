@@ -35,7 +35,9 @@ def _amounts(allocations, models):
     amounts = Counter({"milli-GPUs": _milli(allocations)} | {model: _milli(allocations, model) for model in models})
     for each in allocations:
         amounts["MiB"] += sum(card.memory_mib for card in _cards(each))
-        amounts["W"] += sum(Fraction(card.power_watts * _counted_milli(card), 1000) for card in _cards(each))
+        amounts["W"] += sum(
+            Fraction((card.most_power_watts or card.power_watts) * _counted_milli(card), 1000) for card in _cards(each)
+        )
         amounts["W"] += sum(shard.host_watts for shard in each.shards)
     return amounts
 

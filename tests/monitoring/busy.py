@@ -19,7 +19,8 @@ READINGS = {"power_watts": 90, "temperature_celsius": 41, "utilization_percent":
 L4 = {"gpus": 1, "model": "L4", "memory_mib": 23034}
 NODES = [
     {"name": "h", "gpus": 4, "model": "H100-80GB", "labels": {"rack": "r1"}},
-    {"name": "a", "gpus": 2, "model": "A100-40GB", "labels": {"rack": "r2", "pdu": ["p1", "p2"]}, "readings": READINGS},
+    {"name": "a", "gpus": 2, "model": "A100-40GB", "labels": {"rack": "r2", "pdu": ["p1", "p2"]}, "readings": READINGS}
+    | {"min_power_limit_watts": 100},
     {"name": "forged", **L4, "attestation": "fail", "labels": {"rack": "r3"}},
     {"name": "unproven", **L4, "attestation": "none"},
 ]
@@ -112,7 +113,8 @@ def _use_the_scheduler(client):
 
 
 def _trouble_the_building(client):
-    client.apply_budgets([Budget(domain="rack:r1", cap_watts=2600), Budget(domain="rack:r2", cap_watts=9000)])
+    shared = Budget(domain="rack:r2", cap_watts=9000, share_power=True)
+    client.apply_budgets([Budget(domain="rack:r1", cap_watts=2600), shared])
     client.hold_domain("rack:r3", reason="cabling")
     client.mark_feed("pdu:p2", down=True)
     client.push_readings([Meter(kind="METER_KIND_PDU", subject="pdu:p1", watts=777)])
@@ -125,6 +127,7 @@ def _has_settled(found):
         found.value("rackwise_power_over_budget_watts")
         and found.value("rackwise_power_alarms_total")
         and found.value("rackwise_gpu_throttled")
+        and found.value("rackwise_power_shared_floors_watts")
         and found.value("rackwise_gpu_power_watts") == 180
         and found.value("rackwise_proofs_total")
         and verdicts.get("failed")

@@ -52,12 +52,18 @@ class GpuHost:
         self._marker_watts = cycle(range(200, 300))
 
     def start(self, *flags):
+        return self.launch(*flags).connect()
+
+    def launch(self, *flags):
         command = ("serve", "node", "--server", self._server) if self._server else ("up", "--listen", self.listen)
         host = ("--insecure", "--state", self.state, "--node-name", self.name, "--label", f"rack={self.name}")
         quick = [each for each in QUICK if not any(str(flag).startswith(each.rpartition("=")[0]) for flag in flags)]
         self.process = Server(
             self._folder / "log", *command, *host, *quick, *flags, environment=self.environment, program=self.program
         )
+        return self
+
+    def connect(self):
         self.process.wait_ready()
         self.address = self._server or self.process.address
         self.client = Client(self.address, socket=str(self.socket))

@@ -15,6 +15,13 @@ from tests.clock import ManualClock
 from tests.engines import opener
 from tests.servicer_double import ServicerDouble
 
+_FACTS = {
+    power_pb2.Budget: "budget",
+    power_pb2.Hold: "hold",
+    power_pb2.FeedOutage: "outage",
+    power_pb2.Curtailment: "curtailment",
+}
+
 
 def node(name, gpus=2, **fields):
     devices = [
@@ -129,7 +136,7 @@ class Rig:
                 )
             )
             return
-        if kind := {power_pb2.Budget: "budget", power_pb2.Hold: "hold", power_pb2.FeedOutage: "outage"}.get(type(fact)):
+        if kind := _FACTS.get(type(fact)):
             fact = facility_pb2.FacilityFact(**{kind: fact})
         mirror, response, field = {
             inventory_pb2.Node: (views.nodes, inventory_pb2.WatchNodesResponse(), "node"),

@@ -209,7 +209,15 @@ async def test_the_ledger_finds_a_claim_by_its_job_allocation_node_or_device(rig
 
 async def test_a_store_from_before_shards_had_records_opens_with_its_claims_and_their_events(rig):
     def as_it_was(connection):
-        for table in ("shards", "submissions", "jobs", "workloads", "kept_outputs"):
+        for table in (
+            "shards",
+            "submissions",
+            "jobs",
+            "workloads",
+            "kept_outputs",
+            "power_limits",
+            "curtailment_reports",
+        ):
             connection.execute(text(f"DROP TABLE {table}"))
         connection.execute(text("UPDATE service_version SET version_num = '0004'"))
 

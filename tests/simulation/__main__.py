@@ -40,11 +40,12 @@ def main():
     parser.add_argument("--seeds", type=int, default=1, help="how many seeds to run (default 1)")
     parser.add_argument("--steps", type=int, default=STEPS, help=f"requests and faults in each (default {STEPS})")
     parser.add_argument("--story", action="store_true", help="print every call, fault and stored change")
+    parser.add_argument("--share-power", action="store_true", help="let the racks share power, and judge their limits")
     options, totals = parser.parse_args(), Counter()
     if min(options.seeds, options.steps) < 1:
         parser.error("--seeds and --steps must be at least 1")
     for seed in range(options.seed, options.seed + options.seeds):
-        outcome = simulate(seed, options.steps)
+        outcome = simulate(seed, options.steps, shares_power=options.share_power)
         if options.story:
             print_story(outcome)
         counts = {
@@ -52,7 +53,7 @@ def main():
             "faults": outcome.record.faults.total(),
             "grants": sum(each.event.action == "allocation.granted" for each in outcome.history.allocations),
             "leaders": len(set(outcome.record.writers.values())),
-        }
+        } | ({"raises": outcome.raises} if options.share_power else {})
         totals.update(counts, failed=bool(outcome.violations))
         print(f"seed {seed}: {_listed(counts)}, history {digest(outcome)}", flush=True)
         if outcome.violations:

@@ -5,6 +5,7 @@ import asyncio
 from rackwise.v1 import allocation_pb2 as states
 from rackwise.v1 import assignment_pb2 as pb
 from tests.simulation.attempts import Attempt
+from tests.simulation.power import Cards
 
 _LOOK_SECONDS = 0.7
 
@@ -13,10 +14,12 @@ class Agent:
     def __init__(self, world, node):
         self._world, self._node, self._chance = world, node, world.chance(f"agent {node}")
         self._assignment, self._busy, self._unprepared = pb.Assignment(), set(), {}
-        self._attempts = {}
+        self._attempts, self._cards = {}, Cards(world, node) if world.shares_power else None
 
     async def run(self):
         world, followed = self._world, None
+        if self._cards:
+            world.loop.create_task(world.guarded(self._cards.run))
         while True:
             await asyncio.sleep(self._chance.uniform(0, 2 * _LOOK_SECONDS))
             if not world.hardware.is_up(self._node):
@@ -41,7 +44,11 @@ class Agent:
         return not (self._attempts[key].is_over or assigned().shard.caps_pending)
 
     async def _follow(self, leader):
+        if self._cards:
+            self._cards.note_break()
         async for response in leader.stream(pb.WatchAssignmentsRequest(nodes=[self._node])):
+            for order in response.power_orders:
+                await self._cards.receive(order)
             if leader is not self._world.leaders.newest:
                 return
             for assignment in response.assignments:

@@ -27,6 +27,8 @@ async def lack_of_progress(world):
     try:
         await _lift_limits(world)
         await _run_everything(world)
+        if world.shares_power and (limited := await world.building.stop_sharing()):
+            raise _StuckError(f"{', '.join(limited)} did not get their own limits back")
         await _find_nothing_in_use(world)
         await _take_everything(world)
     except _StuckError as error:

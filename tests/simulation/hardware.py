@@ -55,7 +55,8 @@ class Hardware:
             labels[SUBMISSIONS_LABEL] = "commands"
             self.sound[f"n{number}"] = _host(f"n{number}", model, gpus, labels)
         self.uuids = [device.uuid for host in self.sound.values() for device in host.devices]
-        for name in chance.sample(list(self.sound), len(self.sound) - 2):  # The rest join later.
+        # The rest join later, unless shared limits are judged: a new host's own draw can take a rack over.
+        for name in chance.sample(list(self.sound), len(self.sound) - 2 * (not world.shares_power)):
             self.mend(name)
 
     def is_up(self, name):
@@ -74,7 +75,8 @@ class Hardware:
             return
         host = copy_of(self._inventory.now[name])
         device = chance.choice(host.devices)
-        match kind := chance.choice(["silent", "retired", "reboot", "moved", "renumbered", "ill", "lost", "foreign"]):
+        kind = chance.choice(["silent", "retired", "reboot", "moved", "renumbered", "ill", "lost", "foreign"])
+        match kind := "silent" if self._world.shares_power and kind in ("retired", "moved") else kind:
             case "silent":
                 host.state = inventory_pb2.NODE_STATE_SILENT
             case "retired":

@@ -20,6 +20,7 @@ from rackwise_scheduler.planner.power.ledger import PowerLedger
 from rackwise_scheduler.state.freshness import Freshness
 from rackwise_scheduler.submissions.runs import Runs
 from rackwise_scheduler.writer.ended_requests import EndedRequests
+from tests.chaos import mutants
 from tests.simulation.__main__ import digest, print_story
 from tests.simulation.disk import ONE_OFF_FAULTS
 from tests.simulation.world import simulate
@@ -76,10 +77,10 @@ def count_everything(time, *, counts=True):
     time.seconds = time._clock.monotonic()
 
 
-def assert_caught(sign, steps=_SHORT):
+def assert_caught(sign, steps=_SHORT, **kind):
     """Not every seed meets the fault that shows it, so a few are tried."""
     for seed in range(first := _FIRST_SEEDS.get(sign, 0), first + 40):
-        outcome = simulate(seed, steps)
+        outcome = simulate(seed, steps, **kind)
         if any(re.search(sign, each) for each in outcome.violations):
             assert f"python -m tests.simulation --seed {seed} --steps {steps}" in outcome.report()
             return
@@ -110,3 +111,20 @@ def test_a_reply_before_the_commit_is_caught(monkeypatch):
 def test_a_planted_fault_is_caught(monkeypatch, owner, name, broken, sign):
     monkeypatch.setattr(owner, name, broken)
     assert_caught(sign)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_shared_limits_never_pass_a_budget_whatever_is_down():
+    unmet = {"lost confirmation", "refused limit", "reboot with limits", "late order", "crash", "deposed leader"}
+    for seed in range(6):
+        outcome = simulate(seed, shares_power=True)
+        assert not outcome.violations, outcome.report()
+        assert outcome.raises > 20
+        unmet -= set(outcome.record.faults)
+    assert not unmet
+
+
+def test_a_raise_before_the_confirmation_is_caught(monkeypatch):
+    mutants.early_raise(monkeypatch.setattr)
+    assert_caught("the limits in .* add up to", 40, shares_power=True)

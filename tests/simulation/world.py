@@ -25,6 +25,7 @@ from tests.simulation.leaders import Leaders
 from tests.simulation.loop import VirtualLoop
 from tests.simulation.network import Network
 from tests.simulation.operators import Operators, plain_pools
+from tests.simulation.power import Building
 from tests.simulation.promises import broken_promises
 from tests.simulation.publishers import Publisher
 from tests.simulation.record import Record
@@ -45,15 +46,20 @@ class Outcome:
     record: Record
     true_times: dict
     violations: list[str]
+    shares_power: bool
+    raises: int
 
     def report(self):
-        replay = f"python -m tests.simulation --seed {self.seed} --steps {self.steps}"
+        replay = (
+            f"python -m tests.simulation --seed {self.seed} --steps {self.steps}" + " --share-power" * self.shares_power
+        )
         return "\n".join([f"seed {self.seed} fails. To replay it: {replay}", *self.violations[:10]])
 
 
-def simulate(seed, steps=STEPS):
+def simulate(seed, steps=STEPS, *, shares_power=False):
     with ExitStack() as stack:
-        world = World(seed, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rackwise-simulation-"))))
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rackwise-simulation-")))
+        world = World(seed, folder, shares_power)
         ids = world.chance("ids")
         stack.enter_context(patch("secrets.token_hex", lambda size=32: ids.randbytes(size).hex()))
         stack.enter_context(patch("time.monotonic", world.clock.monotonic))
@@ -69,7 +75,8 @@ def simulate(seed, steps=STEPS):
     history.nodes, history.facility, history.verdicts = (each.changes for each in world.publishers.values())
     history.metered_from = world.hardware.metered_from
     violations = [*world.record.problems, *check(history), *wrong_rows, *broken_promises(world, history), *stuck]
-    return Outcome(seed, steps, history, world.record, world.clock.read_at, violations)
+    raises = world.building.raises if shares_power else 0
+    return Outcome(seed, steps, history, world.record, world.clock.read_at, violations, shares_power, raises)
 
 
 def _make_impatient(stack, chance):
@@ -84,13 +91,14 @@ def _make_impatient(stack, chance):
 
 
 class World:
-    def __init__(self, seed, folder):
+    def __init__(self, seed, folder, shares_power):
+        self.shares_power = shares_power
         self.loop, self.record, self.is_calm, self.stored = VirtualLoop(), Record(), False, None
         self._seed, self._chances, self._tasks, self._calm = seed, {}, {}, asyncio.Event()
         self.clock, self.disk = JumpingClock(self.loop, self.chance("clock")), Disk(folder / "scheduler.db")
         self.publishers = {name: Publisher(self, name) for name in ("inventory", "facility", "attestation")}
         self.leaders, self.network, self.hardware = Leaders(self), Network(self), Hardware(self)
-        self.tenants = Tenants(self)
+        self.tenants, self.building = Tenants(self), Building(self) if shares_power else None
 
     def chance(self, part):
         """Each part has its own, so that a change in one leaves the others' choices as they were."""
@@ -172,6 +180,9 @@ class World:
             faults.delay_a_watch: 0.6,
             faults.stop_a_peer: 0.4,
         }
+        if self.shares_power:
+            del rare[operators.set_budget], rare[operators.cut_a_feed], rare[hardware.read_meters]
+            rare |= {self.building.read_meters: 8, self.building.curtail: 0.5}
         # Each seed leaves some kinds out and doubles others. An even mix would hide what needs a quiet stretch.
         weights = {action: weight * chance.choice([0, 1, 1, 2]) for action, weight in rare.items()}
         tenants = self.tenants

@@ -151,7 +151,6 @@ class Scheduler:
         servicers = (
             SchedulerServicer(state, decider, plans, grants, allocations, lookup, leases),
             MaintenanceServicer(state, hardware, drains),
-            PowerServicer(state, self.power, self.curtailments),
             PoolServicer(state, decider, pools),
             MigServicer(state, hardware),
             AssignmentServicer(state, grants, allocations, shards, lookup, assignments, leases, restores),
@@ -160,6 +159,7 @@ class Scheduler:
             CapacityServicer(state, decider, pools),
             ReservationServicer(state, decider, reservations),
             UsageServicer(self.books),
+            PowerServicer(state, self.power, self.curtailments),
             SubmissionServicer(
                 state, named, lookup, submitting, JobLists(state, decider, named), submissions, jobs, submitted
             ),

@@ -71,10 +71,9 @@ def released(host, held):
     host.allocation_once(held, lambda now: now.state == ALLOCATION_STATE_RELEASED)
 
 
-def test_a_cap_lasts_from_prepare_to_reset_and_inventory_never_shows_it(host):
+def test_a_cap_lasts_from_the_grant_to_the_reset_and_inventory_never_shows_it(host):
     held = capped_job(host, 400)
-    two_more_samples(host)
-    assert host.double.power_limit_watts(0) == 700
+    limit_becomes(host, 400)
     host.client.prepare_shard(held)
     assert host.double.power_limit_watts(0) == 400
     two_more_samples(host)
@@ -104,8 +103,8 @@ def test_the_next_job_does_not_inherit_a_lower_cap_that_could_not_be_undone(host
 
 
 def test_a_card_that_refuses_its_cap_fails_prepare_and_is_still_released(host):
-    held = capped_job(host, 400)
     host.double.update(0, errors=REFUSES_LIMITS)
+    held = capped_job(host, 400)
     with pytest.raises(FailedPreconditionError, match=r"cannot be capped: .* needs root"):
         host.client.prepare_shard(held)
     released(host, held)

@@ -28,6 +28,8 @@ def _as_stored(allocation):
     if stored.state == states.ALLOCATION_STATE_PENDING:
         stored.ClearField("waiting")
         stored.ClearField("explanation")
+    if not stored.HasField("stop_time"):
+        stored.ClearField("power")
     return stored
 
 

@@ -15,7 +15,7 @@ from rackwise_cli.syntax import Argument, Option, command
 from rackwise_cli.syntax.values import PERCENT, POWER, TIME, Time
 from rackwise_cli.text.curtailment_text import describe_curtailment, print_report, state_of
 
-_TYPED_AS = {"cap_watts": "--to", "cut_percent": "--by", "end_time": "--end", "start_time": "--start"}
+_TYPED_AS = {"cap_watts": "--cap", "cut_percent": "--by", "end_time": "--end", "start_time": "--start"}
 
 
 @command()
@@ -23,7 +23,7 @@ def curtail(
     client: Connected,
     domain: DomainName,
     end: Annotated[Time, Option(value=TIME, help="When it ends: a time, or how long after its start.")],
-    to: Annotated[int | None, Option(value=POWER, help="The cap meanwhile, such as 15kW.")] = None,
+    cap: Annotated[int | None, Option(value=POWER, help="The cap meanwhile, such as 15kW.")] = None,
     by: Annotated[int | None, Option(value=PERCENT, help="Or the part of the cap to give up, such as 25%.")] = None,
     start: Annotated[
         Time | None, Option(value=TIME, help="When the draw must have fallen: '2027-01-05 18:00', or 2h from now.")
@@ -35,14 +35,14 @@ def curtail(
 
     Example: rackwise facility curtail site:fra --by 25% --start '2027-01-05 18:00' --end 2h
     """
-    if (to is None) == (by is None):
-        raise InvalidArgumentError("give either --to or --by")
-    check_range("--to, in watts,", 1 if to is None else to, MAX_CAP_WATTS, least=1)
+    if (cap is None) == (by is None):
+        raise InvalidArgumentError("give either --cap or --by")
+    check_range("--cap, in watts,", 1 if cap is None else cap, MAX_CAP_WATTS, least=1)
     check_range("--by", 1 if by is None else by, 99, least=1)
     start_time = start.after() if start else None
     try:
         response = client.curtail_domain(
-            domain, cap_watts=to, cut_percent=by, start=start_time, end=end.after(start_time), reason=reason
+            domain, cap_watts=cap, cut_percent=by, start=start_time, end=end.after(start_time), reason=reason
         )
     except InvalidArgumentError as error:
         message = error.message

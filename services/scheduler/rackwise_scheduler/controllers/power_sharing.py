@@ -54,7 +54,7 @@ class PowerSharing:
         rollbacks = state.commits.rollbacks
         raises = await self._think(power.round(state.clock.monotonic(), may_raise=self._may_raise()))
         self._send()
-        if not raises and state.clock.monotonic() - self._saved_at < _SAVE_SECONDS:
+        if not (raises or power.has_new_cards) and state.clock.monotonic() - self._saved_at < _SAVE_SECONDS:
             return
         if await self._save(raises) and raises and rollbacks == state.commits.rollbacks and self._may_raise():
             await self._think(power.make(raises, state.clock.monotonic()))

@@ -213,9 +213,13 @@ class Capacity:
         """By row, what grants could still add that no limit holds back: cards that do not share power, and cores."""
         fleet, columns, rows = self._fleet, self._fleet.columns, self._rows
         is_unshared = (columns.floor_watts[rows] == 0) & (columns.limit_watts[rows] > 0)
-        watts = (columns.added_watts[rows] * is_unshared).sum(axis=1)
+        watts = (np.maximum(columns.added_watts[rows] - columns.measured_watts[rows], 0) * is_unshared).sum(axis=1)
         of_cores = columns.free_cpu_milli[rows] * (fleet.rates.core_milliwatts / 1e6)
         return np.where(columns.node_flags[rows] & NodeFlag.ABSENT, 0.0, watts + np.ceil(of_cores))
+
+    def unmetered_watts(self) -> Reals:
+        """By row, what it counts for without the meters of hosts and PDUs."""
+        return self._fleet.columns.unmetered_watts[self._rows].astype(np.float64)
 
     def free_virtual_gpus(self, request: DeviceDemand) -> int:
         free_milli = self._fleet.columns.free_compute_milli[self._rows][self._free_for(ShardDemand((request,)))]

@@ -6,6 +6,7 @@ import numpy as np
 
 from rackwise_scheduler.planner import Constraints, Indexes, Mask, Numbers, Planner, Reals, constraints_of
 from rackwise_scheduler.power_sharing.cards import NOWHERE, Cards
+from rackwise_scheduler.power_sharing.meters import SteadyExcess
 
 ROUNDING_WATTS = 1e-6
 """A third of a watt on each of three feeds does not add up exactly."""
@@ -69,6 +70,7 @@ class Budgets:
         self.cards = (table.active & (table.row != NOWHERE)).nonzero()[0]
         rows = table.row[self.cards]
         domains = {domain for row in np.unique(rows).tolist() for domain in ledger.domains_of[row]}
+        self._excess = SteadyExcess()
         self.constraints = of_rows = constraints_of(ledger, domains)
         first = of_rows.entry_rows.searchsorted(rows)
         counts = of_rows.entry_rows.searchsorted(rows, "right") - first
@@ -77,8 +79,8 @@ class Budgets:
         weights = of_rows.entry_weights[entry]
         self.matrix = Matrix(card, of_rows.entry_constraints[entry], weights, len(rows), len(of_rows.domains))
 
-    def room(self) -> Room:
-        table, spare = self._table, self.constraints.spare_watts(self._ledger)
+    def room(self, now: float) -> Room:
+        table, spare = self._table, self._spare_watts(now)
         unshared = self._planner.capacity.unshared_watts()
         if unshared.any():
             # A node that shares nothing can take no more than its own budgets allow.
@@ -88,3 +90,11 @@ class Budgets:
             unshared = np.where(is_apart, np.minimum(unshared, headrooms), unshared)
         kept, limit_watts = self.constraints.totals(unshared), spare + self.matrix.totals(table.counted[self.cards])
         return Room(limit_watts, limit_watts - np.minimum(kept, np.maximum(spare, 0)), limit_watts - kept)
+
+    def _spare_watts(self, now: float) -> Reals:
+        ledger, spare = self._ledger, self.constraints.spare_watts(self._ledger)
+        if not (ledger.pdu_readings or self._planner.fleet.draw.host_readings):
+            return spare
+        limits = np.array([ledger.limits[domain].watts for domain in self.constraints.domains])
+        unmetered = limits - self.constraints.totals(self._planner.capacity.unmetered_watts())
+        return unmetered - self._excess.of(np.maximum(unmetered - spare, 0), now)

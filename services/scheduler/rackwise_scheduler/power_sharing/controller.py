@@ -71,6 +71,8 @@ class PowerController:
         """That of the newest orders."""
         self.has_news = False
         """A node has said something that is worth a round at once."""
+        self.has_new_cards = False
+        """Some have been limited, and the store does not know of them."""
         self._unsent_rows: set[int] = set()
         self._unsaved: set[int] = set()
         self._round_at: float | None = None
@@ -122,7 +124,7 @@ class PowerController:
 
     def take_unsaved(self, raises: Raises | None = None) -> dict[str, int | None]:
         """By card, the most that its limit can be once those raises are made. None for one that has its own back."""
-        table, unsaved, self._unsaved = self._table, self._unsaved, set()
+        table, unsaved, self._unsaved, self.has_new_cards = self._table, self._unsaved, set(), False
         rows = {table.uuids[each]: table.booked.item(each) if table.active[each] else None for each in unsaved}
         if raises:
             raised = raises.watts.nonzero()[0]
@@ -141,7 +143,7 @@ class PowerController:
         rises = raises.watts > 0
         if cards is budgets.cards:
             after = np.maximum(self._booked(), raises.watts * self._counts(cards))
-            is_over = budgets.matrix.totals(after) > budgets.room().for_floors + ROUNDING_WATTS
+            is_over = budgets.matrix.totals(after) > budgets.room(now).for_floors + ROUNDING_WATTS
             is_void = budgets.matrix.cards_in(is_over) | ~self._can_rise(cards) | (raises.watts > table.ceiling[cards])
             made = rises & ~raises.moment.jobs.any(rises & is_void)
             demand.note_raise(table, cards[made], now)
@@ -178,7 +180,8 @@ class PowerController:
         row = self._fleet.row_of[node]
         for uuid in uuids:
             if self._fleet.slot_of.get(uuid, (None,))[0] == row:
-                self._table.known[self._table.add(uuid)] = True
+                index = self._table.add(uuid)
+                self._table.known[index] = True
         self._unsent_rows.add(row)
         self.has_news = True
 
@@ -253,7 +256,7 @@ class PowerController:
         )
         return targets.Moment(
             self._budgets.matrix,
-            self._budgets.room(),
+            self._budgets.room(now),
             jobs,
             least,
             floor,
@@ -312,6 +315,7 @@ class PowerController:
     def _confirm(self, index: int, watts: int) -> None:
         table = self._table
         table.ordered[index] = table.booked[index] = max(watts, 1)
+        self.has_new_cards |= not table.known[index]
         table.confirmed[index], table.known[index], table.failed[index] = True, True, False
         self._unsaved.add(index)
         self.has_news = True

@@ -131,6 +131,7 @@ class Columns(HostState[Numbers], CardUse[Numbers], CardHardware[Numbers], CardS
         # These are no part of a node's state, since hardly two nodes would share one.
         self.judged_at_ns: Numbers = np.zeros((rows, slots), np.int64)
         self.measured_watts: Numbers = np.zeros((rows, slots), np.int64)  # Its reading, where that counts.
+        self.unmetered_watts: Numbers = np.zeros(rows, np.int64)  # The node's draw, but for its host's reading.
         self.host_meter_leads: Numbers = np.zeros(rows, np.int64)  # 1 where the node's draw is its host's reading.
 
         self.node_flags[:], self.device_flags[:] = NodeFlag.ABSENT, DeviceFlag.ABSENT
@@ -156,7 +157,7 @@ class Columns(HostState[Numbers], CardUse[Numbers], CardHardware[Numbers], CardS
 
     def _copy(self, rows: int, slots: int) -> "Columns":
         copy = Columns(rows, slots)
-        for name in ("of_hosts", "of_cards", "judged_at_ns", "measured_watts", "host_meter_leads"):
+        for name in ("of_hosts", "of_cards", "judged_at_ns", "measured_watts", "unmetered_watts", "host_meter_leads"):
             column = getattr(self, name)
             getattr(copy, name)[tuple(slice(size) for size in column.shape)] = column
         return copy

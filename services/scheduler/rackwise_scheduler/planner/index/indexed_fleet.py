@@ -215,7 +215,9 @@ class IndexedFleet(Fleet):
 
     def refresh_draw(self, row: int) -> None:
         node = self.nodes[row]
-        watts, reading = self.draw.of_node(node), self.draw.host_readings.get(node.name)
+        self.columns.unmetered_watts[row] = watts = self.draw.without_host_meter(node)
+        if reading := self.draw.host_readings.get(node.name):
+            watts = self.draw.with_host_meter(node, watts)
         self.columns.host_meter_leads[row] = (
             watts == reading.watts + self.draw.on_top_of(node, reading) if reading else 0
         )

@@ -63,6 +63,14 @@ class Draw:
     """By card that shares power, a limit that cannot be taken back now."""
 
     def of_node(self, node: NodeFacts) -> int:
+        return self.with_host_meter(node, self.without_host_meter(node))
+
+    def with_host_meter(self, node: NodeFacts, watts: int) -> int:
+        reading = self.host_readings.get(node.name)
+        is_read = reading and not (node.retired and node.name not in self.usage.hosts)
+        return max(watts, reading.watts + self.on_top_of(node, reading)) if reading and is_read else watts
+
+    def without_host_meter(self, node: NodeFacts) -> int:
         shares, host = self.usage.shares, self.usage.hosts.get(node.name)
         is_off = node.retired and host is None  # A retired host still runs the jobs that it has.
         is_left_out = is_off or (node.idle_watts_estimated and not self.estimating)
@@ -76,8 +84,6 @@ class Draw:
                 held = shares.get(device.uuid, ())
                 if held or ((device.foreign_processes or device.floor_watts) and not is_off):
                     watts += self.booked(device, held)
-        if (reading := self.host_readings.get(node.name)) and not is_off:
-            return max(watts, reading.watts + self.on_top_of(node, reading))
         return watts
 
     def of_card(self, device: DeviceFacts) -> int:
