@@ -32,7 +32,7 @@ class _OverBudgetActionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Over
     OVER_BUDGET_ACTION_STOP: _OverBudgetAction.ValueType  # 1
     """Grant nothing more there, and raise an alarm."""
     OVER_BUDGET_ACTION_CAP: _OverBudgetAction.ValueType  # 2
-    """Lower the power limits of claimed whole cards, on nodes that allow it."""
+    """Lower the power limits of whole cards, on nodes that allow it."""
     OVER_BUDGET_ACTION_EVICT: _OverBudgetAction.ValueType  # 3
     """Then evict preemptible jobs, lowest priority first."""
 
@@ -44,7 +44,7 @@ OVER_BUDGET_ACTION_UNSPECIFIED: OverBudgetAction.ValueType  # 0
 OVER_BUDGET_ACTION_STOP: OverBudgetAction.ValueType  # 1
 """Grant nothing more there, and raise an alarm."""
 OVER_BUDGET_ACTION_CAP: OverBudgetAction.ValueType  # 2
-"""Lower the power limits of claimed whole cards, on nodes that allow it."""
+"""Lower the power limits of whole cards, on nodes that allow it."""
 OVER_BUDGET_ACTION_EVICT: OverBudgetAction.ValueType  # 3
 """Then evict preemptible jobs, lowest priority first."""
 Global___OverBudgetAction: _TypeAlias = OverBudgetAction  # noqa: Y015

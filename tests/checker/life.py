@@ -67,8 +67,8 @@ def _illegal_power_step(job, old, new):
     """A cap is lowered first, and the booking follows once the node has confirmed it."""
     for was, now in zip(old.devices, new.devices, strict=True):
         if now.power_cap_watts != was.power_cap_watts:
-            if now.mode != SHARING_MODE_EXCLUSIVE or new.state != pb.SHARD_STATE_CLAIMED:
-                yield f"changes the cap of {now.uuid}, which is not a claimed whole card"
+            if now.mode != SHARING_MODE_EXCLUSIVE or new.state == pb.SHARD_STATE_FREED:
+                yield f"changes the cap of {now.uuid}, which is not a whole card that it holds"
             if not now.power_cap_watts or now.power_cap_watts > (was.power_cap_watts or inf):
                 yield f"raises the cap of {now.uuid}"
             elif now.power_cap_watts < job.min_gpu_watts:
