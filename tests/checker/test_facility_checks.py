@@ -167,7 +167,7 @@ def test_a_lowered_cap_frees_its_watts_only_once_it_is_confirmed(story):
 
 @pytest.mark.parametrize(
     ("watts", "shard_state", "problem"),
-    [(199, "CLAIMED", "past its least"), (251, "CLAIMED", "raises the cap"), (200, "FREED", "that it holds")],
+    [(199, "CLAIMED", "past its least"), (251, "CLAIMED", "raises the cap"), (0, "BOOKED", "raises the cap")],
 )
 def test_a_wrong_change_of_cap_is_found(story, watts, shard_state, problem):
     story.report(card=CAPPABLE)
