@@ -94,6 +94,19 @@ def clear_quarantine(device: Device) -> Call[Device]:
     return Call(request, lambda response: response.device)
 
 
+def request_check(*, node: str | None = None, uuid: str | None = None) -> Call[list[Device]]:
+    """Has a device, or all of a node's, checked once idle. One is done when its `last_check` has its request's id."""
+    if node and uuid:
+        raise invalid_field("uuid", "cannot be given with node")
+    request = inventory.RequestCheckRequest(node=node) if node else inventory.RequestCheckRequest(device_uuid=uuid or "")
+    return Call(request, lambda response: list(response.devices))
+
+
+def get_repair_limit() -> Call[inventory.GetRepairLimitResponse]:
+    """How many nodes checks and repairs may take out of service at once, and which they have."""
+    return Call(inventory.GetRepairLimitRequest(), whole_response)
+
+
 def take_offline(
     *,
     node: str | None = None,

@@ -12,3 +12,6 @@ SUBMISSIONS_LABEL = "rackwise.io/submissions"
 """The same for submitted jobs, which a node of an earlier release would never start."""
 COMMANDS = "commands"
 IMAGES = "images"
+
+NVLINK_DOMAIN_LABEL = "nvlink-domain"
+"""A node's label, whose value is the same on all the hosts that its GPUs reach by NVLink."""

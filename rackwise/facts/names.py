@@ -47,10 +47,10 @@ def check_text(field: str, text: str, most_bytes: int = limits.MAX_TEXT_BYTES) -
         raise invalid_field(field, f"has {size} bytes; the limit is {most_bytes}")
 
 
-def clipped(text: str) -> str:
+def clipped(text: str, most_bytes: int = limits.MAX_TEXT_BYTES) -> str:
     """Text from a driver or a tool, made to pass check_text."""
     printable = "".join(character if character.isprintable() else " " for character in text)
-    return printable.encode()[: limits.MAX_TEXT_BYTES].decode(errors="ignore")
+    return printable.encode()[:most_bytes].decode(errors="ignore")
 
 
 def check_id(field: str, text: str) -> None:

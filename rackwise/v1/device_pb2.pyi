@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from rackwise.v1 import check_pb2 as _check_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -72,9 +73,9 @@ class _HealthEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Health.ValueTy
     HEALTH_UNHEALTHY: _Health.ValueType  # 2
     """It has a passing fault, and comes back unaided."""
     HEALTH_UNKNOWN: _Health.ValueType  # 3
-    """Its readings fail or hang. It takes no new work."""
+    """Its readings fail or hang, or it awaits a check. It takes no new work."""
     HEALTH_QUARANTINED: _Health.ValueType  # 4
-    """It had a hardware fault, and takes no work until an operator clears it."""
+    """It had a hardware fault, and takes no work until it is repaired or an operator clears it."""
 
 class Health(_Health, metaclass=_HealthEnumTypeWrapper):
     """Whether a device is fit for work. Health is independent of who holds it and of any offline mark."""
@@ -86,9 +87,9 @@ HEALTH_HEALTHY: Health.ValueType  # 1
 HEALTH_UNHEALTHY: Health.ValueType  # 2
 """It has a passing fault, and comes back unaided."""
 HEALTH_UNKNOWN: Health.ValueType  # 3
-"""Its readings fail or hang. It takes no new work."""
+"""Its readings fail or hang, or it awaits a check. It takes no new work."""
 HEALTH_QUARANTINED: Health.ValueType  # 4
-"""It had a hardware fault, and takes no work until an operator clears it."""
+"""It had a hardware fault, and takes no work until it is repaired or an operator clears it."""
 Global___Health: _TypeAlias = Health  # noqa: Y015
 
 class _DeviceState:
@@ -422,6 +423,8 @@ class Device(_message.Message):
     RUNTIMES_FIELD_NUMBER: _builtins.int
     SUPPORTS_SWAPPING_FIELD_NUMBER: _builtins.int
     SUPPORTS_SPILL_FIELD_NUMBER: _builtins.int
+    LAST_CHECK_FIELD_NUMBER: _builtins.int
+    WANTED_CHECK_ID_FIELD_NUMBER: _builtins.int
     uuid: _builtins.str
     """Its stable id: the vendor's UUID, or one derived from the host and the PCI address."""
     node: _builtins.str
@@ -467,7 +470,7 @@ class Device(_message.Message):
     fault_id: _builtins.str
     """Identifies the fault that it is quarantined for; empty otherwise."""
     cleared_fault_id: _builtins.str
-    """The last fault that an operator cleared, which its node then forgets. Set by inventory."""
+    """The last fault that was cleared, which its node then forgets. Set by inventory."""
     power_cappable: _builtins.bool
     """Its node can lower its power limit for a job, and is allowed to."""
     supports_time_slicing: _builtins.bool
@@ -480,6 +483,8 @@ class Device(_message.Message):
     """Its node can swap a task out to host memory and back, which security and balanced pools need."""
     supports_spill: _builtins.bool
     """Its node has tried the shim on its driver, and a share of it can spill to host memory."""
+    wanted_check_id: _builtins.str
+    """Changes each time that an operator asks for a check. Set by inventory."""
     @_builtins.property
     def mig(self) -> Global___Mig:
         """Absent where the card has no MIG, or does not say."""
@@ -499,6 +504,10 @@ class Device(_message.Message):
     @_builtins.property
     def runtimes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What it can run, each with the newest version that it supports, such as "cuda:12.8"."""
+
+    @_builtins.property
+    def last_check(self) -> _check_pb2.Check:
+        """Its newest active check; absent if it has had none. Its node's history has the earlier ones."""
 
     def __init__(
         self,
@@ -537,10 +546,12 @@ class Device(_message.Message):
         runtimes: _abc.Iterable[_builtins.str] | None = ...,
         supports_swapping: _builtins.bool = ...,
         supports_spill: _builtins.bool = ...,
+        last_check: _check_pb2.Check | None = ...,
+        wanted_check_id: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_compute_units", b"_compute_units", "_grantable_memory_mib", b"_grantable_memory_mib", "_max_power_limit_watts", b"_max_power_limit_watts", "_memory_mib", b"_memory_mib", "_min_power_limit_watts", b"_min_power_limit_watts", "_numa_node", b"_numa_node", "_power_limit_watts", b"_power_limit_watts", "compute_units", b"compute_units", "foreign_use", b"foreign_use", "grantable_memory_mib", b"grantable_memory_mib", "max_power_limit_watts", b"max_power_limit_watts", "memory_mib", b"memory_mib", "mig", b"mig", "min_power_limit_watts", b"min_power_limit_watts", "numa_node", b"numa_node", "power_limit_watts", b"power_limit_watts"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_compute_units", b"_compute_units", "_grantable_memory_mib", b"_grantable_memory_mib", "_max_power_limit_watts", b"_max_power_limit_watts", "_memory_mib", b"_memory_mib", "_min_power_limit_watts", b"_min_power_limit_watts", "_numa_node", b"_numa_node", "_power_limit_watts", b"_power_limit_watts", "compute_units", b"compute_units", "foreign_use", b"foreign_use", "grantable_memory_mib", b"grantable_memory_mib", "last_check", b"last_check", "max_power_limit_watts", b"max_power_limit_watts", "memory_mib", b"memory_mib", "mig", b"mig", "min_power_limit_watts", b"min_power_limit_watts", "numa_node", b"numa_node", "power_limit_watts", b"power_limit_watts"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_compute_units", b"_compute_units", "_grantable_memory_mib", b"_grantable_memory_mib", "_max_power_limit_watts", b"_max_power_limit_watts", "_memory_mib", b"_memory_mib", "_min_power_limit_watts", b"_min_power_limit_watts", "_numa_node", b"_numa_node", "_power_limit_watts", b"_power_limit_watts", "architecture", b"architecture", "cleared_fault_id", b"cleared_fault_id", "compute_units", b"compute_units", "cuda_version", b"cuda_version", "driver_version", b"driver_version", "fault_id", b"fault_id", "foreign_use", b"foreign_use", "grantable_memory_mib", b"grantable_memory_mib", "health", b"health", "health_reason", b"health_reason", "kind", b"kind", "links", b"links", "max_power_limit_watts", b"max_power_limit_watts", "memory_mib", b"memory_mib", "mig", b"mig", "min_power_limit_watts", b"min_power_limit_watts", "model", b"model", "mps_client_limit", b"mps_client_limit", "node", b"node", "numa_node", b"numa_node", "pci_address", b"pci_address", "power_cappable", b"power_cappable", "power_limit_watts", b"power_limit_watts", "revision", b"revision", "runtimes", b"runtimes", "simulated", b"simulated", "state", b"state", "supports_mps", b"supports_mps", "supports_spill", b"supports_spill", "supports_swapping", b"supports_swapping", "supports_time_slicing", b"supports_time_slicing", "unmarked_use", b"unmarked_use", "uuid", b"uuid", "vendor", b"vendor"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_compute_units", b"_compute_units", "_grantable_memory_mib", b"_grantable_memory_mib", "_max_power_limit_watts", b"_max_power_limit_watts", "_memory_mib", b"_memory_mib", "_min_power_limit_watts", b"_min_power_limit_watts", "_numa_node", b"_numa_node", "_power_limit_watts", b"_power_limit_watts", "architecture", b"architecture", "cleared_fault_id", b"cleared_fault_id", "compute_units", b"compute_units", "cuda_version", b"cuda_version", "driver_version", b"driver_version", "fault_id", b"fault_id", "foreign_use", b"foreign_use", "grantable_memory_mib", b"grantable_memory_mib", "health", b"health", "health_reason", b"health_reason", "kind", b"kind", "last_check", b"last_check", "links", b"links", "max_power_limit_watts", b"max_power_limit_watts", "memory_mib", b"memory_mib", "mig", b"mig", "min_power_limit_watts", b"min_power_limit_watts", "model", b"model", "mps_client_limit", b"mps_client_limit", "node", b"node", "numa_node", b"numa_node", "pci_address", b"pci_address", "power_cappable", b"power_cappable", "power_limit_watts", b"power_limit_watts", "revision", b"revision", "runtimes", b"runtimes", "simulated", b"simulated", "state", b"state", "supports_mps", b"supports_mps", "supports_spill", b"supports_spill", "supports_swapping", b"supports_swapping", "supports_time_slicing", b"supports_time_slicing", "unmarked_use", b"unmarked_use", "uuid", b"uuid", "vendor", b"vendor", "wanted_check_id", b"wanted_check_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__compute_units: _TypeAlias = _typing.Literal["compute_units"]  # noqa: Y015
     _WhichOneofArgType__compute_units: _TypeAlias = _typing.Literal["_compute_units", b"_compute_units"]  # noqa: Y015

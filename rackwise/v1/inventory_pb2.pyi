@@ -10,6 +10,7 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from rackwise.v1 import check_pb2 as _check_pb2
 from rackwise.v1 import device_pb2 as _device_pb2
 from rackwise.v1 import event_pb2 as _event_pb2
 import builtins as _builtins
@@ -185,6 +186,10 @@ class Node(_message.Message):
     FORMER_NAMES_FIELD_NUMBER: _builtins.int
     CREDENTIAL_ID_FIELD_NUMBER: _builtins.int
     CONFINEMENT_GAPS_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    HOST_FAULTS_FIELD_NUMBER: _builtins.int
+    RDMA_FAULT_FIELD_NUMBER: _builtins.int
+    REPAIR_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique in the fleet."""
     host_id: _builtins.str
@@ -215,6 +220,10 @@ class Node(_message.Message):
     """Why it has kept_labels. Set by inventory."""
     credential_id: _builtins.str
     """The certificate with which it last reported; empty without TLS. Set by inventory."""
+    version: _builtins.str
+    """The release of Rackwise that its service runs; empty for one that does not say."""
+    rdma_fault: _builtins.str
+    """Which of its RDMA ports are down; empty if none is. It then takes no job that spans nodes."""
     @_builtins.property
     def reported_labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The labels that the node gives itself. Several values, as of "pdu", are joined by commas."""
@@ -253,6 +262,14 @@ class Node(_message.Message):
     def confinement_gaps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What its service cannot hold a job to, and why; empty where jobs are confined in full."""
 
+    @_builtins.property
+    def host_faults(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What is wrong with the host itself, such as a fabric that is not up. Its GPUs are unhealthy until that has passed."""
+
+    @_builtins.property
+    def repair(self) -> _check_pb2.Repair:
+        """Its newest repair; absent if it has had none."""
+
     def __init__(
         self,
         *,
@@ -280,10 +297,14 @@ class Node(_message.Message):
         former_names: _abc.Iterable[_builtins.str] | None = ...,
         credential_id: _builtins.str = ...,
         confinement_gaps: _abc.Iterable[_builtins.str] | None = ...,
+        version: _builtins.str = ...,
+        host_faults: _abc.Iterable[_builtins.str] | None = ...,
+        rdma_fault: _builtins.str = ...,
+        repair: _check_pb2.Repair | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "repair", b"repair"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["boot_id", b"boot_id", "confinement_gaps", b"confinement_gaps", "cpu_milli", b"cpu_milli", "create_time", b"create_time", "credential_id", b"credential_id", "detection_notes", b"detection_notes", "devices", b"devices", "former_names", b"former_names", "host_id", b"host_id", "host_memory_mib", b"host_memory_mib", "idle_watts", b"idle_watts", "idle_watts_basis", b"idle_watts_basis", "instance_id", b"instance_id", "kept_labels", b"kept_labels", "kept_labels_reason", b"kept_labels_reason", "labels", b"labels", "name", b"name", "observe_only", b"observe_only", "operator_labels", b"operator_labels", "processors", b"processors", "reported_labels", b"reported_labels", "revision", b"revision", "simulated", b"simulated", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boot_id", b"boot_id", "confinement_gaps", b"confinement_gaps", "cpu_milli", b"cpu_milli", "create_time", b"create_time", "credential_id", b"credential_id", "detection_notes", b"detection_notes", "devices", b"devices", "former_names", b"former_names", "host_faults", b"host_faults", "host_id", b"host_id", "host_memory_mib", b"host_memory_mib", "idle_watts", b"idle_watts", "idle_watts_basis", b"idle_watts_basis", "instance_id", b"instance_id", "kept_labels", b"kept_labels", "kept_labels_reason", b"kept_labels_reason", "labels", b"labels", "name", b"name", "observe_only", b"observe_only", "operator_labels", b"operator_labels", "processors", b"processors", "rdma_fault", b"rdma_fault", "repair", b"repair", "reported_labels", b"reported_labels", "revision", b"revision", "simulated", b"simulated", "state", b"state", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -386,10 +407,13 @@ class RegisterNodeResponse(_message.Message):
     NODE_FIELD_NUMBER: _builtins.int
     HEARTBEAT_INTERVAL_FIELD_NUMBER: _builtins.int
     RENAME_PENDING_FIELD_NUMBER: _builtins.int
+    REPAIR_ENFORCED_FIELD_NUMBER: _builtins.int
     rename_pending: _builtins.bool
     """The scheduler may still have the node's jobs under a former name. Until a later call says otherwise, the node
     must not take its assignment as complete.
     """
+    repair_enforced: _builtins.bool
+    """The node's repair is permitted and the scheduler has heard so, and grants nothing more of what it covers."""
     @_builtins.property
     def node(self) -> Global___Node:
         """The node as stored."""
@@ -404,10 +428,11 @@ class RegisterNodeResponse(_message.Message):
         node: Global___Node | None = ...,
         heartbeat_interval: _duration_pb2.Duration | None = ...,
         rename_pending: _builtins.bool = ...,
+        repair_enforced: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["heartbeat_interval", b"heartbeat_interval", "node", b"node"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["heartbeat_interval", b"heartbeat_interval", "node", b"node", "rename_pending", b"rename_pending"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["heartbeat_interval", b"heartbeat_interval", "node", b"node", "rename_pending", b"rename_pending", "repair_enforced", b"repair_enforced"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1278,6 +1303,115 @@ class ClearQuarantineResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ClearQuarantineResponse: _TypeAlias = ClearQuarantineResponse  # noqa: Y015
+
+@_typing.final
+class RequestCheckRequest(_message.Message):
+    """The request of RequestCheck."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: _builtins.int
+    DEVICE_UUID_FIELD_NUMBER: _builtins.int
+    node: _builtins.str
+    """A node's name, for all the devices that it has."""
+    device_uuid: _builtins.str
+    """A device's id."""
+    def __init__(
+        self,
+        *,
+        node: _builtins.str = ...,
+        device_uuid: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["device_uuid", b"device_uuid", "node", b"node", "target", b"target"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["device_uuid", b"device_uuid", "node", b"node", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_target: _TypeAlias = _typing.Literal["node", "device_uuid"]  # noqa: Y015
+    _WhichOneofArgType_target: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_target) -> _WhichOneofReturnType_target | None: ...
+
+Global___RequestCheckRequest: _TypeAlias = RequestCheckRequest  # noqa: Y015
+
+@_typing.final
+class RequestCheckResponse(_message.Message):
+    """The response of RequestCheck."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEVICES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def devices(self) -> _containers.RepeatedCompositeFieldContainer[_device_pb2.Device]:
+        """Those that will be checked, each with its new wanted_check_id."""
+
+    def __init__(
+        self,
+        *,
+        devices: _abc.Iterable[_device_pb2.Device] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["devices", b"devices"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RequestCheckResponse: _TypeAlias = RequestCheckResponse  # noqa: Y015
+
+@_typing.final
+class GetRepairLimitRequest(_message.Message):
+    """The request of GetRepairLimit."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetRepairLimitRequest: _TypeAlias = GetRepairLimitRequest  # noqa: Y015
+
+@_typing.final
+class GetRepairLimitResponse(_message.Message):
+    """The response of GetRepairLimit. Each list has the first 1,000 by name."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MOST_NODES_FIELD_NUMBER: _builtins.int
+    OUT_NODES_FIELD_NUMBER: _builtins.int
+    WAITING_NODES_FIELD_NUMBER: _builtins.int
+    SPARED_NODES_FIELD_NUMBER: _builtins.int
+    most_nodes: _builtins.int
+    """How many nodes may be out at once."""
+    @_builtins.property
+    def out_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those that are being repaired, or have a device that a check took out."""
+
+    @_builtins.property
+    def waiting_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those whose repairs wait for room."""
+
+    @_builtins.property
+    def spared_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those with a device that failed its check and was left in service."""
+
+    def __init__(
+        self,
+        *,
+        most_nodes: _builtins.int = ...,
+        out_nodes: _abc.Iterable[_builtins.str] | None = ...,
+        waiting_nodes: _abc.Iterable[_builtins.str] | None = ...,
+        spared_nodes: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["most_nodes", b"most_nodes", "out_nodes", b"out_nodes", "spared_nodes", b"spared_nodes", "waiting_nodes", b"waiting_nodes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetRepairLimitResponse: _TypeAlias = GetRepairLimitResponse  # noqa: Y015
 
 @_typing.final
 class ListReadingsRequest(_message.Message):

@@ -110,6 +110,16 @@ class InventoryServiceStub:
                 request_serializer=rackwise_dot_v1_dot_inventory__pb2.ClearQuarantineRequest.SerializeToString,
                 response_deserializer=rackwise_dot_v1_dot_inventory__pb2.ClearQuarantineResponse.FromString,
                 _registered_method=True)
+        self.RequestCheck = channel.unary_unary(
+                '/rackwise.v1.InventoryService/RequestCheck',
+                request_serializer=rackwise_dot_v1_dot_inventory__pb2.RequestCheckRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_inventory__pb2.RequestCheckResponse.FromString,
+                _registered_method=True)
+        self.GetRepairLimit = channel.unary_unary(
+                '/rackwise.v1.InventoryService/GetRepairLimit',
+                request_serializer=rackwise_dot_v1_dot_inventory__pb2.GetRepairLimitRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_inventory__pb2.GetRepairLimitResponse.FromString,
+                _registered_method=True)
         self.ListReadings = channel.unary_unary(
                 '/rackwise.v1.InventoryService/ListReadings',
                 request_serializer=rackwise_dot_v1_dot_inventory__pb2.ListReadingsRequest.SerializeToString,
@@ -233,8 +243,22 @@ class InventoryServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ClearQuarantine(self, request, context):
-        """Lets a quarantined device back in. Its health is unknown until its node next reports; a fault that is still
-        there quarantines it again.
+        """Lets a quarantined device back in. Its health is unknown until its node has read and checked it; a fault that is
+        still there quarantines it again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RequestCheck(self, request, context):
+        """Asks for an active check of a device, or of all of a node's. Each is checked once it is idle.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetRepairLimit(self, request, context):
+        """Says how many nodes checks and repairs may take out of service at once, and which they have.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -339,6 +363,16 @@ def add_InventoryServiceServicer_to_server(servicer, server):
                     servicer.ClearQuarantine,
                     request_deserializer=rackwise_dot_v1_dot_inventory__pb2.ClearQuarantineRequest.FromString,
                     response_serializer=rackwise_dot_v1_dot_inventory__pb2.ClearQuarantineResponse.SerializeToString,
+            ),
+            'RequestCheck': grpc.unary_unary_rpc_method_handler(
+                    servicer.RequestCheck,
+                    request_deserializer=rackwise_dot_v1_dot_inventory__pb2.RequestCheckRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_inventory__pb2.RequestCheckResponse.SerializeToString,
+            ),
+            'GetRepairLimit': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetRepairLimit,
+                    request_deserializer=rackwise_dot_v1_dot_inventory__pb2.GetRepairLimitRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_inventory__pb2.GetRepairLimitResponse.SerializeToString,
             ),
             'ListReadings': grpc.unary_unary_rpc_method_handler(
                     servicer.ListReadings,
@@ -762,6 +796,60 @@ class InventoryService:
             '/rackwise.v1.InventoryService/ClearQuarantine',
             rackwise_dot_v1_dot_inventory__pb2.ClearQuarantineRequest.SerializeToString,
             rackwise_dot_v1_dot_inventory__pb2.ClearQuarantineResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RequestCheck(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.InventoryService/RequestCheck',
+            rackwise_dot_v1_dot_inventory__pb2.RequestCheckRequest.SerializeToString,
+            rackwise_dot_v1_dot_inventory__pb2.RequestCheckResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetRepairLimit(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.InventoryService/GetRepairLimit',
+            rackwise_dot_v1_dot_inventory__pb2.GetRepairLimitRequest.SerializeToString,
+            rackwise_dot_v1_dot_inventory__pb2.GetRepairLimitResponse.FromString,
             options,
             channel_credentials,
             insecure,

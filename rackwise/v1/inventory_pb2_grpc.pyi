@@ -67,9 +67,13 @@ class InventoryServiceStub:
     RestoreDevice: _grpc.UnaryUnaryMultiCallable[_inventory_pb2.RestoreDeviceRequest, _inventory_pb2.RestoreDeviceResponse]
     """Undoes RetireDevice. The device is missing until its node next reports it."""
     ClearQuarantine: _grpc.UnaryUnaryMultiCallable[_inventory_pb2.ClearQuarantineRequest, _inventory_pb2.ClearQuarantineResponse]
-    """Lets a quarantined device back in. Its health is unknown until its node next reports; a fault that is still
-    there quarantines it again.
+    """Lets a quarantined device back in. Its health is unknown until its node has read and checked it; a fault that is
+    still there quarantines it again.
     """
+    RequestCheck: _grpc.UnaryUnaryMultiCallable[_inventory_pb2.RequestCheckRequest, _inventory_pb2.RequestCheckResponse]
+    """Asks for an active check of a device, or of all of a node's. Each is checked once it is idle."""
+    GetRepairLimit: _grpc.UnaryUnaryMultiCallable[_inventory_pb2.GetRepairLimitRequest, _inventory_pb2.GetRepairLimitResponse]
+    """Says how many nodes checks and repairs may take out of service at once, and which they have."""
     ListReadings: _grpc.UnaryUnaryMultiCallable[_inventory_pb2.ListReadingsRequest, _inventory_pb2.ListReadingsResponse]
     """Lists the newest readings of each node that is not silent, by name. Readings are never stored."""
     WatchReadings: _grpc.UnaryStreamMultiCallable[_inventory_pb2.WatchReadingsRequest, _inventory_pb2.WatchReadingsResponse]
@@ -118,9 +122,13 @@ class InventoryServiceAsyncStub(InventoryServiceStub):
     RestoreDevice: _aio.UnaryUnaryMultiCallable[_inventory_pb2.RestoreDeviceRequest, _inventory_pb2.RestoreDeviceResponse]  # type: ignore[assignment]
     """Undoes RetireDevice. The device is missing until its node next reports it."""
     ClearQuarantine: _aio.UnaryUnaryMultiCallable[_inventory_pb2.ClearQuarantineRequest, _inventory_pb2.ClearQuarantineResponse]  # type: ignore[assignment]
-    """Lets a quarantined device back in. Its health is unknown until its node next reports; a fault that is still
-    there quarantines it again.
+    """Lets a quarantined device back in. Its health is unknown until its node has read and checked it; a fault that is
+    still there quarantines it again.
     """
+    RequestCheck: _aio.UnaryUnaryMultiCallable[_inventory_pb2.RequestCheckRequest, _inventory_pb2.RequestCheckResponse]  # type: ignore[assignment]
+    """Asks for an active check of a device, or of all of a node's. Each is checked once it is idle."""
+    GetRepairLimit: _aio.UnaryUnaryMultiCallable[_inventory_pb2.GetRepairLimitRequest, _inventory_pb2.GetRepairLimitResponse]  # type: ignore[assignment]
+    """Says how many nodes checks and repairs may take out of service at once, and which they have."""
     ListReadings: _aio.UnaryUnaryMultiCallable[_inventory_pb2.ListReadingsRequest, _inventory_pb2.ListReadingsResponse]  # type: ignore[assignment]
     """Lists the newest readings of each node that is not silent, by name. Readings are never stored."""
     WatchReadings: _aio.UnaryStreamMultiCallable[_inventory_pb2.WatchReadingsRequest, _inventory_pb2.WatchReadingsResponse]  # type: ignore[assignment]
@@ -256,9 +264,25 @@ class InventoryServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _inventory_pb2.ClearQuarantineRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_inventory_pb2.ClearQuarantineResponse, _abc.Awaitable[_inventory_pb2.ClearQuarantineResponse]]:
-        """Lets a quarantined device back in. Its health is unknown until its node next reports; a fault that is still
-        there quarantines it again.
+        """Lets a quarantined device back in. Its health is unknown until its node has read and checked it; a fault that is
+        still there quarantines it again.
         """
+
+    @_abc_1.abstractmethod
+    def RequestCheck(
+        self,
+        request: _inventory_pb2.RequestCheckRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_inventory_pb2.RequestCheckResponse, _abc.Awaitable[_inventory_pb2.RequestCheckResponse]]:
+        """Asks for an active check of a device, or of all of a node's. Each is checked once it is idle."""
+
+    @_abc_1.abstractmethod
+    def GetRepairLimit(
+        self,
+        request: _inventory_pb2.GetRepairLimitRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_inventory_pb2.GetRepairLimitResponse, _abc.Awaitable[_inventory_pb2.GetRepairLimitResponse]]:
+        """Says how many nodes checks and repairs may take out of service at once, and which they have."""
 
     @_abc_1.abstractmethod
     def ListReadings(

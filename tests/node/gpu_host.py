@@ -15,7 +15,13 @@ from tests.node.backends.mps_stand_in import install_mps
 from tests.node.backends.nvml_double import NvmlDouble
 from tests.processes import RACKWISE, Server, clean_environment, eventually, run_rackwise
 
-QUICK = ("--set=monitor_seconds=0.05", "--set=heartbeat_seconds=0.1", "--set=detect_seconds=0.2", "--set=idle_watts=0")
+QUICK = (
+    "--set=monitor_seconds=0.05",
+    "--set=heartbeat_seconds=0.1",
+    "--set=detect_seconds=0.2",
+    "--set=idle_watts=0",
+    "--set=check_when=",
+)
 _CHANGEABLE = (
     "temperature",
     "utilization",

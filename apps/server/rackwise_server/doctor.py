@@ -149,8 +149,13 @@ def _of_sample(facts: DeviceFacts, sample: Sample) -> Finding:
     status = health.status
     if status.condition is Condition.QUARANTINED:
         return Finding(Grade.FAIL, facts.uuid, status.reason, "Reset the GPU. If the fault returns, replace it.")
+    if sample.host_trouble:
+        return Finding(Grade.FAIL, facts.uuid, sample.host_trouble, "It takes work by itself once that is put right.")
+    if status.condition is Condition.UNKNOWN:
+        return Finding(Grade.FAIL, facts.uuid, status.reason, _DRIVER_FIX)
     if status.condition is Condition.UNHEALTHY:
-        return Finding(Grade.FAIL, facts.uuid, status.reason, "Check its cooling and its power supply.")
+        fix = "Look at the NVLink fabric." if sample.trouble else "Check its cooling and its power supply."
+        return Finding(Grade.FAIL, facts.uuid, status.reason, fix)
     if status.reason:
         return Finding(Grade.WARN, facts.uuid, status.reason, "Reset the GPU at the next chance, and watch for more.")
     return Finding(Grade.OK, facts.uuid, f"{facts.model or 'it'} reads as healthy")

@@ -45,9 +45,10 @@ _BY_SERVICE = {
     ],
     "rackwise.v1.InventoryService": [
         _rpcs("WatchNodes WatchDevices WatchReadings", Permission.READ, traits=NEVER_SHED),
-        _rpcs("ListNodeHistory ListReadings", Permission.READ),
+        _rpcs("ListNodeHistory ListReadings GetRepairLimit", Permission.READ),
         _rpcs("GetNode ListNodes GetDevice ListDevices", Permission.READ_OWN),
         _rpcs("LabelNode RetireNode RestoreNode RetireDevice RestoreDevice ClearQuarantine", Permission.OPERATE),
+        _rpcs("RequestCheck", Permission.OPERATE),
         _rpcs("RegisterNode", Permission.SPEAK_AS_NODE),
         _rpcs("Heartbeat", Permission.SPEAK_AS_NODE, traits=OWN_QUEUE | UNTRACED),
         _rpcs("AcknowledgeNodes", Permission.SPEAK_AS_SERVICE, traits=OWN_QUEUE | UNTRACED),

@@ -8,6 +8,7 @@ from google.protobuf.duration_pb2 import Duration
 
 from rackwise.errors import UnavailableError
 from rackwise.facts.names import check_count
+from rackwise.facts.repairs import is_under_way
 from rackwise.limits import MAX_BATCH_SIZE, MAX_LABELS
 from rackwise.runtime.access.callers import require_node, the_caller
 from rackwise.runtime.server.paging import Pager
@@ -16,6 +17,7 @@ from rackwise.runtime.store.journal import Journal
 from rackwise.runtime.watch.enforcement import Enforcement
 from rackwise.runtime.watch.watches import watch
 from rackwise.v1 import inventory_pb2 as pb
+from rackwise.v1.check_pb2 import REPAIR_STATE_WAITING
 from rackwise.v1.event_pb2 import WATCH_PHASE_CHANGES, WATCH_PHASE_HEARTBEAT
 from rackwise_inventory import listing
 from rackwise_inventory.facility_link import FacilityLink
@@ -62,7 +64,13 @@ class InventoryServicer:
         pending = may_be_news and not await self.enforcement.commit()
         if self.nodes.latest.get(node.name) is node and not pending:
             self.liveness.registered(node.name)
-        return pb.RegisterNodeResponse(node=node, heartbeat_interval=self.heartbeat_interval, rename_pending=pending)
+        awaits_permit = node.repair.state == REPAIR_STATE_WAITING and is_under_way(node.repair)
+        enforced = awaits_permit and await self.enforcement.commit()
+        if awaits_permit and not enforced:
+            self.liveness.ask_for_report(node.name)
+        return pb.RegisterNodeResponse(
+            node=node, heartbeat_interval=self.heartbeat_interval, rename_pending=pending, repair_enforced=enforced
+        )
 
     async def Heartbeat(self, request: pb.HeartbeatRequest) -> pb.HeartbeatResponse:
         check_count("beats", request.beats, MAX_BATCH_SIZE)
@@ -151,6 +159,14 @@ class InventoryServicer:
         )
         self.liveness.ask_for_report(device.node)
         return pb.ClearQuarantineResponse(device=device)
+
+    async def RequestCheck(self, request: pb.RequestCheckRequest) -> pb.RequestCheckResponse:
+        devices = await self.journal.durably(lambda: self.registry.request_check(request.node, request.device_uuid))
+        self.liveness.ask_for_report(devices[0].node)
+        return pb.RequestCheckResponse(devices=devices)
+
+    async def GetRepairLimit(self, request: pb.GetRepairLimitRequest) -> pb.GetRepairLimitResponse:
+        return await self.journal.durably(self.registry.limit.summary)
 
     async def ListReadings(self, request: pb.ListReadingsRequest) -> pb.ListReadingsResponse:
         nodes, token = Pager(request).take_from(self.readings.by_node)

@@ -24,7 +24,8 @@ def check_name_is_free(report: Node, stored: Node) -> None:
     # Two services can give one host id and the same devices: simulated ones, cloned hosts, or two on one host.
     if stored.instance_id not in ("", report.instance_id):
         raise AlreadyExistsError(
-            f"another live node service has the name {report.name}; stop it, or choose another with --node-name",
+            f"another live node service has the name {report.name}; stop it, or choose another with --node-name"
+            + _if_cloned(stored, report),
             reason="NODE_NAME_TAKEN",
         )
 
@@ -34,7 +35,9 @@ def former_node(report: Node, stored: Node | None, moved: list[Device], nodes: M
     for device in moved:
         if device.state == DEVICE_STATE_PRESENT and nodes[device.node].state == NODE_STATE_READY:
             raise AlreadyExistsError(
-                f"device {device.uuid} is in node {device.node}, which is alive", reason="DEVICE_IN_OTHER_NODE"
+                f"device {device.uuid} is in node {device.node}, which is alive"
+                + _if_cloned(nodes[device.node], report),
+                reason="DEVICE_IN_OTHER_NODE",
             )
     reported = {device.uuid for device in report.devices}
     donors = [nodes[name] for name in sorted({device.node for device in moved})]
@@ -70,6 +73,15 @@ def inherited(former: Node, stored: Node | None) -> Node:
             if key not in node.operator_labels and not (key in LEVELS and domains_of(former.labels)):
                 node.operator_labels[key] = value
     return node
+
+
+def _if_cloned(node: Node, report: Node) -> str:
+    if not _is_same_host(node, report) or node.boot_id == report.boot_id:
+        return ""
+    return (
+        f". This host has the same /etc/machine-id as {node.name}. If they were made from one image, "
+        "empty that file here and run `systemd-machine-id-setup`"
+    )
 
 
 def _is_same_host(node: Node, report: Node) -> bool:

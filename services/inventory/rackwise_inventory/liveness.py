@@ -65,6 +65,7 @@ class Liveness:
         return True
 
     def tick(self) -> None:
+        self._registered.difference_update(self._registry.limit.could_go_on())
         self._time.advance()
         too_old = self._time.seconds - self._silence_seconds
         for name, node in list(self._nodes.latest.items()):

@@ -7,9 +7,14 @@ from rackwise.runtime.telemetry.metrics.gauges import Gauge, Labels, Sample, fla
 from rackwise.v1 import device_pb2 as pb
 from rackwise.v1.inventory_pb2 import NODE_STATE_READY, NODE_STATE_RETIRED, NODE_STATE_SILENT, Node
 from rackwise_inventory.readings import Readings
+from rackwise_inventory.repair_limit import RepairLimit
 
 NODES = Gauge("rackwise.nodes", "Nodes that are ready, or silent.")
 NODE_SILENT = Gauge("rackwise.node.silent", "1 for each node whose heartbeats have stopped.")
+NODE_FAULTY = Gauge("rackwise.node.faulty", "1 for each node whose host has a fault, or whose RDMA ports are down.")
+VERSIONS = Gauge("rackwise.node.versions", "Nodes by the release that they run.")
+REPAIR_LIMIT = Gauge("rackwise.repair.limit", "How many nodes checks and repairs may take out of service at once.")
+REPAIR_NODES = Gauge("rackwise.repair.nodes", "Nodes that are out, that wait for room, or that were spared.")
 GPUS = Gauge("rackwise.gpus", "GPUs by health. That of a silent node's is unknown.")
 GPU_FAULTY = Gauge("rackwise.gpu.faulty", "1 for each GPU that is unhealthy, quarantined or missing.")
 TEMPERATURE = Gauge("rackwise.gpu.temperature", "A GPU's temperature.", "Cel")
@@ -24,13 +29,20 @@ _HEALTH = {number: word(name, "HEALTH_") for name, number in pb.Health.items()}
 _MIB = 1 << 20
 
 
-async def inventory_gauges(nodes: Mapping[str, Node], readings: Readings) -> AsyncIterator[Sample]:
+async def inventory_gauges(nodes: Mapping[str, Node], readings: Readings, limit: RepairLimit) -> AsyncIterator[Sample]:
+    yield REPAIR_LIMIT, limit.most, {}
+    for name, names in (("out", limit.out), ("waiting", limit.waiting), ("spared", limit.spared)):
+        yield REPAIR_NODES, len(names), {"state": name}
+    versions: Counter[str] = Counter()
     node_counts: Counter[tuple[int, str]] = Counter()
     gpu_counts: Counter[tuple[str, str, str]] = Counter()
     async for node in in_turns(nodes.values()):
         if node.state == NODE_STATE_RETIRED:
             continue
         node_counts[node.state, flag(node.simulated)] += 1
+        versions[node.version or "unknown"] += 1
+        for kind in ["host"] * bool(node.host_faults) + ["rdma"] * bool(node.rdma_fault):
+            yield NODE_FAULTY, 1, {"node": node.name, "kind": kind}
         if node.state == NODE_STATE_SILENT:
             yield NODE_SILENT, 1, {"node": node.name, "simulated": flag(node.simulated)}
         newest = readings.by_node.get(node.name)
@@ -49,6 +61,8 @@ async def inventory_gauges(nodes: Mapping[str, Node], readings: Readings) -> Asy
     for simulated in {simulated for _, simulated in node_counts}:
         for state, name in ((NODE_STATE_READY, "ready"), (NODE_STATE_SILENT, "silent")):
             yield NODES, node_counts[state, simulated], {"state": name, "simulated": simulated}
+    for version, count in versions.items():
+        yield VERSIONS, count, {"version": version}
     for (model, health, simulated), count in gpu_counts.items():
         yield GPUS, count, {"model": model, "health": health, "simulated": simulated}
 

@@ -1,18 +1,19 @@
 """The one place where inventory's nodes and devices change."""
 
+import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from sys import intern
 
 from rackwise import limits
-from rackwise.errors import FailedPreconditionError, NotFoundError, missing
+from rackwise.errors import FailedPreconditionError, NotFoundError, invalid_field, missing
 from rackwise.facts.domains import check_location, domains_of
 from rackwise.facts.names import check_count, check_labels, check_name, nearest
 from rackwise.runtime.messages import copy_of
 from rackwise.runtime.store.collection import Collection
 from rackwise.runtime.store.journal import Journal
 from rackwise.runtime.timing.clock import Clock, timestamp
-from rackwise.v1.device_pb2 import DEVICE_STATE_MISSING, DEVICE_STATE_RETIRED, Device
+from rackwise.v1.device_pb2 import DEVICE_STATE_MISSING, DEVICE_STATE_PRESENT, DEVICE_STATE_RETIRED, Device
 from rackwise.v1.inventory_pb2 import (
     NODE_STATE_READY,
     NODE_STATE_RETIRED,
@@ -24,6 +25,7 @@ from rackwise.v1.inventory_pb2 import (
 from rackwise_inventory import joining, reports
 from rackwise_inventory.moves import Move, MoveCheck, Restrictions, miscased_level
 from rackwise_inventory.occupancy import Occupancy
+from rackwise_inventory.repair_limit import RepairLimit
 
 
 def find_node(nodes: Mapping[str, Node], name: str) -> Node:
@@ -51,7 +53,8 @@ class _Arrival:
 
 
 class Registry:
-    def __init__(self, journal: Journal, nodes: Collection[Node], clock: Clock) -> None:
+    def __init__(self, journal: Journal, nodes: Collection[Node], clock: Clock, limit: RepairLimit) -> None:
+        self.limit = limit
         self.occupancy = Occupancy()
         self.renamed_to: dict[str, str] = {}
         self._journal = journal
@@ -60,6 +63,7 @@ class Registry:
         self._node_of_device: dict[str, str] = {}
         nodes.observe(self._index)
         nodes.observe(self.occupancy.apply)
+        nodes.observe(limit.apply)
 
     def move_by_report(self, report: Node) -> Move:
         """Raises unless the node may join."""
@@ -80,6 +84,7 @@ class Registry:
             reports.keep_location(node, earlier, earlier.kept_labels_reason)
         elif reason := self._why_it_stays(node.name, self._check(arrival.move, restrictions)):
             reports.keep_location(node, earlier, reason)
+        self.limit.settle(node, report, earlier, arrival.known)
         self._free_name(node.name)
         former = self._nodes.latest[earlier.name] if earlier and earlier.name != node.name else None
         for device in arrival.known.values():
@@ -154,6 +159,24 @@ class Registry:
                 reports.clear_quarantine(device)
 
         return self._change_device(uuid, clear, "device.cleared")
+
+    def request_check(self, name: str, uuid: str) -> list[Device]:
+        if not (name or uuid):
+            raise invalid_field("node", "or device_uuid is required")
+        node = copy_of(find_node(self._nodes.latest, name or self.device(uuid).node))
+        wanted = [each for each in node.devices if uuid in ("", each.uuid) and each.state == DEVICE_STATE_PRESENT]
+        obstacles = {
+            f"node {node.name} is retired": node.state == NODE_STATE_RETIRED,
+            f"node {node.name} is observe-only, and never touches a card": node.observe_only,
+            f"node {node.name} runs a release that makes no checks": not node.version,
+            f"{uuid} is missing or retired" if uuid else f"node {node.name} has no device": not wanted,
+        }
+        if why := next((why for why, holds in obstacles.items() if holds), ""):
+            raise FailedPreconditionError(why)
+        for device in wanted:
+            device.wanted_check_id = secrets.token_hex(8)
+        self._store(node, "node.check_requested")
+        return wanted
 
     def device(self, uuid: str) -> Device:
         check_name("device_uuid", uuid)

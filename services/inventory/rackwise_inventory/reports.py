@@ -115,6 +115,11 @@ def _merge_device(reported: Device, stored: Device | None, node: Node) -> Device
     device.node = node.name
     device.simulated |= node.simulated
     device.state, device.revision, device.cleared_fault_id = devices.DEVICE_STATE_PRESENT, 0, ""
+    device.wanted_check_id = stored.wanted_check_id if stored else ""
+    if stored and stored.HasField("last_check") and device.last_check.id in ("", stored.last_check.id):
+        device.last_check.CopyFrom(stored.last_check)
+    elif device.last_check.spared:
+        device.last_check.spared = False
     if device.health != devices.HEALTH_QUARANTINED:
         device.fault_id = ""
     if stored is None:
@@ -125,7 +130,7 @@ def _merge_device(reported: Device, stored: Device | None, node: Node) -> Device
     if device.fault_id and device.fault_id == stored.cleared_fault_id:
         clear_quarantine(device)
     if stored.fault_id and not device.fault_id:
-        # Only an operator ends a quarantine, even if the node has forgotten it or the card has moved.
+        # Only an operator or a repair ends a quarantine, even if the node has forgotten it or the card has moved.
         device.health, device.health_reason, device.fault_id = (stored.health, stored.health_reason, stored.fault_id)
     return device
 

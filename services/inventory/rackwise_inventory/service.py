@@ -15,6 +15,7 @@ from rackwise_inventory.liveness import Liveness
 from rackwise_inventory.metrics import inventory_gauges
 from rackwise_inventory.readings import Readings
 from rackwise_inventory.registry import Registry
+from rackwise_inventory.repair_limit import RepairLimit
 from rackwise_inventory.settings import InventorySettings
 from rackwise_inventory.store import MIGRATIONS, node_collection
 
@@ -22,7 +23,8 @@ from rackwise_inventory.store import MIGRATIONS, node_collection
 def build(settings: InventorySettings, surroundings: Surroundings) -> Service:
     clock, nodes = surroundings.clock, node_collection()
     journal = surroundings.open_journal("inventory", MIGRATIONS, [nodes])
-    registry, readings = Registry(journal, nodes, clock), Readings(clock)
+    limit = RepairLimit(settings.repair_limit_percent, clock)
+    registry, readings = Registry(journal, nodes, clock, limit), Readings(clock)
     liveness = Liveness(registry, nodes, readings, clock, settings.silence_seconds)
     enforcement = Enforcement(journal, settings.enforce_timeout_seconds)
     interval = Duration()
@@ -44,6 +46,6 @@ def build(settings: InventorySettings, surroundings: Surroundings) -> Service:
         background=[journal.supervise, lambda: every(min(0.5, settings.silence_seconds / 8), liveness.tick)],
         ready=[end_earlier_simulations],
         on_stop=[journal.close],
-        gauges=[lambda: inventory_gauges(nodes.committed, readings)],
+        gauges=[lambda: inventory_gauges(nodes.committed, readings, limit)],
         on_nodes_revoked=silence,
     )

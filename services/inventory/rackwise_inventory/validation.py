@@ -4,7 +4,9 @@ from rackwise import limits
 from rackwise.errors import invalid_field
 from rackwise.facts.domains import check_location
 from rackwise.facts.names import check_count, check_labels, check_name, check_range, check_text
+from rackwise.facts.repairs import MAX_CHECK_STEPS
 from rackwise.facts.runtimes import MAX_RUNTIMES_PER_DEVICE, parse_runtime
+from rackwise.v1.check_pb2 import Check, Repair
 from rackwise.v1.device_pb2 import HEALTH_QUARANTINED, HEALTH_UNSPECIFIED, Device, Health, LinkKind, Mig
 from rackwise.v1.inventory_pb2 import Node, NodeBeat
 
@@ -29,7 +31,10 @@ def check_report(node: Node) -> None:
     check_range("node.idle_watts", node.idle_watts, limits.MAX_NODE_WATTS)
     check_labels("node.reported_labels", node.reported_labels)
     check_location("node.reported_labels", node.reported_labels)
-    for field in ("detection_notes", "confinement_gaps"):
+    check_text("node.version", node.version, limits.MAX_NAME_CHARS)
+    check_text("node.rdma_fault", node.rdma_fault)
+    _check_repair("node.repair", node.repair)
+    for field in ("detection_notes", "confinement_gaps", "host_faults"):
         check_count(f"node.{field}", getattr(node, field), _MAX_NOTES)
         for note in getattr(node, field):
             check_text(f"node.{field}", note)
@@ -83,6 +88,26 @@ def _check_device(field: str, device: Device) -> None:
         check_range(f"{field}.links.kind", link.kind, _BEST_LINK)
         check_range(f"{field}.links.lanes", link.lanes, _MAX_LANES)
     _check_mig(f"{field}.mig", device.mig)
+    if device.HasField("last_check"):
+        _check_check(f"{field}.last_check", device.last_check)
+
+
+def _check_check(field: str, check: Check) -> None:
+    check_name(f"{field}.id", check.id)
+    check_text(f"{field}.request_id", check.request_id, limits.MAX_NAME_CHARS)
+    check_count(f"{field}.steps", check.steps, MAX_CHECK_STEPS)
+    for step in check.steps:
+        check_text(f"{field}.steps.name", step.name, limits.MAX_NAME_CHARS)
+        check_text(f"{field}.steps.message", step.message)
+
+
+def _check_repair(field: str, repair: Repair) -> None:
+    for name in ("id", "cause", "message"):
+        check_text(f"{field}.{name}", getattr(repair, name))
+    for name in ("device_uuids", "repaired_uuids"):
+        check_count(f"{field}.{name}", getattr(repair, name), limits.MAX_DEVICES_PER_NODE)
+        for uuid in getattr(repair, name):
+            check_name(f"{field}.{name}", uuid)
 
 
 def _check_mig(field: str, mig: Mig) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -49,6 +50,7 @@ log = logging.getLogger(__name__)
 _CLOSE_SECONDS = 2.0
 _SWEEP_SECONDS = 1.0
 _HOLDERS_SECONDS = 2.0
+_FIRST_CHECKS_SECONDS = 30.0
 
 
 def build(settings: NodeSettings, surroundings: Surroundings, machines: Sequence[Machine]) -> Service:
@@ -56,6 +58,7 @@ def build(settings: NodeSettings, surroundings: Surroundings, machines: Sequence
         read_shared_key(settings.shared_key_file)
     if settings.execute:
         _check_users(settings)
+    _check_programs(settings)
     migrate(surroundings.state)
     for machine in machines:
         if not machine.simulated:
@@ -103,6 +106,14 @@ def build(settings: NodeSettings, surroundings: Surroundings, machines: Sequence
                     await agent.holdings.pulse.until(agent.is_settled)
                     waiting.reschedule(asyncio.get_running_loop().time() + _HOLDERS_SECONDS)
 
+    async def first_checks_reported() -> None:
+        """So that a job which is sent as soon as the node is ready finds its cards in service."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_FIRST_CHECKS_SECONDS):
+                for agent in agents.values():
+                    await agent.holdings.pulse.until(agent.checks.is_up_to_date)
+                await inventory.all_reported()
+
     async def run() -> None:
         for agent in agents.values():
             await _detect(agent)
@@ -128,9 +139,14 @@ def build(settings: NodeSettings, surroundings: Surroundings, machines: Sequence
                 if settings.execute:
                     group.create_task(attempts.run(agent.machine.name))
                 group.create_task(agent.recovery.run())
+                group.create_task(agent.checks.run())
+                if agent.repairs.is_allowed:
+                    group.create_task(agent.repairs.run())
                 if not agent.machine.simulated:  # A simulated card has no processes.
                     group.create_task(agent.holdings.keep_finding_adoptions(agent.monitor.cards))
                     group.create_task(agent.arbiter.run())
+                    group.create_task(agent.checks.keep_probing_host())
+                    group.create_task(agent.rdma.run(settings.monitor_seconds, agent.monitor.report_soon))
                     group.create_task(agent.power_orders.keep_watching_lenders())
                     group.create_task(agent.scrubs.run())
                     group.create_task(agent.shares.run())
@@ -159,9 +175,19 @@ def build(settings: NodeSettings, surroundings: Surroundings, machines: Sequence
             ),
         ],
         background=[run],
-        ready=[inventory.all_answered, attestation.first_round_done, scheduler_satisfied],
+        ready=[inventory.all_answered, attestation.first_round_done, scheduler_satisfied, first_checks_reported],
         on_stop=[close_backends],
     )
+
+
+def _check_programs(settings: NodeSettings) -> None:
+    """A mistyped name would otherwise show only as a failed check, or when a reboot is needed."""
+    commands = [("check_programs", each) for each in settings.check_programs]
+    for setting, command in (*commands, ("reboot_command", settings.reboot_command)):
+        if command and not shutil.which(command[0]):
+            raise StartupError(f"{setting} names {command[0]}, which is not there or may not be run")
+    if settings.reboot_command and not settings.allow_repair:
+        raise StartupError("reboot_command is only used with allow_repair")
 
 
 def _check_users(settings: NodeSettings) -> None:
@@ -182,6 +208,7 @@ async def _detect(agent: Agent) -> None:
     await agent.limits.correct()  # A reboot has given the cards their own limits back.
     if agent.machine.simulated:
         return
+    await asyncio.gather(agent.checks.probe_host(), agent.rdma.read())
     extra = {"node": agent.machine.name, "notes": detection_notes(agent.monitor.probes)}
     if agent.monitor.cards:
         log.info("found %d GPUs", len(agent.monitor.cards), extra=extra)

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field
 from pydantic_settings import NoDecode
 
 from rackwise.facts.annotations import MAX_TURN_WEIGHT
+from rackwise.facts.repairs import MAX_CHECK_PROGRAMS
 from rackwise.limits import MAX_CPU_MILLI, MAX_HOST_MEMORY_MIB, MAX_NODE_WATTS
 from rackwise.runtime.identity.shared_key import SharedKeySettings
 from rackwise.runtime.settings import Seconds
@@ -25,6 +26,10 @@ def _words(value: object) -> object:
 
 def _names(value: object) -> object:
     return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
+
+
+def _one_or_more(value: object) -> object:
+    return [value] * bool(value.strip()) if isinstance(value, str) else value
 
 
 _DEVICE_GLOB = r"^/dev/(\*?[^*]+)*\*?$"  # Without **, which would follow /dev/fd out of /dev.
@@ -89,3 +94,20 @@ class NodeSettings(SharedKeySettings):
     max_utilization_percent: int | None = Field(default=None, ge=1, le=100)
     good_samples: int = Field(default=3, ge=1)
     quarantine_xids: frozenset[int] = frozenset()
+    rdma_ports: Annotated[
+        list[Annotated[str, Field(pattern=r"^[\w.-]+:[0-9]+$")]] | None, NoDecode, BeforeValidator(_names)
+    ] = Field(default=None, max_length=64)
+
+    check_when: Annotated[list[Literal["new", "error", "cleared"]], NoDecode, BeforeValidator(_names)] = Field(
+        default=["new", "error", "cleared"]
+    )
+    self_test: bool = True
+    dcgm_level: int = Field(default=1, ge=0, le=4)
+    check_programs: Annotated[list[Annotated[Words, Field(min_length=1)]], NoDecode, BeforeValidator(_one_or_more)] = (
+        Field(default_factory=list, max_length=MAX_CHECK_PROGRAMS)
+    )
+    check_timeout_seconds: Seconds = 300.0
+    allow_repair: bool = False
+    reboot_command: Words = Field(default_factory=list)
+    reboot_timeout_seconds: Seconds = 900.0
+    repair_interval_seconds: float = Field(default=7 * 86400, ge=0)

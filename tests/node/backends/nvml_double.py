@@ -100,6 +100,14 @@ class Gpu:
     hang: bool = False
     holds_restore: bool = False  # A swap-in lasts until this is False again.
     corrupts_memory: bool = False
+    miscalculates: bool = False
+    bad_words: int = 0
+    fabric: tuple[int, int, int, int] | None = None  # Each byte of its cluster's UUID, its clique, status and health.
+    recovery: int | None = 0  # NVML_GPU_RECOVERY_ACTION_*
+    link_recoveries: int | None = None
+    pstate: int | None = 0
+    pcie_lanes: int | None = 16
+    most_pcie_lanes: int | None = 16
     context_mib: int = 0  # What a context takes, in the driver that the shim is tested on.
     errors: dict[str, int] = field(default_factory=dict)  # NVML_ERROR_* by the C function's name.
 
@@ -109,6 +117,7 @@ class Host:
     order: list[int]  # The slots, by NVML's index.
     driver_version: str | None = "580.105.08"
     cuda_version: int | None = 13000
+    fabric_is_down: bool = False  # CUDA then fails with error 802.
     hang: bool = False
     errors: dict[str, int] = field(default_factory=dict)
 
@@ -211,6 +220,7 @@ class NvmlDouble:
                 "driver_version": host.driver_version,
                 "cuda_version": host.cuda_version,
                 "hang": host.hang,
+                "fabric_is_down": host.fabric_is_down,
                 **{f"error.{function}": error for function, error in host.errors.items()},
             }
         }
@@ -232,7 +242,7 @@ def _card_keys(gpu, gpus):
     as_they_are = (
         "uuid pci name architecture capability cores numa_node temperature utilization utilization_window_ms throttle "
         "corrected_ecc uncorrected_ecc rows xids mig_enabled mig_activation lost hang holds_restore corrupts_memory "
-        "context_mib"
+        "context_mib miscalculates bad_words fabric recovery link_recoveries pstate pcie_lanes most_pcie_lanes"
     )
     memory = gpu.memory_mib and [size * MIB for size in (gpu.memory_mib, gpu.reserved_mib, gpu.used_mib)]
     far_ends = [end if isinstance(end, str) else gpus[end].pci for end in gpu.nvlinks]

@@ -5,7 +5,7 @@ import time
 import pynvml
 import pytest
 
-from rackwise_node.backends.facts import GpuProcess, Sample, Throttle
+from rackwise_node.backends.facts import GpuProcess, Recovery, Sample, Throttle
 from rackwise_node.backends.interface import BackendError, DeviceLostError, UnsupportedError
 from tests.node.backends.nvml_double import NOT_AVAILABLE, Gpu
 
@@ -34,6 +34,9 @@ def test_a_sample_has_every_reading_in_the_right_units(host):
         row_remap_pending=True,
         row_remap_failed=False,
         processes=(GpuProcess(4242, 39000),),
+        recovery=Recovery.NONE,
+        pcie_lanes=16,
+        most_pcie_lanes=16,
     )
 
 

@@ -38,6 +38,7 @@ MODULES_BY_TOPIC = {
         "top": "top",
         "watch": "watch",
         "maintenance": "label offline online retire restore clear-quarantine",
+        "checks": "checks repairs",
         "facility": "facility",
         "apply": "apply",
     },

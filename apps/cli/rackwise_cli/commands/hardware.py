@@ -7,6 +7,7 @@ from typing import Annotated
 from rackwise import Client, Device, Node, PermissionDeniedError
 from rackwise.facts.domains import LEVELS, LOCATION_LEVELS
 from rackwise.facts.names import check_range
+from rackwise.facts.repairs import is_under_way
 from rackwise.limits import MAX_NODE_WATTS
 from rackwise.units import format_mib, format_watts
 from rackwise.v1 import inventory_pb2
@@ -87,19 +88,21 @@ def _print_nodes(client: Client, found: list[Node], output: Format, *, with_note
     def row(node: Node) -> tuple[str, ...]:
         notes = ["simulated" * node.simulated, "observe-only" * node.observe_only, offline.get((node.name, ""))]
         notes += ["kept in its earlier domains" * bool(node.kept_labels)]
+        notes += [*node.host_faults, node.rdma_fault, "being repaired" * is_under_way(node.repair)]
         size = (f"{node.cpu_milli / 1000:g}", format_mib(node.host_memory_mib))
         return (
             node.name,
             enum_word(node, "state"),
             _gpus(node),
             *size,
+            node.version,
             _location(node),
             _labels(node, hiding=LEVELS),
             _joined(notes),
         )
 
     print_table(
-        ("name", "state", "gpus", "cores", "memory", "location", "labels", "notes"), map(row, found), "No nodes."
+        ("name", "state", "gpus", "cores", "memory", "version", "location", "labels", "notes"), map(row, found), "No nodes."
     )
     for node in found:
         if node.kept_labels:

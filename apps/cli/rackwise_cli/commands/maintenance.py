@@ -101,5 +101,5 @@ def clear_quarantine(client: Connected, uuid: Uuid, output: Output = Format.TABL
     """End a GPU's quarantine, once it is repaired. Example: rackwise clear-quarantine GPU-5f2a..."""
     before = client.get_device(uuid)
     response = inventory_pb2.ClearQuarantineResponse(device=client.clear_quarantine(before))
-    cleared = f"{uuid} is cleared of: {before.health_reason}. It takes work again after a good reading."
+    cleared = f"{uuid} is cleared of: {before.health_reason}. It takes work again after a good reading and a check."
     show(output, response, cleared if before.fault_id else f"{uuid} is not quarantined")

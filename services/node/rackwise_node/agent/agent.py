@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib.metadata import version
 
-from rackwise.facts.annotations import EXECUTE_LABEL, SUBMISSIONS_LABEL
+from rackwise.facts.annotations import EXECUTE_LABEL, NVLINK_DOMAIN_LABEL, SUBMISSIONS_LABEL
+from rackwise.facts.names import clipped
 from rackwise.runtime.timing.clock import Clock
 from rackwise.v1.assignment_pb2 import Assignment
-from rackwise.v1.device_pb2 import Device
+from rackwise.v1.device_pb2 import HEALTH_HEALTHY, HEALTH_QUARANTINED, HEALTH_UNHEALTHY, HEALTH_UNKNOWN, Device
 from rackwise.v1.inventory_pb2 import Node
 from rackwise_node.agent.records import Records
 from rackwise_node.assignment.acceptance import Acceptance
@@ -26,6 +28,7 @@ from rackwise_node.machine import Machine
 from rackwise_node.monitor.card import Card
 from rackwise_node.monitor.messages import detection_notes
 from rackwise_node.monitor.monitor import Monitor
+from rackwise_node.monitor.rdma import RdmaPorts
 from rackwise_node.runner.driver import Driver
 from rackwise_node.runner.hooks.claim import ClaimHook
 from rackwise_node.runner.hooks.control_group import ControlGroupHook
@@ -48,8 +51,11 @@ from rackwise_node.runner.secrets import NO_SECRETS, JobSecrets
 from rackwise_node.runner.shard_runner import Steps
 from rackwise_node.runner.share_watch import ShareWatch
 from rackwise_node.settings import NodeSettings
+from rackwise_node.upkeep.checks import Checks
+from rackwise_node.upkeep.repairs import Repairs
 
 _MOST_NOTES = 16
+_VERSION = version("rackwise")
 
 
 class Agent:
@@ -97,6 +103,11 @@ class Agent:
         self.shim_trials = ShimTrials(
             settings, self.acceptance, self.holdings, self.monitor, self.shims, records.shim_trials, clock
         )
+        self.checks = Checks(machine, settings, self.acceptance, self.holdings, self.monitor, records.checks, clock)
+        self.repairs = Repairs(
+            machine, settings, self.holdings, self.monitor, self.checks, limits, records.repair, clock
+        )
+        self.rdma = RdmaPorts(settings.driver_root, settings.rdma_ports, records.rdma_ports)
         claim = ClaimHook(machine, scheduler, self.holdings, self.monitor, self.modes)
         control_group = ControlGroupHook(machine, settings, self.holdings, self.groups)
         hooks = (
@@ -158,7 +169,9 @@ class Agent:
         return idle or (holdings.has_heard and not holdings.possibly_adopted(cards))
 
     def report(self) -> Node:
-        machine = self.machine
+        machine, cards = self.machine, self.monitor.cards.values()
+        domains = {card.facts.nvlink_domain for card in cards} - {""}
+        fabric = {NVLINK_DOMAIN_LABEL: domains.pop()} if len(domains) == 1 else {}
         return Node(
             name=machine.name,
             host_id=machine.host_id,
@@ -168,15 +181,25 @@ class Agent:
             idle_watts=machine.idle_watts,
             simulated=machine.simulated,
             observe_only=machine.observe_only,
-            reported_labels={**machine.labels, **self._abilities},
-            devices=map(self._describe, self.monitor.cards.values()),
+            reported_labels={**fabric, **machine.labels, **self._abilities},
+            devices=map(self._describe, cards),
             detection_notes=detection_notes(self.monitor.probes)[:_MOST_NOTES],
             confinement_gaps=() if machine.simulated else self.groups.gaps(),
+            version=_VERSION,
+            host_faults=sorted({clipped(self.monitor.host_fault_of(card)) for card in cards} - {""})[:_MOST_NOTES],
+            rdma_fault=clipped(self.rdma.fault),
+            repair=self.repairs.repair if self.repairs.repair.id else None,
         )
 
     def _describe(self, card: Card) -> Device:
         """With its own power limit, and not a job's cap, which the next job must not be booked at."""
         device = card.message()
+        if device.health != HEALTH_QUARANTINED and (fault := self.monitor.host_fault_of(card)):
+            device.health, device.health_reason = HEALTH_UNHEALTHY, clipped(f"on its host, {fault}")
+        elif device.health == HEALTH_HEALTHY and (hold := self.checks.hold_on(card)):
+            device.health, device.health_reason = HEALTH_UNKNOWN, hold
+        if check := self.checks.last(device.uuid):
+            device.last_check.CopyFrom(check)
         if own_watts := self._caps.own_limit_watts(device.uuid):
             device.power_limit_watts = own_watts
         can_cap = card.backend.sets_power_limits and bool(device.min_power_limit_watts and device.power_limit_watts)

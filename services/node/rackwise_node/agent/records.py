@@ -11,10 +11,13 @@ from rackwise_node.hardware.steps.mps import MpsDaemons, default_folder
 from rackwise_node.hardware.steps.power import PowerCaps
 from rackwise_node.hardware.steps.time_slice import TimeSlices
 from rackwise_node.monitor.fault_file import FaultFile
+from rackwise_node.monitor.rdma import ports_file
 from rackwise_node.monitor.sightings import ProcessFile
 from rackwise_node.runner.journal import ShardJournal
 from rackwise_node.shim import folders
 from rackwise_node.state.claim_files import ClaimFiles
+from rackwise_node.upkeep.checks import checks_file
+from rackwise_node.upkeep.repair_file import repair_file
 
 
 class Records:
@@ -34,3 +37,6 @@ class Records:
         self.shards = ShardJournal(state)
         self.passed_cards = passed_cards_file(state / "vfio.json")
         self.claims = ClaimFiles(state / "claimed")
+        self.checks = checks_file(state / "checks.json")
+        self.repair = repair_file(state / "repair.json")
+        self.rdma_ports = ports_file(state / "rdma-ports.json")

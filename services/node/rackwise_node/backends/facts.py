@@ -82,6 +82,8 @@ class DeviceFacts:
     kind: str = ""  # Lower case, such as "fpga"; empty for a GPU.
     runtimes: tuple[str, ...] = ()  # Each with the newest version that it supports, such as "cuda:12.8".
     supports_swapping: bool = False
+    nvlink_domain: str = ""  # Empty unless its NVLinks reach other hosts.
+    hides_fabric_state: bool = False  # It is on NVSwitches, and only starting CUDA shows whether they are up.
 
 
 class Throttle(Enum):
@@ -89,6 +91,15 @@ class Throttle(Enum):
 
     HARDWARE_SLOWDOWN = auto()
     THERMAL = auto()
+
+
+class Recovery(Enum):
+    """What a card's driver says that it needs."""
+
+    NONE = auto()
+    WAIT = auto()  # Its peers' traffic must drain, or its IMEX domain recover.
+    RESET = auto()
+    REBOOT = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,5 +129,11 @@ class Sample:
     row_remap_failed: bool | None = None
     xids: tuple[int, ...] = ()  # Raised since the last sample of this device.
     processes: tuple[GpuProcess, ...] | None = None  # Compute processes; None where they cannot be listed.
-    trouble: str = ""  # A passing fault, in a plugin's own words.
-    fault: str = ""  # Likewise, one that lasts until an operator has dealt with it.
+    trouble: str = ""  # A passing fault, in the backend's own words.
+    fault: str = ""  # Likewise, one that lasts until the card is repaired.
+    host_trouble: str = ""  # Likewise, a passing one that keeps all of the backend's cards from working.
+    unwatched: str = ""  # Why a fault would go unseen.
+    recovery: Recovery | None = None
+    link_recoveries: int | None = None  # How often its NVLinks have had to retrain since the driver loaded.
+    pcie_lanes: int | None = None  # None while it is saving power, too.
+    most_pcie_lanes: int | None = None

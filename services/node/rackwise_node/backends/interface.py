@@ -6,7 +6,7 @@ Every method may block, or hang in a driver, so the node service calls them from
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 from pathlib import Path
 
 from rackwise_node.backends.facts import DeviceFacts, GpuProcess, Mig, Sample
@@ -30,12 +30,25 @@ class UnreachableError(BackendError):
     """A plugin is not running. That says nothing about its devices, so the call is worth making again."""
 
 
+class HostNotReadyError(UnreachableError):
+    """No card of this vendor can work until something on the host is put right."""
+
+
 class StillServingError(BackendError):
     """An MPS daemon has clients, and was left running."""
 
 
 class ResetNeededError(BackendError):
     """The MIG mode cannot change without a reset of the GPU."""
+
+
+class CheckStatus(IntEnum):
+    """How a check's program exits. Any other status is a failure too."""
+
+    PASSED = 0
+    FAILED = 1
+    HOST_NOT_READY = 75  # EX_TEMPFAIL.
+    NOT_RUN = 77  # As for a test that Automake skips.
 
 
 class Outcome(Enum):
@@ -59,6 +72,8 @@ class Probe:
 class Backend(ABC):
     vendor: str
     sets_power_limits = False
+    self_test: Sequence[str] = ()  # A program that tests the device whose id is added, or without one the host.
+    resets_hardware = False
     resets_by_scrubbing = False  # Its reset is only a scrub of the memory, which an operator can turn off.
     may_block = True  # False spares the threads, for a backend that touches no hardware.
 
@@ -101,6 +116,10 @@ class Backend(ABC):
 
     def release(self, allocation_id: str, uuid: str) -> None:  # noqa: B027
         """Undo `allocate`, after the reset."""
+
+    def reset_hardware(self, uuid: str) -> None:
+        """Reset a faulty device itself. It is called after `close`."""
+        raise UnsupportedError(f"the {self.vendor} backend cannot reset a device")
 
     def set_power_limit(self, uuid: str, watts: int) -> None:
         raise UnsupportedError(f"the {self.vendor} backend cannot set a power limit")

@@ -20,7 +20,13 @@ from rackwise.v1.assignment_pb2 import AssignedShard
 from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE
 from rackwise_node.backends.driver_calls import DriverCalls
 from rackwise_node.backends.handover import Handover, Needs, Share, together
-from rackwise_node.backends.interface import Backend, BackendError, UnreachableError, UnsupportedError
+from rackwise_node.backends.interface import (
+    Backend,
+    BackendError,
+    HostNotReadyError,
+    UnreachableError,
+    UnsupportedError,
+)
 from rackwise_node.backends.mig_positions import Slot, instance_at, profile_at
 from rackwise_node.hardware.residue import WHOLE_CARD, Residue
 from rackwise_node.hardware.steps.mig import device_uuid
@@ -115,6 +121,8 @@ class Lifecycle:
                 await self._call(card.backend, uuid, partial(card.backend.reset, _SCRUB_MARK, target))
             except UnsupportedError as error:
                 log.debug("a device was not scrubbed", extra={"device": target, "cause": str(error)})
+            except HostNotReadyError:
+                raise
             except BackendError as failure:
                 self.quarantine(card, str(failure))
                 raise
@@ -157,7 +165,11 @@ class Lifecycle:
         self._note(card, None)
 
     async def _call(self, backend: Backend, key: str, call: Callable[[], T]) -> T:
-        return await self._driver.run(backend, backend.vendor, key, call)
+        try:
+            return await self._driver.run(backend, backend.vendor, key, call)
+        except HostNotReadyError as error:
+            self._monitor.note_host(backend, str(error))
+            raise
 
     def _note(self, card: Card, allocation_id: str | None) -> None:
         self._used.write(card.facts.uuid, allocation_id, durably=card.backend.may_block)

@@ -5,14 +5,13 @@ A scrub takes all the free memory that it can reach, so it runs only where no pr
 
 import asyncio
 import logging
-from contextlib import suppress
 from typing import NoReturn
 
 from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_RELEASING, DeviceGrant
 from rackwise.v1.assignment_pb2 import AssignedShard
 from rackwise.v1.job_pb2 import SHARING_MODE_MIG
 from rackwise_node.assignment.holdings import Holdings
-from rackwise_node.backends.interface import BackendError
+from rackwise_node.backends.interface import BackendError, HostNotReadyError
 from rackwise_node.backends.mig_positions import Slot
 from rackwise_node.hardware.lifecycle import Lifecycle
 from rackwise_node.hardware.residue import ANYONE, WHOLE_CARD, positions_of
@@ -79,9 +78,12 @@ class Scrubs:
     async def after_share(self, assigned: AssignedShard, grant: DeviceGrant, card: Card) -> None:
         """Once its processes have gone. The last share to leave a card has it scrubbed for all."""
         if card.wants_scrubs and not self._neighbours(assigned, grant):
-            # A failure has quarantined the card, which keeps it from the next job as well as a booking would.
-            with suppress(BackendError):
+            try:
                 await self._lifecycle.scrub(card, _slot(grant))
+            except BackendError as failure:
+                # Any other failure has quarantined the card, which keeps it from the next job as a booking would.
+                if isinstance(failure, HostNotReadyError):
+                    raise
 
     async def run(self) -> NoReturn:
         """Scrubs after work that gets no reset. Until then, the node's report keeps the card from the next job."""
@@ -104,6 +106,8 @@ class Scrubs:
     async def _after_unprepared(self, card: Card, slot: Slot | None) -> None:
         try:
             await self._lifecycle.scrub(card, slot)
+        except HostNotReadyError:
+            return
         except BackendError as failure:
             log.warning("cannot scrub a card", extra={"device": card.facts.uuid, "cause": str(failure)})
         if card.is_idle(slot):

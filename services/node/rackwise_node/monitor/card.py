@@ -6,7 +6,7 @@ from dataclasses import replace
 from rackwise.facts.names import clipped
 from rackwise.limits import MAX_DEVICE_MEMORY_MIB
 from rackwise.v1 import device_pb2 as pb
-from rackwise_node.backends.facts import DeviceFacts, GpuProcess, MigInstance, Sample
+from rackwise_node.backends.facts import DeviceFacts, GpuProcess, MigInstance, Recovery, Sample
 from rackwise_node.backends.interface import Backend
 from rackwise_node.backends.mig_positions import Slot, instance_at
 from rackwise_node.monitor.foreign_use import (
@@ -38,6 +38,7 @@ class Card:
         """Likewise, how often its MIG state was read apart from a probe."""
         self.sample: Sample | None = None
         self.sampled_at = 0.0
+        self.host_trouble = ""
         self.processes: list[GpuProcess] = []
         self.sightings = sightings
         self.finding = Finding()
@@ -50,6 +51,9 @@ class Card:
     def observe(self, sample: Sample, identities: Mapping[int, Identity], now: float) -> None:
         self.sample, self.sampled_at = sample, now
         self.health.observe(sample)
+        self.host_trouble = (
+            "the driver asks for a reboot" if sample.recovery is Recovery.REBOOT else sample.host_trouble
+        )
         if sample.power_limit_watts not in (None, self.facts.power_limit_watts):
             self.facts = replace(self.facts, power_limit_watts=sample.power_limit_watts)
         if sample.processes is not None or sample.memory_used_mib is not None:
@@ -97,7 +101,14 @@ class Card:
 
     def reportable(self) -> object:
         """Differs whenever `message` would."""
-        return self.facts, self.health.status, self.finding, self._unmarked_users()
+        return (
+            self.facts,
+            self.health.status,
+            self.finding,
+            self._unmarked_users(),
+            self.host_trouble,
+            self.health.record,
+        )
 
     def message(self) -> pb.Device:
         device, status = device_message(self.facts), self.health.status

@@ -1,4 +1,4 @@
-"""The idle cards that a proof of GPU is using. A job that wants one takes it back at once."""
+"""The idle cards that a check, a trial or a proof of GPU is using. A job that wants one takes it back at once."""
 
 import asyncio
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,7 @@ RECALL_SECONDS = 10.0
 
 
 class CardLoans:
-    """The idle cards that are lent to a proof of GPU."""
+    """The idle cards that are lent to the node's own work."""
 
     def __init__(self) -> None:
         self._borrowers: dict[str, asyncio.Task[Any]] = {}
@@ -29,7 +29,7 @@ class CardLoans:
             del self._borrowers[uuid]
 
     async def recall(self, uuids: Iterable[str]) -> None:
-        """Returns when no proof is on these cards. One that is stuck in the driver then shows as a foreign process."""
+        """Returns when no borrower is on these cards. One stuck in the driver then shows as a foreign process."""
         borrowers = [self._borrowers[uuid] for uuid in uuids if uuid in self._borrowers]
         for task in borrowers:
             if not task.cancelling():

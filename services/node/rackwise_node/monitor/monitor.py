@@ -47,7 +47,11 @@ class Monitor:
         self.probes: list[Probe] = []
         self.away: set[str] = set()
         """The cards that a virtual machine has, which their own driver does not list."""
+        self.in_repair: set[str] = set()
+        self.not_ready: dict[Backend, str] = {}
+        """The backends that could start no work on this host when that was last tried, and why."""
         self._let_go: set[Backend] = set()
+        self._letting_go = asyncio.Lock()
         self.loans = CardLoans()
         self.driver = DriverCalls(settings.driver_timeout_seconds)
         self._prober = DriverCalls(_PROBE_TIMEOUTS * settings.driver_timeout_seconds)
@@ -58,6 +62,7 @@ class Monitor:
             settings.max_utilization_percent,
             settings.good_samples,
             settings.quarantine_xids,
+            frozenset(settings.check_when),
         )
         self._scrubs = settings.scrub_memory and not machine.observe_only
         self._blind_vendors: set[str] = set()
@@ -147,9 +152,37 @@ class Monitor:
         with self._changing(card):
             self._set_facts(card, replace(card.facts, mig=mig))
 
-    def quarantine(self, card: Card, reason: str) -> None:
+    def quarantine(self, card: Card, reason: str, fault_id: str = "") -> None:
         with self._changing(card):
-            card.health.quarantine(reason)
+            card.health.quarantine(reason, fault_id)
+
+    def is_quarantined(self, uuid: str) -> bool:
+        """A card that has gone missing keeps its fault."""
+        return bool(self._faults.get(uuid).fault_id)
+
+    def note_repaired(self, card: Card) -> None:
+        with self._changing(card):
+            card.health.note_repair()
+            card.takes_readings = True
+
+    def note_checked(self, card: Card) -> None:
+        with self._changing(card):
+            card.health.record = replace(card.health.record, check_due=None)
+
+    def note_host(self, backend: Backend, fault: str) -> None:
+        """Empty once the backend can start work again."""
+        if self.not_ready.pop(backend, "") != fault:
+            log.warning(
+                "this host's GPUs can start no work" if fault else "this host's GPUs work again", extra={"cause": fault}
+            )
+            self._on_change()
+        if fault:
+            self.not_ready[backend] = fault
+
+    def host_fault_of(self, card: Card) -> str:
+        """What one card says of the host holds for all of its backend's."""
+        troubles = (each.host_trouble for each in self.cards.values() if each.backend is card.backend)
+        return next(filter(None, troubles), "") or self.not_ready.get(card.backend, "")
 
     def set_aside(self, card: Card, reason: str) -> None:
         with self._changing(card):
@@ -175,18 +208,23 @@ class Monitor:
     @asynccontextmanager
     async def without(self, backend: Backend) -> AsyncIterator[None]:
         """Closes a backend's handle on its driver for a while, in which its cards are not read."""
-        self._let_go.add(backend)
-        try:
-            await self.driver.run(backend, "close", backend.vendor, backend.close)
-            yield
-        finally:
-            with suppress(BackendError):
-                await self._prober.run(backend, "probe", backend.vendor, backend.probe)
-            self._let_go.discard(backend)
-            self._pulse.fire()
+        async with self._letting_go:
+            self._let_go.add(backend)
+            try:
+                await self.driver.run(backend, "close", backend.vendor, backend.close)
+                yield
+            finally:
+                with suppress(BackendError):
+                    await self._prober.run(backend, "probe", backend.vendor, backend.probe)
+                self._let_go.discard(backend)
+                self._pulse.fire()
+                self._on_change()
 
     async def has_hold_of(self, backend: Backend) -> None:
         await self._pulse.until(lambda: backend not in self._let_go)
+
+    def has_driver_of(self, card: Card) -> bool:
+        return card.backend not in self._let_go
 
     def note_unscrubbed(self, card: Card, holder: CardHolder) -> None:
         with self._changing(card):
@@ -217,6 +255,7 @@ class Monitor:
                 card.takes_readings |= card.health.clear(fault_id)
         elif (health := DeviceHealth(self._policy, self._faults.get(uuid))).clear(fault_id):
             self._faults.set(uuid, health.record)
+            self._on_change()
 
     def readings(self) -> list[Reading]:
         """A simulated card that takes no readings still has the limit that was set on it."""
@@ -230,7 +269,7 @@ class Monitor:
         ]
 
     def _is_out_of_reach(self, card: Card) -> bool:
-        """A proof of GPU is not foreign, and neither it nor a virtual machine is a fault."""
+        """A check or a proof of GPU is not foreign, and neither they nor a virtual machine are a fault."""
         return card.facts.uuid in self.loans or card.facts.uuid in self.away or card.backend in self._let_go
 
     def _has_new_plugins(self) -> bool:

@@ -7,6 +7,7 @@ from typing import NoReturn
 
 import grpc
 
+from rackwise.facts.repairs import is_open
 from rackwise.limits import MAX_BATCH_SIZE
 from rackwise.runtime.peers.channels import CALL_TIMEOUT_SECONDS, RETRY_SECONDS, Peers
 from rackwise.runtime.peers.outage import OutageLog
@@ -39,6 +40,7 @@ class InventoryLink:
         self._refused: set[str] = set()
         self._answered: set[str] = set()
         self._kept: set[str] = set()
+        self._is_reporting = self._is_cut_off = False
         self._outage = OutageLog("reach inventory")
         self._refusals: dict[str, OutageLog] = {}
 
@@ -49,12 +51,19 @@ class InventoryLink:
     async def all_answered(self) -> None:
         await self.progress.until(lambda: len(self._answered) == len(self._agents))
 
+    async def all_reported(self) -> None:
+        """Returns once inventory has what the nodes have to say now, or cannot be reached."""
+        await self.progress.until(lambda: self._is_cut_off or not (self._unreported or self._is_reporting))
+
     async def keep_registered(self) -> NoReturn:
         self._unreported.update(self._agents)
         while True:
             await self.progress.until(lambda: self._unreported)
             names = [self._unreported.pop() for _ in range(min(len(self._unreported), _REGISTRATIONS_AT_ONCE))]
-            if not all(await asyncio.gather(*map(self._register, names))):
+            self._is_reporting = True
+            self._is_cut_off = not all(await asyncio.gather(*map(self._register, names)))
+            self._is_reporting = False
+            if self._is_cut_off:
                 await asyncio.sleep(RETRY_SECONDS)
             self.progress.fire()
 
@@ -97,9 +106,7 @@ class InventoryLink:
             self._interval_seconds = response.heartbeat_interval.ToTimedelta().total_seconds()
             self.revision = max(self.revision, response.node.revision)
             self._note_kept_labels(response.node)
-            for device in response.node.devices:
-                if device.cleared_fault_id:
-                    agent.monitor.clear_fault(device.uuid, device.cleared_fault_id)
+            _follow(agent, response)
         self._answered.add(name)
         return True
 
@@ -129,6 +136,23 @@ class InventoryLink:
         self._outage.worked()
         for name in response.unregistered_nodes:
             self.report_soon(name)
+
+
+def _follow(agent: Agent, response: pb.RegisterNodeResponse) -> None:
+    """Takes over what operators and inventory have decided about the node's cards."""
+    repair = response.node.repair
+    for device in response.node.devices:
+        if device.cleared_fault_id:
+            agent.monitor.clear_fault(device.uuid, device.cleared_fault_id)
+        agent.checks.request(device.uuid, device.wanted_check_id)
+        # A repaired card stays quarantined in inventory until it has passed its check.
+        is_in_repair = agent.repairs.answers_for(device.uuid) or (
+            is_open(repair) and device.uuid in repair.device_uuids
+        )
+        if device.fault_id and not is_in_repair and (card := agent.monitor.cards.get(device.uuid)):
+            agent.monitor.quarantine(card, device.health_reason, device.fault_id)
+    if response.repair_enforced:
+        agent.repairs.permit(repair)
 
 
 def _registration(agent: Agent) -> pb.RegisterNodeRequest:

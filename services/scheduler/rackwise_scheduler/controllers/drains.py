@@ -12,7 +12,14 @@ from rackwise.v1.power_pb2 import FeedOutage, Hold
 from rackwise_scheduler.controllers.alerts import MOST_ALERTS
 from rackwise_scheduler.controllers.planned_drains import PlannedDrains
 from rackwise_scheduler.controllers.waiters import Waiters
-from rackwise_scheduler.spec.drain_terms import Drain, because, drain_of_hold, drain_of_mark, grace_ns_of
+from rackwise_scheduler.spec.drain_terms import (
+    Drain,
+    because,
+    drain_of_hold,
+    drain_of_mark,
+    grace_ns_of,
+    marks_of_repair,
+)
 from rackwise_scheduler.state.lifecycle import is_holding
 from rackwise_scheduler.state.state import State
 from rackwise_scheduler.writer.allocations import AllocationWriter
@@ -33,6 +40,7 @@ class Drains:
         self._outages: dict[str, FeedOutage] = {}
         self._node_marks: dict[str, OfflineMark] = {}  # These two have only the marks that drain.
         self._device_marks: dict[str, OfflineMark] = {}
+        self._repairs: dict[str, list[OfflineMark]] = {}  # By node.
         self._changed: set[str] = set()
         self._due: list[str] = []  # The oldest is last.
         self._replicas: dict[str, pb.Allocation] = {}  # Those that a drain waits for their services to replace.
@@ -120,12 +128,19 @@ class Drains:
         marks = [self._node_marks.get(shard.node) for shard in allocation.shards] if self._node_marks else []
         if self._device_marks:
             marks += [self._device_marks.get(each.uuid) for shard in allocation.shards for each in shard.devices]
+        if self._repairs:
+            marks += [mark for shard in allocation.shards for mark in self._repairs_of(shard)]
         of_holds = [drain_of_hold(hold, self._pacing_ns) for domain in domains for hold in holds[domain]]
         return of_holds + [drain_of_mark(mark, self._pacing_ns) for mark in marks if mark]
 
+    def _repairs_of(self, shard: pb.Shard) -> list[OfflineMark]:
+        held = {each.uuid for each in shard.devices}
+        return [mark for mark in self._repairs.get(shard.node, ()) if mark.node or mark.device_uuid in held]
+
     @property
     def _has_any(self) -> bool:
-        return bool(self._holds or self._outages or self._node_marks or self._device_marks or self._replicas)
+        marks = self._node_marks or self._device_marks or self._repairs
+        return bool(self._holds or self._outages or marks or self._replicas)
 
     def _apply_mark(self, before: OfflineMark | None, after: OfflineMark | None) -> None:
         if (mark := after or before) and any(each and each.drain for each in (before, after)):
@@ -139,8 +154,11 @@ class Drains:
         if self._has_any and (changed := after or before) and (changed.shards or (before and before.shards)):
             self._changed.add(changed.id)
 
-    def _apply_node(self, _before: Node | None, after: Node | None) -> None:
-        if self._has_any and after is not None:
+    def _apply_node(self, before: Node | None, after: Node | None) -> None:
+        was_in_repair = bool(self._repairs.pop(before.name, ())) if before else False
+        if after is not None and (marks := marks_of_repair(after)):
+            self._repairs[after.name] = marks
+        if (self._has_any or was_in_repair) and after is not None:
             self._changed.update(self._state.bookings.ids_on([after.name]))
 
 

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from rackwise.facts.repairs import is_under_way, takes_whole_node
 from rackwise.v1.allocation_pb2 import Allocation
+from rackwise.v1.inventory_pb2 import Node
 from rackwise.v1.maintenance_pb2 import OfflineMark
 from rackwise.v1.power_pb2 import FeedOutage, Hold
 from rackwise_scheduler.admission import DRAIN_LEAD_NS
@@ -38,6 +40,17 @@ def drain_of_mark(mark: OfflineMark, pacing_ns: int) -> Drain:
     target = f"node {mark.node}" if mark.node else f"device {mark.device_uuid}"
     began_ns = max(mark.drain_time.ToNanoseconds(), mark.create_time.ToNanoseconds())
     return Drain(because(f"{target} is being drained", mark), grace_ns_of(mark), began_ns + pacing_ns)
+
+
+def marks_of_repair(node: Node) -> list[OfflineMark]:
+    """A repair drains as these would. They are never stored, and do not give the fault, which may tell of a tenant."""
+    repair = node.repair
+    if not is_under_way(repair):
+        return []
+    if takes_whole_node(repair):
+        return [OfflineMark(node=node.name, reason="it is to be rebooted for repair", drain_time=repair.permit_time)]
+    why = "it is to be reset for repair"
+    return [OfflineMark(device_uuid=uuid, reason=why, drain_time=repair.permit_time) for uuid in repair.device_uuids]
 
 
 def planned_drain_of(hold: Hold) -> PlannedDrain:

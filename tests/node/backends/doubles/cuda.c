@@ -8,6 +8,7 @@
 #define CARD(slot) NAMED("gpu%d", (int)(slot))
 
 enum { SUCCESS, INVALID_VALUE, OUT_OF_MEMORY, NOT_INITIALIZED, NO_DEVICE = 100, INVALID_CONTEXT = 201 };
+enum { NOT_FOUND = 500, SYSTEM_NOT_READY = 802 };
 
 static _Atomic int initialized;
 static _Atomic number retains[MAX_GPUS], allocated[MAX_GPUS], zeroed[MAX_GPUS];
@@ -23,6 +24,7 @@ int cuGetErrorName(int error, const char **name) {
 
 int cuInit(unsigned flags) {
     number order[MAX_NUMBERS];
+    if (number_or("host", "fabric_is_down", 0)) return SYSTEM_NOT_READY;
     initialized = numbers_of("host", "order", order) > 0;
     return initialized ? SUCCESS : NO_DEVICE;
 }
@@ -127,7 +129,7 @@ int cuMemsetD8_v2(uint64_t address, unsigned char value, size_t size) {
     NEED_CONTEXT;
     size_t tail = size < 4096 ? size : 4096;
     memset((char *)(uintptr_t)address + size - tail, value, tail);
-    if (!value) zeroed[current] += size;
+    if (!value && tail == 4096) zeroed[current] += size;
     return SUCCESS;
 }
 
@@ -148,5 +150,34 @@ int cuMemcpyDtoH_v2(unsigned char *target, uint64_t address, size_t size) {
     NEED_CONTEXT;
     memcpy(target, (void *)(uintptr_t)address, size);
     target[size - 1] ^= number_or(CARD(current), "corrupts_memory", 0);
+    return SUCCESS;
+}
+
+int cuModuleLoadData(const void **module, const void *image) {
+    NEED_CONTEXT;
+    *module = image;
+    return SUCCESS;
+}
+
+int cuModuleGetFunction(const void **function, const char *module, const char *name) {
+    *function = strstr(module, NAMED(".entry %s(", name));
+    return *function ? SUCCESS : NOT_FOUND;
+}
+
+/* The only kernels are the self-test's. A sweep finds the bad words that the scenario gives, and touches no others. */
+int cuLaunchKernel(const void *function, unsigned blocks, unsigned rows, unsigned layers, unsigned threads,
+                   unsigned height, unsigned depth, unsigned shared, void *stream, void **arguments, void **extra) {
+    NEED_CONTEXT;
+    if (strstr(function, ".entry sweep(") == function) {
+        number *errors = *(number **)arguments[3];
+        if (errors) *errors += number_or(CARD(current), "bad_words", 0);
+        return SUCCESS;
+    }
+    uint32_t *results = *(uint32_t **)arguments[0], rounds = *(uint32_t *)arguments[1], from_0 = 0, from_1 = 1;
+    for (uint32_t round = 0; round < rounds; round++)
+        from_0 = from_0 * 1664525 + 1013904223, from_1 = from_1 * 1664525 + 1013904223;
+    for (uint32_t index = 0; index < blocks * threads; index++)
+        results[index] = from_0 + index * (from_1 - from_0) + 3 * rounds;
+    results[7] ^= number_or(CARD(current), "miscalculates", 0);
     return SUCCESS;
 }

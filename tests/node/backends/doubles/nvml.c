@@ -3,7 +3,7 @@
 #include "nvml_calls.h"
 #include "tasks.h"
 
-_Atomic int users;
+_Atomic int users, event_sets[256];
 
 /* The library and the host */
 
@@ -213,6 +213,44 @@ nvmlReturn_t nvmlDeviceGetMPSComputeRunningProcesses_v3(nvmlDevice_t device, uns
     return list_processes(device, "mps_processes", count, infos);
 }
 
+/* Health */
+
+nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV_t *any) {
+    ENTER(CARD(device));
+    nvmlGpuFabricInfo_v2_t *info = (void *)any;
+    if (info->version != nvmlGpuFabricInfo_v2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    READ(CARD(device), "fabric");
+    info->state = number_or("host", "fabric_is_down", 0) ? NVML_GPU_FABRIC_STATE_IN_PROGRESS : NVML_GPU_FABRIC_STATE_COMPLETED;
+    memset(info->clusterUuid, values[0], sizeof info->clusterUuid);
+    info->cliqueId = values[1];
+    info->status = values[2];
+    info->healthMask = values[3];
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *fields) {
+    ENTER(CARD(device));
+    for (nvmlFieldValue_t *field = fields; field < fields + count; field++) {
+        int is_action = field->fieldId == NVML_FI_DEV_GET_GPU_RECOVERY_ACTION;
+        int is_count = field->fieldId == NVML_FI_DEV_NVLINK_ERROR_DL_RECOVERY && field->scopeId == 1;
+        int found = (is_action || is_count) && numbers_of(CARD(device), is_action ? "recovery" : "link_recoveries", values) > 0;
+        field->nvmlReturn = found ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+        field->valueType = is_action ? NVML_VALUE_TYPE_UNSIGNED_INT : NVML_VALUE_TYPE_UNSIGNED_LONG_LONG;
+        field->value.ullVal = -1; /* Only the member that the type names is set. */
+        if (found && is_action) field->value.uiVal = values[0];
+        if (found && is_count) field->value.ullVal = values[0];
+    }
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetPerformanceState(nvmlDevice_t device, nvmlPstates_t *state) { ANSWER(device, "pstate", state); }
+
+nvmlReturn_t nvmlDeviceGetCurrPcieLinkWidth(nvmlDevice_t device, unsigned *lanes) { ANSWER(device, "pcie_lanes", lanes); }
+
+nvmlReturn_t nvmlDeviceGetMaxPcieLinkWidth(nvmlDevice_t device, unsigned *lanes) {
+    ANSWER(device, "most_pcie_lanes", lanes);
+}
+
 /* Events. A card's "xids" only grow, and a set delivers those added after it was registered. */
 
 struct nvmlEventSet_st {
@@ -230,6 +268,7 @@ nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long ty
     ENTER(CARD(device));
     if (types != nvmlEventTypeXidCriticalError || set->device) return NVML_ERROR_NOT_SUPPORTED;
     set->device = device;
+    event_sets[SLOT(device)]++;
     set->delivered = numbers_of(CARD(device), "xids", values);
     return NVML_SUCCESS;
 }
@@ -244,6 +283,7 @@ nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *data, unsi
 }
 
 nvmlReturn_t nvmlEventSetFree(nvmlEventSet_t set) {
+    if (set->device) event_sets[SLOT(set->device)]--;
     free(set);
     return NVML_SUCCESS;
 }

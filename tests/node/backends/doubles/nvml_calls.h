@@ -14,7 +14,7 @@
 #define CARD(handle) NAMED("gpu%d", SLOT(handle))
 #define SCOPE(handle) (PART(handle) < 0 ? CARD(handle) : NAMED("gpu%d.mig%d", SLOT(handle), PART(handle)))
 
-extern _Atomic int users;
+extern _Atomic int users, event_sets[];
 
 static inline nvmlReturn_t scripted_error(const char *scope, const char *function) {
     for (int tick = 0; tick < MAX_HANG_TICKS && number_or(scope, "hang", 0); tick++) {

@@ -125,7 +125,7 @@ nvmlReturn_t nvmlDeviceSetMigMode(nvmlDevice_t device, unsigned mode, nvmlReturn
     *activation = NVML_SUCCESS;
     if (mode != values[0]) {
         if (taken_positions(device)) return NVML_ERROR_IN_USE;
-        int busy = numbers_of(CARD(device), "processes", values) > 0;
+        int busy = numbers_of(CARD(device), "processes", values) > 0 || event_sets[SLOT(device)];
         *activation = busy ? NVML_ERROR_IN_USE : number_or(CARD(device), "mig_activation", NVML_SUCCESS);
     }
     record(CARD(device), "mig_pending", mode);

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import shutil
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from rackwise_node.backends.interface import BackendError, Probe
 from rackwise_node.backends.nvidia import driver_files, mps_control
 from rackwise_node.backends.nvidia.checkpoint import driver_can_checkpoint
 from rackwise_node.backends.nvidia.cuda_memory import CudaMemory
+from rackwise_node.backends.nvidia.gpu_reset import GpuReset
 from rackwise_node.backends.nvidia.host_nodes import host_nodes, load_uvm
 from rackwise_node.backends.nvidia.nvml_source import DEVICE_TIMEOUT_SECONDS, NvmlSource
 from rackwise_node.backends.nvidia.proc_source import PROC_DRIVER, ProcSource
@@ -34,6 +36,8 @@ class NvidiaBackend(SourceChain):
     vendor = "nvidia"
     sets_power_limits = True
     resets_by_scrubbing = True
+    resets_hardware = True
+    self_test = (sys.executable, "-P", "-m", f"{__package__}.self_test")
 
     def __init__(
         self,
@@ -50,6 +54,7 @@ class NvidiaBackend(SourceChain):
         self._memory = CudaMemory()
         self._mps = mps_control.MpsControl(privileged=self._privileged, timeout_seconds=mps_timeout_seconds)
         self._smi = Tool("nvidia-smi")
+        self._gpu_reset = GpuReset()
 
     def probe(self) -> Probe:
         probe = super().probe()
@@ -73,6 +78,9 @@ class NvidiaBackend(SourceChain):
         # With the job's mark, so that the scrub is not foreign on the card.
         scrubbed_mib = scrub(uuid, {ALLOCATION_VARIABLE: allocation_id})
         log.info("scrubbed a card's memory", extra={"device": uuid, "memory_mib": scrubbed_mib})
+
+    def reset_hardware(self, uuid: str) -> None:
+        self._gpu_reset.reset(uuid)
 
     def read_mig(self, uuid: str) -> Mig:
         return self._nvml.read_mig(uuid)

@@ -5,6 +5,12 @@ import functools
 
 from rackwise_node.backends.interface import BackendError, UnsupportedError
 
+HOST_NOT_READY = {
+    802: "CUDA says that the system is not ready: nvidia-fabricmanager must run, and confidential GPUs be set ready",
+    803: "CUDA's library does not match the loaded driver: reboot, or reload the driver",
+}
+"""The errors that are the host's, whichever card was asked for."""
+
 
 class CudaError(BackendError):
     def __init__(self, message: str, status: int) -> None:
@@ -36,6 +42,8 @@ def call(function: str, *arguments: object) -> None:
     if not hasattr(driver, function):
         raise UnsupportedError(f"this CUDA driver is too old: it has no {function}")
     if status := getattr(driver, function)(*arguments):
+        if status in HOST_NOT_READY:
+            raise CudaError(HOST_NOT_READY[status], status)
         name = ctypes.c_char_p()
         driver.cuGetErrorName(status, ctypes.byref(name))
         raise CudaError(f"{function}: {name.value.decode() if name.value else f'CUDA error {status}'}", status)

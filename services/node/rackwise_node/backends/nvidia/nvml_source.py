@@ -9,18 +9,28 @@ from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import pynvml
 
 from rackwise_node.backends.background_calls import BackgroundCalls
 from rackwise_node.backends.device_ids import host_identity, with_stable_ids
 from rackwise_node.backends.facts import DeviceFacts, GpuProcess, Mig, Sample
-from rackwise_node.backends.interface import Backend, BackendError, DeviceLostError, Outcome, Probe, ResetNeededError
+from rackwise_node.backends.interface import (
+    Backend,
+    BackendError,
+    DeviceLostError,
+    Outcome,
+    Probe,
+    ResetNeededError,
+    UnsupportedError,
+)
 from rackwise_node.backends.mig_catalogue import expected_profiles
 from rackwise_node.backends.mig_positions import profile_at
 from rackwise_node.backends.nvidia import nvml_mig, nvml_mig_changes
 from rackwise_node.backends.nvidia.nvml_calls import Handle, NotPermittedError, call, if_known
 from rackwise_node.backends.nvidia.nvml_facts import read_facts
+from rackwise_node.backends.nvidia.nvml_health import read_fabric, with_health
 from rackwise_node.backends.nvidia.nvml_links import Card, link_between, read_nvlinks
 from rackwise_node.backends.nvidia.nvml_readings import read_processes, read_sample
 from rackwise_node.backends.nvidia.nvml_xids import XidWatch
@@ -28,6 +38,7 @@ from rackwise_node.backends.nvidia.nvml_xids import XidWatch
 DEVICE_TIMEOUT_SECONDS = 10.0
 
 _SOURCE = "NVML"
+_NVSWITCHES = Path("/proc/driver/nvidia-nvswitch/devices")  # Their links are down until Fabric Manager trains them.
 # For this long after the driver refused a switch of the MIG mode, no other job is sent to fail in the same way.
 _REFUSAL_SECONDS = 3600.0
 _START_FAILURES = {
@@ -54,6 +65,7 @@ class NvmlSource(Backend):
         self._handles: dict[str, Handle] = {}
         self._xid_watches: dict[str, XidWatch] = {}
         self._facts: dict[str, DeviceFacts] = {}
+        self._with_nvlinks: set[str] = set()
         self._refused_switches: dict[str, tuple[str, float]] = {}  # Why, and until when.
 
     def probe(self) -> Probe:
@@ -73,6 +85,8 @@ class NvmlSource(Backend):
             self._handles[card.facts.uuid] = card.handle
             self._facts[card.facts.uuid] = card.facts
             self.minor_numbers[card.facts.uuid] = card.minor_number
+            if card.nvlinks.to_switches or card.nvlinks.to_address:
+                self._with_nvlinks.add(card.facts.uuid)
             try:
                 self._xid_watches.setdefault(card.facts.uuid, XidWatch(card.handle)).start()
             except BackendError as error:
@@ -88,7 +102,7 @@ class NvmlSource(Backend):
         handle = self._handle(uuid)
         watch = self._xid_watches.setdefault(uuid, XidWatch(handle))
         try:
-            sample = read_sample(handle)
+            sample = with_health(read_sample(handle), handle, has_nvlinks=uuid in self._with_nvlinks)
         except DeviceLostError as error:
             if xids := watch.take():
                 raise DeviceLostError(f"{error}, after XID {', '.join(map(str, xids))}") from error
@@ -98,7 +112,14 @@ class NvmlSource(Backend):
             if xids := watch.take():
                 return Sample(xids=xids)
             raise
-        return replace(sample, xids=watch.take())
+        try:
+            watch.start()
+        except UnsupportedError:  # As under WSL. The probe's notes say so.
+            pass
+        except BackendError as error:
+            return replace(sample, unwatched=f"its XIDs cannot be watched ({error})")
+        xids = watch.take()
+        return replace(sample, xids=xids, unwatched=watch.failure and f"its XIDs cannot be read ({watch.failure})")
 
     def processes(self, uuid: str) -> tuple[GpuProcess, ...]:
         return read_processes(self._handle(uuid))
@@ -119,8 +140,10 @@ class NvmlSource(Backend):
         return self._judged(self._facts[uuid], mig)
 
     def set_mig_mode(self, uuid: str, enabled: bool) -> None:
+        handle = self._handle(uuid)
         try:
-            nvml_mig_changes.set_mode(self._handle(uuid), enabled)
+            with self._xid_watches.setdefault(uuid, XidWatch(handle)).paused():
+                nvml_mig_changes.set_mode(handle, enabled)
         except (ResetNeededError, NotPermittedError) as error:
             why = str(error) if isinstance(error, ResetNeededError) else "the driver does not permit switching the mode"
             self._refused_switches[uuid] = (why, time.monotonic() + _REFUSAL_SECONDS)
@@ -184,7 +207,15 @@ class NvmlSource(Backend):
 
 def _read_card(index: int) -> Card:
     handle = call(pynvml.nvmlDeviceGetHandleByIndex, index)
-    return Card(handle, read_facts(handle), read_nvlinks(handle), if_known(pynvml.nvmlDeviceGetMinorNumber, handle))
+    facts, nvlinks = read_facts(handle), read_nvlinks(handle)
+    with suppress(BackendError):  # Each reading reports that.
+        fabric = read_fabric(handle)
+        facts = replace(
+            facts,
+            nvlink_domain=fabric.domain if fabric else "",
+            hides_fabric_state=fabric is None and bool(nvlinks.to_switches or any(_NVSWITCHES.glob("*"))),
+        )
+    return Card(handle, facts, nvlinks, if_known(pynvml.nvmlDeviceGetMinorNumber, handle))
 
 
 def _with_links(card: Card, cards: list[Card]) -> DeviceFacts:

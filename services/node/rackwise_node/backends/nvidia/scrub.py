@@ -9,8 +9,8 @@ import os
 import subprocess
 import sys
 
-from rackwise_node.backends.interface import BackendError, UnsupportedError
-from rackwise_node.backends.nvidia.cuda_driver import CudaError, call, find_device
+from rackwise_node.backends.interface import BackendError, CheckStatus, HostNotReadyError, UnsupportedError
+from rackwise_node.backends.nvidia.cuda_driver import HOST_NOT_READY, CudaError, call, find_device
 from rackwise_node.backends.tool_output import MIB
 
 TIMEOUT_SECONDS = 100.0
@@ -19,7 +19,6 @@ _BLOCKS_MIB = (1024, 64, 2)  # The driver's pages are 2 MiB.
 _MOST_LEFT_MIB = 256  # The driver never gives out quite all that it calls free.
 _CHECKED_BYTES = 4096
 _OUT_OF_MEMORY = 2
-_UNSUPPORTED_STATUS = 3
 
 
 def scrub(uuid: str, environment: dict[str, str]) -> int:
@@ -40,8 +39,10 @@ def scrub(uuid: str, environment: dict[str, str]) -> int:
     except subprocess.TimeoutExpired:
         process.kill()  # Not waited for: a process that is stuck in the driver outlives SIGKILL.
         raise BackendError(f"scrubbing its memory took more than {TIMEOUT_SECONDS:g} s") from None
-    if process.returncode == _UNSUPPORTED_STATUS:
+    if process.returncode == CheckStatus.NOT_RUN:
         raise UnsupportedError(said)
+    if process.returncode == CheckStatus.HOST_NOT_READY:
+        raise HostNotReadyError(said)
     if process.returncode or not said.isdigit():
         raise BackendError(f"its memory cannot be scrubbed: {said or f'status {process.returncode}'}")
     return int(said)
@@ -93,4 +94,6 @@ if __name__ == "__main__":
         print(_overwrite(sys.argv[1]))
     except BackendError as failure:
         print(failure)
-        sys.exit(_UNSUPPORTED_STATUS if isinstance(failure, UnsupportedError) else 1)
+        if isinstance(failure, CudaError) and failure.status in HOST_NOT_READY:
+            sys.exit(CheckStatus.HOST_NOT_READY)
+        sys.exit(CheckStatus.NOT_RUN if isinstance(failure, UnsupportedError) else CheckStatus.FAILED)

@@ -86,6 +86,8 @@ class ClaimHook(Hook):
                 raise FailedPreconditionError(f"{grant.uuid} is still bound to vfio-pci", reason="FOREIGN_USE")
             if status.fault_id:
                 raise FailedPreconditionError(f"{grant.uuid} is quarantined: {status.reason}", reason="DEVICE_FAILED")
+            if shard.state != pb.SHARD_STATE_CLAIMED and (fault := self.monitor.host_fault_of(card)):
+                raise FailedPreconditionError(f"{grant.uuid} cannot work: {fault}", reason="DEVICE_FAILED")
             self._refuse_beside_forgotten(allocation_id, grant, claimed=shard.state == pb.SHARD_STATE_CLAIMED)
             needs_a_limit = grant.power_cap_watts or grant.power_basis == pb.POWER_BASIS_SHARED
             if needs_a_limit and not self.machine.allows_capping:

@@ -1,0 +1,1 @@
+"""Active checks of idle cards, and the repair of faulty ones."""

@@ -1,0 +1,260 @@
+"""Brings quarantined cards back without an operator: drain, reset or reboot, check, and return to service."""
+
+import asyncio
+import logging
+import secrets
+from functools import partial
+from typing import NoReturn
+
+from google.protobuf.json_format import MessageToDict, ParseDict
+
+from rackwise.facts.names import clipped
+from rackwise.facts.repairs import is_open
+from rackwise.runtime.timing.clock import NS_PER_SECOND, Clock, timestamp
+from rackwise.v1 import check_pb2 as pb
+from rackwise_node.assignment.holdings import Holdings
+from rackwise_node.backends.driver_calls import DriverCalls
+from rackwise_node.backends.facts import Recovery
+from rackwise_node.backends.interface import BackendError
+from rackwise_node.hardware.power_limits import PowerLimits
+from rackwise_node.machine import Machine
+from rackwise_node.monitor.card import Card
+from rackwise_node.monitor.health import CheckDue, Condition
+from rackwise_node.monitor.monitor import Monitor
+from rackwise_node.settings import NodeSettings
+from rackwise_node.state.state_file import StateFile
+from rackwise_node.upkeep.checks import Checks
+from rackwise_node.upkeep.programs import run_program
+from rackwise_node.upkeep.repair_file import RepairRecord
+
+log = logging.getLogger(__name__)
+
+_RESET_SECONDS = 300.0
+_GRANT_NEWS_SECONDS = 2.0  # A grant that was made just before the drain may still be on its way here.
+
+
+class Repairs:
+    """One node's repair. Each state is stored before its work begins, and can be taken up again after a restart."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        settings: NodeSettings,
+        holdings: Holdings,
+        monitor: Monitor,
+        checks: Checks,
+        limits: PowerLimits,
+        file: StateFile[RepairRecord],
+        clock: Clock,
+    ) -> None:
+        self._machine, self._settings, self._holdings, self._monitor = machine, settings, holdings, monitor
+        self._checks, self._limits, self._file, self._clock = checks, limits, file, clock
+        self._record = file.records.get("node", RepairRecord()) if not machine.simulated else RepairRecord()
+        self.repair = ParseDict(self._record.repair, pb.Repair())
+        self.is_allowed = settings.allow_repair and not (machine.simulated or machine.observe_only)
+        self._permitted: tuple[str, int] | None = None
+        self._driver = DriverCalls(_RESET_SECONDS)
+        if is_open(self.repair) and not self.is_allowed:
+            self._end("allow_repair was turned off")
+
+    def permit(self, stored: pb.Repair) -> None:
+        """Inventory has room for it, and the scheduler has heard."""
+        self._permitted = stored.id, stored.method
+        self._holdings.pulse.fire()
+
+    def answers_for(self, uuid: str) -> bool:
+        """Inventory's quarantine of such a card outlasts the node's own, until the card has passed its check."""
+        return is_open(self.repair) and uuid in self.repair.device_uuids
+
+    async def run(self) -> NoReturn:
+        steps = {
+            pb.REPAIR_STATE_WAITING: self._wait_for_permit,
+            pb.REPAIR_STATE_DRAINING: self._drain,
+            pb.REPAIR_STATE_RESTARTING: self._restart,
+            pb.REPAIR_STATE_CHECKING: self._check,
+        }
+        while True:
+            await steps.get(self.repair.state, self._begin)()
+
+    async def _begin(self) -> None:
+        await self._holdings.pulse.until(self._faulty)
+        cards = self._faulty()
+        self.repair = pb.Repair(id=secrets.token_hex(8), start_time=timestamp(self._clock.now_ns()))
+        hopeless = {card.facts.uuid: why for card in cards if (why := self._why_not(card))}
+        if len(hopeless) == len(cards):
+            self.repair.device_uuids.extend(hopeless)
+            self.repair.cause = clipped(cards[0].health.status.reason)
+            self._end(next(iter(hopeless.values())))
+            return
+        cards = [card for card in cards if card.facts.uuid not in hopeless]
+        self.repair.device_uuids.extend(card.facts.uuid for card in cards)
+        self.repair.cause = clipped(cards[0].health.status.reason)
+        self.repair.method = pb.REPAIR_METHOD_RESET if all(map(_could_be_reset, cards)) else pb.REPAIR_METHOD_REBOOT
+        self._enter(pb.REPAIR_STATE_WAITING)
+
+    async def _wait_for_permit(self) -> None:
+        wanted = self.repair.id, self.repair.method
+        await self._holdings.pulse.until(lambda: self._permitted == wanted or not self._still_out())
+        if not self._is_called_off():
+            self._enter(pb.REPAIR_STATE_DRAINING)
+
+    async def _drain(self) -> None:
+        """A job on a broken card may never be cleared away, so one that has been told to go is given only so long."""
+        pulse = self._holdings.pulse
+        if self.repair.method == pb.REPAIR_METHOD_REBOOT:
+            await asyncio.sleep(_GRANT_NEWS_SECONDS)
+        while (obstacle := self._in_the_way()) and not self._is_called_off():
+            self._enter(pb.REPAIR_STATE_DRAINING, obstacle)
+            await pulse.until(lambda: self._in_the_way() != obstacle or not self._still_out())
+        if is_open(self.repair):
+            await pulse.until(lambda: not self._shards_here(), self._settings.reset_timeout_seconds)
+            if not self._is_called_off() and not self._in_the_way():
+                self._record.tried_at_ns |= dict.fromkeys(self.repair.device_uuids, self._clock.now_ns())
+                self._record.rebooted_from = ""
+                self._enter(pb.REPAIR_STATE_RESTARTING)
+
+    async def _restart(self) -> None:
+        try:
+            await (self._reboot() if self.repair.method == pb.REPAIR_METHOD_REBOOT else self._reset())
+        except BackendError as failure:
+            self._go_further(str(failure))
+            return
+        await self._monitor.detect()
+        await self._limits.correct()  # A card comes back with its own limit.
+        for card in self._cards():
+            self._monitor.note_repaired(card)
+            await self._monitor.read(card)
+        self._enter(pb.REPAIR_STATE_CHECKING)
+
+    async def _reset(self) -> None:
+        if self._in_the_way():  # As when the service has only just started.
+            await self._holdings.pulse.until(lambda: not self._in_the_way())
+        for card in self._cards():
+            uuid, backend = card.facts.uuid, card.backend
+            self._monitor.in_repair.add(uuid)
+            try:
+                await self._monitor.loans.recall([uuid])
+                async with self._monitor.without(backend):
+                    await self._driver.run(backend, "hardware reset", uuid, partial(backend.reset_hardware, uuid))
+            finally:
+                self._monitor.in_repair.discard(uuid)
+
+    async def _reboot(self) -> None:
+        """It returns only in a later boot. The command is run once, whatever becomes of this service."""
+        seconds = self._settings.reboot_timeout_seconds
+        if self._record.rebooted_from not in ("", self._machine.boot_id):
+            return
+        if not self._record.rebooted_from:
+            self._record.rebooted_from = self._machine.boot_id
+            self._save()
+            if self._file.unsaved or not self._settings.reboot_command:
+                raise BackendError(
+                    "the node cannot store its state" if self._file.unsaved else "it has no reboot_command"
+                )
+            variables = {"RACKWISE_NODE": self._machine.name, "RACKWISE_DEVICES": ",".join(self.repair.device_uuids)}
+            ending = await run_program(self._settings.reboot_command, variables, seconds)
+            if ending.status is None or ending.status > 0:  # A shutdown may well end it with a signal.
+                raise BackendError(f"the reboot command failed: {ending.last_line}")
+        await asyncio.sleep(seconds)
+        raise BackendError(f"the host was still up {seconds:g} s after its reboot command")
+
+    async def _check(self) -> None:
+        def is_settled() -> bool:
+            return all(card.health.status.fault_id or self._is_fit(card) for card in self._cards())
+
+        pulse, seconds = self._holdings.pulse, self._settings.reboot_timeout_seconds
+        await pulse.until(is_settled, seconds)
+        await pulse.until(lambda: not any(map(self._checks.is_running, self.repair.device_uuids)))
+        for card in self._cards():
+            if self._is_fit(card):
+                self.repair.device_uuids.remove(card.facts.uuid)
+                self.repair.repaired_uuids.append(card.facts.uuid)
+            else:
+                why = self._monitor.host_fault_of(card) or card.health.status.reason or "it could not be checked"
+                self._monitor.quarantine(card, why)
+        if not self.repair.device_uuids:
+            self._end("")
+            return
+        first = self._monitor.cards.get(uuid := self.repair.device_uuids[0])
+        self._go_further(f"{uuid}: {first.health.status.reason}" if first else f"{uuid} is missing")
+
+    def _go_further(self, failure: str) -> None:
+        if self.repair.method == pb.REPAIR_METHOD_RESET and self._settings.reboot_command:
+            self.repair.method = pb.REPAIR_METHOD_REBOOT
+            self._enter(pb.REPAIR_STATE_WAITING, f"a reset did not help: {failure}")
+        else:
+            self._end(failure)
+
+    def _is_called_off(self) -> bool:
+        """Ends it if an operator has cleared all its cards."""
+        if is_open(self.repair):
+            self.repair.device_uuids[:] = self._still_out()
+            if not self.repair.device_uuids:
+                self._end("an operator ended the quarantine first")
+        return not is_open(self.repair)
+
+    def _end(self, message: str) -> None:
+        self._record.given_up.update(self.repair.device_uuids)
+        self._enter(pb.REPAIR_STATE_FAILED if self.repair.device_uuids else pb.REPAIR_STATE_DONE, message)
+
+    def _enter(self, state: "pb.RepairState.ValueType", message: str = "") -> None:
+        self.repair.state, self.repair.message = state, clipped(message)
+        self._save()
+        about = {"state": pb.RepairState.Name(state), "devices": list(self.repair.device_uuids), "detail": message}
+        log.log(logging.ERROR if state == pb.REPAIR_STATE_FAILED else logging.INFO, "a repair goes on", extra=about)
+        self._monitor.report_soon()
+
+    def _save(self) -> None:
+        self._record.repair = MessageToDict(self.repair)
+        self._file.records["node"] = self._record
+        self._file.save_if_possible()
+
+    def _faulty(self) -> list[Card]:
+        cards, given_up = self._monitor.cards, self._record.given_up
+        if cleared := {uuid for uuid in given_up if not self._monitor.is_quarantined(uuid)}:
+            given_up -= cleared
+            self._save()
+        return [card for uuid, card in cards.items() if card.health.status.fault_id and uuid not in given_up]
+
+    def _why_not(self, card: Card) -> str:
+        tried_at_ns, seconds = self._record.tried_at_ns.get(card.facts.uuid), self._settings.repair_interval_seconds
+        if tried_at_ns is not None and self._clock.now_ns() - tried_at_ns < seconds * NS_PER_SECOND:
+            return f"{card.facts.uuid} has failed again since its last repair"
+        if card.sample and card.sample.row_remap_failed:
+            return f"{card.facts.uuid} has run out of spare memory rows, and must be replaced"
+        if not (_could_be_reset(card) or self._settings.reboot_command):
+            return f"{card.facts.uuid} needs a reboot, and the node has no reboot_command"
+        return ""
+
+    def _cards(self) -> list[Card]:
+        return [self._monitor.cards[uuid] for uuid in self.repair.device_uuids if uuid in self._monitor.cards]
+
+    def _still_out(self) -> list[str]:
+        return [uuid for uuid in self.repair.device_uuids if self._monitor.is_quarantined(uuid)]
+
+    def _is_fit(self, card: Card) -> bool:
+        return (
+            card.health.status.condition is Condition.HEALTHY and card.health.record.check_due is not CheckDue.REPAIRED
+        )
+
+    def _shards_here(self) -> list[str]:
+        takes_all, uuids = self.repair.method == pb.REPAIR_METHOD_REBOOT, self.repair.device_uuids
+        return [
+            each.allocation_id
+            for each in self._holdings.assignment.shards
+            if takes_all or any(grant.uuid in uuids for grant in each.shard.devices)
+        ]
+
+    def _in_the_way(self) -> str:
+        """Foreign processes are never killed, by a reboot either."""
+        if not self._holdings.has_heard:
+            return "it waits to hear from the scheduler"
+        if any(map(self._holdings.is_running, self._shards_here())):
+            return "it waits for jobs to stop"
+        cards = self._monitor.cards.values() if self.repair.method == pb.REPAIR_METHOD_REBOOT else self._cards()
+        used = next((card for card in cards if card.finding.foreign and card.sample), None)
+        return f"it waits for foreign processes to leave {used.facts.uuid}" if used else ""
+
+
+def _could_be_reset(card: Card) -> bool:
+    return card.backend.resets_hardware and not (card.sample and card.sample.recovery is Recovery.REBOOT)
