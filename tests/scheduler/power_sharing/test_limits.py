@@ -179,6 +179,22 @@ async def test_limits_that_will_not_fall_raise_an_alarm_and_the_others_make_room
     assert set(states_of(site).values()) == {"active"}
 
 
+async def test_a_domain_that_was_over_when_its_last_card_stopped_sharing_does_not_stay_so(site):
+    site.publish(sharing(2700))
+    await site.run(3)
+    site.publish(sharing(300))
+    await site.run(3)
+    power = site.scheduler.state.power
+    site.publish(sharing(2700, share_power=False))
+    for watts in (3000, 3000, 3000, 300, 300, 300):
+        read(site, "HOST", "a", watts)
+        await site.pass_time(10)
+        if power.is_needed:
+            await site.scheduler.power.round()
+    use = await site.use()
+    assert (use.HasField("alarm"), power.enforced_watts(RACK), power.is_needed) == (False, use.used_watts, False)
+
+
 async def test_no_limit_rises_while_it_cannot_be_stored_or_the_budgets_are_unknown_but_limits_still_fall(site):
     first, second, third = await three_busy_jobs(site)
     await site.release(third)

@@ -81,7 +81,9 @@ class PowerController:
 
     @property
     def is_needed(self) -> bool:
-        return bool(self._fleet.power.sharing or self._unsent_rows or self._unsaved or self._table.active.any())
+        """Also for one round after the last card has left, or what was seen of its domains would stand for ever."""
+        has_leftovers = self._unsent_rows or self._unsaved or self._enforced_watts
+        return bool(self._fleet.power.sharing or has_leftovers or self._table.active.any())
 
     def restore(self, booked_watts: Mapping[str, int], *, is_current: bool) -> None:
         """From the store. A backup's figures may be too low by now, so they say only which cards have a limit."""
