@@ -37,6 +37,12 @@ def test_what_it_cannot_try_is_bad_input(tmp_path, flags, nodes, words):
     assert (done.returncode, words in done.stderr) == (2, True), done.stderr
 
 
+def test_a_whole_jobs_draw_is_not_taken_for_one_cards(tmp_path):
+    (path := tmp_path / "curves.csv").write_text("workload,gpu_power_cap,throughput,power_per_gpu\nx,200,1,780\n")
+    with pytest.raises(InvalidArgumentError, match="line 2: power_per_gpu is 780 W under a cap of 200 W"):
+        read_curves(path)
+
+
 def test_a_spreadsheets_file_reads_like_a_clean_one(tmp_path):
     rows = "Sweep\r\nWorkload;GPU power cap;Throughput;Power per GPU\r\nx;400;1,0;380,5\r\n\r\nx;200;7,5e-1;\r\n"
     (path := tmp_path / "curves.csv").write_text(rows, encoding="utf-8-sig")
@@ -51,6 +57,7 @@ def test_a_spreadsheets_file_reads_like_a_clean_one(tmp_path):
         ("x,400,1\n", "only one cap"),
         ("x,400,1\nx,400,2\n", "two rows for 400 W"),
         ("x,200,1\nx,400,0\n", "no throughput at its highest cap"),
+        ("x,200,3\nx,400,2\n", "more throughput at 200 W than at 400 W"),
         ("x,200,fast\n", "throughput"),
         ("x,200,-1\n", "throughput"),
         ("x,0,1\n", "gpu_power_cap is 0"),

@@ -10,6 +10,8 @@ from rackwise_scheduler.replay.curves import Curve
 
 MAX_CURVES, MAX_POINTS = 1000, 100
 _MOST_THROUGHPUT = 10**15
+_NOISE = 1.25
+"""A measured figure can be a little above what is possible. One that is further off is in the wrong unit."""
 
 
 def read_curves(path: Path) -> list[Curve]:
@@ -32,7 +34,10 @@ def read_curves(path: Path) -> list[Curve]:
 
 def _draw(row: Row, cap: int) -> float:
     """A card with no figure is taken to draw all that it may."""
-    return row.real("power_per_gpu", limits.MAX_NODE_WATTS) if row.text("power_per_gpu") else cap
+    watts = row.real("power_per_gpu", limits.MAX_NODE_WATTS) if row.text("power_per_gpu") else cap
+    if watts > _NOISE * cap:
+        raise row.error(f"power_per_gpu is {watts:g} W under a cap of {cap} W; give the draw of one card")
+    return watts
 
 
 def _curve(path: Path, name: str, points: dict[int, tuple[float, float]]) -> Curve:
@@ -42,6 +47,9 @@ def _curve(path: Path, name: str, points: dict[int, tuple[float, float]]) -> Cur
         raise file_error(path, None, f"has only one cap for {quoted(name)}, and a curve needs two")
     if not full_speed:
         raise file_error(path, None, f"gives {quoted(name)} no throughput at its highest cap, {full_watts} W")
+    if fast := [cap for cap in caps if points[cap][0] > _NOISE * full_speed]:
+        more = f"more throughput at {fast[0]} W than at {full_watts} W"
+        raise file_error(path, None, f"gives {quoted(name)} {more}; give the work in a second, not the time of a step")
     return Curve(
         name,
         tuple(cap / full_watts for cap in caps),
