@@ -96,5 +96,5 @@ class Budgets:
         if not (ledger.pdu_readings or self._planner.fleet.draw.host_readings):
             return spare
         limits = np.array([ledger.limits[domain].watts for domain in self.constraints.domains])
-        unmetered = limits - self.constraints.totals(self._planner.capacity.unmetered_watts())
+        unmetered: Reals = limits - self.constraints.totals(self._planner.capacity.unmetered_watts())
         return unmetered - self._excess.of(np.maximum(unmetered - spare, 0), now)
