@@ -96,9 +96,8 @@ def clear_quarantine(device: Device) -> Call[Device]:
 
 def request_check(*, node: str | None = None, uuid: str | None = None) -> Call[list[Device]]:
     """Has a device, or all of a node's, checked once idle. One is done when its `last_check` has its request's id."""
-    if node and uuid:
-        raise invalid_field("uuid", "cannot be given with node")
-    request = inventory.RequestCheckRequest(node=node) if node else inventory.RequestCheckRequest(device_uuid=uuid or "")
+    request = inventory.RequestCheckRequest()
+    _set_target(request, node, uuid)
     return Call(request, lambda response: list(response.devices))
 
 
@@ -139,7 +138,9 @@ def list_verdicts(*, node: str = "") -> Listing[attestation.DeviceVerdict]:
 
 
 def _set_target(
-    request: maintenance.TakeOfflineRequest | maintenance.BringOnlineRequest, node: str | None, uuid: str | None
+    request: inventory.RequestCheckRequest | maintenance.TakeOfflineRequest | maintenance.BringOnlineRequest,
+    node: str | None,
+    uuid: str | None,
 ) -> None:
     if node is not None and uuid is None:
         request.node = node

@@ -75,9 +75,13 @@ def repairs(client: Connected, output: Output = Format.TABLE) -> None:
     if output is Format.JSON:
         print_json(inventory_pb2.ListNodesResponse(nodes=nodes), always=["nodes"])
     else:
-        print_table(("node", "began", "state", "method", "gpus", "cause", "notes"), map(_repair_row, nodes), "No repairs.")
+        print_table(
+            ("node", "began", "state", "method", "gpus", "cause", "notes"), map(_repair_row, nodes), "No repairs."
+        )
         names = f" ({', '.join(limit.out_nodes)})" * bool(limit.out_nodes)
-        print(f"Nodes that checks and repairs have taken out: {len(limit.out_nodes)} of at most {limit.most_nodes}{names}")
+        print(
+            f"Nodes that checks and repairs have taken out: {len(limit.out_nodes)} of at most {limit.most_nodes}{names}"
+        )
     if limit.waiting_nodes:
         warn(f"the limit holds up the repair of {', '.join(limit.waiting_nodes)}")
     if limit.spared_nodes:

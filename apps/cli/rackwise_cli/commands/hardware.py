@@ -102,7 +102,9 @@ def _print_nodes(client: Client, found: list[Node], output: Format, *, with_note
         )
 
     print_table(
-        ("name", "state", "gpus", "cores", "memory", "version", "location", "labels", "notes"), map(row, found), "No nodes."
+        ("name", "state", "gpus", "cores", "memory", "version", "location", "labels", "notes"),
+        map(row, found),
+        "No nodes.",
     )
     for node in found:
         if node.kept_labels:
