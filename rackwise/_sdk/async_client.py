@@ -153,6 +153,8 @@ class AsyncClient(Connection):
     retire_device = _calling(fleet_calls.retire_device)
     restore_device = _calling(fleet_calls.restore_device)
     clear_quarantine = _calling(fleet_calls.clear_quarantine)
+    request_check = _calling(fleet_calls.request_check)
+    get_repair_limit = _calling(fleet_calls.get_repair_limit)
     take_offline = _calling(fleet_calls.take_offline)
     bring_online = _calling(fleet_calls.bring_online)
     list_offline_marks = _listing(fleet_calls.list_offline_marks)

@@ -194,7 +194,7 @@ class Check(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     SPARED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
-    """Tells it from all others. It is also the fault_id of a quarantine that it causes."""
+    """Tells it from all others. A quarantine that it causes has this after "check-" for its fault_id."""
     reason: Global___CheckReason.ValueType
     """Why it was made."""
     outcome: Global___CheckOutcome.ValueType

@@ -8,8 +8,8 @@ from google.protobuf.duration_pb2 import Duration
 
 from rackwise.errors import UnavailableError
 from rackwise.facts.names import check_count
-from rackwise.facts.repairs import is_under_way
 from rackwise.limits import MAX_BATCH_SIZE, MAX_LABELS
+from rackwise.repairs import is_under_way
 from rackwise.runtime.access.callers import require_node, the_caller
 from rackwise.runtime.server.paging import Pager
 from rackwise.runtime.store.collection import Collection

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 
 from rackwise.facts.names import clipped
-from rackwise.facts.repairs import failure_of, is_open, is_under_way
+from rackwise.repairs import failure_of, fault_id_of, is_from_a_check, is_open, is_under_way
 from rackwise.runtime.timing.clock import Clock, timestamp
 from rackwise.v1.check_pb2 import CHECK_OUTCOME_FAILED
 from rackwise.v1.device_pb2 import (
@@ -58,7 +58,7 @@ class RepairLimit:
             check, earlier = device.last_check, known.get(device.uuid, Device()).last_check
             if check.id != earlier.id and check.outcome == CHECK_OUTCOME_FAILED and not device.fault_id:
                 if has_room:
-                    device.health, device.fault_id = HEALTH_QUARANTINED, check.id
+                    device.health, device.fault_id = HEALTH_QUARANTINED, fault_id_of(check)
                     device.health_reason = clipped(failure_of(check))
                 else:
                     check.spared = True
@@ -100,8 +100,7 @@ class RepairLimit:
 
 def _is_out(node: Node) -> bool:
     return is_under_way(node.repair) or any(
-        each.fault_id and each.fault_id == each.last_check.id and each.state == DEVICE_STATE_PRESENT
-        for each in node.devices
+        is_from_a_check(each.fault_id) and each.state == DEVICE_STATE_PRESENT for each in node.devices
     )
 
 

@@ -4,8 +4,8 @@ from rackwise import limits
 from rackwise.errors import invalid_field
 from rackwise.facts.domains import check_location
 from rackwise.facts.names import check_count, check_labels, check_name, check_range, check_text
-from rackwise.facts.repairs import MAX_CHECK_STEPS
 from rackwise.facts.runtimes import MAX_RUNTIMES_PER_DEVICE, parse_runtime
+from rackwise.repairs import MAX_CHECK_STEPS, fault_id_of
 from rackwise.v1.check_pb2 import Check, Repair
 from rackwise.v1.device_pb2 import HEALTH_QUARANTINED, HEALTH_UNSPECIFIED, Device, Health, LinkKind, Mig
 from rackwise.v1.inventory_pb2 import Node, NodeBeat
@@ -93,7 +93,7 @@ def _check_device(field: str, device: Device) -> None:
 
 
 def _check_check(field: str, check: Check) -> None:
-    check_name(f"{field}.id", check.id)
+    check_name(f"{field}.id", fault_id_of(check) if check.id else "")
     check_text(f"{field}.request_id", check.request_id, limits.MAX_NAME_CHARS)
     check_count(f"{field}.steps", check.steps, MAX_CHECK_STEPS)
     for step in check.steps:

@@ -8,8 +8,8 @@ from pydantic import BeforeValidator, Field
 from pydantic_settings import NoDecode
 
 from rackwise.facts.annotations import MAX_TURN_WEIGHT
-from rackwise.facts.repairs import MAX_CHECK_PROGRAMS
 from rackwise.limits import MAX_CPU_MILLI, MAX_HOST_MEMORY_MIB, MAX_NODE_WATTS
+from rackwise.repairs import MAX_CHECK_PROGRAMS
 from rackwise.runtime.identity.shared_key import SharedKeySettings
 from rackwise.runtime.settings import Seconds
 

@@ -7,8 +7,8 @@ from typing import Annotated
 from rackwise import Client, Device, Node, PermissionDeniedError
 from rackwise.facts.domains import LEVELS, LOCATION_LEVELS
 from rackwise.facts.names import check_range
-from rackwise.facts.repairs import is_under_way
 from rackwise.limits import MAX_NODE_WATTS
+from rackwise.repairs import is_under_way
 from rackwise.units import format_mib, format_watts
 from rackwise.v1 import inventory_pb2
 from rackwise.v1.device_pb2 import DEVICE_STATE_PRESENT

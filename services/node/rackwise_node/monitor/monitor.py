@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
@@ -51,7 +52,7 @@ class Monitor:
         self.not_ready: dict[Backend, str] = {}
         """The backends that could start no work on this host when that was last tried, and why."""
         self._let_go: set[Backend] = set()
-        self._letting_go = asyncio.Lock()
+        self._handles: defaultdict[Backend, asyncio.Lock] = defaultdict(asyncio.Lock)  # A probe would open one again.
         self.loans = CardLoans()
         self.driver = DriverCalls(settings.driver_timeout_seconds)
         self._prober = DriverCalls(_PROBE_TIMEOUTS * settings.driver_timeout_seconds)
@@ -208,7 +209,7 @@ class Monitor:
     @asynccontextmanager
     async def without(self, backend: Backend) -> AsyncIterator[None]:
         """Closes a backend's handle on its driver for a while, in which its cards are not read."""
-        async with self._letting_go:
+        async with self._handles[backend]:
             self._let_go.add(backend)
             try:
                 await self.driver.run(backend, "close", backend.vendor, backend.close)
@@ -276,9 +277,9 @@ class Monitor:
         return bool(self._machine.plugins and self._machine.plugins.find_new())
 
     async def _probe(self, backend: Backend) -> Probe:
-        await self.has_hold_of(backend)
         try:
-            probe = await self._prober.run(backend, "probe", backend.vendor, backend.probe)
+            async with self._handles[backend]:
+                probe = await self._prober.run(backend, "probe", backend.vendor, backend.probe)
             if not isinstance(probe, Probe):
                 raise BackendError(f"the probe returned {type(probe).__name__}, not a Probe")
         except BackendError as error:

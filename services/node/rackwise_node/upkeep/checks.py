@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from google.protobuf.json_format import MessageToDict, ParseDict
 from pydantic import TypeAdapter
 
-from rackwise.facts.repairs import failure_of
+from rackwise.repairs import failure_of, fault_id_of
 from rackwise.runtime.timing.clock import Clock, timestamp
 from rackwise.v1 import check_pb2 as pb
 from rackwise_node.assignment.acceptance import Acceptance
@@ -209,7 +209,7 @@ class Checks:
         if has_failed:
             log.warning("a card failed its check", extra={"device": uuid, "cause": failure_of(check)})
         if has_failed and due in _ENDING_A_QUARANTINE:
-            self._monitor.quarantine(card, failure_of(check), check.id)
+            self._monitor.quarantine(card, failure_of(check), fault_id_of(check))
         self._file.records[uuid] = MessageToDict(check)
         if not self._machine.simulated:
             self._file.save_if_possible()

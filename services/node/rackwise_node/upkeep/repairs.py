@@ -9,7 +9,7 @@ from typing import NoReturn
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from rackwise.facts.names import clipped
-from rackwise.facts.repairs import is_open
+from rackwise.repairs import is_open
 from rackwise.runtime.timing.clock import NS_PER_SECOND, Clock, timestamp
 from rackwise.v1 import check_pb2 as pb
 from rackwise_node.assignment.holdings import Holdings
@@ -201,7 +201,11 @@ class Repairs:
         self.repair.state, self.repair.message = state, clipped(message)
         self._save()
         about = {"state": pb.RepairState.Name(state), "devices": list(self.repair.device_uuids), "detail": message}
-        log.log(logging.ERROR if state == pb.REPAIR_STATE_FAILED else logging.INFO, "a repair goes on", extra=about)
+        log.log(
+            logging.ERROR if state == pb.REPAIR_STATE_FAILED else logging.INFO,
+            "the state of a repair has changed",
+            extra=about,
+        )
         self._monitor.report_soon()
 
     def _save(self) -> None:

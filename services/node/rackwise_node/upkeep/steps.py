@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from rackwise.facts.names import clipped
-from rackwise.facts.repairs import MAX_STEP_BYTES
 from rackwise.launchers import ALLOCATION_VARIABLE
+from rackwise.repairs import MAX_STEP_BYTES
 from rackwise.v1 import check_pb2 as pb
 from rackwise_node.backends.interface import CheckStatus, HostNotReadyError
 from rackwise_node.monitor.card import Card

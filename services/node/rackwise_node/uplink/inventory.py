@@ -7,8 +7,8 @@ from typing import NoReturn
 
 import grpc
 
-from rackwise.facts.repairs import is_open
 from rackwise.limits import MAX_BATCH_SIZE
+from rackwise.repairs import is_open
 from rackwise.runtime.peers.channels import CALL_TIMEOUT_SECONDS, RETRY_SECONDS, Peers
 from rackwise.runtime.peers.outage import OutageLog
 from rackwise.runtime.timing.pulse import Pulse

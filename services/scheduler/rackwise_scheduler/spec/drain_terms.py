@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rackwise.facts.repairs import is_under_way, takes_whole_node
+from rackwise.repairs import is_under_way, takes_whole_node
 from rackwise.v1.allocation_pb2 import Allocation
 from rackwise.v1.inventory_pb2 import Node
 from rackwise.v1.maintenance_pb2 import OfflineMark

@@ -1,10 +1,12 @@
-"""Pure rules about a node's checks and repairs, which inventory, the scheduler and the node must apply alike."""
+"""Rules about a node's checks and repairs, which inventory, the scheduler and the node must apply alike."""
 
 from rackwise.v1 import check_pb2 as pb
 
 MAX_CHECK_PROGRAMS = 8
 MAX_CHECK_STEPS = MAX_CHECK_PROGRAMS + 3
 MAX_STEP_BYTES = 200
+
+_CHECK_FAULT = "check-"
 
 
 def is_open(repair: pb.Repair) -> bool:
@@ -23,3 +25,11 @@ def takes_whole_node(repair: pb.Repair) -> bool:
 def failure_of(check: pb.Check) -> str:
     steps = [f"{step.name}: {step.message}" for step in check.steps if step.outcome == pb.CHECK_OUTCOME_FAILED]
     return f"it failed its check ({'; '.join(steps)})"
+
+
+def fault_id_of(check: pb.Check) -> str:
+    return _CHECK_FAULT + check.id
+
+
+def is_from_a_check(fault_id: str) -> bool:
+    return fault_id.startswith(_CHECK_FAULT)

@@ -1,0 +1,121 @@
+"""Repair without an operator, on real node processes whose cards are the NVML double's."""
+
+import json
+
+import pytest
+
+from rackwise import Client
+from rackwise.v1 import check_pb2 as pb
+from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_EVICTING, END_REASON_DRAINED
+from rackwise.v1.device_pb2 import HEALTH_HEALTHY, HEALTH_QUARANTINED
+from tests.node.backends.nvml_double import Gpu
+from tests.node.gpu_host import GpuHost
+from tests.node.upkeep.tools import calls, install, install_smi
+from tests.node.workshop import USER
+from tests.processes import Server, eventually, run_rackwise
+
+pytestmark = pytest.mark.slow
+
+CARD = Gpu(memory_mib=2000)
+
+
+def repair_once(host, state, **fields):
+    def reached():
+        repair = host.client.get_node(host.name).repair
+        return repair.state == state and all(words in getattr(repair, key) for key, words in fields.items()) and repair
+
+    return eventually(reached)
+
+
+def test_a_card_goes_from_xid_119_back_into_service_while_its_job_finishes_elsewhere(tmp_path):
+    executing = ("--set=execute=commands", f"--set=execute_user={USER}")
+    with GpuHost(tmp_path / "a", [CARD] * 2, name="a") as a:
+        persistence = install_smi(a)
+        a.start("--set=allow_repair=true", *executing)
+        neighbour = a.hold("neighbour", 1)
+        work = f'echo "$RACKWISE_DEVICES"; [ "$RACKWISE_DEVICES" != {a.uuids[0]} ] || exec /bin/sleep 600'
+        assert a.run("submit", "--name", "train", "--gpus", 1, "--", "/bin/sh", "-c", work).returncode == 0
+        eventually(lambda: a.uuids[0] in a.run("logs", "train").stdout)
+        with GpuHost(
+            tmp_path / "b",
+            [Gpu(uuid="GPU-b0000000-0000-4000-8000-000000000000", memory_mib=2000)],
+            name="b",
+            server=a.address,
+        ) as b:
+            b.start(*executing)
+            a.double.raise_xid(0, 119)
+            assert a.run("wait", "train").returncode == 0
+            assert b.uuids[0] in a.run("logs", "train").stdout
+        repair = repair_once(a, pb.REPAIR_STATE_DONE)
+        assert (repair.repaired_uuids, repair.cause) == ([a.uuids[0]], "the driver raised XID 119")
+        device = a.device(0)
+        assert (device.health, device.last_check.reason) == (HEALTH_HEALTHY, pb.CHECK_REASON_REPAIRED)
+        assert (device.last_check.outcome, persistence.read_text()) == (pb.CHECK_OUTCOME_PASSED, "1\n")
+        during = [each.node for each in a.client.list_node_history("a") if each.node.repair.id]
+        assert {each.devices[0].health for each in during if each.repair.state != repair.state} == {HEALTH_QUARANTINED}
+        assert a.still_holds(neighbour)
+        assert "(repaired)" in a.run("repairs").stdout
+        a.client.release(a.hold("next", 0))
+
+        a.double.raise_xid(0, 119)
+        repair_once(a, pb.REPAIR_STATE_FAILED, message="has failed again")
+        assert a.device(0).health == HEALTH_QUARANTINED
+        assert sum("--gpu-reset" in each for each in calls(a, "nvidia-smi")) == 1
+
+
+def test_a_reset_that_is_refused_leads_to_a_drain_of_the_node_and_one_reboot(tmp_path, workloads):
+    with GpuHost(tmp_path, [CARD] * 2) as host:
+        install_smi(host, resets=False)
+        flags = ("--set=allow_repair=true", f"--set=reboot_command={install(host, 'reboot', '')} now")
+        host.start(*flags)
+        neighbour = host.hold("neighbour", 1, grace=600)
+        host.double.raise_xid(0, 48)
+        told = host.allocation_once(neighbour, lambda now: now.state == ALLOCATION_STATE_EVICTING)
+        assert (told.end_reason, "rebooted for repair" in told.end_message) == (END_REASON_DRAINED, True)
+        host.refused_for("NODE_IN_REPAIR", host.job("small", gpus=0, cpu_milli=1))
+        host.client.release(neighbour)
+        host.double.update(1, processes=[(workloads.start().pid, 100)])
+        repair_once(host, pb.REPAIR_STATE_DRAINING, message="foreign processes")
+        assert calls(host, "reboot") == []
+        host.double.update(1, processes=[])
+        eventually(lambda: calls(host, "reboot"))
+        host.kill()
+        file = host.state / "repair.json"
+        file.write_text(json.dumps({"node": json.loads(file.read_text())["node"] | {"rebooted_from": "another boot"}}))
+        host.start(*flags)
+        assert repair_once(host, pb.REPAIR_STATE_DONE).method == pb.REPAIR_METHOD_REBOOT
+        host.hold("next", 0, 1)
+        assert calls(host, "reboot") == ["now"]
+
+
+def test_a_card_that_fails_its_check_after_a_reset_stays_out_through_a_restart(tmp_path):
+    with GpuHost(tmp_path, [CARD]) as host:
+        install_smi(host)
+        flags = ("--set=allow_repair=true", "--set=repair_interval_seconds=0")
+        host.start(*flags)
+        host.double.update(0, miscalculates=True)
+        host.double.raise_xid(0, 109)
+        failed = repair_once(host, pb.REPAIR_STATE_FAILED, message="computed a wrong result")
+        host.kill()
+        host.start(*flags)
+        host.two_more_samples(0)
+        assert (host.client.get_node(host.name).repair, host.device(0).health) == (failed, HEALTH_QUARANTINED)
+
+
+def test_a_check_that_fails_on_every_node_takes_out_no_more_than_the_limit(tmp_path):
+    (tmp_path / "fleet.yaml").write_text("nodes: [{name: n, count: 20, gpus: 2, model: H100-80GB}]")
+    (broken := tmp_path / "broken").touch()
+    flags = ("--set", f"check_programs=/bin/sh -c '! test -e {broken}'", "--set=heartbeat_seconds=0.1")
+    fleet = ("--simulate", tmp_path / "fleet.yaml", "--state", tmp_path / "state", "--listen", "127.0.0.1:0")
+    with Server(tmp_path / "log", "up", "--insecure", *fleet, *flags) as server:
+        server.wait_ready()
+        with Client(server.address) as client:
+            eventually(lambda: all(device.last_check.id for device in client.list_devices()))
+            out = {device.node for device in client.list_devices() if device.health != HEALTH_HEALTHY}
+            limit = client.get_repair_limit()
+            assert (len(out), sorted(out), len(limit.spared_nodes)) == (2, limit.out_nodes, 18)
+            assert "have taken out as much of the fleet as they may" in (tmp_path / "log").read_text()
+            assert "has kept GPUs that failed" in run_rackwise("repairs", "--server", server.address).stderr
+            broken.unlink()
+            assert run_rackwise("checks", "run", "--all", "--server", server.address).returncode == 0
+            assert not client.get_repair_limit().spared_nodes
