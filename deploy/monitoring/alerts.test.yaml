@@ -158,6 +158,26 @@ tests:
           - exp_labels: {severity: warning, node: n1, gpu: GPU-1, health: quarantined, simulated: "false"}
             exp_annotations: {summary: "GPU-1 in n1 is quarantined."}
 
+  - name: Repairs reach their limit, and a port goes down
+    interval: 1m
+    input_series:
+      - {series: 'rackwise_repair_nodes{state="out"}', values: 2x20}
+      - {series: 'rackwise_repair_nodes{state="spared"}', values: 0x9 18x10}
+      - {series: 'rackwise_node_faulty{node="n1", kind="rdma"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: RackwiseRepairLimit, eval_time: 9m}
+      - alertname: RackwiseRepairLimit
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "Checks and repairs have taken out as much of the fleet as they may, and have stopped."}
+      - {alertname: RackwiseNodeFaulty, eval_time: 2m}
+      - alertname: RackwiseNodeFaulty
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n1, kind: rdma}
+            exp_annotations: {summary: "n1 has a fault of kind rdma."}
+
   - name: A job waits all day
     interval: 1m
     input_series:

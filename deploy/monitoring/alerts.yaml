@@ -81,6 +81,18 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Over a tenth of the nodes are silent.
+      - alert: RackwiseRepairLimit
+        expr: max(rackwise_repair_nodes{state=~"waiting|spared"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Checks and repairs have taken out as much of the fleet as they may, and have stopped.
+      - alert: RackwiseNodeFaulty
+        expr: max by (node, kind) (rackwise_node_faulty)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} has a fault of kind {{ $labels.kind }}."
       - alert: RackwiseGpuFaulty
         expr: max by (node, gpu, health, simulated) (rackwise_gpu_faulty)
         for: 5m

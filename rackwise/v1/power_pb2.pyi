@@ -144,7 +144,7 @@ class Curtailment(_message.Message):
     cap_watts: _builtins.int
     """What the domain may draw meanwhile."""
     limit_watts: _builtins.int
-    """That cap, less the margin that the budget had when this was set."""
+    """That cap, less the widest margin that the budget has had since this was set."""
     reason: _builtins.str
     """Shown to operators, and to the jobs that it evicts."""
     actor: _builtins.str

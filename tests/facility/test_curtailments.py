@@ -89,3 +89,10 @@ async def test_sharing_stays_until_it_is_reset_and_warns_of_cards_that_cannot_be
     assert not (await facility.call(reset)).differences[0].after.share_power
     too_high = pb.ApplyBudgetsRequest(budgets=[Budget(domain=RACK, floor_percent=101)])
     await facility.refused(too_high, InvalidArgumentError, "floor_percent")
+
+
+async def test_a_wider_margin_applies_to_a_curtailment_that_is_set_and_a_narrower_one_does_not(facility):
+    await facility.call(cut(facility))
+    for percent in (20, 5):
+        await facility.call(pb.ApplyBudgetsRequest(budgets=[Budget(domain=RACK, margin_percent=percent)]))
+        assert await facility.limits() == {RACK: 12_000}

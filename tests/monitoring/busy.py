@@ -84,6 +84,7 @@ def _join_a_real_node(stack, client):
         for uuid, health in (("GPU-hot", HEALTH_HEALTHY), ("GPU-sick", HEALTH_UNHEALTHY))
     ]
     node = Node(name="real", host_id="real", boot_id="1", cpu_milli=8000, host_memory_mib=65536, devices=cards)
+    node.rdma_fault = "RDMA port mlx5_0:1 is down"
     client.call(RegisterNodeRequest(node=node))
     reading = Reading(device_uuid="GPU-hot", temperature_celsius=88, throttles=[THROTTLE_THERMAL])
     stopping, beating = threading.Event(), threading.Thread(target=keep_beating)

@@ -62,6 +62,7 @@ class FacilityServicer:
             budgeted = [each.after.domain for each in response.differences]
             self.fence.require_settled([*budgeted, *(each.domain for each in response.supplies)])
             facts.change_budgets(response.differences)
+            facts.widen_curtailments_margins(self.clock.now_ns())
             facts.change_supplies(response.supplies, caller_name())
         response.enforced = await self.enforcement.commit()
         return response

@@ -14,6 +14,7 @@ from rackwise.runtime.watch.facility_facts import fact_key, has_ended
 from rackwise.v1.facility_pb2 import BudgetDifference, DomainRestrictions, FacilityFact, MeterUpdate
 from rackwise.v1.power_pb2 import Budget, Curtailment, FeedOutage, Hold, Supply
 from rackwise_facility import curtailments
+from rackwise_facility.budgets import limit_watts
 from rackwise_facility.holds import with_id
 from rackwise_facility.supplies import fact_of, is_news
 
@@ -111,6 +112,15 @@ class Facts:
         curtailments.check_room(self.curtailments.values(), now_ns)
         self._set(FacilityFact(curtailment=curtailment), "curtailment.set")
         return curtailment
+
+    def widen_curtailments_margins(self, now_ns: int) -> None:
+        """A margin that has grown applies to the curtailments that are already set. One that has shrunk does not."""
+        for domain, stored in self.open_curtailments(now_ns).items():
+            margin_percent = self.budgets[domain].margin_percent if domain in self.budgets else 0
+            for each in stored:
+                if (watts := limit_watts(each.cap_watts, margin_percent)) < each.limit_watts:
+                    (lowered := copy_of(each)).limit_watts = watts
+                    self._set(FacilityFact(curtailment=lowered), "curtailment.set")
 
     def end_curtailment(self, stored: Curtailment, now_ns: int) -> Curtailment:
         if has_ended(stored, now_ns):

@@ -1,8 +1,11 @@
-"""Checks on a real card. They only read, and take a little memory: no setting is ever changed."""
+"""Checks on a real card. They only read, and take memory for a moment: no setting is ever changed."""
+
+import subprocess
 
 import pytest
 
 from rackwise_node.backends.interface import BackendError, Outcome
+from rackwise_node.backends.nvidia.backend import NvidiaBackend
 from rackwise_node.backends.nvidia.smi_source import SmiSource
 from tests.node.backends.nvidia_process import NvidiaProcess
 from tests.programs import require_program
@@ -66,3 +69,8 @@ def test_a_small_allocation_holds_its_pattern_and_is_freed_once(backend, devices
     backend.free_memory(handle)
     with pytest.raises(BackendError, match="no device memory is held"):
         backend.free_memory(handle)
+
+
+def test_the_self_test_passes(devices):
+    result = subprocess.run([*NvidiaBackend.self_test, devices[0].uuid], capture_output=True, text=True, timeout=120)
+    assert (result.returncode, "held two patterns" in result.stdout) == (0, True), result.stdout + result.stderr

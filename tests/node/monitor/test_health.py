@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rackwise_node.backends.facts import Sample, Throttle
+from rackwise_node.backends.facts import Recovery, Sample, Throttle
 from rackwise_node.monitor.health import Condition, DeviceHealth, FaultRecord, HealthPolicy
 
 GOOD = Sample(temperature_celsius=40, utilization_percent=10, corrected_ecc_errors=0, uncorrected_ecc_errors=0)
@@ -60,7 +60,7 @@ def test_a_first_reading_that_fails_gives_its_cause():
     assert health.status.reason == "it cannot be read: no answer"
 
 
-@pytest.mark.parametrize("xid", [46, 48, 62, 64, 74, 79, 95, 110, 119, 120, 140, 143])
+@pytest.mark.parametrize("xid", [46, 48, 62, 64, 74, 79, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158])
 def test_a_hardware_xid_quarantines(xid):
     status = health_after(replace(GOOD, xids=(13, xid))).status
     assert (status.condition, status.reason) == (Condition.QUARANTINED, f"the driver raised XID {xid}")
@@ -71,7 +71,7 @@ def test_an_applications_xid_is_not_held_against_the_card(xid):
     assert health_after(replace(GOOD, xids=(xid,))).status == health_after(GOOD).status
 
 
-@pytest.mark.parametrize("xid", [63, 68, 92, 94, 109])
+@pytest.mark.parametrize("xid", [63, 68, 92, 94])
 def test_a_disputed_xid_warns_unless_the_policy_names_it(xid):
     sample = replace(GOOD, xids=(xid,))
     status = health_after(sample, GOOD).status
@@ -151,3 +151,25 @@ def test_no_reading_or_restart_ends_a_quarantine(steps):
     for step in steps:
         take(health, step)
         assert health.status == DeviceHealth(HealthPolicy(), health.record).status == quarantined
+
+
+@pytest.mark.parametrize(
+    ("recovery", "condition"),
+    [(None, Condition.QUARANTINED), (Recovery.RESET, Condition.QUARANTINED), (Recovery.NONE, Condition.HEALTHY)],
+)
+def test_xid_154_means_what_the_recovery_action_says(recovery, condition):
+    assert health_after(replace(GOOD, xids=(154,), recovery=recovery)).status.condition is condition
+
+
+def test_a_narrower_link_outlasts_a_repair_and_is_accepted_by_an_operator():
+    def after_narrow_readings():
+        for _ in range(3):
+            health.observe(replace(GOOD, pcie_lanes=8, most_pcie_lanes=16))
+        return health.status
+
+    health = health_after(*(replace(GOOD, pcie_lanes=lanes) for lanes in (16, 8, 8, 16, 8, 8)))
+    assert health.status.condition is Condition.HEALTHY
+    assert after_narrow_readings().condition is Condition.QUARANTINED
+    health.note_repair()
+    assert health.clear(after_narrow_readings().fault_id)
+    assert after_narrow_readings().reason == "its PCIe link has 8 of 16 lanes"

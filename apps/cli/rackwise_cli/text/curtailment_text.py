@@ -12,6 +12,8 @@ _FIRST_ROWS, _LATER_ROWS = 10, 20
 
 def describe_curtailment(curtailment: Curtailment) -> str:
     times = f"from {local_time(curtailment.start_time)} until {local_time(curtailment.end_time)}"
+    if state_of(curtailment) == "called off":
+        times = f"from {local_time(curtailment.start_time)}"
     reason = f" ({curtailment.reason})" * bool(curtailment.reason)
     return printable(f"curtailed to {format_watts(curtailment.cap_watts)} {times}{reason} [{curtailment.id}]")
 
