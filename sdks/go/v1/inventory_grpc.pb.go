@@ -48,9 +48,13 @@ type InventoryServiceClient interface {
 	RetireDevice(ctx context.Context, in *RetireDeviceRequest, opts ...grpc.CallOption) (*RetireDeviceResponse, error)
 	// Undoes RetireDevice. The device is missing until its node next reports it.
 	RestoreDevice(ctx context.Context, in *RestoreDeviceRequest, opts ...grpc.CallOption) (*RestoreDeviceResponse, error)
-	// Lets a quarantined device back in. Its health is unknown until its node next reports; a fault that is still
-	// there quarantines it again.
+	// Lets a quarantined device back in. Its health is unknown until its node has read and checked it; a fault that is
+	// still there quarantines it again.
 	ClearQuarantine(ctx context.Context, in *ClearQuarantineRequest, opts ...grpc.CallOption) (*ClearQuarantineResponse, error)
+	// Asks for an active check of a device, or of all of a node's. Each is checked once it is idle.
+	RequestCheck(ctx context.Context, in *RequestCheckRequest, opts ...grpc.CallOption) (*RequestCheckResponse, error)
+	// Says how many nodes checks and repairs may take out of service at once, and which they have.
+	GetRepairLimit(ctx context.Context, in *GetRepairLimitRequest, opts ...grpc.CallOption) (*GetRepairLimitResponse, error)
 	// Lists the newest readings of each node that is not silent, by name. Readings are never stored.
 	ListReadings(ctx context.Context, in *ListReadingsRequest, opts ...grpc.CallOption) (*ListReadingsResponse, error)
 	// Streams every node's newest readings, and then those that have arrived, about once a second. A slow watcher
@@ -249,6 +253,24 @@ func (c *inventoryServiceClient) ClearQuarantine(ctx context.Context, in *ClearQ
 	return out, nil
 }
 
+func (c *inventoryServiceClient) RequestCheck(ctx context.Context, in *RequestCheckRequest, opts ...grpc.CallOption) (*RequestCheckResponse, error) {
+	out := new(RequestCheckResponse)
+	err := c.cc.Invoke(ctx, "/rackwise.v1.InventoryService/RequestCheck", in, out, opts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *inventoryServiceClient) GetRepairLimit(ctx context.Context, in *GetRepairLimitRequest, opts ...grpc.CallOption) (*GetRepairLimitResponse, error) {
+	out := new(GetRepairLimitResponse)
+	err := c.cc.Invoke(ctx, "/rackwise.v1.InventoryService/GetRepairLimit", in, out, opts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *inventoryServiceClient) ListReadings(ctx context.Context, in *ListReadingsRequest, opts ...grpc.CallOption) (*ListReadingsResponse, error) {
 	out := new(ListReadingsResponse)
 	err := c.cc.Invoke(ctx, "/rackwise.v1.InventoryService/ListReadings", in, out, opts...)
@@ -334,9 +356,13 @@ type InventoryServiceServer interface {
 	RetireDevice(context.Context, *RetireDeviceRequest) (*RetireDeviceResponse, error)
 	// Undoes RetireDevice. The device is missing until its node next reports it.
 	RestoreDevice(context.Context, *RestoreDeviceRequest) (*RestoreDeviceResponse, error)
-	// Lets a quarantined device back in. Its health is unknown until its node next reports; a fault that is still
-	// there quarantines it again.
+	// Lets a quarantined device back in. Its health is unknown until its node has read and checked it; a fault that is
+	// still there quarantines it again.
 	ClearQuarantine(context.Context, *ClearQuarantineRequest) (*ClearQuarantineResponse, error)
+	// Asks for an active check of a device, or of all of a node's. Each is checked once it is idle.
+	RequestCheck(context.Context, *RequestCheckRequest) (*RequestCheckResponse, error)
+	// Says how many nodes checks and repairs may take out of service at once, and which they have.
+	GetRepairLimit(context.Context, *GetRepairLimitRequest) (*GetRepairLimitResponse, error)
 	// Lists the newest readings of each node that is not silent, by name. Readings are never stored.
 	ListReadings(context.Context, *ListReadingsRequest) (*ListReadingsResponse, error)
 	// Streams every node's newest readings, and then those that have arrived, about once a second. A slow watcher
@@ -395,6 +421,12 @@ func (UnimplementedInventoryServiceServer) RestoreDevice(context.Context, *Resto
 }
 func (UnimplementedInventoryServiceServer) ClearQuarantine(context.Context, *ClearQuarantineRequest) (*ClearQuarantineResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method ClearQuarantine not implemented")
+}
+func (UnimplementedInventoryServiceServer) RequestCheck(context.Context, *RequestCheckRequest) (*RequestCheckResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method RequestCheck not implemented")
+}
+func (UnimplementedInventoryServiceServer) GetRepairLimit(context.Context, *GetRepairLimitRequest) (*GetRepairLimitResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method GetRepairLimit not implemented")
 }
 func (UnimplementedInventoryServiceServer) ListReadings(context.Context, *ListReadingsRequest) (*ListReadingsResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method ListReadings not implemented")
@@ -694,6 +726,42 @@ func _InventoryService_ClearQuarantine_Handler(srv interface{}, ctx context.Cont
 	return interceptor(ctx, in, info, handler)
 }
 
+func _InventoryService_RequestCheck_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RequestCheckRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(InventoryServiceServer).RequestCheck(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: "/rackwise.v1.InventoryService/RequestCheck",
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(InventoryServiceServer).RequestCheck(ctx, req.(*RequestCheckRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _InventoryService_GetRepairLimit_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetRepairLimitRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(InventoryServiceServer).GetRepairLimit(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: "/rackwise.v1.InventoryService/GetRepairLimit",
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(InventoryServiceServer).GetRepairLimit(ctx, req.(*GetRepairLimitRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _InventoryService_ListReadings_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListReadingsRequest)
 	if err := dec(in); err != nil {
@@ -806,6 +874,14 @@ var _InventoryService_serviceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ClearQuarantine",
 			Handler:    _InventoryService_ClearQuarantine_Handler,
+		},
+		{
+			MethodName: "RequestCheck",
+			Handler:    _InventoryService_RequestCheck_Handler,
+		},
+		{
+			MethodName: "GetRepairLimit",
+			Handler:    _InventoryService_GetRepairLimit_Handler,
 		},
 		{
 			MethodName: "ListReadings",

@@ -32,7 +32,7 @@ const (
 	OverBudgetAction_OVER_BUDGET_ACTION_UNSPECIFIED OverBudgetAction = 0
 	// Grant nothing more there, and raise an alarm.
 	OverBudgetAction_OVER_BUDGET_ACTION_STOP OverBudgetAction = 1
-	// Lower the power limits of claimed whole cards, on nodes that allow it.
+	// Lower the power limits of whole cards, on nodes that allow it.
 	OverBudgetAction_OVER_BUDGET_ACTION_CAP OverBudgetAction = 2
 	// Then evict preemptible jobs, lowest priority first.
 	OverBudgetAction_OVER_BUDGET_ACTION_EVICT OverBudgetAction = 3
@@ -253,7 +253,7 @@ type Curtailment struct {
 	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
 	// What the domain may draw meanwhile.
 	CapWatts int64 `protobuf:"varint,3,opt,name=cap_watts,json=capWatts,proto3" json:"cap_watts,omitempty"`
-	// That cap, less the margin that the budget had when this was set.
+	// That cap, less the widest margin that the budget has had since this was set.
 	LimitWatts int64 `protobuf:"varint,4,opt,name=limit_watts,json=limitWatts,proto3" json:"limit_watts,omitempty"`
 	// When the draw must have fallen.
 	StartTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`

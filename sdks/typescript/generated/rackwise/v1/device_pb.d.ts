@@ -6,6 +6,7 @@
 
 import type { GenEnum, GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
 import type { Message } from "@bufbuild/protobuf";
+import type { Check } from "./check_pb.js";
 
 /**
  * Describes the file rackwise/v1/device.proto.
@@ -462,7 +463,7 @@ export declare type Device = Message<"rackwise.v1.Device"> & {
   faultId: string;
 
   /**
-   * The last fault that an operator cleared, which its node then forgets. Set by inventory.
+   * The last fault that was cleared, which its node then forgets. Set by inventory.
    *
    * @generated from field: string cleared_fault_id = 26;
    */
@@ -523,6 +524,20 @@ export declare type Device = Message<"rackwise.v1.Device"> & {
    * @generated from field: bool supports_spill = 34;
    */
   supportsSpill: boolean;
+
+  /**
+   * Its newest active check; absent if it has had none. Its node's history has the earlier ones.
+   *
+   * @generated from field: rackwise.v1.Check last_check = 35;
+   */
+  lastCheck?: Check | undefined;
+
+  /**
+   * Changes each time that an operator asks for a check. Set by inventory.
+   *
+   * @generated from field: string wanted_check_id = 36;
+   */
+  wantedCheckId: string;
 };
 
 /**
@@ -717,14 +732,14 @@ export enum Health {
   UNHEALTHY = 2,
 
   /**
-   * Its readings fail or hang. It takes no new work.
+   * Its readings fail or hang, or it awaits a check. It takes no new work.
    *
    * @generated from enum value: HEALTH_UNKNOWN = 3;
    */
   UNKNOWN = 3,
 
   /**
-   * It had a hardware fault, and takes no work until an operator clears it.
+   * It had a hardware fault, and takes no work until it is repaired or an operator clears it.
    *
    * @generated from enum value: HEALTH_QUARANTINED = 4;
    */

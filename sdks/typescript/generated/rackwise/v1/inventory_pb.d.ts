@@ -8,6 +8,7 @@ import type { GenEnum, GenFile, GenMessage, GenService } from "@bufbuild/protobu
 import type { Message } from "@bufbuild/protobuf";
 import type { Device, Health, Reading } from "./device_pb.js";
 import type { Duration, Timestamp } from "@bufbuild/protobuf/wkt";
+import type { Repair } from "./check_pb.js";
 import type { Acknowledgement, Event, WatchPosition, WatchStart } from "./event_pb.js";
 
 /**
@@ -189,6 +190,34 @@ export declare type Node = Message<"rackwise.v1.Node"> & {
    * @generated from field: repeated string confinement_gaps = 24;
    */
   confinementGaps: string[];
+
+  /**
+   * The release of Rackwise that its service runs; empty for one that does not say.
+   *
+   * @generated from field: string version = 25;
+   */
+  version: string;
+
+  /**
+   * What is wrong with the host itself, such as a fabric that is not up. Its GPUs are unhealthy until that has passed.
+   *
+   * @generated from field: repeated string host_faults = 26;
+   */
+  hostFaults: string[];
+
+  /**
+   * Which of its RDMA ports are down; empty if none is. It then takes no job that spans nodes.
+   *
+   * @generated from field: string rdma_fault = 27;
+   */
+  rdmaFault: string;
+
+  /**
+   * Its newest repair; absent if it has had none.
+   *
+   * @generated from field: rackwise.v1.Repair repair = 28;
+   */
+  repair?: Repair | undefined;
 };
 
 /**
@@ -305,6 +334,13 @@ export declare type RegisterNodeResponse = Message<"rackwise.v1.RegisterNodeResp
    * @generated from field: bool rename_pending = 3;
    */
   renamePending: boolean;
+
+  /**
+   * The node's repair is permitted and the scheduler has heard so, and grants nothing more of what it covers.
+   *
+   * @generated from field: bool repair_enforced = 4;
+   */
+  repairEnforced: boolean;
 };
 
 /**
@@ -1145,6 +1181,117 @@ export declare type ClearQuarantineResponse = Message<"rackwise.v1.ClearQuaranti
 export declare const ClearQuarantineResponseSchema: GenMessage<ClearQuarantineResponse>;
 
 /**
+ * The request of RequestCheck.
+ *
+ * @generated from message rackwise.v1.RequestCheckRequest
+ */
+export declare type RequestCheckRequest = Message<"rackwise.v1.RequestCheckRequest"> & {
+  /**
+   * What to check. Required.
+   *
+   * @generated from oneof rackwise.v1.RequestCheckRequest.target
+   */
+  target: {
+    /**
+     * A node's name, for all the devices that it has.
+     *
+     * @generated from field: string node = 1;
+     */
+    value: string;
+    case: "node";
+  } | {
+    /**
+     * A device's id.
+     *
+     * @generated from field: string device_uuid = 2;
+     */
+    value: string;
+    case: "deviceUuid";
+  } | { case: undefined; value?: undefined };
+};
+
+/**
+ * Describes the message rackwise.v1.RequestCheckRequest.
+ * Use `create(RequestCheckRequestSchema)` to create a new message.
+ */
+export declare const RequestCheckRequestSchema: GenMessage<RequestCheckRequest>;
+
+/**
+ * The response of RequestCheck.
+ *
+ * @generated from message rackwise.v1.RequestCheckResponse
+ */
+export declare type RequestCheckResponse = Message<"rackwise.v1.RequestCheckResponse"> & {
+  /**
+   * Those that will be checked, each with its new wanted_check_id.
+   *
+   * @generated from field: repeated rackwise.v1.Device devices = 1;
+   */
+  devices: Device[];
+};
+
+/**
+ * Describes the message rackwise.v1.RequestCheckResponse.
+ * Use `create(RequestCheckResponseSchema)` to create a new message.
+ */
+export declare const RequestCheckResponseSchema: GenMessage<RequestCheckResponse>;
+
+/**
+ * The request of GetRepairLimit.
+ *
+ * @generated from message rackwise.v1.GetRepairLimitRequest
+ */
+export declare type GetRepairLimitRequest = Message<"rackwise.v1.GetRepairLimitRequest"> & {
+};
+
+/**
+ * Describes the message rackwise.v1.GetRepairLimitRequest.
+ * Use `create(GetRepairLimitRequestSchema)` to create a new message.
+ */
+export declare const GetRepairLimitRequestSchema: GenMessage<GetRepairLimitRequest>;
+
+/**
+ * The response of GetRepairLimit. Each list has the first 1,000 by name.
+ *
+ * @generated from message rackwise.v1.GetRepairLimitResponse
+ */
+export declare type GetRepairLimitResponse = Message<"rackwise.v1.GetRepairLimitResponse"> & {
+  /**
+   * How many nodes may be out at once.
+   *
+   * @generated from field: int32 most_nodes = 1;
+   */
+  mostNodes: number;
+
+  /**
+   * Those that are being repaired, or have a device that a check took out.
+   *
+   * @generated from field: repeated string out_nodes = 2;
+   */
+  outNodes: string[];
+
+  /**
+   * Those whose repairs wait for room.
+   *
+   * @generated from field: repeated string waiting_nodes = 3;
+   */
+  waitingNodes: string[];
+
+  /**
+   * Those with a device that failed its check and was left in service.
+   *
+   * @generated from field: repeated string spared_nodes = 4;
+   */
+  sparedNodes: string[];
+};
+
+/**
+ * Describes the message rackwise.v1.GetRepairLimitResponse.
+ * Use `create(GetRepairLimitResponseSchema)` to create a new message.
+ */
+export declare const GetRepairLimitResponseSchema: GenMessage<GetRepairLimitResponse>;
+
+/**
  * The request of ListReadings.
  *
  * @generated from message rackwise.v1.ListReadingsRequest
@@ -1503,8 +1650,8 @@ export declare const InventoryService: GenService<{
     output: typeof RestoreDeviceResponseSchema;
   },
   /**
-   * Lets a quarantined device back in. Its health is unknown until its node next reports; a fault that is still
-   * there quarantines it again.
+   * Lets a quarantined device back in. Its health is unknown until its node has read and checked it; a fault that is
+   * still there quarantines it again.
    *
    * @generated from rpc rackwise.v1.InventoryService.ClearQuarantine
    */
@@ -1512,6 +1659,26 @@ export declare const InventoryService: GenService<{
     methodKind: "unary";
     input: typeof ClearQuarantineRequestSchema;
     output: typeof ClearQuarantineResponseSchema;
+  },
+  /**
+   * Asks for an active check of a device, or of all of a node's. Each is checked once it is idle.
+   *
+   * @generated from rpc rackwise.v1.InventoryService.RequestCheck
+   */
+  requestCheck: {
+    methodKind: "unary";
+    input: typeof RequestCheckRequestSchema;
+    output: typeof RequestCheckResponseSchema;
+  },
+  /**
+   * Says how many nodes checks and repairs may take out of service at once, and which they have.
+   *
+   * @generated from rpc rackwise.v1.InventoryService.GetRepairLimit
+   */
+  getRepairLimit: {
+    methodKind: "unary";
+    input: typeof GetRepairLimitRequestSchema;
+    output: typeof GetRepairLimitResponseSchema;
   },
   /**
    * Lists the newest readings of each node that is not silent, by name. Readings are never stored.

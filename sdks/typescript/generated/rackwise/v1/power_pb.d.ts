@@ -103,7 +103,7 @@ export declare type Curtailment = Message<"rackwise.v1.Curtailment"> & {
   capWatts: bigint;
 
   /**
-   * That cap, less the margin that the budget had when this was set.
+   * That cap, less the widest margin that the budget has had since this was set.
    *
    * @generated from field: int64 limit_watts = 4;
    */
@@ -563,7 +563,7 @@ export enum OverBudgetAction {
   STOP = 1,
 
   /**
-   * Lower the power limits of claimed whole cards, on nodes that allow it.
+   * Lower the power limits of whole cards, on nodes that allow it.
    *
    * @generated from enum value: OVER_BUDGET_ACTION_CAP = 2;
    */
