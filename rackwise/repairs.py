@@ -1,4 +1,4 @@
-"""Rules about a node's checks and repairs, which inventory, the scheduler and the node must apply alike."""
+"""Private: rules about checks and repairs, which inventory, the scheduler and the node must apply alike."""
 
 from rackwise.v1 import check_pb2 as pb
 
