@@ -47,6 +47,9 @@ def job(
     spill_mib: int | None = None,
     no_shim: bool = False,
     full_power: bool = False,
+    prefer_within: str | Iterable[str] = (),
+    segment_nodes: int = 0,
+    segment_within: str = "",
 ) -> pb.Job:
     """`gpus`, on each node, is 1 unless `uuids` names them; 0 makes a CPU-only job.
 
@@ -55,11 +58,14 @@ def job(
     `virtual` for the pool's virtual GPUs. `spill_mib` books less host memory than the pool would for what does not
     fit in a share, and `no_shim` leaves the shim out. `trust` is the lowest tier: shared-key, proof-of-gpu or hardware.
     Where a budget shares power, `min_gpu_watts` is the job's floor, and `full_power` insists on the cards' own limits.
+    `prefer_within` has labels' keys, the tightest first, in whose fewest domains the job should lie. Each run of
+    `segment_nodes` shards must lie in one domain of `segment_within`, which is nvlink-domain unless it is given.
     """
     uuids = as_list(uuids)
     small = {
         "gpus": gpus,
         "nodes": nodes,
+        "segment_nodes": segment_nodes,
         "compute_milli": compute_milli,
         "time_slice_ms": time_slice_ms,
         "min_available": min_available,
@@ -83,6 +89,9 @@ def job(
             host_memory_mib=host_memory_mib,
             selector=selector,
             keep_within=keep_within,
+            prefer_within=as_list(prefer_within),
+            segment_nodes=segment_nodes,
+            segment_within=segment_within,
             spread_group=spread_group,
             min_available=min_available,
             power_watts=power_watts,

@@ -316,6 +316,9 @@ class Job(_message.Message):
     LIFETIME_FIELD_NUMBER: _builtins.int
     NO_SHIM_FIELD_NUMBER: _builtins.int
     FULL_POWER_FIELD_NUMBER: _builtins.int
+    PREFER_WITHIN_FIELD_NUMBER: _builtins.int
+    SEGMENT_NODES_FIELD_NUMBER: _builtins.int
+    SEGMENT_WITHIN_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The caller's name for the job. Required. It can be used again after release."""
     tenant: _builtins.str
@@ -374,6 +377,12 @@ class Job(_message.Message):
     """Its shares go without the shim, and so cannot spill. Its nodes still stop it if it stays over a share."""
     full_power: _builtins.bool
     """Its whole GPUs keep their own power limits, even where a budget shares power or is curtailed."""
+    segment_nodes: _builtins.int
+    """Each run of this many shards, from rank 0 on, shares a value of segment_within. It must divide nodes, and 0 asks
+    for no segments. Several segments may share a domain.
+    """
+    segment_within: _builtins.str
+    """A label's key, for segment_nodes; empty means "nvlink-domain". Nodes without it are not used."""
     @_builtins.property
     def models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Any of these models; empty means any. A name matches a card whose model has all of its words, in any case:
@@ -415,6 +424,13 @@ class Job(_message.Message):
     def annotations(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The caller's own notes, which Rackwise keeps and hands to the job's nodes. At most 32, and 8 KiB in all."""
 
+    @_builtins.property
+    def prefer_within(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Up to 4 labels' keys, the tightest first, such as "nvlink-domain" and "switch". The job gets the fewest domains of
+        the first that have room now, then the fewest of the next, and shards that share a domain get neighbouring ranks.
+        It never causes a refusal or a wait.
+        """
+
     def __init__(
         self,
         *,
@@ -451,10 +467,13 @@ class Job(_message.Message):
         lifetime: Global___Lifetime.ValueType = ...,
         no_shim: _builtins.bool = ...,
         full_power: _builtins.bool = ...,
+        prefer_within: _abc.Iterable[_builtins.str] | None = ...,
+        segment_nodes: _builtins.int = ...,
+        segment_within: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_power_watts", b"_power_watts", "grace", b"grace", "lease", b"lease", "max_duration", b"max_duration", "max_verdict_age", b"max_verdict_age", "power_watts", b"power_watts", "sharing", b"sharing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_power_watts", b"_power_watts", "annotations", b"annotations", "cpu_milli", b"cpu_milli", "external", b"external", "full_power", b"full_power", "gpus", b"gpus", "grace", b"grace", "host_memory_mib", b"host_memory_mib", "id", b"id", "keep_within", b"keep_within", "lease", b"lease", "lifetime", b"lifetime", "max_duration", b"max_duration", "max_verdict_age", b"max_verdict_age", "min_available", b"min_available", "min_gpu_watts", b"min_gpu_watts", "min_memory_mib", b"min_memory_mib", "min_trust_tier", b"min_trust_tier", "models", b"models", "no_shim", b"no_shim", "nodes", b"nodes", "pool", b"pool", "power_watts", b"power_watts", "preemptible", b"preemptible", "priority", b"priority", "requests", b"requests", "requeue", b"requeue", "selector", b"selector", "sharing", b"sharing", "spread_group", b"spread_group", "tenant", b"tenant", "user", b"user", "uuids", b"uuids", "workload_class", b"workload_class"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_power_watts", b"_power_watts", "annotations", b"annotations", "cpu_milli", b"cpu_milli", "external", b"external", "full_power", b"full_power", "gpus", b"gpus", "grace", b"grace", "host_memory_mib", b"host_memory_mib", "id", b"id", "keep_within", b"keep_within", "lease", b"lease", "lifetime", b"lifetime", "max_duration", b"max_duration", "max_verdict_age", b"max_verdict_age", "min_available", b"min_available", "min_gpu_watts", b"min_gpu_watts", "min_memory_mib", b"min_memory_mib", "min_trust_tier", b"min_trust_tier", "models", b"models", "no_shim", b"no_shim", "nodes", b"nodes", "pool", b"pool", "power_watts", b"power_watts", "preemptible", b"preemptible", "prefer_within", b"prefer_within", "priority", b"priority", "requests", b"requests", "requeue", b"requeue", "segment_nodes", b"segment_nodes", "segment_within", b"segment_within", "selector", b"selector", "sharing", b"sharing", "spread_group", b"spread_group", "tenant", b"tenant", "user", b"user", "uuids", b"uuids", "workload_class", b"workload_class"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__power_watts: _TypeAlias = _typing.Literal["power_watts"]  # noqa: Y015
     _WhichOneofArgType__power_watts: _TypeAlias = _typing.Literal["_power_watts", b"_power_watts"]  # noqa: Y015

@@ -1,4 +1,6 @@
-"""A grant stays out of held domains and off nodes without power, and within the label that its job names."""
+"""A grant stays out of held domains and off nodes without power, and lies in the domains that its job names."""
+
+from itertools import groupby
 
 _LEVELS = ("site", "room", "row", "rack")
 
@@ -29,6 +31,21 @@ def misplaced(allocation, facts):
             yield f"is on {node.name}, whose feeds are all down"
     if (key := allocation.job.keep_within) and not set.intersection(*(_places(key, node.labels) for node in nodes)):
         yield f"is not within one {key}"
+    yield from _out_of_order(allocation.job, nodes)
+
+
+def _out_of_order(job, nodes):
+    if size := job.segment_nodes:
+        for first in range(0, len(nodes), size):
+            if not set.intersection(
+                *(_places(job.segment_within, each.labels) for each in nodes[first : first + size])
+            ):
+                yield f"has a segment, from rank {first}, that is not within one {job.segment_within}"
+    elif job.prefer_within:
+        places = (min(_places(job.prefer_within[0], node.labels), default=node.name) for node in nodes)
+        runs = [place for place, _ in groupby(places)]
+        if len(runs) > len(set(runs)):
+            yield f"has shards of one {job.prefer_within[0]} whose ranks are apart"
 
 
 def _in_force(hold, time_ns):

@@ -199,6 +199,27 @@ def test_a_job_that_leaves_the_label_it_keeps_within_is_found(story, key, labels
     assert story.is_sound() == within
 
 
+@pytest.mark.parametrize(
+    ("fields", "racks", "words"),
+    [
+        ({"segment_nodes": 2, "segment_within": "rack"}, "aabb", ""),
+        ({"segment_nodes": 2, "segment_within": "rack"}, "aaab", "from rank 2, that is not within one rack"),
+        ({"segment_nodes": 2, "segment_within": "rack"}, "abaa", "from rank 0"),
+        ({"segment_nodes": 4, "segment_within": "switch"}, "aaaa", "not within one switch"),
+        ({"prefer_within": ["rack"]}, "abbc", ""),
+        ({"prefer_within": ["rack"]}, "abba", "ranks are apart"),
+    ],
+)
+def test_a_broken_segment_and_ranks_out_of_order_are_found(story, fields, racks, words):
+    story.report(labels=RACK | {"rack": racks[0]})
+    for rank in (1, 2, 3):
+        story.report(name=f"n{rank}", devices=[], labels=RACK | {"rack": racks[rank]})
+    shards = story.grant("x", "", nodes=4, **fields).shards
+    for rank in (1, 2, 3):
+        shards.add(node=f"n{rank}", state=pb.SHARD_STATE_BOOKED)
+    assert words in story.violation() if words else story.is_sound()
+
+
 def test_a_jobs_own_shards_count_together(story):
     story.report(name="other", devices=[])
     story.budget("rack:fra/r1", 219)

@@ -159,6 +159,12 @@ def test_the_placement_flags_reach_the_job(cli, client):
     assert (job.spread_group, job.min_available, job.priority, job.preemptible) == ("web", 1, -3, True)
 
 
+def test_the_flags_for_closeness_reach_the_job_and_it_is_told_what_it_got(cli):
+    flags = "--nodes 2 --prefer-within rack --prefer-within room --segment-nodes 2 --segment-within rack"
+    note = "note: its 2 nodes span 1 value of rack and 1 value of room, in segments of 2"
+    assert note in cli("allocate", "j", *flags.split()).out
+
+
 def test_a_domain_over_its_budget_is_flagged_and_watched(cli, client, building, tmp_path):
     with Server(
         tmp_path / "watch.log", "watch", "power-alarms", "--after-revision", 0, "-s", building.address
@@ -200,6 +206,8 @@ def test_a_domain_over_its_budget_is_flagged_and_watched(cli, client, building, 
         ("allocate j --power hot", "--power"),
         ("allocate j --min-available 1", "spread_group"),
         ("allocate j --keep-within fabric", "has no fabric label"),
+        ("allocate j --nodes 2 --segment-nodes 2", "has no nvlink-domain label"),
+        ("allocate j --nodes 3 --segment-nodes 2", "must divide nodes"),
     ],
 )
 def test_bad_input_is_named_and_changes_nothing(cli, command, words):

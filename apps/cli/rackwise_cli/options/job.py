@@ -44,6 +44,13 @@ class JobOptions(OptionSet, heading="The job"):
     keep_within: Annotated[str, Option(metavar="KEY", help="All its nodes share this label's value, such as rack.")] = (
         ""
     )
+    prefer_within: Annotated[
+        list[str] | None, Option(metavar="KEY", help="Span few values of this label; repeat it, the tightest first.")
+    ] = None
+    segment_nodes: Annotated[int | None, Option(min=1, help="Each run of this many ranks shares one domain.")] = None
+    segment_within: Annotated[str, Option(metavar="KEY", help="The label of that domain. [default: nvlink-domain]")] = (
+        ""
+    )
     spread_group: Annotated[str, Option(metavar="NAME", help="Keep it apart from the other jobs of this group.")] = ""
     min_available: Annotated[int, Option(help="A drain leaves this many of the group active.")] = 0
     power: Annotated[int | None, Option(value=POWER, help="The whole job's draw, such as 4kW.")] = None
@@ -90,6 +97,9 @@ class JobOptions(OptionSet, heading="The job"):
             host_memory_mib=self.host_memory or 0,
             selector=self.selector,
             keep_within=self.keep_within,
+            prefer_within=self.prefer_within or (),
+            segment_nodes=self.segment_nodes or 0,
+            segment_within=self.segment_within,
             spread_group=self.spread_group,
             min_available=self.min_available,
             power_watts=self.power,

@@ -10,6 +10,7 @@ from rackwise.runtime.timing.slices import Steps, with_pauses
 from rackwise.v1 import allocation_pb2 as pb
 from rackwise_scheduler.admission import Admission, Outcome, PendingJob, use_of
 from rackwise_scheduler.decisions.answers import fill_allocation, refusal_error
+from rackwise_scheduler.decisions.closeness import note_closeness
 from rackwise_scheduler.planner import DEFAULT_POOL, NO_NODES, Pace, TooLongError
 from rackwise_scheduler.spec.drain_terms import planned_drain_notices
 from rackwise_scheduler.state.pending import Pending
@@ -97,6 +98,7 @@ class Decider:
         allocation.basis.CopyFrom(self.views.basis())
         allocation.grant_time.FromNanoseconds(now_ns)
         fill_allocation(allocation, plan, pending_job.demand, pool, admission.fleet, keep_all=examples > 1)
+        note_closeness(allocation, pending_job.demand, admission.planner)
         if pool.HasField("interactive_ratio") and not job.external and (milli := use_of(plan.placements).gpu_milli):
             ruling = admission.limits.classes(pool.name).ruling(milli, batch=pending_job.owner.batch)
             if ruling.admitted:

@@ -23,6 +23,7 @@ from rackwise_scheduler.planner.capacity import Eligible, Spare
 from rackwise_scheduler.planner.fleet import Fleet
 from rackwise_scheduler.planner.footprints import Footprint
 from rackwise_scheduler.planner.index.card_use import mig_obstacle
+from rackwise_scheduler.planner.index.levels import NO_DOMAIN
 from rackwise_scheduler.planner.index.transaction import Transaction
 from rackwise_scheduler.planner.index.updates import Updates
 from rackwise_scheduler.planner.measuring import measured_watts
@@ -39,6 +40,7 @@ from rackwise_scheduler.planner.model.decision import (
 )
 from rackwise_scheduler.planner.model.demand import (
     FULL_POWER,
+    NVLINK_DOMAIN,
     WHOLE_MILLI,
     DeviceDemand,
     Fence,

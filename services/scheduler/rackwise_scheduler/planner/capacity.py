@@ -9,6 +9,7 @@ import numpy as np
 from rackwise.facts.selector import Selector
 from rackwise_scheduler.planner.index.columns import DeviceFlag, NodeFlag
 from rackwise_scheduler.planner.index.indexed_fleet import IndexedFleet
+from rackwise_scheduler.planner.index.levels import rows_by_area
 from rackwise_scheduler.planner.model.arrays import Indexes, Mask, Numbers, Reals
 from rackwise_scheduler.planner.model.decision import Placement
 from rackwise_scheduler.planner.model.demand import WHOLE_MILLI, DeviceDemand, JobDemand, ShardDemand
@@ -16,7 +17,6 @@ from rackwise_scheduler.planner.rules import LASTING_RULES
 from rackwise_scheduler.planner.rules.filter import PASSED, Filter
 from rackwise_scheduler.planner.rules.kinds import Reads
 from rackwise_scheduler.planner.rules.location import IN_TENANTS_SITE
-from rackwise_scheduler.planner.search.gang import rows_by_area
 from rackwise_scheduler.planner.search.rankings import Rankings
 
 _SHAPES_KEPT = 256
@@ -102,6 +102,10 @@ class Capacity:
 
     def areas(self, keep_within: str) -> Mapping[str, Collection[int]]:
         return rows_by_area(self._fleet, keep_within)
+
+    def domain_codes(self, key: str) -> Numbers:
+        """By row, a number for its domain by this label, or `NO_DOMAIN`. It is shared, so it must not be changed."""
+        return self._fleet.level(key).codes
 
     def count(self, selector: Selector, pool: str = "", *, simulated: bool | None = None) -> Stats:
         fleet, columns, rows = self._fleet, self._fleet.columns, self._rows

@@ -1,6 +1,6 @@
 """The planner's facade, which serves Allocate, `validate_only`, Explain, the queue and trace replay."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from copy import copy
 
 import numpy as np
@@ -21,6 +21,7 @@ from rackwise_scheduler.planner.rules.kinds import Reads
 from rackwise_scheduler.planner.search import explain
 from rackwise_scheduler.planner.search.job_search import JobSearch
 from rackwise_scheduler.planner.search.shard_search import Search
+from rackwise_scheduler.planner.search.topology import Topology
 
 
 @record
@@ -29,9 +30,13 @@ class Proposal:
 
     placements: tuple[Placement, ...]
     """Empty if the job fits nowhere."""
-    nodes: int
+    _job: JobDemand
     allowed: Mask | None
     _search: Search
+
+    @property
+    def nodes(self) -> int:
+        return self._job.nodes
 
     @property
     def shard(self) -> ShardDemand:
@@ -47,7 +52,7 @@ class Proposal:
         return explain.plan(self._search, self.placements, self.allowed, examples)
 
     def refusal(self, examples: int = 1) -> Refusal:
-        return explain.refusal(self._search, self.nodes, self.allowed, examples)
+        return explain.refusal(self._search, self._job, self.allowed, examples)
 
     def reason(self) -> str:
         """What the refusal of a job of one node would blame, without the cost of its words."""
@@ -80,7 +85,7 @@ class Planner:
 
     def place(self, job: JobDemand, allowed: Mask | None = None) -> Proposal:
         found = self._search.find(job, allowed)
-        return Proposal(found.placements or (), job.nodes, allowed, found.search)
+        return Proposal(found.placements or (), job, allowed, found.search)
 
     def may_fit(self, job: JobDemand, allowed: Mask | None = None) -> bool:
         """For a large job this is far cheaper than `place`. It is never too strict, and seldom too hopeful."""
@@ -88,7 +93,16 @@ class Planner:
 
     def unplaced(self, job: JobDemand, allowed: Mask | None) -> Proposal:
         """For a job that is refused before any node is looked at."""
-        return Proposal((), job.nodes, allowed, Search(self._fleet, self._search.rankings.of(job.shard), job.power))
+        return Proposal((), job, allowed, Search(self._fleet, self._search.rankings.of(job.shard), job.power))
+
+    def in_rank_order(self, job: JobDemand, placements: Sequence[Placement]) -> list[Placement] | None:
+        """For shards that have moved since `place` put them in order. None if they do not make whole segments."""
+        if job.nodes == 1 or not job.levels:
+            return list(placements)
+        topology, rows = Topology(self._fleet, job), [self._fleet.row_of[each.node] for each in placements]
+        if topology.room(rows) < len(rows):
+            return None
+        return [placements[place] for place in topology.in_rank_order(np.array(rows)).tolist()]
 
     def what_if(self) -> Transaction:
         return Transaction(self._fleet)

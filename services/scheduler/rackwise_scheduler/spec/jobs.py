@@ -14,7 +14,7 @@ from rackwise.runtime.server.durations import duration_ns
 from rackwise.runtime.timing.clock import NS_PER_SECOND
 from rackwise.v1 import job_pb2 as pb
 from rackwise.v1.trust_pb2 import TrustTier
-from rackwise_scheduler.planner import DEFAULT_POOL, DeviceDemand, JobDemand, PowerTerms, ShardDemand
+from rackwise_scheduler.planner import DEFAULT_POOL, NVLINK_DOMAIN, DeviceDemand, JobDemand, PowerTerms, ShardDemand
 from rackwise_scheduler.spec.job_terms import group_of, own_floor_watts
 from rackwise_scheduler.spec.lifetimes import fill_lifetime
 from rackwise_scheduler.spec.shares import with_sharing
@@ -61,7 +61,14 @@ def _read_shape(body: bytes, caller: str, trusted_to_declare: bool) -> tuple[byt
         raise invalid_field("job.lifetime", f"is {job.lifetime}, which is no lifetime")
     fill_lifetime(job)
     selector = parse_selector("job.selector", job.selector)
-    shard = ShardDemand(requests, job.cpu_milli, job.host_memory_mib, selector, keep_within=job.keep_within)
+    shard = ShardDemand(
+        requests,
+        job.cpu_milli,
+        job.host_memory_mib,
+        selector,
+        keep_within=job.keep_within,
+        segment_within=job.segment_within,
+    )
     power = PowerTerms(_declared_shard_watts(job), trusted_to_declare, own_floor_watts=own_floor_watts(job))
     if job.full_power and job.min_gpu_watts:
         raise invalid_field("job.full_power", "cannot go with min_gpu_watts, which accepts less")
@@ -70,7 +77,16 @@ def _read_shape(body: bytes, caller: str, trusted_to_declare: bool) -> tuple[byt
         raise invalid_field(field, "needs a whole GPU, since the jobs on a shared one have one power limit")
     if job.nodes > 1 and any(request.uuids for request in requests):
         raise invalid_field("job.uuids", "names the GPUs of one node, so nodes must be 1")
-    return job.SerializeToString(), JobDemand(shard, job.nodes, power, job.min_gpu_watts, group_of(job))
+    demand = JobDemand(
+        shard,
+        job.nodes,
+        power,
+        job.min_gpu_watts,
+        group_of(job),
+        prefer_within=tuple(job.prefer_within),
+        segment_nodes=job.segment_nodes,
+    )
+    return job.SerializeToString(), demand
 
 
 # Most jobs differ from a recent one only in their id.
@@ -91,14 +107,36 @@ def _fill_identity(job: pb.Job, caller: str) -> None:
 def _check_layout(job: pb.Job) -> None:
     check_range("job.nodes", job.nodes, limits.MAX_NODES_PER_JOB)
     job.nodes = job.nodes or 1
-    key = job.keep_within
-    if key and (len(key) > limits.MAX_NAME_CHARS or not re.fullmatch(LABEL_KEY_PATTERN, key)):
-        raise invalid_field("job.keep_within", f"is {quoted(key)}, but must be a label's key, such as rack")
+    if job.keep_within:
+        _check_key("job.keep_within", job.keep_within)
+    check_count("job.prefer_within", job.prefer_within, limits.MAX_PREFERRED_LEVELS)
+    for index, key in enumerate(job.prefer_within):
+        _check_key(f"job.prefer_within[{index}]", key)
+        if key in job.prefer_within[:index]:
+            raise invalid_field("job.prefer_within", f"repeats {key}")
+    _fill_segments(job)
     if job.spread_group:
         check_id("job.spread_group", job.spread_group)
     check_range("job.min_available", job.min_available, limits.MAX_NODES)
     if job.min_available and not job.spread_group:
         raise invalid_field("job.min_available", "needs a spread_group")
+
+
+def _check_key(field: str, key: str) -> None:
+    if len(key) > limits.MAX_NAME_CHARS or not re.fullmatch(LABEL_KEY_PATTERN, key):
+        raise invalid_field(field, f"is {quoted(key)}, but must be a label's key, such as rack")
+
+
+def _fill_segments(job: pb.Job) -> None:
+    check_range("job.segment_nodes", job.segment_nodes, limits.MAX_NODES_PER_JOB)
+    if not job.segment_nodes:
+        if job.segment_within:
+            raise invalid_field("job.segment_within", "needs segment_nodes")
+        return
+    if job.nodes % job.segment_nodes:
+        raise invalid_field("job.segment_nodes", f"is {job.segment_nodes}, but must divide nodes, which is {job.nodes}")
+    job.segment_within = job.segment_within or NVLINK_DOMAIN
+    _check_key("job.segment_within", job.segment_within)
 
 
 def _check_annotations(job: pb.Job) -> None:

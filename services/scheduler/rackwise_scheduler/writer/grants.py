@@ -14,6 +14,7 @@ from rackwise.v1 import allocation_pb2 as pb
 from rackwise.v1.job_pb2 import Job
 from rackwise_scheduler.admission import FEW_NODES, Draft, PendingJob, Staging
 from rackwise_scheduler.decisions.answers import fill_shard
+from rackwise_scheduler.decisions.closeness import follow_moves
 from rackwise_scheduler.decisions.decider import Decider
 from rackwise_scheduler.decisions.plans import Ask, Plans
 from rackwise_scheduler.planner import TooLongError
@@ -197,7 +198,9 @@ class GrantWriter:
             if (yield from self._book_shards(allocation, draft, staging)):
                 now_ns = decider.catch_up()
                 decider.require_fresh_views(draft.job)
-                if self._state.commits.can_commit() and staging.still_holds(now_ns) and (granted := ready()):
+                holds = self._state.commits.can_commit() and staging.still_holds(now_ns) and staging.put_in_rank_order()
+                if holds and (granted := ready()):
+                    follow_moves(granted, draft.job.demand, admission.planner, staging.booked)
                     granted.basis.CopyFrom(self._state.views.basis())
                     granted.grant_time.FromNanoseconds(now_ns)
                     staging.hand_over(granted.id)
@@ -210,12 +213,15 @@ class GrantWriter:
     def _book_shards(self, allocation: pb.Allocation, draft: Draft, staging: Staging) -> Steps[bool]:
         decider, job = self._decider, draft.job
         allocation.state = pb.ALLOCATION_STATE_ACTIVE
-        for shard, drafted in zip(allocation.shards, draft.placements, strict=True):
+        filled = list(draft.placements)
+        while len(staging.booked) < len(filled):
             yield
             now_ns, pool = decider.catch_up(), decider.sharing.pool(job.owner.pool)
-            if (placement := staging.confirm(drafted, now_ns)) is None:
+            if (placement := staging.confirm_next(now_ns)) is None:
                 return False
-            if placement is not drafted:
+            shard = allocation.shards[rank := len(staging.booked)]
+            if placement is not filled[rank]:
+                filled[rank] = placement
                 shard.Clear()
                 fill_shard(shard, placement, job.demand, pool, self._state.fleet)
             allocation.grant_time.FromNanoseconds(now_ns)

@@ -388,6 +388,30 @@ export declare type Job = Message<"rackwise.v1.Job"> & {
    * @generated from field: bool full_power = 33;
    */
   fullPower: boolean;
+
+  /**
+   * Up to 4 labels' keys, the tightest first, such as "nvlink-domain" and "switch". The job gets the fewest domains of
+   * the first that have room now, then the fewest of the next, and shards that share a domain get neighbouring ranks.
+   * It never causes a refusal or a wait.
+   *
+   * @generated from field: repeated string prefer_within = 34;
+   */
+  preferWithin: string[];
+
+  /**
+   * Each run of this many shards, from rank 0 on, shares a value of segment_within. It must divide nodes, and 0 asks
+   * for no segments. Several segments may share a domain.
+   *
+   * @generated from field: int32 segment_nodes = 35;
+   */
+  segmentNodes: number;
+
+  /**
+   * A label's key, for segment_nodes; empty means "nvlink-domain". Nodes without it are not used.
+   *
+   * @generated from field: string segment_within = 36;
+   */
+  segmentWithin: string;
 };
 
 /**

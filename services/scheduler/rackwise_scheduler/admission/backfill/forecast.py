@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from rackwise_scheduler.admission.fitting.gathering import gather
 from rackwise_scheduler.admission.fitting.trial import Trial
 from rackwise_scheduler.admission.jobs import NEVER, Holder, Use, use_of
 from rackwise_scheduler.planner import Eligible, Fleet, Mask, Numbers, Placement
@@ -82,14 +83,10 @@ def _soonest_rows(trial: Trial, eligible: Eligible, candidates: Mask, former_row
     lacking = np.maximum(demand.shard.least_gpu_milli - spare.gpu_milli, 0)
     is_new = ~trial.mask_of(list(former_rows))[rows]
     in_order = rows[np.lexsort((capacity.name_ranks()[rows], is_new, lacking_cpu, lacking, ready_ns))].tolist()
-    if not demand.shard.keep_within:
+    if not (demand.shard.keep_within or demand.segment_nodes):
         best: list[int] = in_order[: demand.nodes]
         return best
-    place = {row: index for index, row in enumerate(in_order)}
-    areas = capacity.areas(demand.shard.keep_within).values()
-    choices = [sorted(place[row] for row in area if row in place)[: demand.nodes] for area in areas]
-    whole = [choice for choice in choices if len(choice) == demand.nodes]
-    return [in_order[index] for index in min(whole, key=lambda choice: choice[-1], default=[])]
+    return next(gather(trial, in_order), [])
 
 
 def _on_rows(trial: Trial, rows: Sequence[int]) -> Forecast | None:

@@ -57,6 +57,13 @@ class Fitter:
     reserved_power: ReservedPower
 
     def attempt(self, owner: Owner, demand: JobDemand, allowed: Mask | None) -> Attempt:
+        """Where a limit or a budget forbids the closest nodes, the job is tried as if it had no preference."""
+        attempt = self._within_limits(owner, demand, allowed)
+        if demand.prefer_within and not (attempt.placements or attempt.lacks_room()):
+            return self._within_limits(owner, replace(demand, prefer_within=()), allowed)
+        return attempt
+
+    def _within_limits(self, owner: Owner, demand: JobDemand, allowed: Mask | None) -> Attempt:
         """Where the best cards would pass a quota, those of the other models are tried."""
         # Adopted work already runs, so it counts against the limits, but they cannot refuse it.
         accounts = [] if demand.shard.adopting else self.limits.policy.limited(owner)

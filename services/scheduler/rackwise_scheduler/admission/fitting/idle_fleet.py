@@ -108,7 +108,7 @@ class IdleFleet:
     def _limits_aside(self, job: PendingJob) -> Attempt:
         planner, demand = self.copy.planner, job.demand
         if demand.nodes > FEW_NODES and planner.may_fit(demand, planner.mask_of(job.allowed_nodes)):
-            one = self._place(replace(job, demand=replace(demand, nodes=1)), self._no_limits)
+            one = self._place(replace(job, demand=demand.one_shard()), self._no_limits)
             if one.placements:
                 return replace(one, estimate=use_of(one.placements).times(demand.nodes))
         return self._place(job, self._no_limits)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -27,7 +28,9 @@ class Trial:
 
     def __init__(self, fitter: Fitter, holders: Holders, owner: Owner, demand: JobDemand) -> None:
         self.fleet, self.capacity = fitter.planner.fleet, fitter.planner.capacity
-        self.holders, self.owner, self.demand = holders, owner, demand
+        self.holders, self.owner = holders, owner
+        # A job neither waits nor evicts for what it only prefers.
+        self.demand = replace(demand, prefer_within=()) if demand.prefer_within else demand
         self._fitter, self._transaction = fitter, fitter.planner.what_if()
         self._gone: set[Holder] = set()
         self._has_lowered = False

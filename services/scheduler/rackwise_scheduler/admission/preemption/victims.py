@@ -1,13 +1,14 @@
 """Whom a queued job would have to evict: the fewest, then those of the lowest priority, then the least work lost."""
 
 import heapq
-from collections.abc import Iterator, Sequence
-from itertools import combinations, islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, combinations, islice
 from math import comb
 from typing import NamedTuple
 
 import numpy as np
 
+from rackwise_scheduler.admission.fitting.gathering import gather
 from rackwise_scheduler.admission.fitting.trial import Trial
 from rackwise_scheduler.admission.jobs import NEVER, Holder
 from rackwise_scheduler.planner import Mask, Placement
@@ -111,20 +112,45 @@ class VictimSearch:
 
     def _places(self, candidates: Mask) -> Iterator[tuple[list[int], list[Holder]]]:
         """Sets of nodes with the victims that make room on them, the cheapest first."""
-        demand, capacity = self._trial.demand, self._trial.capacity
-        areas = capacity.areas(demand.shard.keep_within)
-        scopes_of: dict[int, list[str]] = {}
-        for name, rows in areas.items():
-            for row in rows:
-                scopes_of.setdefault(row, []).append(name)
-        found: dict[str, list[tuple[int, list[Holder]]]] = {name: [] for name in areas}
-        for row, victims in self._cheapest_nodes(candidates):
-            for name in scopes_of.get(row, ()):
-                found[name].append((row, victims))
-                if len(found[name]) >= demand.nodes:
-                    # A gang is offered more nodes each time, in case the cheapest share too small a budget.
-                    nodes = found[name] if demand.nodes > 1 else found[name][-1:]
-                    yield [each for each, _ in nodes], list(dict.fromkeys(each for _, some in nodes for each in some))
+        victims_on: dict[int, list[Holder]] = {}
+
+        def cheapest_rows() -> Iterator[int]:
+            for row, victims in self._cheapest_nodes(candidates):
+                victims_on[row] = victims
+                yield row
+
+        def victims_of(rows: list[int]) -> list[Holder]:
+            return list(dict.fromkeys(each for row in rows for each in victims_on[row]))
+
+        demand, in_order = self._trial.demand, cheapest_rows()
+        if demand.segment_nodes > 1:
+            segments = sorted(self._segments(in_order), key=lambda rows: self._cost(victims_of(rows), demand.nodes))
+            in_order = chain.from_iterable(segments)
+        for gathered in gather(self._trial, in_order):
+            # A gang is offered more nodes each time, in case the cheapest share too small a budget.
+            rows = gathered[:] if demand.nodes > 1 else gathered[-1:]
+            yield rows, victims_of(rows)
+
+    def _segments(self, rows: Iterable[int]) -> Iterator[list[int]]:
+        """Each domain's rows, in their order, cut into whole segments."""
+        demand, begun = self._trial.demand, dict[int, list[int]]()
+        codes = self._trial.capacity.domain_codes(demand.shard.segment_within)
+        for row in rows:
+            begun.setdefault(code := codes.item(row), []).append(row)
+            if len(begun[code]) == demand.segment_nodes:
+                yield begun.pop(code)
+
+    def _in_cheap_segments(self, bounds: dict[int, Cost]) -> set[int]:
+        """The cheapest nodes of a large fleet may lie in so many domains that they make no segment."""
+
+        def bound(rows: list[int]) -> tuple[float, int, int]:
+            victims, priorities, work, _ = zip(*(bounds[row] for row in rows), strict=True)
+            return sum(victims), max(priorities), sum(work)
+
+        demand = self._trial.demand
+        self._trial.fleet.pace.spend(len(bounds) // 16)
+        segments = sorted(self._segments(sorted(bounds, key=bounds.__getitem__)), key=bound)
+        return set(chain.from_iterable(segments[: (demand.nodes + _SPARE_NODES_TRIED) // demand.segment_nodes]))
 
     def _cheapest_nodes(self, candidates: Mask) -> Iterator[tuple[int, list[Holder]]]:
         """Arithmetic gives each node a cost that it cannot beat, and only those that come first are really tried."""
@@ -146,6 +172,9 @@ class VictimSearch:
                     sum(sorted(each.gpu_milli for each in costs)[:fewest]),
                 )
                 heap.append((bound, True, ranks[row], row, local))
+        if trial.demand.segment_nodes > 1:
+            worth_trying = self._in_cheap_segments({row: bound for bound, _, _, row, _ in heap})
+            heap = [(bound, True, rank, row, local) for bound, _, rank, row, local in heap if row in worth_trying]
         heapq.heapify(heap)
         tries_left = nodes + _SPARE_NODES_TRIED
         while heap:

@@ -15,13 +15,16 @@ from rackwise_scheduler.planner.index.card_masks import CardMasks
 from rackwise_scheduler.planner.index.card_use import card_use, hardware_flags, mig_layout
 from rackwise_scheduler.planner.index.change_log import ChangeLog
 from rackwise_scheduler.planner.index.columns import CardHardware, Columns, DeviceFlag, NodeFlag
+from rackwise_scheduler.planner.index.idle_nodes import DomainRoom, IdleNodes
 from rackwise_scheduler.planner.index.job_mix import JobMix
+from rackwise_scheduler.planner.index.levels import Level, Levels
 from rackwise_scheduler.planner.index.mig_index import MigIndex
 from rackwise_scheduler.planner.index.node_states import NodeStates
 from rackwise_scheduler.planner.index.spread_costs import SpreadCosts
 from rackwise_scheduler.planner.index.value_tables import ValueTables, value_tables
-from rackwise_scheduler.planner.model.arrays import Mask, Numbers
+from rackwise_scheduler.planner.model.arrays import Indexes, Mask, Numbers
 from rackwise_scheduler.planner.model.decision import Placement
+from rackwise_scheduler.planner.model.demand import NVLINK_DOMAIN
 from rackwise_scheduler.planner.model.facts import DeviceFacts, NodeFacts
 from rackwise_scheduler.planner.model.mig_geometry import Layout
 from rackwise_scheduler.planner.model.pace import Pace
@@ -72,6 +75,7 @@ class IndexedFleet(Fleet):
         self.open_transactions = 0
         self._hardware_flags: list[list[int]] = []  # By row and slot.
         self._masks = CardMasks()
+        self._levels, self._idle_nodes = Levels(), IdleNodes()
         self._name_ranks = np.zeros(0, np.int64)
 
     def fork(self, pace: Pace) -> Self:
@@ -81,6 +85,7 @@ class IndexedFleet(Fleet):
         fork.columns, fork.spread = self.columns.fork(), SpreadCosts()
         fork.states, fork.kinds, fork.mig = twin_of(self.states), twin_of(self.kinds), twin_of(self.mig)
         fork.changes, fork.commits, fork._masks = twin_of(self.changes), twin_of(self.commits), twin_of(self._masks)
+        fork._levels, fork._idle_nodes = twin_of(self._levels), twin_of(self._idle_nodes)
         return fork
 
     def value_tables(self, pool: str) -> ValueTables | None:
@@ -101,6 +106,13 @@ class IndexedFleet(Fleet):
         """The slots of these devices, in the shape of the wide columns. It is shared, so it must not be changed."""
         return self._masks.of(sets, self.slot_of, self.columns.device_flags.shape)
 
+    def level(self, key: str) -> Level:
+        return self._levels.of(self, key)
+
+    def domain_room(self, rows: Indexes) -> DomainRoom:
+        """What is left of each row's NVLink domain."""
+        return self._idle_nodes.around(rows, self.level(NVLINK_DOMAIN), self.columns, self.changes)
+
     def name_ranks(self) -> Numbers:
         """Each row's place in the order of names."""
         if len(self._name_ranks) != len(self.nodes):
@@ -116,7 +128,10 @@ class IndexedFleet(Fleet):
             self.nodes.append(NodeFacts(node.name, 0, 0, retired=True))
             self._hardware_flags.append([])
             self.note_everything()
+            self._levels.clear()
         before, self.nodes[row] = self.nodes[row], node
+        if before.labels != node.labels:
+            self._levels.clear()
         if _uuids(before) != _uuids(node) or self.power.domains_of.get(row) != domains or self._has_lost_a_card(row):
             self.layout_version += 1
             self._masks.clear()

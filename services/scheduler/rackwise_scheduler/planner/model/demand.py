@@ -8,6 +8,8 @@ from rackwise.facts.selector import EVERYTHING, Selector
 from rackwise_scheduler.planner.model.mig_geometry import MigWant
 from rackwise_scheduler.planner.model.record import record
 
+NVLINK_DOMAIN = "nvlink-domain"
+"""The key of the label whose value the nodes of one NVLink domain share."""
 WHOLE_MILLI = 1000
 FULL_POWER = 1 << 30
 """As a job's own floor: whatever each card's limit is."""
@@ -101,6 +103,7 @@ class ShardDemand:
     pool: str = ""
     sites: frozenset[str] = frozenset()  # Those that its tenant is confined to; empty means any.
     cut_short_until_ns: int = 0  # It must keep off the nodes whose planned drain begins by then.
+    segment_within: str = ""  # A label's key. It goes with the job's `segment_nodes`.
 
     @property
     def least_gpu_milli(self) -> int:
@@ -129,6 +132,18 @@ class JobDemand:
     spread_group: str = ""  # Unique across tenants.
     is_open_ended: bool = False  # Any planned drain would evict it, so nodes that have one come last.
     reserved_uuids: tuple[frozenset[str], ...] = ()  # Cards of others' reservations, whose watts it must leave.
+    prefer_within: tuple[str, ...] = ()  # Labels' keys, the tightest first.
+    segment_nodes: int = 0  # It divides `nodes`.
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        """The keys by which its shards are kept close, the tightest first."""
+        if not self.segment_nodes or self.shard.segment_within in self.prefer_within:
+            return self.prefer_within
+        return self.shard.segment_within, *self.prefer_within
+
+    def one_shard(self) -> "JobDemand":
+        return replace(self, nodes=1, prefer_within=(), segment_nodes=0)
 
     def with_each_request(self, **changes: Any) -> "JobDemand":
         requests = tuple(replace(request, **changes) for request in self.shard.requests)

@@ -35,6 +35,9 @@ class LabelIndex:
         for pair in _pairs(after):
             self._rows_with.setdefault(pair, set()).add(row)
 
+    def has(self, key: str) -> bool:
+        return (key, _ANY_VALUE) in self._rows_with
+
     def rows_by_value(self, key: str) -> dict[str, set[int]]:
         return {value: rows for (each, value), rows in self._rows_with.items() if each == key and value != _ANY_VALUE}
 

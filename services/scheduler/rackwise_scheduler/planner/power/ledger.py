@@ -248,6 +248,23 @@ class PowerLedger:
             on_feeds += spare_of_group[group] >= 0
         return min(in_places, on_feeds)
 
+    def those_that_fit(self, rows: list[int], added_watts: list[int]) -> list[int]:
+        """The places in `rows` of some nodes that can all add their watts at once. The least hungry are taken first."""
+        spare, spare_of_group, found = dict[int, int](), dict[Group, int](), []
+        for place in sorted(range(len(rows)), key=added_watts.__getitem__):
+            (codes, group), watts = self._places[rows[place]], added_watts[place]
+            if group not in spare_of_group:
+                spare_of_group[group] = self.feeds.headroom(group)[0]
+            if (
+                min([spare_of_group[group], *(spare.setdefault(code, self._spare_watts[code]) for code in codes)])
+                >= watts
+            ):
+                found.append(place)
+                spare_of_group[group] -= watts
+                for code in codes:
+                    spare[code] -= watts
+        return found
+
     def tightest_domain(self, row: int) -> str:
         """The innermost, where several are as tight."""
         places = [domain for domain in reversed(self.domains_of[row]) if not is_pdu(domain)]

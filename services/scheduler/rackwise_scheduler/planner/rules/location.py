@@ -19,12 +19,15 @@ class _HasLabelRule(NodeRule):
     reads: Reads = Reads.NODE
 
     def admits(self, fleet: IndexedFleet, rows: Rows, shard: ShardDemand) -> Mask:
-        has_label = Selector(requirements=(Requirement(shard.keep_within, frozenset(), negated=False),))
-        return fleet.labels.matching(has_label, len(fleet.nodes))[rows]
+        keys = filter(None, (shard.keep_within, shard.segment_within))
+        has_labels = Selector(requirements=tuple(Requirement(key, frozenset(), negated=False) for key in keys))
+        return fleet.labels.matching(has_labels, len(fleet.nodes))[rows]
 
     def describe(self, fleet: IndexedFleet, row: int, shard: ShardDemand) -> Shortfall:
         name = fleet.nodes[row].name
-        return Shortfall(name, f"node {name} has no {shard.keep_within} label, which keep_within needs")
+        if shard.keep_within and shard.keep_within not in fleet.nodes[row].labels:
+            return Shortfall(name, f"node {name} has no {shard.keep_within} label, which keep_within needs")
+        return Shortfall(name, f"node {name} has no {shard.segment_within} label, which the job's segments need")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +75,7 @@ def _unpowered(fleet: IndexedFleet, node: NodeFacts) -> str:
     return f"has no power: {', and '.join(feeds[:2])}"
 
 
-HAS_LABEL = _HasLabelRule(cause=Cause("LABEL_MISSING"), applies=lambda shard: shard.keep_within)
+HAS_LABEL = _HasLabelRule(cause=Cause("LABEL_MISSING"), applies=lambda shard: shard.keep_within or shard.segment_within)
 IN_TENANTS_SITE = _SiteRule(cause=Cause("SITE_NOT_ALLOWED"), applies=lambda shard: shard.sites)
 NOT_CUT_SHORT = _PlannedDrainRule(
     cause=Cause("DRAIN_PLANNED", waiting_could_help=True, is_set_by_operator=True),

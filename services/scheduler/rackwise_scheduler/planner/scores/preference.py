@@ -1,7 +1,8 @@
 """The order of preference, packed into one integer so that the best node is one `argmin` away.
 
 From the highest bits down: the tenant's reserved cards, the smallest memory that will do (only with `min_memory_mib`),
-the packing policy's cost for the card and then for the node, and the node's name.
+the packing policy's cost for the card and then for the node, and the node's name. What is left of a node's NVLink
+domain changes with its neighbours, so that is in no cost, and `sparing_domains` puts it between the cost's parts.
 """
 
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ import numpy as np
 from rackwise.limits import MAX_DEVICE_RECORDS_PER_NODE
 from rackwise_scheduler.planner.index.indexed_fleet import IndexedFleet
 from rackwise_scheduler.planner.model.arrays import Indexes, Mask, Numbers, Rows
-from rackwise_scheduler.planner.model.demand import DeviceDemand, Mode, ShardDemand
+from rackwise_scheduler.planner.model.demand import NVLINK_DOMAIN, DeviceDemand, Mode, ShardDemand
 from rackwise_scheduler.planner.model.pools import DEFAULT_POOL, Packing
 from rackwise_scheduler.planner.scores import best_fit, emptiest, fragmentation
 
@@ -22,6 +23,8 @@ NEAR_COST = 32 << _NAME_BITS
 """Nodes whose costs differ by less than this are close rivals."""
 _SLOT_BITS = MAX_DEVICE_RECORDS_PER_NODE.bit_length()
 _MOST_SIZE_RANK = (1 << _SIZE_BITS) - 2  # So that no cost is INFEASIBLE.
+UNRESERVED_COST = 1 << _NAME_BITS + best_fit.NODE_BITS + best_fit.CARD_BITS + _SIZE_BITS
+"""A node costs less than this if the shard can have only its tenant's reserved cards there."""
 
 
 def policy_of(fleet: IndexedFleet, shard: ShardDemand) -> Packing:
@@ -31,6 +34,22 @@ def policy_of(fleet: IndexedFleet, shard: ShardDemand) -> Packing:
 def prefers_by_id(shard: ShardDemand) -> bool:
     """Whether two nodes in the same state can cost it differently."""
     return any(request.favoured_uuids for request in shard.requests)
+
+
+def spares_domains(fleet: IndexedFleet, shard: ShardDemand) -> bool:
+    """A pool that spreads its load has chosen level load over room for large jobs."""
+    return fleet.labels.has(NVLINK_DOMAIN) and policy_of(fleet, shard) is not Packing.SPREAD
+
+
+def sparing_domains(fleet: IndexedFleet, rows: Indexes, costs: Numbers) -> list[Numbers]:
+    """Keys for sorting the rows, which have these costs, with the weightiest last.
+
+    A whole NVLink domain comes after the choice of cards and before packing. Of nodes that pack equally well, the one
+    whose domain has the fewest idle nodes comes first.
+    """
+    room, packing = fleet.domain_room(rows), costs >> _NAME_BITS
+    cards_then_whole = packing >> best_fit.NODE_BITS << 1 | room.is_whole
+    return [costs, room.idle_nodes, cards_then_whole << best_fit.NODE_BITS | packing & (1 << best_fit.NODE_BITS) - 1]
 
 
 def device_costs(fleet: IndexedFleet, rows: Rows, request: DeviceDemand, policy: Packing) -> Numbers | None:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 
 from rackwise_scheduler.planner.model.arrays import Indexes, Mask
 from rackwise_scheduler.planner.model.decision import Cause, Placement, Plan, Refusal, Rejection, Shortfall
+from rackwise_scheduler.planner.model.demand import JobDemand
 from rackwise_scheduler.planner.rules.filter import PASSED, RETIRED
 from rackwise_scheduler.planner.search.examples import cause_at, closest
 from rackwise_scheduler.planner.search.gang import Area, Gang
@@ -32,9 +34,9 @@ def plan(search: Search, placements: tuple[Placement, ...], allowed: Mask | None
     return Plan(placements, fleet.nodes_in_service, rejections)
 
 
-def refusal(search: Search, nodes: int, allowed: Mask | None, examples: int) -> Refusal:
+def refusal(search: Search, job: JobDemand, allowed: Mask | None, examples: int) -> Refusal:
     """A job of several nodes is explained by its best attempt: where most shards fit, why did the next one not?"""
-    fleet = search.fleet
+    fleet, nodes = search.fleet, job.nodes
     if not fleet.nodes_in_service:
         return NO_NODES
     if nodes == 1 and allowed is None and examples == 1:
@@ -44,11 +46,13 @@ def refusal(search: Search, nodes: int, allowed: Mask | None, examples: int) -> 
         if ranking.tally.passing:
             rejections = (*_by_power(search, (ranking.steps == PASSED).nonzero()[0], examples), *rejections)
         return Refusal(fleet.nodes_in_service, rejections)
-    gang = Gang(search, nodes, allowed)
+    gang = Gang(search, job, allowed)
     area = next(iter(gang.areas()), None) if nodes > 1 else None
     if area is None or not area.candidates:
         return Refusal(fleet.nodes_in_service, tuple(_all_rejections(search, allowed, examples))[::-1])
-    with gang.filled(area, frugal=True) if len(area.candidates) >= nodes else nullcontext() as placements:
+    if job.segment_nodes and len(area.candidates) >= nodes:
+        return _too_few_segments(search, job, gang, area, allowed, examples)
+    with gang.filled(area.candidates, frugal=True) if len(area.candidates) >= nodes else nullcontext() as placements:
         taken = area.candidates if placements is None else [fleet.row_of[each.node] for each in placements]
         within = f" within {area.name}" if area.name else ""
         progress = f"it needs {nodes} nodes, and only {len(taken)} can take a shard{within}"
@@ -63,6 +67,44 @@ def reason(search: Search) -> str:
     if step == RETIRED:
         return NO_NODES.rejections[0].cause.reason
     return (POWER_LIMIT if step == PASSED else cause_at(search.ranking.filter, step)).reason
+
+
+def _too_few_segments(
+    search: Search, job: JobDemand, gang: Gang, area: Area, allowed: Mask | None, examples: int
+) -> Refusal:
+    """Enough nodes have room, so the rest either are too few in their domains, or lack the power for a segment."""
+    fleet, size, level = search.fleet, job.segment_nodes, search.fleet.level(job.shard.segment_within)
+    with gang.filled_in_segments(area) as placements:
+        search.ranking.refresh(fleet)
+        taken = _mask(len(fleet.nodes), [fleet.row_of[each.node] for each in placements])
+        rest = ~taken if allowed is None else ~taken & allowed
+        need, have = job.nodes // size, len(placements) // size
+        wanted = f"{need} segments of {size} nodes, each" if need > 1 else f"{size} nodes"
+        within = f" within {area.name}" if area.name else ""
+        progress = f"it needs {wanted} in one {job.shard.segment_within}"
+        progress += f", and only {have} can be placed{within}" if have else within
+        rejections = [*_not_allowed(search, allowed), *_by_rules(search, rest, examples)]
+        if have:
+            too_few = Shortfall(area.name, progress, need, have, "segments")
+            rejections.append(Rejection(_TOO_FEW_NODES, len(placements), too_few))
+        left = np.flatnonzero(rest & (search.ranking.steps == PASSED))
+        inside = left[np.isin(left, area.rows)]
+        counts = np.bincount(level.codes[inside], minlength=1)
+        unpowered, roomiest = inside[counts[level.codes[inside]] >= size], int(counts.argmax())
+        if scattered := len(left) - len(unpowered):
+            most = int(counts[counts < size].max(initial=0))
+            name = level.names[int((counts == most).argmax())] if most else area.name
+            message = (
+                f"{name} has room for {most} of a segment's {size} nodes" if most else f"no more have room{within}"
+            )
+            rejections.append(Rejection(_OUTSIDE_AREA, scattered, Shortfall(name, message, size, most, "nodes")))
+        if len(unpowered):
+            # Each node may have the watts on its own, so the example is the one at which a segment runs out of them.
+            rows = unpowered[level.codes[unpowered] == roomiest]
+            with gang.filled(rows.tolist(), frugal=True) as part:
+                rows = rows[~np.isin(rows, [fleet.row_of[each.node] for each in part])]
+                rejections += [replace(each, nodes=len(unpowered)) for each in _by_power(search, rows, examples)]
+    return Refusal(fleet.nodes_in_service, tuple(rejections[::-1]), progress)
 
 
 def _all_rejections(

@@ -11,6 +11,7 @@ from rackwise_scheduler.planner.index.indexed_fleet import IndexedFleet
 from rackwise_scheduler.planner.model.arrays import Mask
 from rackwise_scheduler.planner.model.decision import Placement
 from rackwise_scheduler.planner.model.demand import JobDemand
+from rackwise_scheduler.planner.scores.preference import spares_domains
 from rackwise_scheduler.planner.search.gang import Gang
 from rackwise_scheduler.planner.search.rankings import Rankings
 from rackwise_scheduler.planner.search.shard_search import Search
@@ -50,15 +51,17 @@ class JobSearch:
         """By arithmetic alone, which is never too strict and seldom too hopeful."""
         terms = replace(job.power, cap_watts=job.min_gpu_watts) if job.min_gpu_watts else job.power
         search = Search(self._fleet, self.rankings.of(job.shard), terms)
-        return search.candidates(allowed) >= job.nodes and any(Gang(search, job.nodes, allowed).promising_areas())
+        return search.candidates(allowed) >= job.nodes and any(Gang(search, job, allowed).promising_areas())
 
     def _search_among(self, job: JobDemand, allowed: Mask | None) -> Found:
         return on_like_cards(self._fleet, job, lambda narrowed: self._search_with_caps(narrowed, allowed))
 
     def _search_with_caps(self, job: JobDemand, allowed: Mask | None) -> Found:
         spread = self._fleet.spread.of(self._fleet, job.spread_group) if job.spread_group else None
-        search = Search(self._fleet, self.rankings.of(job.shard), job.power, spread)
-        placements = Gang(search, job.nodes, allowed).place()
+        search = Search(
+            self._fleet, self.rankings.of(job.shard), job.power, spread, spares_domains(self._fleet, job.shard)
+        )
+        placements = Gang(search, job, allowed).place()
         if placements or not job.min_gpu_watts:
             return Found(search, placements)
 
@@ -66,11 +69,11 @@ class JobSearch:
             return replace(search, terms=replace(job.power, cap_watts=watts))
 
         def may_fit(watts: int) -> bool:
-            return any(Gang(capped_at(watts), job.nodes, allowed).promising_areas())
+            return any(Gang(capped_at(watts), job, allowed).promising_areas())
 
         @cache
         def placed_at(watts: int) -> tuple[Placement, ...] | None:
-            return Gang(capped_at(watts), job.nodes, allowed).place()
+            return Gang(capped_at(watts), job, allowed).place()
 
         # Arithmetic nearly always finds the cap. Where it is too hopeful, real attempts search below it.
         watts = _highest(may_fit, job.min_gpu_watts, self._fleet.most_card_watts - 1)

@@ -78,7 +78,13 @@ def _anywhere(shard: ShardDemand) -> ShardDemand:
     """No label, drain or reservation keeps it from any place."""
     requests = tuple(replace(each, fences=()) if each.fences else each for each in shard.requests)
     return replace(
-        shard, requests=requests, selector=EVERYTHING, keep_within="", sites=frozenset(), cut_short_until_ns=0
+        shard,
+        requests=requests,
+        selector=EVERYTHING,
+        keep_within="",
+        segment_within="",
+        sites=frozenset(),
+        cut_short_until_ns=0,
     )
 
 

@@ -9,7 +9,7 @@ from rackwise_scheduler.planner.model.demand import PowerTerms
 from rackwise_scheduler.planner.model.record import record
 from rackwise_scheduler.planner.rules.filter import PASSED
 from rackwise_scheduler.planner.rules.kinds import Reads
-from rackwise_scheduler.planner.scores.preference import INFEASIBLE
+from rackwise_scheduler.planner.scores.preference import INFEASIBLE, sparing_domains
 from rackwise_scheduler.planner.search.power import least_added_watts
 from rackwise_scheduler.planner.search.ranking import Ranking
 from rackwise_scheduler.planner.search.selection import Selection
@@ -26,6 +26,7 @@ class Search:
     ranking: Ranking
     terms: PowerTerms
     spread: Numbers | None = None
+    spares_domains: bool = False
 
     def candidates(self, allowed: Mask | None) -> int:
         """How many nodes could take a shard, power aside."""
@@ -40,7 +41,7 @@ class Search:
         ranking.refresh(self.fleet)
         if not ranking.tally.passing:
             return None
-        is_plain = self.spread is None and not frugal
+        is_plain = self.spread is None and not (frugal or self.spares_domains)
         if not is_plain:
             ranking.sharpen(self.fleet)
         costs = ranking.costs if allowed is None else np.where(allowed, ranking.costs, INFEASIBLE)
@@ -61,18 +62,28 @@ class Search:
             return None
         if not len(rows := (costs != INFEASIBLE).nonzero()[0]):
             return None
-        if self.spread is not None and not frugal:
-            # The first choice nearly always has the power, which saves sorting the rest.
-            spread = self.spread[rows]
-            furthest = rows[spread == spread.min()]
-            if placement := self._place_on(int(furthest[costs[furthest].argmin()]), frugal=False):
-                return placement
+        keys = self._keys(rows)
+        # The first choice nearly always has the power, which saves sorting the rest.
+        if not frugal and (placement := self._place_on(rows.item(_least(keys)), frugal=False)):
+            return placement
         self.fleet.pace.spend(len(rows) // 256)
-        keys = [costs[rows], *([] if self.spread is None else [self.spread[rows]])]
         for row in rows[np.lexsort([*keys, self.least_added_watts(rows)] if frugal else keys)]:
             if placement := self._place_on(int(row), frugal=frugal):
                 return placement
         return None
+
+    def best_first(self, rows: Indexes) -> Indexes:
+        """For nodes that pass every rule, in a ranking that has been sharpened."""
+        self.ranking.refresh(self.fleet)
+        self.fleet.pace.spend(1 + len(rows) // 256)
+        return rows[np.lexsort(self._keys(rows))]
+
+    def reluctance(self, rows: Indexes) -> Numbers:
+        """Small numbers, which rise with nearness to the job's spread group, and then for a whole NVLink domain."""
+        nearness = np.zeros(len(rows), np.int64)
+        if self.spread is not None:
+            nearness += np.unique(self.spread[rows], return_inverse=True)[1]
+        return 2 * nearness + (self.fleet.domain_room(rows).is_whole if self.spares_domains else 0)
 
     def short_of_power(self, allowed: Mask | None) -> Indexes:
         """The nodes that pass every rule, and surely lack the watts."""
@@ -112,6 +123,14 @@ class Search:
             return int(self.ranking.watts[row])
         selection = Selection(self.fleet, row, self.ranking, self.terms)
         return selection.added_watts(selection.least_power() or {})
+
+    def _keys(self, rows: Indexes) -> list[Numbers]:
+        """The order of preference, with the weightiest key last."""
+        keys = [self.ranking.costs[rows]]
+        if self.spares_domains:
+            self.fleet.pace.spend(1 + len(rows) // 2048)
+            keys = sparing_domains(self.fleet, rows, keys[0])
+        return keys if self.spread is None else [*keys, self.spread[rows]]
 
     @property
     def _watts_are_ranked(self) -> bool:
@@ -157,3 +176,12 @@ class Search:
         selection = Selection(self.fleet, row, self.ranking, self.terms)
         choice = selection.least_power_within(headroom_watts) if frugal else selection.within(headroom_watts)
         return None if choice is None else selection.placement(choice)
+
+
+def _least(keys: list[Numbers]) -> int:
+    """The place that `np.lexsort` would put first."""
+    places = (keys[-1] == keys[-1].min()).nonzero()[0]
+    for key in keys[-2:0:-1]:
+        values = key[places]
+        places = places[values == values.min()]
+    return int(places[keys[0][places].argmin()])
