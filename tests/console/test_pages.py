@@ -211,6 +211,9 @@ def test_the_form_says_whether_a_job_would_fit_and_books_nothing(fleet, tab):
         ({"GPUs per node": "2", "Models": "T4"}, re.compile("does not fit: Power limit.*rack:fra/1/r5")),
         ({"Models": "", "As": "mig", "Profile or tier": "2g.10gb"}, "It fitsOn mig"),
         ({"As": "mps", "Compute": "50%", "Node labels": "rack=r6"}, "It fitsOn jobs"),
+        ({"Prefer within": "rack, rack"}, "repeats rack"),
+        ({"Prefer within": "rack, room", "Segment size": "1"}, "has no nvlink-domain label"),
+        ({"Segment within one": "rack"}, "It fitsOn jobs"),
         ({"Pool": "missing"}, "There is no pool missing"),
     ):
         tab.fill(form, fields)

@@ -53,6 +53,9 @@ export function fitForm() {
           amountField("Host memory", "size", { name: "host_memory", placeholder: "64 GiB" }),
           field("Node labels", { name: "selector", placeholder: "rack=r01" }),
           field("Keep within one", { name: "keep_within", placeholder: "rack" }),
+          field("Prefer within", { name: "prefer_within", placeholder: "nvlink-domain, switch" }),
+          amountField("Segment size", "count", { name: "segment_nodes" }),
+          field("Segment within one", { name: "segment_within", placeholder: "nvlink-domain" }),
           tick("Batch class", { name: "batch" }),
           tick("External", { name: "external" }),
         ),
@@ -87,10 +90,7 @@ function jobOf(values) {
     pool: values.pool,
     gpus: values.gpus.value,
     nodes: values.nodes.value,
-    models: values.models
-      .split(",")
-      .map((model) => model.trim())
-      .filter(Boolean),
+    models: listOf(values.models),
     sharing: sharing[values.share],
     min_memory_mib: values.min_memory.value,
     power_watts: values.power.value,
@@ -98,9 +98,19 @@ function jobOf(values) {
     host_memory_mib: values.host_memory.value,
     selector: values.selector,
     keep_within: values.keep_within,
+    prefer_within: listOf(values.prefer_within),
+    segment_nodes: values.segment_nodes.value,
+    segment_within: values.segment_within,
     workload_class: values.batch && "WORKLOAD_CLASS_BATCH",
     external: Boolean(values.external),
   };
+}
+
+function listOf(text) {
+  return text
+    .split(",")
+    .map((each) => each.trim())
+    .filter(Boolean);
 }
 
 function refusal({ reason, message, explanation: why }) {
