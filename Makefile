@@ -52,6 +52,7 @@ bench: .venv/.runtime
 	$(BIN)/python -m benchmarks.shared_power --plot docs/shared-power.png
 	$(BIN)/python -m benchmarks.shared_power_cost
 	$(BIN)/python -m benchmarks.mig
+	$(BIN)/python -m benchmarks.topology
 	$(BIN)/python -m benchmarks.allocate
 	PATH="$$PWD/.tools/bin:$$PATH" $(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.endurance
