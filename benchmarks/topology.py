@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from benchmarks.setting import met
+from rackwise.facts.annotations import NVLINK_DOMAIN
 from rackwise_cli.output import print_table
-from rackwise_scheduler.planner import NVLINK_DOMAIN, DeviceDemand, DeviceFacts, JobDemand, NodeFacts, ShardDemand
+from rackwise_scheduler.planner import DeviceDemand, DeviceFacts, JobDemand, NodeFacts, ShardDemand
 from rackwise_scheduler.replay.packing import Setting
 from rackwise_scheduler.replay.timed import Run, TimedJob, replay_in_time
 

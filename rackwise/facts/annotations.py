@@ -13,5 +13,5 @@ SUBMISSIONS_LABEL = "rackwise.io/submissions"
 COMMANDS = "commands"
 IMAGES = "images"
 
-NVLINK_DOMAIN_LABEL = "nvlink-domain"
+NVLINK_DOMAIN = "nvlink-domain"
 """A node's label, whose value is the same on all the hosts that its GPUs reach by NVLink."""

@@ -12,6 +12,8 @@ def ineligible(allocation, shard, facts):
     if not allocation.adopted:
         if node.observe_only:
             yield f"is on {node.name}, which is observe-only"
+        if node.rdma_fault and len(allocation.shards) > 1:
+            yield f"spans nodes, and is on {node.name}, whose RDMA ports are down"
         if ("node", node.name) in facts.marks:
             yield f"is on {node.name}, which is offline"
     for grant in shard.devices:

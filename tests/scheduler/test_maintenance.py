@@ -112,3 +112,26 @@ async def test_stats_count_each_fact_on_its_own(rig):
         allocations=2,
     )
     assert (await rig.call(scheduler_pb2.GetStatsRequest(selector="rack=r"))).total_devices == 4
+
+
+async def test_a_node_whose_rdma_port_is_down_takes_only_jobs_of_one_node(rig):
+    rig.publish(node("a"), node("n"))
+    held = await rig.allocate(job("running", nodes=2))
+    rig.publish(node("n", rdma_fault="RDMA port mlx5_0:1 is down"))
+    await rig.tick()
+    assert (await rig.get(held)).alerts == ["on node n, RDMA port mlx5_0:1 is down"]
+    with pytest.raises(RefusedError, match="mlx5_0:1 is down"):
+        await rig.allocate(job("wide", nodes=2))
+    await rig.allocate(job("narrow", uuids="n-1"))
+
+
+async def test_a_repair_drains_its_card_once_it_is_permitted_and_its_node_for_a_reboot(rig):
+    async def evicted(**fields):
+        rig.publish(node("n", repair={"id": "r", "state": "REPAIR_STATE_WAITING", "device_uuids": ["n-0"], **fields}))
+        await rig.tick()
+        return [(await rig.get(each)).state == states.ALLOCATION_STATE_EVICTING for each in held]
+
+    held = [await rig.allocate(job(uuid, uuids=uuid)) for uuid in ("n-0", "n-1")]
+    assert await evicted(method="REPAIR_METHOD_REBOOT") == [False, False]
+    assert await evicted(method="REPAIR_METHOD_RESET", permit_time={"seconds": 1}) == [True, False]
+    assert await evicted(method="REPAIR_METHOD_REBOOT", permit_time={"seconds": 1}) == [True, True]

@@ -2,6 +2,7 @@
 
 import json
 import signal
+from importlib.metadata import version
 
 import pytest
 
@@ -14,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("suite")
 @pytest.mark.parametrize(
     ("command", "field", "count", "row"),
     [
-        ("nodes", "nodes", 4, "a ready 4 x A100-40GB 128 1024.0 GiB fra/r2 - simulated"),
+        ("nodes", "nodes", 4, f"a ready 4 x A100-40GB 128 1024.0 GiB {version('rackwise')} fra/r2 - simulated"),
         ("nodes -l rack=r1", "nodes", 2, "h1 ready"),
         ("nodes ls -l rack=r2", "nodes", 1, "a ready"),
         ("devices", "devices", 14, "SIM-a-0 a A100-40GB 40.0 GiB 400 W healthy - simulated"),

@@ -42,7 +42,9 @@ def test_a_sample_has_every_reading_in_the_right_units(host):
 
 def test_readings_that_the_card_does_not_give_are_unknown(host):
     double, backend, uuid = host
-    unsupported = "temperature memory_mib power_limit_watts throttle corrected_ecc rows processes"
+    unsupported = (
+        "temperature memory_mib power_limit_watts throttle corrected_ecc rows processes recovery pstate most_pcie_lanes"
+    )
     double.update(0, **dict.fromkeys(unsupported.split()))
     double.update(0, utilization=NOT_AVAILABLE, power_watts=NOT_AVAILABLE, uncorrected_ecc=2**64 - 1)
     assert backend.sample(uuid) == Sample()

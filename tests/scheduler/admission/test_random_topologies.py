@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from rackwise_scheduler.planner import NVLINK_DOMAIN
+from rackwise.facts.annotations import NVLINK_DOMAIN
 from tests.scheduler.admission.worlds import SECOND, World
 from tests.scheduler.planner.builders import node
 

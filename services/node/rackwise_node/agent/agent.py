@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.metadata import version
 
-from rackwise.facts.annotations import EXECUTE_LABEL, NVLINK_DOMAIN_LABEL, SUBMISSIONS_LABEL
+from rackwise.facts.annotations import EXECUTE_LABEL, NVLINK_DOMAIN, SUBMISSIONS_LABEL
 from rackwise.facts.names import clipped
 from rackwise.runtime.timing.clock import Clock
 from rackwise.v1.assignment_pb2 import Assignment
@@ -171,7 +171,7 @@ class Agent:
     def report(self) -> Node:
         machine, cards = self.machine, self.monitor.cards.values()
         domains = {card.facts.nvlink_domain for card in cards} - {""}
-        fabric = {NVLINK_DOMAIN_LABEL: domains.pop()} if len(domains) == 1 else {}
+        fabric = {NVLINK_DOMAIN: domains.pop()} if len(domains) == 1 else {}
         return Node(
             name=machine.name,
             host_id=machine.host_id,

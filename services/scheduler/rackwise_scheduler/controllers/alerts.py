@@ -131,6 +131,8 @@ class Alerts:
                 continue
             if self._fleet.nodes[row].silent:
                 yield f"node {shard.node} has stopped sending heartbeats"
+            if len(allocation.shards) > 1 and (fault := self._fleet.nodes[row].rdma_fault):
+                yield f"on node {shard.node}, {fault}"
             for grant in shard.devices:
                 device = self._fleet.device(grant.uuid)
                 if device is None or device.missing or self._fleet.slot_of[grant.uuid][0] != row:

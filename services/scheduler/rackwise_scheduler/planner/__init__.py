@@ -40,7 +40,6 @@ from rackwise_scheduler.planner.model.decision import (
 )
 from rackwise_scheduler.planner.model.demand import (
     FULL_POWER,
-    NVLINK_DOMAIN,
     WHOLE_MILLI,
     DeviceDemand,
     Fence,

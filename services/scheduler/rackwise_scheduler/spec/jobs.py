@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from rackwise import limits
 from rackwise.errors import invalid_field
+from rackwise.facts.annotations import NVLINK_DOMAIN
 from rackwise.facts.gpu_models import model_words
 from rackwise.facts.names import LABEL_KEY_PATTERN, check_count, check_id, check_name, check_range, check_text, quoted
 from rackwise.facts.runtimes import parse_runtime
@@ -14,7 +15,7 @@ from rackwise.runtime.server.durations import duration_ns
 from rackwise.runtime.timing.clock import NS_PER_SECOND
 from rackwise.v1 import job_pb2 as pb
 from rackwise.v1.trust_pb2 import TrustTier
-from rackwise_scheduler.planner import DEFAULT_POOL, NVLINK_DOMAIN, DeviceDemand, JobDemand, PowerTerms, ShardDemand
+from rackwise_scheduler.planner import DEFAULT_POOL, DeviceDemand, JobDemand, PowerTerms, ShardDemand
 from rackwise_scheduler.spec.job_terms import group_of, own_floor_watts
 from rackwise_scheduler.spec.lifetimes import fill_lifetime
 from rackwise_scheduler.spec.shares import with_sharing
@@ -68,6 +69,7 @@ def _read_shape(body: bytes, caller: str, trusted_to_declare: bool) -> tuple[byt
         selector,
         keep_within=job.keep_within,
         segment_within=job.segment_within,
+        spans_nodes=job.nodes > 1,
     )
     power = PowerTerms(_declared_shard_watts(job), trusted_to_declare, own_floor_watts=own_floor_watts(job))
     if job.full_power and job.min_gpu_watts:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rackwise.facts.names import clipped
 from rackwise.limits import MAX_MIG_POSITIONS, MAX_MPS_CLIENTS
+from rackwise.repairs import takes_whole_node
 from rackwise.v1 import device_pb2 as pb
 from rackwise.v1.inventory_pb2 import HOST_DRAW_BASIS_ESTIMATED, NODE_STATE_READY, NODE_STATE_RETIRED, Node
 from rackwise_scheduler.planner import DeviceFacts, Geometry, Instance, NodeFacts, Profile
@@ -40,6 +41,8 @@ def node_facts(node: Node) -> NodeFacts:
         observe_only=node.observe_only,
         simulated=node.simulated,
         idle_watts_estimated=node.idle_watts_basis == HOST_DRAW_BASIS_ESTIMATED,
+        awaits_reboot=node.HasField("repair") and takes_whole_node(node.repair),
+        rdma_fault=node.rdma_fault,
     )
 
 

@@ -58,7 +58,8 @@ class IdleCopy:
     def _copy(self, row: int) -> None:
         self._follow_pools()
         self._copied[row : row + 1] = [node := self._real.nodes[row]]
-        idle = replace(node, silent=False, observe_only=False, devices=tuple(map(_idle, node.devices)))
+        devices = tuple(map(_idle, node.devices))
+        idle = replace(node, silent=False, observe_only=False, awaits_reboot=False, rdma_fault="", devices=devices)
         if self._fleet.nodes[row : row + 1] != [idle]:
             for device in node.devices:
                 self._update.set_pass(device.uuid, _BEST_PASS)

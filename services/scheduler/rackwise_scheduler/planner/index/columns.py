@@ -25,6 +25,8 @@ class NodeFlag(IntEnum):
     IN_DOMAIN = 1 << 4
     ON_HOLD = 1 << 5
     UNPOWERED = 1 << 6
+    IN_REPAIR = 1 << 7
+    RDMA_DOWN = 1 << 8
 
 
 class DeviceFlag(IntEnum):

@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from rackwise.facts.annotations import NVLINK_DOMAIN
 from rackwise.facts.domains import domains_of
 from rackwise_scheduler.planner.fleet import Fleet
 from rackwise_scheduler.planner.index.card_kinds import CardKinds, kind_of
@@ -24,7 +25,6 @@ from rackwise_scheduler.planner.index.spread_costs import SpreadCosts
 from rackwise_scheduler.planner.index.value_tables import ValueTables, value_tables
 from rackwise_scheduler.planner.model.arrays import Indexes, Mask, Numbers
 from rackwise_scheduler.planner.model.decision import Placement
-from rackwise_scheduler.planner.model.demand import NVLINK_DOMAIN
 from rackwise_scheduler.planner.model.facts import DeviceFacts, NodeFacts
 from rackwise_scheduler.planner.model.mig_geometry import Layout
 from rackwise_scheduler.planner.model.pace import Pace
@@ -221,6 +221,8 @@ class IndexedFleet(Fleet):
             | NodeFlag.SILENT * node.silent
             | NodeFlag.OFFLINE * (node.name in self.offline_nodes)
             | NodeFlag.OBSERVE_ONLY * node.observe_only
+            | NodeFlag.IN_REPAIR * node.awaits_reboot
+            | NodeFlag.RDMA_DOWN * bool(node.rdma_fault)
             | NodeFlag.IN_DOMAIN * bool(domains)
             | NodeFlag.ON_HOLD * any(domain in self.holds for domain in domains)
             | NodeFlag.UNPOWERED * bool(feeds and not self.power.feeds.live(feeds))

@@ -8,8 +8,6 @@ from rackwise.facts.selector import EVERYTHING, Selector
 from rackwise_scheduler.planner.model.mig_geometry import MigWant
 from rackwise_scheduler.planner.model.record import record
 
-NVLINK_DOMAIN = "nvlink-domain"
-"""The key of the label whose value the nodes of one NVLink domain share."""
 WHOLE_MILLI = 1000
 FULL_POWER = 1 << 30
 """As a job's own floor: whatever each card's limit is."""
@@ -104,6 +102,7 @@ class ShardDemand:
     sites: frozenset[str] = frozenset()  # Those that its tenant is confined to; empty means any.
     cut_short_until_ns: int = 0  # It must keep off the nodes whose planned drain begins by then.
     segment_within: str = ""  # A label's key. It goes with the job's `segment_nodes`.
+    spans_nodes: bool = False  # Its job has other shards.
 
     @property
     def least_gpu_milli(self) -> int:

@@ -97,3 +97,5 @@ class NodeFacts:
     observe_only: bool = False
     simulated: bool = False
     idle_watts_estimated: bool = False
+    awaits_reboot: bool = False
+    rdma_fault: str = ""

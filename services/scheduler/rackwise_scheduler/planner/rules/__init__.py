@@ -32,6 +32,8 @@ RULES: tuple[NodeRule | DeviceRule, ...] = (
     entitlement.MODEL_WITHIN_QUOTA,
     availability.NODE_ALIVE,
     availability.NODE_TAKES_WORK,
+    availability.NODE_NOT_IN_REPAIR,
+    availability.RDMA_UP,
     location.POWERED,
     location.NOT_ON_HOLD,
     location.NOT_CUT_SHORT,

@@ -25,6 +25,18 @@ NODE_TAKES_WORK = NodeFlagRule(
     flag=NodeFlag.OBSERVE_ONLY,
     text=lambda *_: "is observe-only",
 )
+NODE_NOT_IN_REPAIR = NodeFlagRule(
+    cause=Cause("NODE_IN_REPAIR", waiting_could_help=True),
+    applies=_new_work,
+    flag=NodeFlag.IN_REPAIR,
+    text=lambda *_: "is being rebooted for repair",
+)
+RDMA_UP = NodeFlagRule(
+    cause=Cause("RDMA_DOWN", waiting_could_help=True),
+    applies=lambda shard: shard.spans_nodes and _new_work(shard),
+    flag=NodeFlag.RDMA_DOWN,
+    text=lambda _, node: f"takes no job that spans nodes, since {node.rdma_fault}",
+)
 NODE_ONLINE = NodeFlagRule(
     cause=Cause("NODE_OFFLINE", waiting_could_help=True, is_set_by_operator=True),
     applies=_new_work,

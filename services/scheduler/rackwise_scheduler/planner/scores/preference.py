@@ -9,10 +9,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rackwise.facts.annotations import NVLINK_DOMAIN
 from rackwise.limits import MAX_DEVICE_RECORDS_PER_NODE
 from rackwise_scheduler.planner.index.indexed_fleet import IndexedFleet
 from rackwise_scheduler.planner.model.arrays import Indexes, Mask, Numbers, Rows
-from rackwise_scheduler.planner.model.demand import NVLINK_DOMAIN, DeviceDemand, Mode, ShardDemand
+from rackwise_scheduler.planner.model.demand import DeviceDemand, Mode, ShardDemand
 from rackwise_scheduler.planner.model.pools import DEFAULT_POOL, Packing
 from rackwise_scheduler.planner.scores import best_fit, emptiest, fragmentation
 
