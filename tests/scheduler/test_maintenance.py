@@ -118,7 +118,7 @@ async def test_a_node_whose_rdma_port_is_down_takes_only_jobs_of_one_node(rig):
     rig.publish(node("a"), node("n"))
     held = await rig.allocate(job("running", nodes=2))
     rig.publish(node("n", rdma_fault="RDMA port mlx5_0:1 is down"))
-    await rig.tick()
+    await rig.pass_time(0.5)
     assert (await rig.get(held)).alerts == ["on node n, RDMA port mlx5_0:1 is down"]
     with pytest.raises(RefusedError, match="mlx5_0:1 is down"):
         await rig.allocate(job("wide", nodes=2))
@@ -128,7 +128,7 @@ async def test_a_node_whose_rdma_port_is_down_takes_only_jobs_of_one_node(rig):
 async def test_a_repair_drains_its_card_once_it_is_permitted_and_its_node_for_a_reboot(rig):
     async def evicted(**fields):
         rig.publish(node("n", repair={"id": "r", "state": "REPAIR_STATE_WAITING", "device_uuids": ["n-0"], **fields}))
-        await rig.tick()
+        await rig.pass_time(0.5)
         return [(await rig.get(each)).state == states.ALLOCATION_STATE_EVICTING for each in held]
 
     held = [await rig.allocate(job(uuid, uuids=uuid)) for uuid in ("n-0", "n-1")]
