@@ -2,6 +2,7 @@
 
 import json
 from contextlib import nullcontext
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -14,6 +15,11 @@ from rackwise_server.commands import nanos as nanos_command
 DRIVER = "535.113.01"
 GCP = ("--target=gcp", "--gpu-type=nvidia-tesla-t4", "--flavor=n1-standard-1", "--project=p", "--zone=z", "--bucket=b")
 AWS = ("--target=aws", "--flavor=g5.xlarge", "--zone=z", "--bucket=b")
+SYSTEM_LIBRARIES = {
+    path
+    for name in ("libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1")
+    if Path("/", path := f"lib/x86_64-linux-gnu/{name}").exists()
+}
 
 
 @pytest.fixture
@@ -61,10 +67,19 @@ def test_for_gcp_it_stages_the_klib_firmware_and_libraries_and_prints_the_comman
     ]
     names, config = staged(tmp_path)
     libraries = {f"lib/x86_64-linux-gnu/{name}.so.1" for name in ("libcuda", "libnvidia-ptxjitcompiler")}
+    libraries |= SYSTEM_LIBRARIES
     assert names == {"my_app", "config.json", "klibs/gpu_nvidia", f"nvidia/{DRIVER}/gsp_tu10x.bin", *libraries}
     assert (config["Klibs"], config["Dirs"], config["Args"]) == (["gpu_nvidia"], ["nvidia", "lib"], ["--port", "80"])
     assert (config["RunConfig"]["GPUs"], config["RunConfig"]["GPUType"]) == (2, "nvidia-tesla-t4")
     assert "not an empty folder" in stage(*GCP).err
+
+
+def test_the_folder_holds_every_file_that_its_config_names(stage, tmp_path):
+    assert stage(*GCP).status == 0
+    folder, (_, config) = tmp_path / "into", staged(tmp_path)
+    named = [folder / each.lstrip("/") for each in (*config.get("Files", ()), *config["Dirs"], *SYSTEM_LIBRARIES)]
+    named += [Path(config["KlibDir"], each) for each in config["Klibs"]]
+    assert [each for each in named if not (each.exists() and each.resolve().is_relative_to(folder))] == []
 
 
 def test_on_aws_the_flavour_alone_picks_the_card(stage, tmp_path):

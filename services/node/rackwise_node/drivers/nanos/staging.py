@@ -59,6 +59,10 @@ def files_of(unikernel: Unikernel) -> dict[str, Path]:
     for name in _LIBRARIES:
         if (library := unikernel.driver / f"{name.rpartition('.')[0]}.{driver}").is_file():
             files[f"{_LIBRARY_FOLDER}/{name}"] = library
+    # Copied, and not named in `Files`, since releases of `ops` differ in where they look for an absolute path.
+    for name in _SYSTEM_LIBRARIES:
+        if (library := Path("/", _LIBRARY_FOLDER, name)).is_file():
+            files[f"{_LIBRARY_FOLDER}/{name}"] = library
     return files
 
 
@@ -102,7 +106,6 @@ def _config(unikernel: Unikernel, folder: Path) -> dict[str, Any]:
         "KlibDir": str(folder / "klibs"),
         "Klibs": [KLIB],
         "Dirs": ["nvidia", "lib"],
-        "Files": [path for name in _SYSTEM_LIBRARIES if Path(path := f"/{_LIBRARY_FOLDER}/{name}").exists()],
         "RunConfig": run,
     }
     return config | ({"CloudConfig": dict(unikernel.cloud)} if unikernel.cloud else {})
