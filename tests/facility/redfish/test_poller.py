@@ -3,10 +3,13 @@ import logging
 import socket
 import ssl
 from base64 import b64encode
+from datetime import datetime
 
 import httpx
 import pytest
 import trustme
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 
 from rackwise.runtime.startup import StartupError
 from rackwise_facility.redfish import poller
@@ -174,6 +177,34 @@ async def test_shared_credentials_are_kept_off_plain_http(tmp_path):
     with pytest.raises(MeterError, match="not sent over plain http"):
         await reader.read()
     assert ["Authorization" in request.headers for request in sent] == [False]
+
+
+async def test_a_certificate_without_key_identifiers_is_trusted_under_strict_defaults(
+    device, polling, tmp_path, monkeypatch
+):
+    def as_python_3_13(usual=ssl.create_default_context, **options):
+        context = usual(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    ca, leaf = trustme.CA(), trustme.CA().issue_cert("127.0.0.1")
+    ca.cert_pem.write_to_path(tmp_path / "ca.pem")
+    whole = x509.load_pem_x509_certificate(leaf.cert_chain_pems[0].bytes())
+    issuer = x509.load_pem_x509_certificate(ca.cert_pem.bytes()).subject
+    bare = (
+        x509.CertificateBuilder(
+            issuer, whole.subject, whole.public_key(), 1, datetime(2000, 1, 1), datetime(2999, 1, 1)
+        )
+        .add_extension(whole.extensions.get_extension_for_class(x509.SubjectAlternativeName).value, critical=False)
+        .sign(serialization.load_pem_private_key(ca.private_key_pem.bytes(), None), hashes.SHA256())
+    )
+    (tmp_path / "bmc.pem").write_bytes(leaf.private_key_pem.bytes() + bare.public_bytes(serialization.Encoding.PEM))
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "bmc.pem")
+    monkeypatch.setattr(ssl, "create_default_context", as_python_3_13)
+    url = device({"/m": metrics(3)}, tls).origin + "/m"
+    async with polling({"bmc": url}, redfish_ca_file=tmp_path / "ca.pem") as outcomes:
+        assert await outcomes.next("bmc") == [3]
 
 
 async def test_https_is_trusted_only_with_the_right_ca_and_name(device, polling, tmp_path):

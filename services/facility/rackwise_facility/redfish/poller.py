@@ -131,4 +131,6 @@ def _load_trust(ca_file: Path | None) -> ssl.SSLContext:
         raise StartupError(f"the CA file {ca_file} cannot be read: {error.strerror}") from None
     # Lets the file hold an intermediate CA, or the device's own certificate.
     trust.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    # Python 3.13 turns this on, and it refuses the many devices whose certificates lack an extension of RFC 5280.
+    trust.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return trust
