@@ -11,7 +11,7 @@ class ConfidentialHost:
     def __init__(self, monkeypatch, gpus):
         self.gpus = gpus
         self.feature, self.developer_tools, self.multi_gpu, self.ready = 1, 0, 0, 0
-        self.report_status = pynvml.NVML_SUCCESS
+        self.report_status = self.settings_status = pynvml.NVML_SUCCESS
         monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer", self._function)
 
     def _function(self, name):
@@ -36,7 +36,9 @@ class ConfidentialHost:
         state.ccFeature, state.devToolsMode = self.feature, self.developer_tools
 
     def nvmlSystemGetConfComputeSettings(self, settings):
-        settings.multiGpuMode = self.multi_gpu
+        if not self.settings_status:
+            settings.multiGpuMode = self.multi_gpu
+        return self.settings_status
 
     def nvmlSystemSetConfComputeGpusReadyState(self, ready):
         self.ready = ready.value

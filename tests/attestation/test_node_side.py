@@ -12,6 +12,7 @@ from rackwise.v1 import attestation_pb2 as pb
 from rackwise.v1.trust_pb2 import TRUST_TIER_HARDWARE, TRUST_TIER_PROOF_OF_GPU, TRUST_TIER_SHARED_KEY
 from rackwise_node.backends.facts import DeviceFacts, GpuProcess, Sample
 from rackwise_node.proofs import confidential, measuring
+from rackwise_node.proofs.hardware import HardwareProver
 from rackwise_node.proofs.work_round import WorkProver
 from rackwise_node.uplink import attestation as uplink
 from tests.attestation import nvidia_pki as pki
@@ -102,3 +103,25 @@ def test_evidence_is_on_offer_in_confidential_and_protected_pcie_modes(monkeypat
     host = ConfidentialHost(monkeypatch, {})
     host.feature, host.multi_gpu = feature, multi_gpu
     assert confidential.is_confidential() == expected
+
+
+@pytest.mark.parametrize(
+    ("multi_gpu", "status", "refusal"),
+    [
+        (0, pynvml.NVML_SUCCESS, ""),
+        (0, pynvml.NVML_ERROR_NOT_SUPPORTED, ""),
+        (1, pynvml.NVML_SUCCESS, "the NVSwitches must pass too"),
+        (1, pynvml.NVML_ERROR_UNKNOWN, "Unknown Error"),
+    ],
+)
+async def test_gpus_whose_switches_need_verifying_are_not_set_ready(
+    monkeypatch, tmp_path, caplog, multi_gpu, status, refusal
+):
+    host = ConfidentialHost(monkeypatch, {})
+    host.multi_gpu, host.settings_status = multi_gpu, status
+    node = await FakeNode(tmp_path, simulated=False).start()
+    prover = HardwareProver(node.monitor, sets_ready=True)
+    for _ in range(2):
+        await prover.hear([pb.DeviceVerdict(device_uuid=uuid, tier=TRUST_TIER_HARDWARE) for uuid in node.monitor.cards])
+    causes = [each.cause for each in caplog.records if "set ready" in each.message]
+    assert (host.ready, [refusal in each for each in causes]) == ((0, [True]) if refusal else (1, []))

@@ -6,18 +6,15 @@ from contextlib import suppress
 import pynvml
 
 from rackwise.v1.attestation_pb2 import NvidiaEvidence
-from rackwise_node.backends.interface import BackendError
+from rackwise_node.backends.interface import BackendError, UnsupportedError
 from rackwise_node.backends.nvidia.nvml_calls import Handle, call
 
 
 def is_confidential() -> bool:
     """In confidential or protected-PCIe mode. In any other, a GPU gives no evidence."""
     with suppress(BackendError):
-        if call(pynvml.nvmlSystemGetConfComputeState).ccFeature != pynvml.NVML_CC_SYSTEM_FEATURE_DISABLED:
-            return True
-        settings = pynvml.c_nvmlSystemConfComputeSettings_v1_t()
-        call(pynvml.nvmlSystemGetConfComputeSettings, ctypes.byref(settings))
-        return bool(settings.multiGpuMode == pynvml.NVML_CC_SYSTEM_MULTIGPU_PROTECTED_PCIE)
+        feature = call(pynvml.nvmlSystemGetConfComputeState).ccFeature
+        return feature != pynvml.NVML_CC_SYSTEM_FEATURE_DISABLED or _is_protected_pcie()
     return False
 
 
@@ -35,7 +32,21 @@ def collect(uuid: str, nonce: bytes) -> NvidiaEvidence:
 
 def accept_work() -> None:
     """Confidential GPUs refuse all work until someone who has verified them says this."""
+    if _is_protected_pcie():  # The GPUs' traffic then crosses the switches unencrypted.
+        raise BackendError(
+            "in protected-PCIe mode the NVSwitches must pass too, and Rackwise does not verify those: "
+            "run NVIDIA's PPCIE verifier, which sets the GPUs ready"
+        )
     call(pynvml.nvmlSystemSetConfComputeGpusReadyState, pynvml.NVML_CC_ACCEPTING_CLIENT_REQUESTS_TRUE)
+
+
+def _is_protected_pcie() -> bool:
+    settings = pynvml.c_nvmlSystemConfComputeSettings_v1_t()
+    try:
+        call(pynvml.nvmlSystemGetConfComputeSettings, ctypes.byref(settings))
+    except UnsupportedError:  # A driver that lacks the call lacks the mode.
+        return False
+    return bool(settings.multiGpuMode == pynvml.NVML_CC_SYSTEM_MULTIGPU_PROTECTED_PCIE)
 
 
 def _handle_of(uuid: str) -> Handle:

@@ -27,6 +27,7 @@ class HardwareProver:
     def __init__(self, monitor: Monitor, *, sets_ready: bool) -> None:
         self._monitor, self._sets_ready = monitor, sets_ready
         self._passed: set[str] = set()
+        self._refusal = ""
 
     async def offered(self) -> list[str]:
         cards = nvidia_cards(self._monitor)
@@ -65,4 +66,8 @@ class HardwareProver:
                 backend = next(iter(cards.values())).backend
                 await self._monitor.driver.run(backend, "ready state", "", confidential.accept_work)
             except BackendError as error:
-                log.warning("the GPUs passed, but cannot be set ready for work", extra={"cause": str(error)})
+                if str(error) != self._refusal:
+                    log.warning("the GPUs passed, but cannot be set ready for work", extra={"cause": str(error)})
+                self._refusal = str(error)
+            else:
+                self._refusal = ""
