@@ -58,7 +58,7 @@ class AttestationLink:
         }
         self._in_round: set[str] = set()
         self._outage = OutageLog("attest devices for external jobs")
-        self._tried = self._nudged = False
+        self._tried = self._nudged = self._was_asked = False
         self._pulse = Pulse()
 
     async def first_round_done(self) -> None:
@@ -76,7 +76,9 @@ class AttestationLink:
             stream = self._stub.WatchChallenges(pb.WatchChallengesRequest(nodes=self._agents))
             try:
                 with suppress(grpc.aio.AioRpcError):  # Polling goes on, and reports an outage.
+                    is_first = True  # That one comes unasked, and each later one for a renewal that someone wants.
                     async for _ in stream:
+                        self._was_asked, is_first = self._was_asked or not is_first, False
                         self._nudge()
             finally:
                 stream.cancel()
@@ -92,7 +94,8 @@ class AttestationLink:
         try:
             await self._answer_all(revision, group)
         except (grpc.aio.AioRpcError, StartupError) as error:
-            self._outage.failed(error)
+            if not (isinstance(error, StartupError) and self._does_without_key()):
+                self._outage.failed(error)
             poll_seconds = min(poll_seconds, _RETRY_SECONDS)
         else:
             self._outage.worked()
@@ -147,6 +150,10 @@ class AttestationLink:
         """Read each time, so that the key can be put in place, or changed, without a restart."""
         path = self._settings.shared_key_path
         return read_shared_key(path) if is_needed or path.exists() else b""
+
+    def _does_without_key(self) -> bool:
+        """Most fleets attest nothing, so a key that nobody has put in place, named or asked for is not missed."""
+        return not (self._was_asked or self._settings.shared_key_file or self._settings.shared_key_path.exists())
 
     def _snapshots(self, nodes: set[str]) -> dict[str, Snapshot]:
         reports = [self._agents[node].report() for node in nodes]
