@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from rackwise_node.backends.amd import amd_smi
+from rackwise_node.backends.amd import amd_smi, rocm_smi
 from rackwise_node.backends.amd.backend import AmdBackend
 from rackwise_node.backends.amd.identifiers import gfx_target
 from rackwise_node.backends.facts import DeviceFacts, Link, LinkKind, Sample, Throttle
@@ -139,3 +139,37 @@ def test_the_tools_are_found_in_rocms_own_folder(amd_tools, monkeypatch, tmp_pat
 def test_gfx_targets_are_spelt_as_compilers_spell_them():
     printed = ["gfx9010", "gfx9402", "gfx11001", "gfx1100", "gfx908", "N/A"]
     assert list(map(gfx_target, printed)) == ["gfx90a", "gfx942", "gfx1101", "gfx1100", "gfx908", ""]
+
+
+@pytest.mark.parametrize(
+    ("market_name", "device_id", "board", "model"),
+    [
+        ("AMD Radeon Graphics", "0x74A1", "N/A", "AMD Instinct MI300X"),
+        ("AMD Radeon Graphics", "0x74a5", "Aqua Vanjaram", "AMD Instinct MI325X"),
+        ("AMD Radeon Graphics", "N/A", "AMD Instinct MI300X OAM", "AMD Instinct MI300X OAM"),
+        ("AMD Radeon Graphics", "0x164e", "N/A", "AMD Radeon Graphics"),
+        ("0x74a1", "N/A", "N/A", "AMD Instinct MI300X"),
+        ("Instinct MI300X", "0x74a1", "N/A", "Instinct MI300X"),
+    ],
+)
+def test_a_card_without_a_name_of_its_own_is_known_by_its_id_or_its_board(market_name, device_id, board, model):
+    gpu = {"gpu": 0, "asic": {"market_name": market_name, "device_id": device_id}, "board": {"product_name": board}}
+    assert amd_smi.parse_facts(json.dumps([gpu]), "host")[0].model == model
+    card = {"Card Series": market_name, "Device ID": device_id, "Device Name": board}
+    assert rocm_smi.parse_facts(json.dumps({"card0": card}), "host")[0].model == model
+
+
+@pytest.mark.parametrize(
+    ("temperature", "power", "memory", "expected"),
+    [
+        ("45 °C", "0.7 kW", "1 TB", (45, 700, 2**20)),
+        ("113 F", "700000000 µW", "1048576 Bytes", (45, 700, 1)),
+        ({"value": 45000, "unit": "mC"}, "700 Watts", "1 TiB", (45, 700, 2**20)),
+        ("318 K", "700 J", "3 pages", (45, None, None)),
+        ("45 %", 700, 3, (None, 700, 3)),
+    ],
+)
+def test_another_unit_is_converted_or_else_unknown(temperature, power, memory, expected):
+    sections = {"temperature": {"edge": temperature}, "power": {"socket_power": power}}
+    sample = amd_smi.parse_samples(json.dumps([{"gpu": 0, **sections, "mem_usage": {"used_vram": memory}}]))[0]
+    assert (sample.temperature_celsius, sample.power_watts, sample.memory_used_mib) == expected

@@ -91,3 +91,12 @@ def test_no_tool_no_cards_and_no_driver_are_three_outcomes(tools):
     probe = IntelBackend().probe()
     assert probe.outcome is Outcome.FAILED
     assert "Level Zero" in probe.detail
+
+
+@pytest.mark.parametrize(
+    ("path", "kind"), [("PIX", LinkKind.PCIE_SWITCH), ("PXB", LinkKind.PCIE_SWITCHES), ("PHB", LinkKind.HOST_BRIDGE)]
+)
+def test_cards_below_one_switch_or_bridge_are_linked(tools, backend, path, kind):
+    paths = [{"local_device_id": 0, "remote_device_id": 2, "link_type": each} for each in ("SYS", path)]
+    tools.answer("xpu-smi", "topology -m -j", json.dumps({"topo_list": paths}))
+    assert backend.probe().devices[0].links == (Link(SECOND, kind),)

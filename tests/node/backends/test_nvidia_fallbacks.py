@@ -85,6 +85,19 @@ def test_an_odd_process_name_does_not_spoil_the_xml(name):
     assert smi_xml.parse_samples(NEW.replace(">train<", f">{name}<")) == smi_xml.parse_samples(NEW)
 
 
+@pytest.mark.parametrize(
+    "name", [b"a<b", b"</process_name>", b"\xff\n</nvidia_smi_log>", b"<gpu_temp>GPU is lost<", b"<nvidia_smi_log>"]
+)
+def test_no_bytes_in_a_process_name_change_what_is_read_of_its_card(tools, name):
+    one_card = NEW[: NEW.index("</gpu>")] + "</gpu></nvidia_smi_log>"
+    (printed := tools.folder / "printed").write_bytes(one_card.encode().replace(b">train<", b">%s<" % name))
+    assert name in printed.read_bytes()
+    tools.script("nvidia-smi", f"/bin/cat {printed}")
+    source = SmiSource()
+    (card,) = source.probe().devices
+    assert source.sample(card.uuid) == smi_xml.parse_samples(NEW)[0]
+
+
 def test_nvidia_smi_adds_links_and_numa_nodes_from_its_matrix(tools):
     tools.answer("nvidia-smi", "-q -x", NEW)
     tools.answer("nvidia-smi", "topo -m", TOPOLOGY)

@@ -15,10 +15,14 @@ _PLACEHOLDER = re.compile(
     r"|gpu is lost|gpu requires reset|deprecated\b.*|requested functionality has been deprecated)\]?",
     re.IGNORECASE,
 )
-_QUANTITY = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,20})?) ?([A-Za-z%°]*)")
+_QUANTITY = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,20})?) ?([A-Za-z%°µ]*)")
 # These tools all mean powers of two, whichever way they spell the unit.
-_BYTES_IN = {"b": 1, "kb": 2**10, "kib": 2**10, "mb": MIB, "mib": MIB, "gb": 2**30, "gib": 2**30}
-_WATTS_IN = {"": 1.0, "w": 1.0, "mw": 1e-3, "uw": 1e-6}
+_BYTES_IN = {"b": 1, "bytes": 1} | {
+    prefix + ending: 1 << 10 * power for power, prefix in enumerate("kmgt", 1) for ending in ("b", "ib")
+}
+_WATTS_IN = {"": 1.0, "w": 1.0, "watts": 1.0, "kw": 1e3, "mw": 1e-3, "uw": 1e-6, "µw": 1e-6}
+# The size of each scale's degree, and what it reads at 0 °C.
+_SCALES = {"": (1, 0), "c": (1, 0), "mc": (1e-3, 0), "f": (5 / 9, 32), "k": (1, 273.15)}
 _JSON_START = re.compile(r'^[ \t]*(\{|\[\s*(?:[{\]"]|\Z))', re.MULTILINE)
 
 
@@ -99,6 +103,14 @@ def watts(value: object) -> int | None:
     if quantity is None or quantity[1] not in _WATTS_IN:
         return None
     return _plausible(round(quantity[0] * _WATTS_IN[quantity[1]]))
+
+
+def celsius(value: object) -> int | None:
+    quantity = _quantity(value)
+    if quantity is None or (scale := _SCALES.get(quantity[1].replace("°", ""))) is None:
+        return None
+    degree, freezing = scale
+    return whole((quantity[0] - freezing) * degree)
 
 
 def mebibytes(value: object, *, bare_unit: str = "") -> int | None:

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 
-from rackwise_node.backends.amd.identifiers import gfx_target, unique_id
+from rackwise_node.backends.amd.identifiers import gfx_target, model_name, unique_id
 from rackwise_node.backends.device_ids import pci_address, with_stable_ids
 from rackwise_node.backends.facts import DeviceFacts, Sample, Throttle
 from rackwise_node.backends.tool_output import (
     OutputError,
+    celsius,
     counter,
     fields,
     first_known,
@@ -79,8 +80,7 @@ def _facts(gpu: Mapping[str, object]) -> DeviceFacts:
     return DeviceFacts(
         uuid=text(gpu.get("uuid")) or unique_id(asic.get("asic_serial")),
         vendor="amd",
-        # A card that is newer than the tool has its PCI device id for a market name.
-        model=min(filter(None, names), key=lambda name: name.startswith("0x"), default=""),
+        model=model_name(names, asic.get("device_id")),
         architecture=gfx_target(asic.get("target_graphics_version")),
         memory_mib=first_known(*(mebibytes(size, bare_unit="MB") for size in sizes)) or None,
         compute_units=whole(asic.get("num_compute_units")) or None,
@@ -106,7 +106,7 @@ def _sample(gpu: Mapping[str, object]) -> Sample:
     )
     return Sample(
         # An MI300 has no edge sensor.
-        temperature_celsius=first_known(*map(whole, _values(temperature, "edge", "hotspot"))),
+        temperature_celsius=first_known(*map(celsius, _values(temperature, "edge", "hotspot"))),
         utilization_percent=first_known(*map(whole, _values(usage, "gfx_activity", "gfx_usage"))),
         memory_used_mib=mebibytes(fields(gpu.get("mem_usage")).get("used_vram"), bare_unit="MB"),
         power_watts=_watts(power, "socket_power", "current_socket_power", "average_socket_power"),

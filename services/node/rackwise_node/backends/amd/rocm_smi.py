@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from rackwise_node.backends.amd.identifiers import gfx_target, unique_id
+from rackwise_node.backends.amd.identifiers import gfx_target, model_name, unique_id
 from rackwise_node.backends.amd.links import with_links
 from rackwise_node.backends.device_ids import pci_address, with_stable_ids
 from rackwise_node.backends.facts import DeviceFacts, Sample
@@ -68,7 +68,7 @@ def _facts(card: Mapping[str, object], system: Mapping[str, object]) -> DeviceFa
     return DeviceFacts(
         uuid=unique_id(card.get("unique id")),
         vendor="amd",
-        model=min(filter(None, names), key=lambda name: name.startswith("0x"), default=""),
+        model=model_name(names, card.get("device id") or board),
         architecture=gfx_target(card.get("gfx version")),
         memory_mib=mebibytes(card.get("vram total memory (b)"), bare_unit="B") or None,
         pci_address=pci_address(text(card.get("pci bus"))),

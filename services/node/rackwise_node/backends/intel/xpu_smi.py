@@ -19,7 +19,14 @@ from rackwise_node.backends.tool_output import (
     whole,
 )
 
-_PATHS = {"XL": LinkKind.DIRECT, "NODE": LinkKind.NUMA_NODE, "SYS": LinkKind.SYSTEM}  # Best first.
+_PATHS = {  # Best first.
+    "XL": LinkKind.DIRECT,
+    "PIX": LinkKind.PCIE_SWITCH,
+    "PXB": LinkKind.PCIE_SWITCHES,
+    "PHB": LinkKind.HOST_BRIDGE,
+    "NODE": LinkKind.NUMA_NODE,
+    "SYS": LinkKind.SYSTEM,
+}
 
 
 def is_xpu_smi(document: object) -> bool:

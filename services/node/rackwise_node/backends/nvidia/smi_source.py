@@ -1,13 +1,14 @@
 """nvidia-smi as a source, for hosts where NVML cannot be loaded."""
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from rackwise_node.backends.device_ids import host_identity
 from rackwise_node.backends.facts import DeviceFacts, GpuProcess, Sample
 from rackwise_node.backends.interface import Backend, BackendError, DeviceLostError, Probe, UnsupportedError
 from rackwise_node.backends.nvidia.smi_topology import with_topology
-from rackwise_node.backends.nvidia.smi_xml import parse_facts, parse_samples
+from rackwise_node.backends.nvidia.smi_xml import parse_facts, parse_samples, without_process_names
 from rackwise_node.backends.sysfs import with_numa_node
 from rackwise_node.backends.tool import Tool
 
@@ -30,6 +31,7 @@ class SmiSource(Backend):
     def sample(self, uuid: str) -> Sample:
         # One run for each card, so that a hung or lost one does not blind the others.
         run = self._tool.run("-q", "-x", "-i", self._selector(uuid))
+        run = replace(run, stdout=without_process_names(run.stdout))
         if run.status in (_NOT_FOUND, _OFF_THE_BUS):
             raise DeviceLostError(run.complaint())
         for fault in ("GPU is lost", "GPU requires reset"):

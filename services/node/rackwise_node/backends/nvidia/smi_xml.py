@@ -10,6 +10,7 @@ from rackwise_node.backends.device_ids import pci_address, with_stable_ids
 from rackwise_node.backends.facts import DeviceFacts, GpuProcess, Mig, MigInstance, Sample, Throttle
 from rackwise_node.backends.tool_output import (
     OutputError,
+    celsius,
     counter,
     first_known,
     known_sum,
@@ -21,8 +22,10 @@ from rackwise_node.backends.tool_output import (
 
 _START = re.compile(r"<\?xml|<!DOCTYPE|<nvidia_smi_log")
 _END = re.compile(r"</nvidia_smi_log\s*>|<nvidia_smi_log\s*/>")
-# Any user picks these names, and one with "&" or a control character must not spoil the document.
-_PROCESS_NAME = re.compile(r"<process_name>[^<]*</process_name>")
+# A name is a path, so it has up to 4,096 bytes. It may hold its own closing tag, so what follows that must fit too.
+_PROCESS_NAME = re.compile(
+    r"<process_name>.{0,4096}?</process_name>(?=\s*(<used_memory>[^<]*</used_memory>\s*)?</process_info>)", re.DOTALL
+)
 _THROTTLES = {
     "hw_slowdown": Throttle.HARDWARE_SLOWDOWN,
     "hw_thermal_slowdown": Throttle.HARDWARE_SLOWDOWN,
@@ -41,7 +44,13 @@ def parse_samples(output: str) -> tuple[Sample, ...]:
     return tuple(_sample(gpu) for gpu in _load(output).findall("gpu"))
 
 
+def without_process_names(output: str) -> str:
+    """Any user picks these names, and nvidia-smi prints their bytes as they are."""
+    return _PROCESS_NAME.sub("", output)
+
+
 def _load(output: str) -> Element:
+    output = without_process_names(output)
     start, end = _START.search(output), _END.search(output)
     if start is None or "nvidia_smi_log" not in output:
         raise OutputError("it is not nvidia-smi's XML")
@@ -50,7 +59,7 @@ def _load(output: str) -> Element:
     if "<nvidia_smi_log" in output[end.end() :]:
         raise OutputError("it holds more than one XML document")
     try:
-        log: Element = ElementTree.fromstring(_PROCESS_NAME.sub("", output[start.start() : end.end()]))
+        log: Element = ElementTree.fromstring(output[start.start() : end.end()])
     except DefusedXmlException:
         raise OutputError("the XML declares entities, which nvidia-smi never does") from None
     except ParseError as error:
@@ -122,7 +131,7 @@ def _mig(gpu: Element) -> Mig | None:
 def _sample(gpu: Element) -> Sample:
     rows = (whole(gpu.findtext(f"remapped_rows/remapped_row_{cause}")) for cause in ("corr", "unc"))
     return Sample(
-        temperature_celsius=whole(gpu.findtext("temperature/gpu_temp")),
+        temperature_celsius=celsius(gpu.findtext("temperature/gpu_temp")),
         utilization_percent=whole(gpu.findtext("utilization/gpu_util")),
         memory_used_mib=mebibytes(_find(gpu, "fb_memory_usage/used", "memory_usage/used")),
         power_watts=_power(gpu, "power_draw", "average_power_draw", "instant_power_draw"),
