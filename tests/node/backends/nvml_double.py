@@ -99,6 +99,8 @@ class Gpu:
     lost: bool = False
     hang: bool = False
     holds_restore: bool = False  # A swap-in lasts until this is False again.
+    long_kernel_of: int = 0  # A lock of this process lasts until this is 0 again.
+    compute_mode: int | None = 0  # NVML_COMPUTEMODE_*
     corrupts_memory: bool = False
     miscalculates: bool = False
     bad_words: int = 0
@@ -207,10 +209,20 @@ class NvmlDouble:
     def nvml_users(self):
         return self._recorded("host.users")
 
+    def compute_mode(self, slot):
+        return int(self._changes().get(f"gpu{slot}.compute_mode", self._gpus[slot].compute_mode))
+
+    def cuda_users(self):
+        """The cards that each process which has called cuInit could see, by its id."""
+        return {int(key[5:]): cards for key, cards in self._changes().items() if key.startswith("init.")}
+
     def _recorded(self, key):
+        return int(self._changes().get(key, 0))
+
+    def _changes(self):
         changes = self._scenario.with_suffix(".changes")
         lines = changes.read_text().splitlines() if changes.exists() else []
-        return int(dict(line.split("=") for line in lines).get(key, 0))
+        return dict(line.split("=") for line in lines)
 
     def _write(self):
         host = self._host
@@ -242,7 +254,8 @@ def _card_keys(gpu, gpus):
     as_they_are = (
         "uuid pci name architecture capability cores numa_node temperature utilization utilization_window_ms throttle "
         "corrected_ecc uncorrected_ecc rows xids mig_enabled mig_activation lost hang holds_restore corrupts_memory "
-        "context_mib miscalculates bad_words fabric recovery link_recoveries pstate pcie_lanes most_pcie_lanes"
+        "context_mib miscalculates bad_words fabric recovery link_recoveries pstate pcie_lanes most_pcie_lanes "
+        "long_kernel_of compute_mode"
     )
     memory = gpu.memory_mib and [size * MIB for size in (gpu.memory_mib, gpu.reserved_mib, gpu.used_mib)]
     far_ends = [end if isinstance(end, str) else gpus[end].pci for end in gpu.nvlinks]

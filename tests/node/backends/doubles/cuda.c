@@ -1,5 +1,6 @@
 /* A stand-in for libcuda.so.1, with the calls that device memory needs. Host memory plays the card's. */
 #include <stdint.h>
+#include <unistd.h>
 
 #include "scenario.h"
 
@@ -24,6 +25,8 @@ int cuGetErrorName(int error, const char **name) {
 
 int cuInit(unsigned flags) {
     number order[MAX_NUMBERS];
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    if (!initialized) record_text("init", NAMED("%d", getpid()), visible ? visible : "all");
     if (number_or("host", "fabric_is_down", 0)) return SYSTEM_NOT_READY;
     initialized = numbers_of("host", "order", order) > 0;
     return initialized ? SUCCESS : NO_DEVICE;

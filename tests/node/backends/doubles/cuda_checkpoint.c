@@ -54,7 +54,19 @@ int double_launch(void) {
     if (to == CHECKPOINTED && task->unswappable) return NOT_SUPPORTED; \
     task->state = to
 
+/* While one NCCL rank is locked, a call about another does not return. Nor does a lock while a kernel runs. */
+static int must_wait(int pid) {
+    const struct task *task = task_of(pid);
+    if (!task) return 0;
+    for (struct task *other = task_table()->tasks; other < task_table()->tasks + MAX_TASKS; other++)
+        if (task->unswappable == NCCL_RANK && other->unswappable == NCCL_RANK && other != task &&
+            other->state != RUNNING && is_alive(other->pid))
+            return 1;
+    return number_or(NAMED("gpu%d", task->slot), "long_kernel_of", 0) == pid;
+}
+
 int cuCheckpointProcessLock(int pid, void *arguments) {
+    for (int tick = 0; tick < MAX_HANG_TICKS && must_wait(pid); tick++) usleep(TICK_MICROSECONDS);
     CHANGE(RUNNING, LOCKED);
     number now = now_ns();
     task->running_ns += now - task->since_ns;

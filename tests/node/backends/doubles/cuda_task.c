@@ -1,4 +1,4 @@
-/* A job for the stand-in driver: `cuda_task busy|serving|unswappable|late MIB`, on the first card.
+/* A job for the stand-in driver: `cuda_task busy|serving|unswappable|rank|late MIB`, on the first card.
  * It answers each line of its input after one kernel, and a busy one launches kernels in between. It ends with its input.
  * A late one makes its context only at its first line, and then sleeps while its kernels run. */
 #include <poll.h>
@@ -7,6 +7,8 @@
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
+
+#include "tasks.h"
 
 int double_begin(int slot, int mib, int unswappable, int busy), double_launch(void);
 
@@ -22,7 +24,8 @@ int main(int count, char **arguments) {
     if (count != 3) return 1;
     int serving = !strcmp(arguments[1], "serving");
     if (!strcmp(arguments[1], "late")) return be_late(atoi(arguments[2]));
-    if (double_begin(0, atoi(arguments[2]), !strcmp(arguments[1], "unswappable"), !serving)) return 1;
+    int unswappable = !strcmp(arguments[1], "rank") ? NCCL_RANK : !strcmp(arguments[1], "unswappable");
+    if (double_begin(0, atoi(arguments[2]), unswappable, !serving)) return 1;
     for (char byte = '\n'; write(1, &byte, 1) == 1;) {
         for (struct pollfd input = {0, POLLIN}; !serving && !poll(&input, 1, 0);) double_launch();
         if (read(0, &byte, 1) != 1) break;

@@ -11,6 +11,7 @@
 #define MAX_TASKS 128
 
 enum { RUNNING, LOCKED, CHECKPOINTED };
+enum { UNIFIED_MEMORY = 1, NCCL_RANK }; /* Why a task is unswappable. */
 
 struct task {
     _Atomic int pid, state;
