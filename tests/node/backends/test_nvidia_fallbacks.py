@@ -226,3 +226,16 @@ def test_proc_tells_no_driver_from_no_cards_from_unreadable_cards(tmp_path):
     assert source.probe().outcome is Outcome.NO_DEVICES
     (tmp_path / "gpus" / "d0d0:3b:00.0").mkdir()
     assert source.probe().outcome is Outcome.FAILED
+
+
+def test_nvidia_smi_reads_and_sets_the_compute_mode(tools):
+    tools.answer("nvidia-smi", "-q -x", NEW)
+    source = SmiSource()
+    first, second = (each.uuid for each in source.probe().devices)
+    tools.answer("nvidia-smi", f"-i {first} --query-gpu=compute_mode *", "Exclusive_Process\n")
+    tools.answer("nvidia-smi", "* --query-gpu=compute_mode *", "Default\n")
+    tools.answer("nvidia-smi", f"-i {first} --compute-mode=DEFAULT")
+    assert (source.is_exclusive(first), source.is_exclusive(second)) == (True, False)
+    source.set_exclusive(first, False)
+    with pytest.raises(BackendError, match="EXCLUSIVE_PROCESS"):
+        source.set_exclusive(first, True)

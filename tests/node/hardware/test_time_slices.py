@@ -1,9 +1,13 @@
 """The driver's time slice, against a stand-in nvidia-smi."""
 
+import pynvml
 import pytest
 
 from rackwise import FailedPreconditionError
 from rackwise.v1.job_pb2 import SHARING_MODE_TIME_SLICE
+from tests.node.backends.nvml_double import Gpu
+
+DEFAULT, EXCLUSIVE = pynvml.NVML_COMPUTEMODE_DEFAULT, pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
 
 
 def turn(milliseconds):
@@ -55,3 +59,22 @@ async def test_a_repeated_prepare_that_fails_does_not_end_a_job_that_may_be_runn
     with pytest.raises(FailedPreconditionError, match=r"Not Supported.*allocation is kept"):
         await cards.node.prepare("a")
     assert not cards.node.scheduler.failures
+
+
+async def test_an_exclusive_card_has_the_default_mode_until_its_last_share_ends_even_across_a_restart(shared_cards):
+    cards = await shared_cards(Gpu(compute_mode=EXCLUSIVE))
+    await cards.prepare("a", **turn(50))
+    assert cards.double.compute_mode(0) == DEFAULT
+    await cards.start()
+    await cards.prepare("b", **turn(10))
+    assert (await cards.release("b"), cards.double.compute_mode(0)) == ("", DEFAULT)
+    assert (await cards.release("a"), cards.double.compute_mode(0)) == ("", EXCLUSIVE)
+
+
+async def test_a_card_that_stays_exclusive_fails_the_shard_which_is_then_freed(shared_cards):
+    cards = await shared_cards(
+        Gpu(compute_mode=EXCLUSIVE, errors={"nvmlDeviceSetComputeMode": pynvml.NVML_ERROR_NO_PERMISSION})
+    )
+    with pytest.raises(FailedPreconditionError, match="nvmlDeviceSetComputeMode"):
+        await cards.prepare("a", **turn(50))
+    assert (await cards.release("a"), cards.double.compute_mode(0)) == ("", EXCLUSIVE)

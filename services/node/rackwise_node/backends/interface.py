@@ -156,6 +156,13 @@ class Backend(ABC):
         """0 is the driver's default; 1 to 3 are short, medium and long."""
         raise UnsupportedError(f"the {self.vendor} backend cannot set a time slice")
 
+    def is_exclusive(self, uuid: str) -> bool:
+        """Whether the device's compute mode lets only one process use it."""
+        return False
+
+    def set_exclusive(self, uuid: str, is_on: bool) -> None:
+        raise UnsupportedError(f"the {self.vendor} backend cannot set a compute mode")
+
     def allocate_memory(self, uuid: str, size_mib: int) -> str:
         """Take device memory, check that it holds what is written to it, and return an opaque handle."""
         raise UnsupportedError(f"the {self.vendor} backend cannot allocate device memory")

@@ -46,6 +46,14 @@ class SourceChain(Backend):
         with self._source() as source:
             source.set_power_limit(uuid, watts)
 
+    def is_exclusive(self, uuid: str) -> bool:
+        with self._source() as source:
+            return source.is_exclusive(uuid)
+
+    def set_exclusive(self, uuid: str, is_on: bool) -> None:
+        with self._source() as source:
+            source.set_exclusive(uuid, is_on)
+
     def close(self) -> None:
         self._chosen = None
         for source in self._sources:

@@ -28,7 +28,7 @@ from rackwise_node.backends.interface import (
 from rackwise_node.backends.mig_catalogue import expected_profiles
 from rackwise_node.backends.mig_positions import profile_at
 from rackwise_node.backends.nvidia import nvml_mig, nvml_mig_changes
-from rackwise_node.backends.nvidia.nvml_calls import Handle, NotPermittedError, call, if_known
+from rackwise_node.backends.nvidia.nvml_calls import Handle, NotPermittedError, call, if_known, if_supported
 from rackwise_node.backends.nvidia.nvml_facts import read_facts
 from rackwise_node.backends.nvidia.nvml_health import read_fabric, with_health
 from rackwise_node.backends.nvidia.nvml_links import Card, link_between, read_nvlinks
@@ -133,6 +133,14 @@ class NvmlSource(Backend):
                 f"{uuid} takes a power limit from {lowest / 1000:g} to {highest / 1000:g} W, not {watts} W"
             )
         call(pynvml.nvmlDeviceSetPowerManagementLimit, handle, watts * 1000)
+
+    def is_exclusive(self, uuid: str) -> bool:
+        mode = if_supported(pynvml.nvmlDeviceGetComputeMode, self._handle(uuid))
+        return bool(mode == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS)
+
+    def set_exclusive(self, uuid: str, is_on: bool) -> None:
+        mode = pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS if is_on else pynvml.NVML_COMPUTEMODE_DEFAULT
+        call(pynvml.nvmlDeviceSetComputeMode, self._handle(uuid), mode)
 
     def read_mig(self, uuid: str) -> Mig:
         if (mig := nvml_mig.read_mig(self._handle(uuid))) is None:

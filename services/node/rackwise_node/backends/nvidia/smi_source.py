@@ -58,6 +58,15 @@ class SmiSource(Backend):
         if run.status != 0:
             raise BackendError(run.complaint())
 
+    def is_exclusive(self, uuid: str) -> bool:
+        run = self._tool.run("-i", self._selector(uuid), "--query-gpu=compute_mode", "--format=csv,noheader")
+        return run.said("Exclusive_Process")
+
+    def set_exclusive(self, uuid: str, is_on: bool) -> None:
+        mode = "EXCLUSIVE_PROCESS" if is_on else "DEFAULT"
+        if (run := self._tool.run("-i", self._selector(uuid), f"--compute-mode={mode}")).status:
+            raise BackendError(run.complaint())
+
     def _list_devices(self) -> list[DeviceFacts]:
         run = self._tool.run("-q", "-x")
         if run.status == _NOT_FOUND:

@@ -1,4 +1,7 @@
-"""Sets the driver's time slice on a card that jobs take turns on, and puts the default back."""
+"""Sets the driver's time slice on a card that jobs take turns on, and puts the default back.
+
+A card in the exclusive compute mode would refuse its second job, so it has the default mode meanwhile.
+"""
 
 from collections.abc import Iterable
 from functools import partial
@@ -25,6 +28,11 @@ class TimeSlices:
     def __init__(self, path: Path) -> None:
         # For each card that may have been changed, whether the driver ever accepted a change.
         self._journal = WriteAheadFile(path, TypeAdapter(dict[str, bool]), "leave the cards' time slices as they are")
+        self._exclusive = WriteAheadFile(
+            path.with_name("compute-modes.json"),
+            TypeAdapter(dict[str, bool]),
+            "leave cards in the default compute mode",
+        )
         # Not kept, since a reboot undoes it.
         self._levels: dict[str, int] = {}
 
@@ -39,10 +47,23 @@ class TimeSlices:
         accepted = self._journal.records.get(uuid, False)
         self._journal.write(uuid, accepted, durably=backend.may_block)
         self._levels.pop(uuid, None)
+        if level != DEFAULT:
+            await self._admit_several(card, driver)
         try:
             await driver.run(backend, "time slice", uuid, partial(backend.set_time_slice, uuid, level))
         except BackendError:
             if level != DEFAULT or accepted:  # A card that refused the change refuses its undoing too.
                 raise
+        if level == DEFAULT and uuid in self._exclusive.records:
+            # A card that refused the change still has its mode, and would refuse this too.
+            if not await driver.run(backend, "time slice", uuid, partial(backend.is_exclusive, uuid)):
+                await driver.run(backend, "time slice", uuid, partial(backend.set_exclusive, uuid, True))
+            self._exclusive.write(uuid, None)
         self._journal.write(uuid, None if level == DEFAULT else True, durably=backend.may_block)
         self._levels[uuid] = level
+
+    async def _admit_several(self, card: Card, driver: DriverCalls) -> None:
+        uuid, backend = card.facts.uuid, card.backend
+        if await driver.run(backend, "time slice", uuid, partial(backend.is_exclusive, uuid)):
+            self._exclusive.write(uuid, True)
+            await driver.run(backend, "time slice", uuid, partial(backend.set_exclusive, uuid, False))
