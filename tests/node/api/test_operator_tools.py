@@ -2,6 +2,7 @@
 
 import stat
 
+import psutil
 import pynvml
 import pytest
 
@@ -45,6 +46,17 @@ def test_memory_is_taken_and_freed_once_by_its_handle(host):
         host.client.call(FreeDeviceMemoryRequest(handle=handle))
 
 
+def test_the_service_never_initialises_cuda_and_each_of_its_children_sees_one_card(host):
+    earlier = host.double.cuda_users()
+    for uuid in host.uuids:
+        handle = host.client.call(AllocateDeviceMemoryRequest(device_uuid=uuid, size_mib=1)).handle
+        host.client.call(FreeDeviceMemoryRequest(handle=handle))
+    users = host.double.cuda_users()
+    assert set(users.values()) == set(host.uuids)
+    assert not any(map(psutil.pid_exists, users.keys() - earlier.keys()))
+    assert host.process.process.pid not in users
+
+
 def test_a_power_limit_reaches_the_card_and_the_next_grant(host):
     response = host.run_json("devices", "set", host.uuids[1], "--power-limit", "0.45kW")
     assert response["device"]["powerLimitWatts"] == host.double.power_limit_watts(1) == 450
@@ -86,6 +98,8 @@ def test_doctor_tests_idle_cards_and_leaves_held_ones_alone(host):
     assert found["node service"] == ["ok: it is running, with 2 GPUs"]
     assert found["control plane"] == [f"ok: the scheduler answers at {host.address}"]
     assert host.double.allocated_mib(1) == 0
+    assert set(host.double.cuda_users().values()) <= set(host.uuids)
+    assert host.process.process.pid not in host.double.cuda_users()
 
 
 def test_doctor_fails_on_bad_memory_and_on_a_quarantine(host):

@@ -1,11 +1,13 @@
 """Device memory through the C double of the CUDA driver."""
 
-import ctypes
+import os
+import signal
 
+import psutil
 import pytest
 
 from rackwise_node.backends.interface import BackendError, UnsupportedError
-from rackwise_node.backends.nvidia.cuda_memory import CudaMemory
+from rackwise_node.backends.nvidia.memory_holders import MemoryHolders
 from tests.node.backends.nvml_double import Gpu, Instance
 
 
@@ -24,6 +26,17 @@ def test_memory_is_taken_on_the_named_card_and_the_context_goes_with_the_last_ha
     assert held(double, 0) == (2, 1)
     backend.free_memory(second)
     assert held(double, 0) == (0, 0)
+    ((pid, cards),) = double.cuda_users().items()
+    assert (cards, psutil.pid_exists(pid)) == (double.uuids[0], False)
+
+
+def test_a_holder_that_dies_loses_its_handles_and_is_replaced(nvidia_host):
+    double, backend = nvidia_host(Gpu())
+    first, _ = (backend.allocate_memory(double.uuids[0], 1) for _ in range(2))
+    os.kill(*double.cuda_users(), signal.SIGKILL)
+    with pytest.raises(BackendError, match="died"):
+        backend.free_memory(first)
+    backend.free_memory(backend.allocate_memory(double.uuids[0], 1))
 
 
 def test_closing_frees_what_is_left(nvidia_host):
@@ -50,10 +63,8 @@ def test_a_card_in_mig_mode_is_refused_rather_than_using_one_of_its_instances(nv
     assert held(double, 0) == (0, 0)
 
 
-def test_without_the_cuda_driver_it_is_unsupported(monkeypatch):
-    def missing(name):
-        raise OSError(f"{name}: cannot open shared object file")
-
-    monkeypatch.setattr(ctypes, "CDLL", missing)
+def test_without_the_cuda_driver_it_is_unsupported(monkeypatch, tmp_path):
+    (tmp_path / "libcuda.so.1").write_text("No library, and found before any that the host has.")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
     with pytest.raises(UnsupportedError, match=r"libcuda\.so\.1"):
-        CudaMemory().allocate("GPU-any", 1)
+        MemoryHolders().allocate("GPU-any", 1)

@@ -15,9 +15,9 @@ from rackwise_node.backends.handover import Handover, HostNodes, Needs, Share
 from rackwise_node.backends.interface import BackendError, Probe
 from rackwise_node.backends.nvidia import driver_files, mps_control
 from rackwise_node.backends.nvidia.checkpoint import driver_can_checkpoint
-from rackwise_node.backends.nvidia.cuda_memory import CudaMemory
 from rackwise_node.backends.nvidia.gpu_reset import GpuReset
 from rackwise_node.backends.nvidia.host_nodes import host_nodes, load_uvm
+from rackwise_node.backends.nvidia.memory_holders import MemoryHolders
 from rackwise_node.backends.nvidia.nvml_source import DEVICE_TIMEOUT_SECONDS, NvmlSource
 from rackwise_node.backends.nvidia.proc_source import PROC_DRIVER, ProcSource
 from rackwise_node.backends.nvidia.scrub import scrub
@@ -51,7 +51,7 @@ class NvidiaBackend(SourceChain):
         self._nvml = NvmlSource(device_timeout_seconds, privileged=self._privileged)
         self._proc = ProcSource(proc_driver)
         super().__init__([self._nvml, SmiSource(), self._proc])
-        self._memory = CudaMemory()
+        self._memory = MemoryHolders()
         self._mps = mps_control.MpsControl(privileged=self._privileged, timeout_seconds=mps_timeout_seconds)
         self._smi = Tool("nvidia-smi")
         self._gpu_reset = GpuReset()

@@ -1,13 +1,18 @@
-"""Device memory by opaque handle, through the CUDA driver API."""
+"""The program that holds one card's device memory by opaque handle, through the CUDA driver API.
+
+`python -m rackwise_node.backends.nvidia.cuda_memory UUID` answers each line, `allocate MIB` or `free HANDLE`, with a
+line that starts with a `CheckStatus`. It frees what is left when its input ends.
+"""
 
 import ctypes
 import random
 import secrets
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
-from rackwise_node.backends.interface import BackendError
+from rackwise_node.backends.interface import BackendError, CheckStatus, UnsupportedError
 from rackwise_node.backends.nvidia.cuda_driver import call, find_device
 from rackwise_node.backends.tool_output import MIB
 
@@ -88,3 +93,22 @@ def _check_pattern(address: int, size_mib: int) -> None:
         call("cuMemcpyDtoH_v2", read_back, ctypes.c_uint64(address + position * MIB), size)
         if read_back.raw != position.to_bytes(8) + noise:
             raise BackendError(f"the memory did not hold what was written to it, {position} MiB in")
+
+
+def _serve(uuid: str) -> None:
+    memory = CudaMemory()
+    for verb, argument in map(str.split, sys.stdin):
+        try:
+            if verb == "allocate":
+                print(CheckStatus.PASSED, memory.allocate(uuid, int(argument)), flush=True)
+            else:
+                memory.free(argument)
+                print(CheckStatus.PASSED, flush=True)
+        except BackendError as error:
+            print(CheckStatus.NOT_RUN if isinstance(error, UnsupportedError) else CheckStatus.FAILED, error, flush=True)
+    memory.close()
+
+
+if __name__ == "__main__":
+    with suppress(BrokenPipeError):
+        _serve(sys.argv[1])
