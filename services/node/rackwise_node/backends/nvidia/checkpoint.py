@@ -5,7 +5,9 @@ They are made by a child process, one line for each, so that a call which hangs 
 
 import asyncio
 import ctypes
+import os
 import sys
+from collections.abc import Collection
 from contextlib import suppress
 from enum import IntEnum
 from subprocess import PIPE
@@ -30,17 +32,20 @@ def driver_can_checkpoint() -> bool:
 
 
 class CheckpointCalls:
-    """Makes one call at a time."""
+    """Makes one call at a time. Its child sees only these cards, since it keeps open all that it sees."""
 
-    def __init__(self, timeout_seconds: float) -> None:
-        self._timeout_seconds = timeout_seconds
+    def __init__(self, cards: Collection[str], timeout_seconds: float) -> None:
+        self._visible, self._timeout_seconds = ",".join(sorted(cards)), timeout_seconds
         self._child: Child | None = None
 
     async def start(self) -> Child:
         if self._child is None or self._child.returncode is not None:
             command = (sys.executable, "-P", "-m", __name__)
+            environment = {**os.environ, "CUDA_VISIBLE_DEVICES": self._visible}
             try:
-                self._child = await Child.start(command, stdin=PIPE, stdout=PIPE, start_new_session=True)
+                self._child = await Child.start(
+                    command, stdin=PIPE, stdout=PIPE, env=environment, start_new_session=True
+                )
             except OSError as error:
                 raise BackendError(f"the checkpoint helper cannot be started: {error}") from None
         return self._child

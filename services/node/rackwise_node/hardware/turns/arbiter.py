@@ -127,7 +127,7 @@ class Arbiter:
         standing = Standing(cards, weight_of(assigned, self._settings.max_turn_weight), 0.0, switching=True)
         standing.credit = first_credit(standing, self._standings())
         mark, timeout_seconds = self._holdings.mark_of(assigned.allocation_id), self._settings.swap_timeout_seconds
-        return Task(assigned, grants, standing, Swapping(mark, partial(self._pids_on, cards), timeout_seconds))
+        return Task(assigned, grants, standing, Swapping(mark, cards, partial(self._pids_on, cards), timeout_seconds))
 
     def _charge(self, task: Task, until: float) -> None:
         seconds, task.charged_until = max(until - task.charged_until, 0), until

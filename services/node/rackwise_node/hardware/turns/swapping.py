@@ -6,8 +6,8 @@ Nothing is written down: after a restart, the kernel and the driver say which pr
 import asyncio
 import signal
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
@@ -19,19 +19,29 @@ from rackwise_node.processes.marks import Identity, Started, kill, marked
 _TRY_SECONDS = 0.05
 # A process that is just making or leaving its context refuses the calls for a moment.
 _REFUSAL_SECONDS = 2.0
+# A lock that takes this long may be waiting for a locked process. If so, it ends soon after that one is let go.
+_PATIENCE_SECONDS = 4.0
+_FREED_SECONDS = 1.0
+_COINCIDENCES = 1  # A long kernel may happen to end just then.
+
+
+class _InterlockedError(BackendError):
+    """The task's processes cannot all be locked at once, however often that is tried."""
 
 
 class Swapping:
     """`listed` gives the ids of all the processes that are on the task's cards now."""
 
-    def __init__(self, mark: str, listed: Callable[[], Awaitable[set[int]]], timeout_seconds: float) -> None:
+    def __init__(
+        self, mark: str, cards: Collection[str], listed: Callable[[], Awaitable[set[int]]], timeout_seconds: float
+    ) -> None:
         self.mark = mark
         self.processes: dict[int, Identity] = {}
         self.parked: dict[int, State] = {}
         self.frozen: set[int] = set()
         self.stopped_at = 0.0
-        self._listed, self._timeout_seconds = listed, timeout_seconds
-        self._calls = CheckpointCalls(timeout_seconds)
+        self._cards, self._listed, self._timeout_seconds = cards, listed, timeout_seconds
+        self._calls = CheckpointCalls(cards, timeout_seconds)
 
     async def find(self) -> None:
         self.note(await asyncio.to_thread(marked, self.mark, self.processes))
@@ -65,8 +75,12 @@ class Swapping:
     async def leave(self, *, swaps_out: bool) -> None:
         """Only a process with a CUDA context can be locked, so those without one are stopped until the next turn."""
         refused_at, earlier = 0.0, set(self.processes)
-        with suppress(BackendError):  # At once, since a search takes time in which it would go on working.
+        try:  # At once, since a search takes time in which it would go on working.
             await self._park(await self.at_work(), swaps_out=False)
+        except _InterlockedError:
+            raise
+        except BackendError:
+            pass
         self.stopped_at = time.monotonic()
         to_park: set[int] = set()
         while True:
@@ -80,6 +94,8 @@ class Swapping:
                     return
                 await self._park(to_park, swaps_out=swaps_out)
                 await self._freeze(to_freeze)
+            except _InterlockedError:
+                raise
             except BackendError:
                 refused_at = refused_at or time.monotonic()
                 ending = any(map(self._is_ending, to_park))
@@ -118,14 +134,38 @@ class Swapping:
             raise BackendError(f"process {min(going)} has ended, and the driver still lists it")
         self._thaw({pid for pid in pids if pid in self.frozen or _is_stopped(pid)})  # It must answer the driver.
         # All are locked first, since one's work may be waiting for another's.
-        for pid in pids - self.parked.keys():
-            await self._calls.lock(pid)
-            self.parked[pid] = State.LOCKED
+        await self._lock_all(pids)
         for pid in pids if swaps_out else ():
             if self.parked[pid] is not State.LOCKED:
                 raise BackendError(f"process {pid} is {self.parked[pid].name.lower()}, and the driver still lists it")
             await self._calls.checkpoint(pid)
             self.parked[pid] = State.CHECKPOINTED
+
+    async def _lock_all(self, pids: set[int]) -> None:
+        wanted, freed, may_interlock = pids | self._locked(), 0, True
+        while waiting := wanted - self.parked.keys():
+            locking = asyncio.ensure_future(self._calls.lock(pid := min(waiting)))
+            try:
+                if may_interlock and self._locked() and not await _ends_within(locking, _PATIENCE_SECONDS):
+                    with suppress(BackendError):  # The lock is awaited all the same, or its answer would go astray.
+                        await self._unlock_beside_a_call()
+                    may_interlock = await _ends_within(locking, _FREED_SECONDS)
+                    freed += may_interlock
+                await locking
+            finally:
+                locking.cancel()
+            self.parked[pid] = State.LOCKED
+            if freed > _COINCIDENCES:
+                raise _InterlockedError("its processes wait for each other, as NCCL's ranks do")
+
+    async def _unlock_beside_a_call(self) -> None:
+        with closing(CheckpointCalls(self._cards, self._timeout_seconds)) as spare:
+            for pid in self._locked():
+                await self._unless_gone(spare.unlock, pid)
+                del self.parked[pid]
+
+    def _locked(self) -> set[int]:
+        return {pid for pid, state in self.parked.items() if state is State.LOCKED}
 
     async def _freeze(self, pids: set[int]) -> None:
         for pid in pids:
@@ -153,6 +193,11 @@ class Swapping:
             with suppress(psutil.Error):
                 return not psutil.Process(pid).cmdline()
         return True
+
+
+async def _ends_within(call: asyncio.Future[None], seconds: float) -> bool:
+    await asyncio.wait([call], timeout=seconds)
+    return call.done()
 
 
 def _is_stopped(pid: int) -> bool:
