@@ -1,7 +1,10 @@
 """Passthrough, on a sysfs tree in a temporary folder."""
 
 import asyncio
+import os
+import subprocess
 from dataclasses import replace
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
@@ -12,7 +15,8 @@ from rackwise.v1.job_pb2 import SHARING_MODE_MPS
 from rackwise_cli.text.hypervisor_text import libvirt_settings, qemu_settings
 from rackwise_node.backends.interface import BackendError
 from rackwise_node.drivers.vm import prepare_machine
-from rackwise_node.hardware.pci_bus import PciBus
+from rackwise_node.hardware import device_holders, pci_bus
+from rackwise_node.hardware.pci_bus import PciBus, StuckError
 from tests.node.fake_node import FakeNode, found, unprepared
 from tests.node.hardware.test_lifecycle import Scrubbing
 from tests.node.runner.test_reconciler import releasing, report_on
@@ -26,6 +30,7 @@ class Kernel:
 
     def __init__(self, root):
         self.root, self.bus, self.refused = root, root / "sys/bus/pci", set()
+        self.is_persistent, self.is_open, self.waits = False, lambda: False, 0
         for driver in {*AT_FIRST.values(), "vfio-pci"}:
             (self.bus / "drivers" / driver).mkdir(parents=True)
         (root / "dev/vfio").mkdir(parents=True)
@@ -54,7 +59,14 @@ class Kernel:
         assert path.is_relative_to(self.root)
         if path.name == "driver_override":
             path.write_text(text)
+        elif path.name == "unbindLock":
+            path.write_text("0\n" if self.is_open() else text)
         elif path.name == "unbind":
+            if text in (CARD, SOUND) and (self.is_persistent or self.is_open()):
+                self.waits += 1
+                raise BackendError("Linux would wait here for as long as the card is open")
+            if "unbind" in self.refused:
+                raise BackendError(f"cannot write to {path}: Read-only file system")
             (self.bus / "devices" / text / "driver").unlink()
         else:
             driver, override = path.parent.name, (self.bus / "devices" / text / "driver_override").read_text().strip()
@@ -69,6 +81,13 @@ class Driver(Scrubbing):
     def __init__(self, kernel):
         super().__init__()
         self._kernel = kernel
+
+    def is_persistent(self, uuid):
+        return self._kernel.is_persistent
+
+    def set_persistent(self, uuid, is_on):
+        assert self._kernel.drivers()[CARD] == "nvidia"
+        self._kernel.is_persistent = is_on
 
     def probe(self):
         probe, drivers = found("GPU-a", "GPU-b"), self._kernel.drivers()
@@ -162,3 +181,94 @@ async def test_after_a_forced_release_the_card_takes_no_work_until_it_is_bound_b
         await asyncio.sleep(0.01)
     running.cancel()
     assert kernel.drivers() == AT_FIRST
+
+
+@pytest.fixture
+def holder(kernel):
+    """A process with a node of the card open. A terminal plays the node, since it has a number of its own."""
+
+    def start(node=f"{CARD}/drm/card1"):
+        number = os.fstat(terminal).st_rdev
+        (folder := kernel.bus / "devices" / node).mkdir(parents=True)
+        (folder / "dev").write_text(f"{os.major(number)}:{os.minor(number)}\n")
+        started.append(process := subprocess.Popen(["sleep", "120"], stdin=terminal))
+        os.close(terminal)
+        kernel.is_open = lambda: process.poll() is None
+        return process
+
+    started, (other_end, terminal) = [], os.openpty()
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+    os.close(other_end)
+
+
+async def test_persistence_ends_for_the_unbind_and_is_back_after_a_restart_and_the_release(kernel):
+    kernel.is_persistent = True
+    node = await start(kernel)
+    for _ in range(2):
+        await prepare_machine(node.agent, "vm")
+    node = await start(kernel)
+    assert await report_on(node, releasing("vm", "GPU-a")) == {"vm": ""}
+    assert (kernel.drivers(), kernel.is_persistent, kernel.waits) == (AT_FIRST, True, 0)
+
+
+@pytest.mark.parametrize("device", [f"{CARD}/drm/card1", f"{SOUND}/sound/card0/controlC0"])
+async def test_a_holder_is_named_and_no_unbind_waits_for_it(kernel, holder, monkeypatch, device):
+    monkeypatch.setattr(device_holders, "WAIT_SECONDS", 0)
+    kernel.is_persistent, process, node = True, holder(device), await start(kernel)
+    with pytest.raises(FailedPreconditionError, match=rf"held open by sleep \(process {process.pid}\)"):
+        await prepare_machine(node.agent, "vm")
+    assert await report_on(node, releasing("vm", "GPU-a")) == {"vm": ""}
+    assert (kernel.drivers(), kernel.is_persistent, kernel.waits) == (AT_FIRST, True, 0)
+
+
+async def test_a_holder_that_leaves_in_time_is_waited_for(kernel, holder, monkeypatch):
+    def leave(_seconds):
+        process.kill()
+        process.wait()
+
+    process, node = holder(), await start(kernel)
+    monkeypatch.setattr(device_holders, "time", SimpleNamespace(monotonic=lambda: 0, sleep=leave))
+    await prepare_machine(node.agent, "vm")
+    assert (kernel.drivers()[CARD], kernel.waits) == ("vfio-pci", 0)
+
+
+def test_the_drivers_lock_comes_before_the_unbind_and_is_given_back_if_that_fails(kernel):
+    (lock := kernel.root / f"proc/driver/nvidia/gpus/{CARD}/unbindLock").parent.mkdir(parents=True)
+    lock.write_text("0\n")
+    bus, kernel.is_open = PciBus(kernel.root), lambda: True
+    with pytest.raises(BackendError, match="unbindLock"):
+        bus.bind(CARD, "vfio-pci")
+    kernel.is_open, kernel.refused = lambda: False, {"unbind"}
+    with pytest.raises(BackendError, match="Read-only"):
+        bus.bind(CARD, "vfio-pci")
+    assert (lock.read_text(), kernel.waits) == ("0\n", 0)
+    kernel.refused = set()
+    bus.bind(CARD, "vfio-pci")
+    assert lock.read_text() == "1\n"
+
+
+def test_a_write_that_never_returns_holds_no_thread_and_is_not_repeated(tmp_path, monkeypatch):
+    bus, override = PciBus(tmp_path), Kernel(tmp_path).bus / "devices" / CARD / "driver_override"
+    bus.write(override, "vfio-pci")
+    assert override.read_text() == "vfio-pci"
+    with pytest.raises(BackendError, match="Is a directory"):
+        bus.write(tmp_path, "1")
+    override.unlink()
+    os.mkfifo(override)  # Nobody reads it, so a write waits.
+    monkeypatch.setattr(pci_bus, "WRITE_SECONDS", 0.05)
+    monkeypatch.setattr(subprocess.Popen, "kill", lambda _: None)  # As for a process that waits in the kernel.
+    with pytest.raises(StuckError) as stuck:
+        bus.bind(CARD, "vfio-pci")
+    try:
+        with pytest.raises(BackendError, match=f"process {stuck.value.writer.pid}"):
+            bus.bind(CARD, "nvidia")
+    finally:
+        monkeypatch.undo()
+        stuck.value.writer.kill()
+        stuck.value.writer.wait()
+    override.unlink()
+    override.touch()
+    bus.bind(CARD, "nvidia")

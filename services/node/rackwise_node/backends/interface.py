@@ -121,6 +121,13 @@ class Backend(ABC):
         """Reset a faulty device itself. It is called after `close`."""
         raise UnsupportedError(f"the {self.vendor} backend cannot reset a device")
 
+    def is_persistent(self, uuid: str) -> bool:
+        """Whether the driver, or its daemon, keeps the device open while nothing uses it."""
+        return False
+
+    def set_persistent(self, uuid: str, is_on: bool) -> None:
+        raise UnsupportedError(f"the {self.vendor} backend has no persistence mode")
+
     def set_power_limit(self, uuid: str, watts: int) -> None:
         raise UnsupportedError(f"the {self.vendor} backend cannot set a power limit")
 

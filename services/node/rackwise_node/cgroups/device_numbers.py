@@ -55,6 +55,11 @@ def of_pci_device(root: Path, address: str) -> Numbers:
     files = [each for subsystem in ("drm", "accel", "vfio-dev") for each in device.glob(f"{subsystem}/*/dev")]
     with suppress(OSError):
         files.append(root / "sys/class/vfio" / (device / "iommu_group").readlink().name / "dev")
+    return in_sysfs(files)
+
+
+def in_sysfs(files: Iterable[Path]) -> Numbers:
+    """From the `dev` files of character devices. Passes over what is absent."""
     numbers = set()
     for each in files:
         with suppress(OSError, ValueError):

@@ -1,12 +1,13 @@
 """Binds a shard's cards to vfio-pci, and binds them back. Their drivers are written down before the change."""
 
 import asyncio
-from collections.abc import Mapping
+import logging
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from pydantic import TypeAdapter
 
@@ -17,17 +18,23 @@ from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE
 from rackwise_node.assignment.holdings import Holdings
 from rackwise_node.backends.driver_calls import DriverCalls
 from rackwise_node.backends.facts import DeviceFacts
+from rackwise_node.backends.handover import Share
 from rackwise_node.backends.interface import BackendError
+from rackwise_node.hardware.device_holders import wait_until_closed
 from rackwise_node.hardware.lifecycle import Lifecycle
-from rackwise_node.hardware.pci_bus import VFIO, PciBus
+from rackwise_node.hardware.pci_bus import VFIO, WRITE_SECONDS, PciBus
 from rackwise_node.machine import Machine
 from rackwise_node.monitor.card import Card
 from rackwise_node.monitor.monitor import Monitor
 from rackwise_node.settings import NodeSettings
 from rackwise_node.state.write_ahead_file import WriteAheadFile
 
-_BIND_SECONDS = 30.0
+log = logging.getLogger(__name__)
+
+_BIND_SECONDS = 2 * WRITE_SECONDS  # Longer than a write, whose own error says more.
 _RETRY_SECONDS = 2.0
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +45,7 @@ class Passed:
     backend: str
     facts: DeviceFacts  # Its own driver no longer lists it, so a restarted service has only these.
     drivers: Mapping[str, str]  # By the address of each of its functions.
+    was_persistent: bool = False
 
 
 def passed_cards_file(path: Path) -> WriteAheadFile[Passed]:
@@ -56,7 +64,7 @@ class Passthrough:
         monitor: Monitor,
         lifecycle: Lifecycle,
     ) -> None:
-        self.bus = PciBus(settings.driver_root)
+        self.bus, self._root = PciBus(settings.driver_root), settings.driver_root
         self._machine, self._allowed, self._passed = machine, settings.allow_vfio, passed
         self._holdings, self._monitor, self._lifecycle = holdings, monitor, lifecycle
         self._kernel, self._lock = DriverCalls(_BIND_SECONDS), asyncio.Lock()
@@ -88,12 +96,20 @@ class Passthrough:
                 if not self._holdings.is_running(allocation_id):
                     raise BackendError("the allocation has ended")
                 card, earlier = self._card(planned.uuid), self._passed.records.get(planned.uuid)
-                drivers = (
-                    earlier.drivers if earlier else {each: self.bus.driver(each) for each in planned.pci_addresses}
+                now = {each: self.bus.driver(each) for each in planned.pci_addresses}
+                is_persistent = now[card.facts.pci_address] not in ("", VFIO) and await self._call(
+                    card, partial(card.backend.is_persistent, planned.uuid)
                 )
-                self._passed.write(planned.uuid, Passed(allocation_id, card.backend.vendor, card.facts, drivers))
+                record = Passed(allocation_id, card.backend.vendor, card.facts, now, is_persistent)
+                if earlier:
+                    record = replace(
+                        record, drivers=earlier.drivers, was_persistent=earlier.was_persistent or is_persistent
+                    )
+                self._passed.write(planned.uuid, record)
                 self._monitor.keep_away(card.backend, card.facts)
-                await self._move(card, dict.fromkeys(drivers, VFIO))
+                if is_persistent:
+                    await self._call(card, partial(card.backend.set_persistent, planned.uuid, False))
+                await self._move(card, dict.fromkeys(record.drivers, VFIO))
 
     def holder_of(self, uuid: str) -> str:
         """The allocation for which the card is bound; empty if it is not."""
@@ -115,6 +131,11 @@ class Passthrough:
             except BackendError as failure:
                 self._lifecycle.quarantine(card, str(failure))
                 raise
+            if record.was_persistent:
+                try:
+                    await self._call(card, partial(card.backend.set_persistent, uuid, True))
+                except BackendError as failure:  # The card works without it, so it is not kept booked.
+                    log.warning("cannot restore persistence mode", extra={"device": uuid, "cause": str(failure)})
             self._passed.write(uuid, None)
 
     async def run(self) -> NoReturn:
@@ -151,14 +172,18 @@ class Passthrough:
         )
 
     async def _move(self, card: Card, drivers: Mapping[str, str]) -> None:
+        leaving = [each for each, driver in drivers.items() if self.bus.driver(each) not in ("", driver)]
+        nodes = frozenset().union(*map(self.bus.nodes, leaving))
+        if card.facts.pci_address in leaving:
+            nodes |= (await self._call(card, partial(card.backend.host_nodes, Share(card.facts), self._root))).own
         # This service's own handle on the driver would block an unbind, and would not see a card that comes back.
         async with self._monitor.without(card.backend):
+            await asyncio.to_thread(wait_until_closed, nodes)
             for address, driver in drivers.items():
-                try:
-                    await self._kernel.run(card.backend, "bind", address, partial(self.bus.bind, address, driver))
-                except BackendError as failure:
-                    hint = "nvidia-persistenced, a display server or a monitoring agent may have it open"
-                    raise BackendError(f"{failure} ({hint})" if driver == VFIO else str(failure)) from None
+                await self._call(card, partial(self.bus.bind, address, driver))
+
+    async def _call(self, card: Card, call: Callable[[], T]) -> T:
+        return await self._kernel.run(card.backend, "bind", card.facts.uuid, call)
 
     def _card(self, uuid: str) -> Card:
         card = self._monitor.cards.get(uuid)

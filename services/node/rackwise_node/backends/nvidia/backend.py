@@ -82,6 +82,12 @@ class NvidiaBackend(SourceChain):
     def reset_hardware(self, uuid: str) -> None:
         self._gpu_reset.reset(uuid)
 
+    def is_persistent(self, uuid: str) -> bool:
+        return bool(shutil.which(self._smi.name)) and self._gpu_reset.is_persistent(uuid)
+
+    def set_persistent(self, uuid: str, is_on: bool) -> None:
+        self._gpu_reset.set_persistent(uuid, is_on)
+
     def read_mig(self, uuid: str) -> Mig:
         return self._nvml.read_mig(uuid)
 
