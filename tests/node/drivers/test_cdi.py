@@ -13,9 +13,12 @@ from rackwise.v1.accelerator_pb2 import AdmitContainerRequest, CreateAccelerator
 from rackwise.v1.job_pb2 import LIFETIME_ACCELERATOR, LIFETIME_LAUNCHER, SHARING_MODE_MIG, SHARING_MODE_MPS
 from rackwise_node.backends.amd.backend import AmdBackend
 from rackwise_node.backends.facts import DeviceFacts
-from rackwise_node.backends.handover import Handover, Share
+from rackwise_node.backends.handover import Handover, Needs, Share
 from rackwise_node.backends.intel.backend import IntelBackend
 from rackwise_node.backends.interface import BackendError
+from rackwise_node.backends.nvidia.driver_files import IMAGE_FOLDERS, container_needs
+from rackwise_node.backends.nvidia.host_nodes import host_nodes
+from rackwise_node.cgroups.device_numbers import DeviceNumber
 from rackwise_node.containers import cdi
 from rackwise_node.drivers.accelerators import Accelerators
 from rackwise_node.runner.journal import Kind
@@ -66,7 +69,51 @@ async def test_a_share_gets_its_limits_and_only_the_loaded_drivers_libraries(car
     (memory,) = [each["hostPath"] for each in found["mounts"] if each["containerPath"] == "/dev/shm"]
     assert memory.startswith("/dev/shm/rackwise-mps-") == (os.geteuid() == 0)
     assert mounts == {(library, "ro"), (environment["CUDA_MPS_PIPE_DIRECTORY"], "rw"), (memory, "rw")}
+    assert found["hooks"][1]["args"][4] == "0"  # No other CUDA than its server's.
     assert await cards.release("a") == ""
+
+
+def needs_on(root, model="NVIDIA H100 80GB HBM3"):
+    card = DeviceFacts("x", "nvidia", model, driver_version=DRIVER)
+    return container_needs(Handover("a", (Share(card),), True, root), {"x": 4})
+
+
+def test_the_compilers_libraries_are_mounted_and_a_pod_is_told_where_cuda_is(tmp_path):
+    root, names = make_driver_root(tmp_path), ("libnvidia-nvvm70.so.4", f"libnvidia-tileiras.so.{DRIVER}")
+    for name in names:
+        (root / "usr/lib64" / name).touch()
+    found = cdi.plain_spec("kind", "x", needs_on(root))["devices"][0]["containerEdits"]
+    (folder,) = [each.partition("=")[2] for each in found["env"] if each.startswith("TRITON_LIBCUDA_PATH=")]
+    assert {f"{folder}/{name}" for name in ("libcuda.so.1", *names)} <= {
+        each["containerPath"] for each in found["mounts"]
+    }
+    assert cdi.plain_spec("kind", "x", Needs())["devices"][0]["containerEdits"]["env"] == []
+
+
+@pytest.mark.parametrize(
+    ("model", "series"),
+    [
+        ("Tesla T4", "580"),
+        ("NVIDIA RTX PRO 6000 Blackwell Server Edition", "580"),
+        ("NVIDIA GeForce RTX 4090", "0"),
+        ("NVIDIA RTX A6000", "0"),
+    ],
+)
+def test_forward_compatibility_is_for_data_centre_cards(tmp_path, model, series):
+    spec = cdi.spec_of("x", needs_on(make_driver_root(tmp_path), model), ["/bin/hook"])
+    libraries = [f"{IMAGE_FOLDERS[0]}/{name}" for name in ("libcuda.so", "libcuda.so.1")]
+    assert spec["devices"][0]["containerEdits"]["hooks"][1]["args"][4:] == [series, *libraries]
+
+
+def test_a_container_and_a_process_get_the_imex_channel_that_any_user_would(tmp_path):
+    root = make_driver_root(tmp_path)
+    (channels := root / "dev/nvidia-caps-imex-channels").mkdir()
+    for number, mode in ((0, 0o600), (2, 0o666), (10, 0o666)):
+        (channels / f"channel{number}").touch()
+        (channels / f"channel{number}").chmod(mode)
+    paths = [node.path for node in needs_on(root).device_nodes if "imex" in node.path]
+    assert paths == ["/dev/nvidia-caps-imex-channels/channel2"]
+    assert DeviceNumber(509) in host_nodes(Share(DeviceFacts("x", "nvidia", "")), 4, root).shared
 
 
 async def test_only_a_job_on_several_nodes_gets_the_rdma_devices(cards, tmp_path):

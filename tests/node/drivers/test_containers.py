@@ -1,12 +1,15 @@
 """Real containers under real podman."""
 
 import json
+import shutil
 from pathlib import Path
 
 import psutil
 import pytest
 
 from rackwise.v1.accelerator_pb2 import ListAcceleratorsRequest
+from tests.node.driver_root import DRIVER
+from tests.node.glibc_image import COMPAT, MULTIARCH, add_compat, add_glibc, build
 from tests.node.podman import CONTAINER_OPTIONS
 from tests.node.workshop import COMPRESS, fpga_job
 from tests.processes import eventually
@@ -32,6 +35,28 @@ def test_a_container_sees_its_own_devices_and_variables_and_no_other_jobs(shop, 
     assert not {"nvidia4", "fpga0", "fpga1", "infiniband", "FPGA_IDS=f0", "the runtime's library"} & set(in_gpu)
     assert {"CUDA_VISIBLE_DEVICES=", "FPGA_IDS=f0", "fpga0", "the runtime's library"} <= set(in_fpga)
     assert not {"nvidia4", "nvidia5", "nvidiactl", "fpga1", "the driver's library"} & set(in_fpga)
+
+
+def test_triton_and_the_loader_find_cuda_and_the_image_keeps_its_own_settings(shop, podman, cli, name, tmp_path):
+    def seen():
+        script = "/sbin/ldconfig -p; where libcuda.so.1 libown.so.1; echo $LD_LIBRARY_PATH ${TRITON_LIBCUDA_PATH-unset}"
+        own = ("--read-only", "--user=65534", "--env=LD_LIBRARY_PATH=/opt/more", "--rootfs", image)
+        lines = podman.run("run", "--rm", *CONTAINER_OPTIONS, "--device", gpu, *own, "/bin/sh", "-c", script).stdout
+        *cache, cuda, library, variables = lines.splitlines()
+        assert (library, variables) == ("/opt/own/libown.so.1", "/opt/more unset")
+        return [line.split()[-1] for line in cache if "libcuda.so.1" in line], cuda
+
+    image = shutil.copytree(podman.root_folder(), tmp_path / "image", symlinks=True)
+    add_glibc(image)
+    (gpu,) = cli("accel", "create", name, "--uuid", shop.uuids[1]).rows()
+    text = (drivers := shop.folder / f"host/usr/lib64/libcuda.so.{DRIVER}").read_text()
+    try:
+        build(drivers, "", "-shared")
+        assert seen() == ([f"{MULTIARCH}/libcuda.so.1"], f"{MULTIARCH}/libcuda.so.1")
+    finally:
+        drivers.write_text(text)
+    add_compat(image, "590.48.01", [535, 580])
+    assert seen() == ([f"{COMPAT}/libcuda.so.1"], f"{COMPAT}/libcuda.so.1")
 
 
 def test_a_named_accelerator_is_shared_outlives_its_containers_and_goes_with_its_allocation(shop, podman, cli, name):

@@ -35,6 +35,7 @@ class Mount:
     path: str  # In the container.
     host_path: str
     writable: bool = False
+    driver_series: int = 0  # If set, an image's own copy of this library is preferred when it is of a later series.
 
 
 @dataclass(frozen=True, slots=True)

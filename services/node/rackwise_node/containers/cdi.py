@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -9,12 +10,15 @@ from typing import Any
 
 from rackwise.errors import FailedPreconditionError
 from rackwise_node.backends.handover import DeviceNode, Mount, Needs, host_node, together
+from rackwise_node.backends.nvidia.driver_files import IMAGE_FOLDERS
 from rackwise_node.runner.shard import Prepared
 
 KIND = "rackwise.io/accel"
 HOOK_SECONDS = 300
 
 _VERSION = "0.5.0"  # The first with hostPath, and the last that podman 4.3 reads.
+_LIBRARY_HOOK = (sys.executable, "-P", "-m", f"{__package__}.library_hook")
+_LIBRARY_HOOK_SECONDS = 60
 _LISTS = ("RACKWISE_DEVICES", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 # NVIDIA's own runtime, where it is the engine's default, would otherwise add every card that an image asks for.
 _NO_OTHER_CARDS = {"NVIDIA_VISIBLE_DEVICES": "void"}
@@ -46,13 +50,20 @@ def digest_of(needs: Needs) -> str:
 
 def spec_of(name: str, needs: Needs, hook: Sequence[str]) -> dict[str, Any]:
     arguments = [*hook, name, digest_of(needs)]
-    before_start = {"hookName": "createRuntime", "path": hook[0], "args": arguments, "timeout": HOOK_SECONDS}
-    device = {"name": name, "containerEdits": {**_edits(needs), "hooks": [before_start]}}
+    hooks = [_before_start(arguments, HOOK_SECONDS)]
+    if cuda := _cuda_library(needs):
+        # An MPS client must be of its server's version. The shim, which takes this library's place, names no series.
+        series = 0 if "CUDA_MPS_PIPE_DIRECTORY" in needs.environment else cuda.driver_series
+        libraries = [each.path for each in needs.mounts if each.path.startswith(f"{IMAGE_FOLDERS[0]}/lib")]
+        hooks.append(_before_start([*_LIBRARY_HOOK, str(series), *libraries], _LIBRARY_HOOK_SECONDS))
+    device = {"name": name, "containerEdits": {**_edits(needs), "hooks": hooks}}
     return {"cdiVersion": _VERSION, "kind": KIND, "devices": [device]}
 
 
 def plain_spec(kind: str, name: str, needs: Needs) -> dict[str, Any]:
     """Without a hook, for a runtime that cannot reach this service's program."""
+    if _cuda_library(needs):  # Triton would otherwise ask the image's cache of libraries, which only a hook can change.
+        needs = together([needs, Needs({"TRITON_LIBCUDA_PATH": IMAGE_FOLDERS[0]})])
     return {"cdiVersion": _VERSION, "kind": kind, "devices": [{"name": name, "containerEdits": _edits(needs)}]}
 
 
@@ -71,6 +82,14 @@ def write_spec(path: Path, spec: dict[str, Any]) -> None:
         draft.replace(path)
     except OSError as error:
         raise FailedPreconditionError(f"cannot write {path}: {error.strerror}; see the cdi_folder setting") from None
+
+
+def _cuda_library(needs: Needs) -> Mount | None:
+    return next((each for each in needs.mounts if each.path == f"{IMAGE_FOLDERS[0]}/libcuda.so.1"), None)
+
+
+def _before_start(command: Sequence[str], timeout_seconds: int) -> dict[str, Any]:
+    return {"hookName": "createRuntime", "path": command[0], "args": list(command), "timeout": timeout_seconds}
 
 
 def _edits(needs: Needs) -> dict[str, Any]:

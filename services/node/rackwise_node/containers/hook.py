@@ -1,4 +1,4 @@
-"""The OCI hook of every spec: `python -m rackwise_node.containers.hook SOCKET STATE NAME DIGEST`.
+"""The first OCI hook of every spec: `python -m rackwise_node.containers.hook SOCKET STATE NAME DIGEST`.
 
 The engine runs it before each start, with the container's state on standard input. Its failure fails the start.
 """

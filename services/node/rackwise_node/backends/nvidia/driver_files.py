@@ -3,13 +3,15 @@
 import os
 import platform
 import re
+import stat
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from rackwise_node.backends.handover import DeviceNode, Handover, Mount, Needs, host_node
 from rackwise_node.backends.interface import BackendError
 
-# The names that programs load them by. On the host, each file ends in the driver's version instead.
+# The names that programs load them by. On the host, each file but one ends in the driver's version instead.
+_UNVERSIONED = "libnvidia-nvvm70.so.4"
 _LIBRARIES = (
     "libcuda.so",
     "libcuda.so.1",
@@ -22,17 +24,20 @@ _LIBRARIES = (
     "libnvidia-gpucomp.so.{version}",
     "libnvidia-ml.so.1",
     "libnvidia-nvvm.so.4",
-    "libnvidia-nvvm70.so.4",
+    _UNVERSIONED,
     "libnvidia-opencl.so.1",
     "libnvidia-opticalflow.so.1",
     "libnvidia-pkcs11-openssl3.so.{version}",
     "libnvidia-pkcs11.so.{version}",
     "libnvidia-ptxjitcompiler.so.1",
+    "libnvidia-tileiras.so.{version}",
 )
 _MULTIARCH = f"usr/lib/{platform.machine()}-linux-gnu"
 _HOST_FOLDERS = (_MULTIARCH, f"{_MULTIARCH}/nvidia/current", "usr/lib64", "usr/local/nvidia/lib64", "usr/lib")
-# Debian's and Red Hat's loaders search these unasked, so no ldconfig has to be run inside a tenant's image.
+# Debian's and Red Hat's loaders search these unasked, even where the image's cache of libraries does not list them.
 IMAGE_FOLDERS = (f"/{_MULTIARCH}", "/usr/lib64")
+# CUDA's forward compatibility is for data-centre cards, and on these it fails with error 804.
+_DESKTOP_CARD = re.compile(r"\b(GeForce|TITAN|Quadro|RTX|T[0-9]{3,4})\b(?!.*Server)")
 _OTHER_FILES = {
     "/usr/bin/nvidia-smi": ("usr/bin/nvidia-smi", "usr/local/nvidia/bin/nvidia-smi"),
     "/etc/OpenCL/vendors/nvidia.icd": ("etc/OpenCL/vendors/nvidia.icd",),
@@ -51,14 +56,17 @@ def container_needs(handover: Handover, minors: Mapping[str, int]) -> Needs:
     for share in handover.shares:
         if share.gpu_instance_id is not None:
             nodes += mig_nodes(root, minors[share.device.uuid], share.gpu_instance_id)
-    mounts = [*_libraries(root, handover.shares[0].device.driver_version), *_other_files(root)]
-    return Needs({}, tuple(nodes), tuple(mounts))
+    version = handover.shares[0].device.driver_version
+    series = version.partition(".")[0]
+    is_fixed = not series.isdecimal() or any(_DESKTOP_CARD.search(share.device.model) for share in handover.shares)
+    mounts = [*_libraries(root, version, 0 if is_fixed else int(series)), *_other_files(root)]
+    return Needs({}, (*nodes, *_imex_channel(root)), tuple(mounts))
 
 
 def find_library(root: Path, name: str, version: str) -> Path | None:
     """The file that goes with that driver, by any of the library's names."""
-    paths = (folder / f"{name.partition('.')[0]}.so.{version}" for folder in _library_folders(root))
-    return next(filter(Path.is_file, paths), None)
+    file = name if name == _UNVERSIONED else f"{name.partition('.')[0]}.so.{version}"
+    return next(filter(Path.is_file, (folder / file for folder in _library_folders(root))), None)
 
 
 def mig_nodes(root: Path, minor: int, gpu_instance_id: int) -> list[DeviceNode]:
@@ -71,6 +79,13 @@ def mig_nodes(root: Path, minor: int, gpu_instance_id: int) -> list[DeviceNode]:
     minors = [_number(access, r"DeviceFileMinor: (\d+)") for access in (instance / "access", *compute)]
     paths = {number: f"/dev/nvidia-caps/nvidia-cap{number}" for number in minors}
     return [DeviceNode(path, host_node(root, path).host_path, (major, number)) for number, path in paths.items()]
+
+
+def _imex_channel(root: Path) -> list[DeviceNode]:
+    """The one that the driver would pick for any user of the host: the lowest that is open to all."""
+    channels = (root / "dev/nvidia-caps-imex-channels").glob("channel[0-9]*")
+    names = sorted((each.name for each in channels if each.stat().st_mode & stat.S_IROTH), key=lambda n: (len(n), n))
+    return [host_node(root, f"/dev/nvidia-caps-imex-channels/{name}") for name in names[:1]]
 
 
 def _number(path: Path, pattern: str) -> int:
@@ -87,10 +102,11 @@ def _library_folders(root: Path) -> list[Path]:
     return [root / folder for folder in (*_HOST_FOLDERS, *own)]
 
 
-def _libraries(root: Path, version: str) -> Iterator[Mount]:
+def _libraries(root: Path, version: str, series: int) -> Iterator[Mount]:
     for name in _LIBRARIES:
         if found := find_library(root, name, version):
-            yield from (Mount(f"{folder}/{name.format(version=version)}", str(found)) for folder in IMAGE_FOLDERS)
+            for folder in IMAGE_FOLDERS:
+                yield Mount(f"{folder}/{name.format(version=version)}", str(found), driver_series=series)
         elif name == "libcuda.so.1":
             raise BackendError(
                 f"libcuda.so.{version}, which goes with the loaded driver, is in no library folder of the host"
