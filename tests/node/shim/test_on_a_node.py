@@ -208,10 +208,10 @@ def test_the_node_stops_a_job_that_stays_over_its_share_while_the_scheduler_is_d
 @pytest.mark.slow
 def test_a_trial_that_fails_leaves_shares_without_the_shim_and_doctor_says_why(tmp_path):
     with SharingHost(tmp_path) as host:
-        host.double.update_host(errors={"cuInit": 802})
+        host.double.update_host(errors={"cuInit": 999})
         host.start()
-        eventually(lambda: "CUDA error 802" in "".join(host.gaps()))
-        assert "get no shim: cuInit: CUDA error 802" in " ".join(host.run("doctor").stdout.split())
+        eventually(lambda: "CUDA error 999" in "".join(host.gaps()))
+        assert "get no shim: cuInit: CUDA error 999" in " ".join(host.run("doctor").stdout.split())
         prepared = host.client.call(PrepareShardRequest(allocation_id=host.hold("plain", 0, memory_mib=1024).id))
         assert SHIM_VARIABLE not in prepared.environment
         assert not host.device(0).supports_spill
@@ -227,7 +227,7 @@ def test_the_trial_runs_the_real_nvidia_smi_is_kept_and_finds_a_spill_that_does_
         (gap,) = host.gaps()
         assert gap.endswith("cannot spill: the card's writes did not reach host memory")
         host.kill()
-        host.double.update_host(errors={"cuInit": 802})
+        host.double.update_host(errors={"cuInit": 999})
         assert host.start().gaps() == [gap]
 
 
@@ -240,7 +240,7 @@ def test_after_an_upgrade_the_old_pass_stands_until_a_card_is_idle_for_the_new_s
         (stored,) = host.state.rglob("shim-trials.json")
         assert str((CONTEXT_MIB - 30) << 20) in stored.read_text()
         stored.write_text(stored.read_text().replace(build_digest(), "older"))
-        host.double.update_host(errors={"cuInit": 802})
+        host.double.update_host(errors={"cuInit": 999})
         for card in range(2):
             host.double.update(card, processes=[(4_000_000, 1)])
         assert "get no shim" not in "".join(host.start().gaps())
