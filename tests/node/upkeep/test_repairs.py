@@ -88,6 +88,20 @@ def test_a_reset_that_is_refused_leads_to_a_drain_of_the_node_and_one_reboot(tmp
         assert calls(host, "reboot") == ["now"]
 
 
+def test_a_card_that_fails_during_anothers_repair_is_repaired_next_and_both_come_back(tmp_path):
+    with GpuHost(tmp_path, [CARD] * 2) as host:
+        install_smi(host)
+        host.start("--set=allow_repair=true")
+        held = host.hold("j", 0, grace=600)
+        host.double.raise_xid(0, 119)
+        repair_once(host, pb.REPAIR_STATE_DRAINING)
+        host.double.raise_xid(1, 119)
+        host.device_once(1, HEALTH_QUARANTINED)
+        host.client.release(held)
+        repair_once(host, pb.REPAIR_STATE_DONE, repaired_uuids=host.uuids[1])
+        host.hold("next", 0, 1)
+
+
 def test_a_card_that_fails_its_check_after_a_reset_stays_out_through_a_restart(tmp_path):
     with GpuHost(tmp_path, [CARD]) as host:
         install_smi(host)

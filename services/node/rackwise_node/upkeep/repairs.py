@@ -12,6 +12,7 @@ from rackwise.facts.names import clipped
 from rackwise.repairs import is_open
 from rackwise.runtime.timing.clock import NS_PER_SECOND, Clock, timestamp
 from rackwise.v1 import check_pb2 as pb
+from rackwise.v1.inventory_pb2 import Node
 from rackwise_node.assignment.holdings import Holdings
 from rackwise_node.backends.driver_calls import DriverCalls
 from rackwise_node.backends.facts import Recovery
@@ -53,9 +54,15 @@ class Repairs:
         self.repair = ParseDict(self._record.repair, pb.Repair())
         self.is_allowed = settings.allow_repair and not (machine.simulated or machine.observe_only)
         self._permitted: tuple[str, int] | None = None
+        self._stored: tuple[str, int] | None = None
         self._driver = DriverCalls(_RESET_SECONDS)
         if is_open(self.repair) and not self.is_allowed:
             self._end("allow_repair was turned off")
+
+    def note_stored(self, node: Node) -> None:
+        """What inventory has on record."""
+        self._stored = node.repair.id, node.repair.state
+        self._holdings.pulse.fire()
 
     def permit(self, stored: pb.Repair) -> None:
         """Inventory has room for it, and the scheduler has heard."""
@@ -77,7 +84,8 @@ class Repairs:
             await steps.get(self.repair.state, self._begin)()
 
     async def _begin(self) -> None:
-        await self._holdings.pulse.until(self._faulty)
+        """A report carries one repair, and inventory must hear of the last one's end to let its cards back in."""
+        await self._holdings.pulse.until(lambda: self._stored == (self.repair.id, self.repair.state) and self._faulty())
         cards = self._faulty()
         self.repair = pb.Repair(id=secrets.token_hex(8), start_time=timestamp(self._clock.now_ns()))
         hopeless = {card.facts.uuid: why for card in cards if (why := self._why_not(card))}

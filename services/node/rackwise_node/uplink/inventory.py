@@ -151,6 +151,7 @@ def _follow(agent: Agent, response: pb.RegisterNodeResponse) -> None:
         )
         if device.fault_id and not is_in_repair and (card := agent.monitor.cards.get(device.uuid)):
             agent.monitor.quarantine(card, device.health_reason, device.fault_id)
+    agent.repairs.note_stored(response.node)
     if response.repair_enforced:
         agent.repairs.permit(repair)
 
