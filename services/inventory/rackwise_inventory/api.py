@@ -146,6 +146,7 @@ class InventoryServicer:
 
     async def RetireDevice(self, request: pb.RetireDeviceRequest) -> pb.RetireDeviceResponse:
         device = self.registry.retire_device(request.device_uuid)
+        self.liveness.ask_for_report(device.node)
         return pb.RetireDeviceResponse(device=device, enforced=await self.enforcement.commit())
 
     async def RestoreDevice(self, request: pb.RestoreDeviceRequest) -> pb.RestoreDeviceResponse:

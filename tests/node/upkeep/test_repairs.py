@@ -2,6 +2,7 @@
 
 import json
 
+import pynvml
 import pytest
 
 from rackwise import Client
@@ -100,6 +101,22 @@ def test_a_card_that_fails_during_anothers_repair_is_repaired_next_and_both_come
         host.client.release(held)
         repair_once(host, pb.REPAIR_STATE_DONE, repaired_uuids=host.uuids[1])
         host.hold("next", 0, 1)
+
+
+def test_retiring_a_card_calls_its_reboot_off_and_leaves_the_others_to_be_repaired(tmp_path):
+    with GpuHost(tmp_path, [CARD] * 2) as host:
+        install_smi(host)
+        host.start("--set=allow_repair=true", f"--set=reboot_command={install(host, 'reboot', '')}")
+        neighbour = host.hold("neighbour", 1, grace=600)
+        host.double.update(0, recovery=pynvml.NVML_GPU_RECOVERY_ACTION_NODE_REBOOT)
+        repair_once(host, pb.REPAIR_STATE_DRAINING, message="jobs to stop")
+        host.client.retire_device(host.uuids[0])
+        repair_once(host, pb.REPAIR_STATE_DONE, message="retired")
+        host.client.release(neighbour)
+        host.double.update(0, recovery=pynvml.NVML_GPU_RECOVERY_ACTION_NONE)
+        host.double.raise_xid(1, 119)
+        assert repair_once(host, pb.REPAIR_STATE_DONE, cause="XID 119").repaired_uuids == [host.uuids[1]]
+        assert calls(host, "reboot") == []
 
 
 def test_a_card_that_fails_its_check_after_a_reset_stays_out_through_a_restart(tmp_path):

@@ -12,6 +12,7 @@ from rackwise.facts.names import clipped
 from rackwise.repairs import is_open
 from rackwise.runtime.timing.clock import NS_PER_SECOND, Clock, timestamp
 from rackwise.v1 import check_pb2 as pb
+from rackwise.v1.device_pb2 import DEVICE_STATE_RETIRED
 from rackwise.v1.inventory_pb2 import Node
 from rackwise_node.assignment.holdings import Holdings
 from rackwise_node.backends.driver_calls import DriverCalls
@@ -55,6 +56,7 @@ class Repairs:
         self.is_allowed = settings.allow_repair and not (machine.simulated or machine.observe_only)
         self._permitted: tuple[str, int] | None = None
         self._stored: tuple[str, int] | None = None
+        self._retired: set[str] = set()
         self._driver = DriverCalls(_RESET_SECONDS)
         if is_open(self.repair) and not self.is_allowed:
             self._end("allow_repair was turned off")
@@ -62,6 +64,7 @@ class Repairs:
     def note_stored(self, node: Node) -> None:
         """What inventory has on record."""
         self._stored = node.repair.id, node.repair.state
+        self._retired = {device.uuid for device in node.devices if device.state == DEVICE_STATE_RETIRED}
         self._holdings.pulse.fire()
 
     def permit(self, stored: pb.Repair) -> None:
@@ -194,11 +197,11 @@ class Repairs:
             self._end(failure)
 
     def _is_called_off(self) -> bool:
-        """Ends it if an operator has cleared all its cards."""
+        """Ends it if an operator has cleared or retired all its cards."""
         if is_open(self.repair):
             self.repair.device_uuids[:] = self._still_out()
             if not self.repair.device_uuids:
-                self._end("an operator ended the quarantine first")
+                self._end("an operator cleared or retired its cards first")
         return not is_open(self.repair)
 
     def _end(self, message: str) -> None:
@@ -226,7 +229,8 @@ class Repairs:
         if cleared := {uuid for uuid in given_up if not self._monitor.is_quarantined(uuid)}:
             given_up -= cleared
             self._save()
-        return [card for uuid, card in cards.items() if card.health.status.fault_id and uuid not in given_up]
+        left_alone = given_up | self._retired
+        return [card for uuid, card in cards.items() if card.health.status.fault_id and uuid not in left_alone]
 
     def _why_not(self, card: Card) -> str:
         tried_at_ns, seconds = self._record.tried_at_ns.get(card.facts.uuid), self._settings.repair_interval_seconds
@@ -242,7 +246,8 @@ class Repairs:
         return [self._monitor.cards[uuid] for uuid in self.repair.device_uuids if uuid in self._monitor.cards]
 
     def _still_out(self) -> list[str]:
-        return [uuid for uuid in self.repair.device_uuids if self._monitor.is_quarantined(uuid)]
+        kept = (uuid for uuid in self.repair.device_uuids if uuid not in self._retired)
+        return list(filter(self._monitor.is_quarantined, kept))
 
     def _is_fit(self, card: Card) -> bool:
         return (
