@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic_settings import NoDecode
 
 from rackwise.facts.annotations import MAX_TURN_WEIGHT
@@ -28,13 +28,23 @@ def _names(value: object) -> object:
     return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
 
 
-def _one_or_more(value: object) -> object:
-    return [value] * bool(value.strip()) if isinstance(value, str) else value
+def _lines(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    return [line for line in value.replace("\\\n", " ").splitlines() if line.strip()]
+
+
+def _without_shell_syntax(command: list[str]) -> list[str]:
+    """It would be passed as arguments, and the command would seem to work with its second half never run."""
+    if operator := next((word for word in command if word in ("&&", "||", "|", ";", "&", ">", ">>", "<")), ""):
+        raise ValueError(f"has {operator}, but no shell runs it: use a script, or sh -c '...'")
+    return command
 
 
 _DEVICE_GLOB = r"^/dev/(\*?[^*]+)*\*?$"  # Without **, which would follow /dev/fd out of /dev.
 
 Words = Annotated[list[str], NoDecode, BeforeValidator(_words)]
+_Command = Annotated[Words, AfterValidator(_without_shell_syntax)]
 
 
 class NodeSettings(SharedKeySettings):
@@ -103,11 +113,11 @@ class NodeSettings(SharedKeySettings):
     )
     self_test: bool = True
     dcgm_level: int = Field(default=1, ge=0, le=4)
-    check_programs: Annotated[list[Annotated[Words, Field(min_length=1)]], NoDecode, BeforeValidator(_one_or_more)] = (
+    check_programs: Annotated[list[Annotated[_Command, Field(min_length=1)]], NoDecode, BeforeValidator(_lines)] = (
         Field(default_factory=list, max_length=MAX_CHECK_PROGRAMS)
     )
     check_timeout_seconds: Seconds = 300.0
     allow_repair: bool = False
-    reboot_command: Words = Field(default_factory=list)
+    reboot_command: _Command = Field(default_factory=list)
     reboot_timeout_seconds: Seconds = 900.0
     repair_interval_seconds: float = Field(default=7 * 86400, ge=0)
