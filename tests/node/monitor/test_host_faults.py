@@ -34,7 +34,9 @@ def test_without_fabric_manager_the_host_is_marked_and_clears_by_itself(host):
     eventually(lambda: host_faults(host))
     assert [host.device_once(slot, HEALTH_UNHEALTHY).fault_id for slot in (0, 1)] == ["", ""]
     assert "nvidia-fabricmanager" in host.run("nodes").stdout
+    assert "nvidia-fabricmanager" in host.run("checks", "run", host.uuids[0], "--timeout", "0.1s").stdout
     host.double.update_host(fabric_is_down=False)
+    eventually(lambda: host.device(0).last_check.id)
     host.hold("j", 0, 1)
     assert not host_faults(host)
 

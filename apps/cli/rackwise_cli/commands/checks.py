@@ -6,7 +6,7 @@ from typing import Annotated
 from rackwise import Client, Device, Node
 from rackwise.errors import InvalidArgumentError
 from rackwise.v1 import check_pb2, inventory_pb2
-from rackwise.v1.device_pb2 import DEVICE_STATE_PRESENT
+from rackwise.v1.device_pb2 import DEVICE_STATE_PRESENT, HEALTH_UNHEALTHY, HEALTH_UNKNOWN
 from rackwise_cli.connection import Connected
 from rackwise_cli.lookup import is_device
 from rackwise_cli.options.shared import OnlyNode, Output, Selector, Uuid
@@ -109,7 +109,8 @@ def _is_pending(device: Device) -> bool:
 def _row(device: Device) -> tuple[str, ...]:
     check = device.last_check
     if _is_pending(device):
-        return device.uuid, device.node, "", "requested", "pending", "it is checked once it is idle"
+        now = f"; for now, {device.health_reason}" * (device.health in (HEALTH_UNHEALTHY, HEALTH_UNKNOWN))
+        return device.uuid, device.node, "", "requested", "pending", f"it is checked once it is idle and can work{now}"
     found = [f"{step.name}: {step.message}" for step in check.steps]
     found += ["its node has nothing to check it with"] * bool(check.id and not check.steps)
     found += ["it was left in service"] * check.spared + ["simulated"] * device.simulated
