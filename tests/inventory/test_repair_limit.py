@@ -13,9 +13,9 @@ def failing(uuid, check_id="c1"):
     return card(uuid, last_check=checks.Check(id=check_id, outcome=checks.CHECK_OUTCOME_FAILED))
 
 
-def repair(uuid, state=checks.REPAIR_STATE_WAITING, **fields):
+def repair(uuid, state=checks.REPAIR_STATE_WAITING, number=0, **fields):
     cards = {"repaired_uuids" if state == checks.REPAIR_STATE_DONE else "device_uuids": [uuid]}
-    return checks.Repair(id=f"of-{uuid}", state=state, **cards, **fields)
+    return checks.Repair(id=f"of-{uuid}-{number}", state=state, **cards, **fields)
 
 
 async def test_a_repair_waits_for_room_and_is_then_asked_to_report(inventory):
@@ -64,11 +64,20 @@ async def test_a_spared_card_is_not_taken_out_later_for_the_same_check(inventory
     assert (await inventory.register("b", failing("g2", "c2"))).devices[0].health == HEALTH_QUARANTINED
 
 
+async def test_a_cleared_card_keeps_its_place_in_the_limit_until_it_is_back_in_service(inventory):
+    await inventory.register("a", failing("g1"))
+    await inventory.call(pb.ClearQuarantineRequest(device_uuid="g1"))
+    assert (await inventory.register("b", failing("g2"))).devices[0].last_check.spared
+    await inventory.register("a", card("g1", last_check=checks.Check(id="c2", outcome=checks.CHECK_OUTCOME_PASSED)))
+    assert (await inventory.register("b", failing("g2", "c3"))).devices[0].health == HEALTH_QUARANTINED
+
+
 @pytest.mark.parametrize("seed", range(3))
 async def test_whatever_nodes_report_no_more_than_the_limit_are_taken_out(inventory, seed):
     chance, names, most_out = Random(seed), [f"n{number}" for number in range(20)], 0
     for name in names:
         await inventory.register(name, f"{name}-g")
+    ended = dict.fromkeys(names, 0)  # A node never opens a repair again under its old id.
     for step in range(80):
         name = chance.choice(names)
         uuid = f"{name}-g"
@@ -76,9 +85,10 @@ async def test_whatever_nodes_report_no_more_than_the_limit_are_taken_out(invent
             case 0:
                 await inventory.register(name, failing(uuid, f"c{step}"))
             case 1:
-                await inventory.register(name, faulty(uuid, f"f{step}"), repair=repair(uuid))
+                await inventory.register(name, faulty(uuid, f"f{step}"), repair=repair(uuid, number=ended[name]))
             case 2:
-                await inventory.register(name, uuid, repair=repair(uuid, checks.REPAIR_STATE_DONE))
+                await inventory.register(name, uuid, repair=repair(uuid, checks.REPAIR_STATE_DONE, ended[name]))
+                ended[name] += 1
             case _:
                 await inventory.call(pb.ClearQuarantineRequest(device_uuid=uuid))
         nodes = (await inventory.call(pb.ListNodesRequest())).nodes

@@ -12,6 +12,7 @@ from rackwise.v1.device_pb2 import (
     DEVICE_STATE_RETIRED,
     HEALTH_HEALTHY,
     HEALTH_QUARANTINED,
+    HEALTH_UNKNOWN,
     Device,
 )
 from rackwise.v1.inventory_pb2 import NODE_STATE_RETIRED, GetRepairLimitResponse, Node
@@ -99,9 +100,13 @@ class RepairLimit:
 
 
 def _is_out(node: Node) -> bool:
-    return is_under_way(node.repair) or any(
-        is_from_a_check(each.fault_id) and each.state == DEVICE_STATE_PRESENT for each in node.devices
-    )
+    return is_under_way(node.repair) or any(map(_is_out_by_a_check, node.devices))
+
+
+def _is_out_by_a_check(device: Device) -> bool:
+    """A cleared card keeps its place until it is back in service, since failing again takes it out regardless."""
+    is_on_trial = device.health == HEALTH_UNKNOWN and device.cleared_fault_id == fault_id_of(device.last_check)
+    return device.state == DEVICE_STATE_PRESENT and (is_from_a_check(device.fault_id) or is_on_trial)
 
 
 def _waits(node: Node) -> bool:
