@@ -103,6 +103,15 @@ def test_a_card_that_fails_during_anothers_repair_is_repaired_next_and_both_come
         host.hold("next", 0, 1)
 
 
+def test_a_card_that_cannot_be_reset_keeps_no_other_of_its_repair_out(tmp_path):
+    with GpuHost(tmp_path, [Gpu(memory_mib=2000, uncorrected_ecc=1)] * 2) as host:
+        install_smi(host, but_for=host.uuids[0])
+        host.start("--set=allow_repair=true")
+        repair = repair_once(host, pb.REPAIR_STATE_FAILED, message="Unknown Error")
+        assert (repair.device_uuids, repair.repaired_uuids) == (host.uuids[:1], host.uuids[1:])
+        assert [host.device(slot).health for slot in (0, 1)] == [HEALTH_QUARANTINED, HEALTH_HEALTHY]
+
+
 def test_retiring_a_card_calls_its_reboot_off_and_leaves_the_others_to_be_repaired(tmp_path):
     with GpuHost(tmp_path, [CARD] * 2) as host:
         install_smi(host)

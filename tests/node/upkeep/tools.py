@@ -15,7 +15,7 @@ def calls(host, name):
     return path.read_text().splitlines() if path.exists() else []
 
 
-def install_smi(host, *, resets=True):
+def install_smi(host, *, resets=True, but_for="no card"):
     """As the real one, it refuses a reset while NVML or the persistence daemon has the card open."""
     changes, persistence = f"{host.environment['NVML_DOUBLE_SCENARIO']}.changes", host.state.with_name("persistence")
     persistence.write_text("1\n")
@@ -27,6 +27,7 @@ case "$3" in
 --query-gpu=persistence_mode) [ "$persistent" = 1 ] && echo Enabled || echo Disabled;;
 -pm) echo "$4" > {persistence};;
 --gpu-reset)
+    [ "$2" = "{but_for}" ] && {{ echo "GPU $2: Unknown Error"; exit 255; }}
     while IFS== read -r key value; do [ "$key" = host.users ] && users=$value; done < {changes}
     [ "$users $persistent {resets}" = "0 0 True" ] || {{ echo "GPU $2: In use by another client"; exit 255; }};;
 *) exit 2;;

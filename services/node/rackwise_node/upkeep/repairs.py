@@ -125,30 +125,42 @@ class Repairs:
                 self._enter(pb.REPAIR_STATE_RESTARTING)
 
     async def _restart(self) -> None:
+        refused: dict[str, str] = {}
         try:
-            await (self._reboot() if self.repair.method == pb.REPAIR_METHOD_REBOOT else self._reset())
+            if self.repair.method == pb.REPAIR_METHOD_REBOOT:
+                await self._reboot()
+            else:
+                refused = await self._reset()
         except BackendError as failure:
             self._go_further(str(failure))
             return
         await self._monitor.detect()
         await self._limits.correct()  # A card comes back with its own limit.
         for card in self._cards():
-            self._monitor.note_repaired(card)
-            await self._monitor.read(card)
-        self._enter(pb.REPAIR_STATE_CHECKING)
+            if card.facts.uuid not in refused:
+                self._monitor.note_repaired(card)
+                await self._monitor.read(card)
+        self._enter(pb.REPAIR_STATE_CHECKING, next(iter(refused.values()), ""))
 
-    async def _reset(self) -> None:
+    async def _reset(self) -> dict[str, str]:
+        """Returns why each card that could not be reset was not, and raises if that is all of them."""
         if self._in_the_way():  # As when the service has only just started.
             await self._holdings.pulse.until(lambda: not self._in_the_way())
-        for card in self._cards():
+        refused, cards = {}, self._cards()
+        for card in cards:
             uuid, backend = card.facts.uuid, card.backend
             self._monitor.in_repair.add(uuid)
             try:
                 await self._monitor.loans.recall([uuid])
                 async with self._monitor.without(backend):
                     await self._driver.run(backend, "hardware reset", uuid, partial(backend.reset_hardware, uuid))
+            except BackendError as failure:
+                refused[uuid] = str(failure)
             finally:
                 self._monitor.in_repair.discard(uuid)
+        if refused and len(refused) == len(cards):
+            raise BackendError(next(iter(refused.values())))
+        return refused
 
     async def _reboot(self) -> None:
         """It returns only in a later boot. The command is run once, whatever becomes of this service."""
@@ -187,7 +199,8 @@ class Repairs:
             self._end("")
             return
         first = self._monitor.cards.get(uuid := self.repair.device_uuids[0])
-        self._go_further(f"{uuid}: {first.health.status.reason}" if first else f"{uuid} is missing")
+        found = f"{uuid}: {first.health.status.reason}" if first else f"{uuid} is missing"
+        self._go_further(self.repair.message or found)  # The message is that of a reset which was refused.
 
     def _go_further(self, failure: str) -> None:
         if self.repair.method == pb.REPAIR_METHOD_RESET and self._settings.reboot_command:
