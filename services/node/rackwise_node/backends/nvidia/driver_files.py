@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rackwise_node.backends.handover import DeviceNode, Handover, Mount, Needs, host_node
 from rackwise_node.backends.interface import BackendError
+from rackwise_node.backends.nvidia.installation import installed_root
 
 # The names that programs load them by. On the host, each file but one ends in the driver's version instead.
 _UNVERSIONED = "libnvidia-nvvm70.so.4"
@@ -45,7 +46,7 @@ _OTHER_FILES = {
 
 
 def container_needs(handover: Handover, minors: Mapping[str, int]) -> Needs:
-    root = handover.root
+    root = installed_root(handover.root)
     nodes = [host_node(root, path) for path in ("/dev/nvidiactl", "/dev/nvidia-uvm")]
     nodes += [host_node(root, f"/dev/nvidia{minors[share.device.uuid]}") for share in handover.shares]
     for node in nodes:
@@ -66,7 +67,8 @@ def container_needs(handover: Handover, minors: Mapping[str, int]) -> Needs:
 def find_library(root: Path, name: str, version: str) -> Path | None:
     """The file that goes with that driver, by any of the library's names."""
     file = name if name == _UNVERSIONED else f"{name.partition('.')[0]}.so.{version}"
-    return next(filter(Path.is_file, (folder / file for folder in _library_folders(root))), None)
+    paths = (folder / file for folder in _library_folders(installed_root(root)))
+    return next(filter(Path.is_file, paths), None)
 
 
 def mig_nodes(root: Path, minor: int, gpu_instance_id: int) -> list[DeviceNode]:
