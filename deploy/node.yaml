@@ -46,5 +46,8 @@ mps_folder: /run/rackwise/mps
 # execute_user: rackwise-jobs
 # permitted_mounts: ["/data:ro", "/scratch/{tenant}"]
 
+# Be the DRA plugin of this host's kubelet. Add any other folder's plugins_registry to the unit's ReadWritePaths.
+# kubelet_folder: /var/lib/kubelet
+
 # Let a job bind its whole cards to vfio-pci, for a virtual machine.
 # allow_vfio: true

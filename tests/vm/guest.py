@@ -20,12 +20,13 @@ from tests.programs import require_program
 from tests.vm.kernel import CHECKOUT, fetch_kernel, write_initramfs
 
 MEMORY_MIB = 2048
-PATIENCE_SECONDS = 300
+PATIENCE_SECONDS = 600
+_PAUSE_SECONDS = 5  # Each look takes some of the guest's one CPU.
 SYSTEMD = Path("/usr/lib/systemd/systemd")
 
 _AGENT = f"{sys.executable} -I -S {Path(__file__).with_name('guest_agent.py')}"
 _PATH = f"{Path(sys.executable).parent}:/usr/sbin:/usr/bin"
-_ACCOUNTS = {"root": 0, "jobs": 1000, "nobody": 65534}
+_ACCOUNTS = {"root": 0, "messagebus": 100, "jobs": 1000, "nobody": 65534}
 _FILES = {
     "/etc/passwd": "".join(f"{name}:x:{number}:{number}::/:/bin/sh\n" for name, number in _ACCOUNTS.items()),
     "/etc/group": "".join(f"{name}:x:{number}:\n" for name, number in _ACCOUNTS.items()),
@@ -69,20 +70,20 @@ class Answer(NamedTuple):
 
 
 class Guest:
-    def __init__(self, folder, *, systemd=False):
+    def __init__(self, folder, *, systemd=False, also_shared=()):
         qemu = require_program("qemu-system-x86_64")
         if platform.machine() != "x86_64":
             pytest.skip("needs an x86-64 host, whose programs the guest runs")
         if systemd and not SYSTEMD.exists():
             pytest.skip(f"needs {SYSTEMD}")
-        kernel, shared = fetch_kernel(), _shared_folders()
+        kernel, shared = fetch_kernel(), _shared_folders(also_shared)
         subprocess.run([sys.executable, "-c", _COMPILE_IMPORTS], check=True)
         write_initramfs(folder / "initramfs", _root_script(shared) + (_WITH_SYSTEMD if systemd else _WITHOUT_SYSTEMD))
         self._console = folder / "console"
         command = [qemu, "-nodefaults", "-no-reboot", "-display", "none", "-nic", "none", "-accel", "tcg"]
         command += [
             "-cpu",
-            "max",
+            "Westmere",  # AVX is slow to emulate.
             "-smp",
             "1",
             "-m",
@@ -92,7 +93,8 @@ class Guest:
             "-initrd",
             folder / "initramfs",
         ]
-        command += ["-append", "console=ttyS0 panic=-1 quiet mitigations=off"]
+        # Without random addresses, QEMU need not translate each library again for each process.
+        command += ["-append", "console=ttyS0 panic=-1 quiet mitigations=off norandmaps"]
         command += [
             "-serial",
             f"file:{self._console}",
@@ -136,12 +138,11 @@ class Guest:
 
     def wait_for_words(self, name, words):
         def has_said():
-            ended = self.attempt(f"test -e /{name}.status").status == 0
-            said = self.run(f"cat /{name}.log")
+            ended, said = self.attempt(f'test ! -e /{name}.status; ended=$?; echo "$(< /{name}.log)"; exit $ended')
             assert words in said or not ended, said
-            return words in said and said
+            return words in said and said.strip()
 
-        return eventually(has_said, PATIENCE_SECONDS, pause_seconds=2)
+        return eventually(has_said, PATIENCE_SECONDS, _PAUSE_SECONDS)
 
     def wait_for_end(self, name):
         status = self.eventually(f"cat /{name}.status")
@@ -149,7 +150,9 @@ class Guest:
 
     def eventually(self, command):
         """Returns its output once it succeeds."""
-        succeeded = eventually(lambda: not (answer := self.attempt(command)).status and answer, PATIENCE_SECONDS, 2)
+        succeeded = eventually(
+            lambda: not (answer := self.attempt(command)).status and answer, PATIENCE_SECONDS, _PAUSE_SECONDS
+        )
         return succeeded.output.strip()
 
     def write(self, path, text):
@@ -159,6 +162,11 @@ class Guest:
         """For all later commands."""
         self.write("/etc/variables", "".join(f"export {name}={value}\n" for name, value in variables.items()))
 
+    def wait_for_reboot(self):
+        """QEMU ends instead of starting it again. Returns what its console said."""
+        self._qemu.wait(PATIENCE_SECONDS)
+        return self._console.read_text(errors="replace")
+
     def _answer(self):
         has_answered = select.select([self._qemu.stdout], [], [], PATIENCE_SECONDS)[0]
         line = self._qemu.stdout.readline() if has_answered else ""
@@ -166,8 +174,8 @@ class Guest:
         return Answer(*json.loads(line))
 
 
-def _shared_folders():
-    wanted = {Path("/usr"), CHECKOUT, Path(sys.prefix), Path(sys.base_prefix)}
+def _shared_folders(others):
+    wanted = {Path("/usr"), CHECKOUT, Path(sys.prefix), Path(sys.base_prefix), *others}
     return sorted(each for each in wanted if wanted.isdisjoint(each.parents))
 
 

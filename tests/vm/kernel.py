@@ -49,6 +49,12 @@ def write_initramfs(path, script):
         path.write_bytes(archive.stdout)
 
 
+def module_code(name):
+    """Of a module that needs no other."""
+    (code,) = _with_dependencies([name]).values()
+    return code
+
+
 def _with_dependencies(names):
     """Their code by name, in an order that they can be loaded in. One that has no file is built in."""
     files = {each.name.partition(".")[0].replace("-", "_"): each for each in _FOLDER.rglob("*.ko*")}
