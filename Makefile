@@ -16,7 +16,7 @@ test-all:
 	$(MAKE) test ARGS='-m "" $(ARGS)'
 
 test-vm: .venv/.dev
-	$(BIN)/pytest -m vm tests/vm $(ARGS)
+	$(BIN)/pytest -m vm tests/vm tests/compose $(ARGS)
 
 chaos: .venv/.dev
 	$(BIN)/python -m tests.chaos $(ARGS)

@@ -1,7 +1,7 @@
 # Rackwise on one host: the four services, the console, PostgreSQL and a trace viewer. docs/compose.md is the guide.
 #
-#   docker compose --profile simulated up --detach     with a simulated fleet
-#   docker compose --profile gpu up --detach           with this host's NVIDIA GPUs
+#   docker compose --profile simulated up --wait     with a simulated fleet
+#   docker compose --profile gpu up --wait           with this host's NVIDIA GPUs
 name: rackwise
 
 x-image: &image
@@ -15,7 +15,7 @@ x-image: &image
 x-running: &running
   restart: unless-stopped
   stop_grace_period: 30s
-  logging: {driver: local}
+  logging: {driver: json-file, options: {max-size: 100m}} # Podman has no `local` driver.
 
 x-addresses: &addresses
   RACKWISE_SERVER: scheduler:7400
@@ -232,6 +232,9 @@ services:
     ipc: host # MPS clients share memory with their daemon.
     cap_add: [SYS_PTRACE, DAC_READ_SEARCH, DAC_OVERRIDE, KILL, SYS_ADMIN, MKNOD, SETUID, SETGID]
     security_opt: ["no-new-privileges:true", "apparmor:unconfined"]
+    # `systemctl daemon-reload` takes away the devices that NVIDIA's hook gave, unless the engine has a rule for them.
+    # The kernel picks the majors of nvidia-uvm and of MIG's nodes at each boot, so the rule cannot name them.
+    device_cgroup_rules: ["c *:* rwm"]
     deploy:
       resources:
         reservations:

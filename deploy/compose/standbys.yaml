@@ -1,6 +1,6 @@
 # A standby for each of the four services:
 #
-#   docker compose -f compose.yaml -f deploy/compose/standbys.yaml --profile simulated up --detach
+#   docker compose -f compose.yaml -f deploy/compose/standbys.yaml --profile simulated up --wait
 #
 # A standby listens ten ports above its first. Either of the two may lead, so both are checked for liveness.
 

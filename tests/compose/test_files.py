@@ -80,6 +80,12 @@ def test_only_the_gpu_node_is_root_and_every_other_volume_starts_as_the_images_u
 
 
 @pytest.mark.container
+def test_only_the_gpu_node_has_a_device_rule_which_a_reload_of_systemd_keeps(services):
+    rules = {name: each["device_cgroup_rules"] for name, each in services.items() if "device_cgroup_rules" in each}
+    assert rules == {"gpu": ["c *:* rwm"]}
+
+
+@pytest.mark.container
 def test_prometheus_scrapes_every_process_that_serves_metrics_and_stays_on_loopback():
     services = resolved(STANDBYS, profiles=("monitoring",), PUBLISH_ON="192.0.2.1")
     listens = {name: each.get("environment", {}).get("RACKWISE_METRICS_LISTEN") for name, each in services.items()}
