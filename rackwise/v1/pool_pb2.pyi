@@ -5,6 +5,7 @@ Pools: which devices a job may be given, and on what terms they are shared. The 
 
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
+from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -22,6 +23,34 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _IdleAction:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _IdleActionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_IdleAction.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    IDLE_ACTION_UNSPECIFIED: _IdleAction.ValueType  # 0
+    """The same as IDLE_ACTION_WARN."""
+    IDLE_ACTION_WARN: _IdleAction.ValueType  # 1
+    """Nothing more."""
+    IDLE_ACTION_EVICT_IF_WANTED: _IdleAction.ValueType  # 2
+    """It is evicted once that lets a queued job start."""
+    IDLE_ACTION_EVICT: _IdleAction.ValueType  # 3
+    """It is evicted."""
+
+class IdleAction(_IdleAction, metaclass=_IdleActionEnumTypeWrapper):
+    """What a pool does with a job that stays idle after its warning."""
+
+IDLE_ACTION_UNSPECIFIED: IdleAction.ValueType  # 0
+"""The same as IDLE_ACTION_WARN."""
+IDLE_ACTION_WARN: IdleAction.ValueType  # 1
+"""Nothing more."""
+IDLE_ACTION_EVICT_IF_WANTED: IdleAction.ValueType  # 2
+"""It is evicted once that lets a queued job start."""
+IDLE_ACTION_EVICT: IdleAction.ValueType  # 3
+"""It is evicted."""
+Global___IdleAction: _TypeAlias = IdleAction  # noqa: Y015
 
 class _Packing:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -79,6 +108,12 @@ class Pool(_message.Message):
     MAX_OWNER_LOAD_FIELD_NUMBER: _builtins.int
     PACKING_FIELD_NUMBER: _builtins.int
     SPILL_MIB_FIELD_NUMBER: _builtins.int
+    MIN_RUN_TIME_FIELD_NUMBER: _builtins.int
+    DEFAULT_DURATION_FIELD_NUMBER: _builtins.int
+    MAX_DURATION_FIELD_NUMBER: _builtins.int
+    IDLE_AFTER_FIELD_NUMBER: _builtins.int
+    WHEN_IDLE_FIELD_NUMBER: _builtins.int
+    IDLE_NOTICE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique. A pool named "default" sets that pool's terms, and can name no members."""
     selector: _builtins.str
@@ -127,6 +162,8 @@ class Pool(_message.Message):
     """The host memory that is booked for each MPS, time-slice or virtual share to spill into, unless its job asks for
     less. 0 means that nothing spills.
     """
+    when_idle: Global___IdleAction.ValueType
+    """What follows that warning. It needs idle_after."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Every device of these nodes. It wins over another pool's selector."""
@@ -142,6 +179,26 @@ class Pool(_message.Message):
     @_builtins.property
     def modes(self) -> _containers.RepeatedScalarFieldContainer[_job_pb2.SharingMode.ValueType]:
         """The modes that a job may ask for by name; empty means all. Virtual GPUs are always offered."""
+
+    @_builtins.property
+    def min_run_time(self) -> _duration_pb2.Duration:
+        """A job is not evicted for another tenant's guarantee until it has held its place for this long."""
+
+    @_builtins.property
+    def default_duration(self) -> _duration_pb2.Duration:
+        """The max_duration of a job that gives none, unless its tenant has a default. Absent means max_duration."""
+
+    @_builtins.property
+    def max_duration(self) -> _duration_pb2.Duration:
+        """The greatest max_duration that a job may have here."""
+
+    @_builtins.property
+    def idle_after(self) -> _duration_pb2.Duration:
+        """A job whose cards have all done no work for this long is warned. Absent means that none is."""
+
+    @_builtins.property
+    def idle_notice(self) -> _duration_pb2.Duration:
+        """From the warning until the job may be evicted; absent means 15 minutes."""
 
     def __init__(
         self,
@@ -168,10 +225,16 @@ class Pool(_message.Message):
         max_owner_load: _builtins.float | None = ...,
         packing: Global___Packing.ValueType = ...,
         spill_mib: _builtins.int = ...,
+        min_run_time: _duration_pb2.Duration | None = ...,
+        default_duration: _duration_pb2.Duration | None = ...,
+        max_duration: _duration_pb2.Duration | None = ...,
+        idle_after: _duration_pb2.Duration | None = ...,
+        when_idle: Global___IdleAction.ValueType = ...,
+        idle_notice: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_batch_hard_cap", b"_batch_hard_cap", "_high_water_mark", b"_high_water_mark", "_interactive_ratio", b"_interactive_ratio", "_max_owner_load", b"_max_owner_load", "batch_hard_cap", b"batch_hard_cap", "high_water_mark", b"high_water_mark", "interactive_ratio", b"interactive_ratio", "max_owner_load", b"max_owner_load"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_batch_hard_cap", b"_batch_hard_cap", "_high_water_mark", b"_high_water_mark", "_interactive_ratio", b"_interactive_ratio", "_max_owner_load", b"_max_owner_load", "batch_hard_cap", b"batch_hard_cap", "default_duration", b"default_duration", "high_water_mark", b"high_water_mark", "idle_after", b"idle_after", "idle_notice", b"idle_notice", "interactive_ratio", b"interactive_ratio", "max_duration", b"max_duration", "max_owner_load", b"max_owner_load", "min_run_time", b"min_run_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_batch_hard_cap", b"_batch_hard_cap", "_high_water_mark", b"_high_water_mark", "_interactive_ratio", b"_interactive_ratio", "_max_owner_load", b"_max_owner_load", "batch_hard_cap", b"batch_hard_cap", "device_uuids", b"device_uuids", "evict_on_failed_verdict", b"evict_on_failed_verdict", "fixed_mig_only", b"fixed_mig_only", "high_water_mark", b"high_water_mark", "interactive_ratio", b"interactive_ratio", "internal_reserve", b"internal_reserve", "max_owner_load", b"max_owner_load", "min_trust_tier", b"min_trust_tier", "modes", b"modes", "name", b"name", "nodes", b"nodes", "optimization", b"optimization", "packing", b"packing", "selector", b"selector", "sharing_ratio", b"sharing_ratio", "site", b"site", "spill_mib", b"spill_mib", "tenant", b"tenant", "tenants_share_mps", b"tenants_share_mps", "time_quantum_ms", b"time_quantum_ms", "users", b"users"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_batch_hard_cap", b"_batch_hard_cap", "_high_water_mark", b"_high_water_mark", "_interactive_ratio", b"_interactive_ratio", "_max_owner_load", b"_max_owner_load", "batch_hard_cap", b"batch_hard_cap", "default_duration", b"default_duration", "device_uuids", b"device_uuids", "evict_on_failed_verdict", b"evict_on_failed_verdict", "fixed_mig_only", b"fixed_mig_only", "high_water_mark", b"high_water_mark", "idle_after", b"idle_after", "idle_notice", b"idle_notice", "interactive_ratio", b"interactive_ratio", "internal_reserve", b"internal_reserve", "max_duration", b"max_duration", "max_owner_load", b"max_owner_load", "min_run_time", b"min_run_time", "min_trust_tier", b"min_trust_tier", "modes", b"modes", "name", b"name", "nodes", b"nodes", "optimization", b"optimization", "packing", b"packing", "selector", b"selector", "sharing_ratio", b"sharing_ratio", "site", b"site", "spill_mib", b"spill_mib", "tenant", b"tenant", "tenants_share_mps", b"tenants_share_mps", "time_quantum_ms", b"time_quantum_ms", "users", b"users", "when_idle", b"when_idle"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__batch_hard_cap: _TypeAlias = _typing.Literal["batch_hard_cap"]  # noqa: Y015
     _WhichOneofArgType__batch_hard_cap: _TypeAlias = _typing.Literal["_batch_hard_cap", b"_batch_hard_cap"]  # noqa: Y015
@@ -324,7 +387,7 @@ class ApplyPoolsRequest(_message.Message):
     RELEASED_FIELD_NUMBER: _builtins.int
     prune: _builtins.bool
     """Also remove every pool that is not listed, and reset the fields that the listed ones leave out, apart from
-    `tenant` and `users`. FAILED_PRECONDITION if a pool to be removed still has a job.
+    `tenant`, `users` and `max_duration`. FAILED_PRECONDITION if a pool to be removed still has a job or a guarantee.
     """
     validate_only: _builtins.bool
     """Say what would change, and change nothing."""

@@ -29,7 +29,7 @@ from rackwise.v1 import patch_pb2 as rackwise_dot_v1_dot_patch__pb2
 from rackwise.v1 import pool_pb2 as rackwise_dot_v1_dot_pool__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18rackwise/v1/tenant.proto\x12\x0brackwise.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17rackwise/v1/event.proto\x1a\x15rackwise/v1/job.proto\x1a\x17rackwise/v1/patch.proto\x1a\x16rackwise/v1/pool.proto\"\xf0\x01\n\x05Quota\x12\x16\n\tgpu_milli\x18\x01 \x01(\x03H\x00\x88\x01\x01\x12\x43\n\x12gpu_milli_by_model\x18\x02 \x03(\x0b\x32\'.rackwise.v1.Quota.GpuMilliByModelEntry\x12\x17\n\nmemory_mib\x18\x03 \x01(\x03H\x01\x88\x01\x01\x12\x12\n\x05watts\x18\x04 \x01(\x03H\x02\x88\x01\x01\x1a\x36\n\x14GpuMilliByModelEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x42\x0c\n\n_gpu_milliB\r\n\x0b_memory_mibB\x08\n\x06_watts\"M\n\nTenantUser\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06weight\x18\x02 \x01(\x05\x12!\n\x05quota\x18\x03 \x01(\x0b\x32\x12.rackwise.v1.Quota\"\xff\x02\n\x06Tenant\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06weight\x18\x02 \x01(\x05\x12!\n\x05quota\x18\x03 \x01(\x0b\x32\x12.rackwise.v1.Quota\x12&\n\nuser_quota\x18\x04 \x01(\x0b\x32\x12.rackwise.v1.Quota\x12&\n\x05users\x18\x05 \x03(\x0b\x32\x17.rackwise.v1.TenantUser\x12\x14\n\x0cmax_priority\x18\x06 \x01(\x05\x12+\n\x07\x63lasses\x18\x07 \x03(\x0e\x32\x1a.rackwise.v1.WorkloadClass\x12\x15\n\rexternal_only\x18\x08 \x01(\x08\x12,\n\tmax_grace\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x11\n\tsuspended\x18\n \x01(\x08\x12\x19\n\x11suspension_reason\x18\x0b \x01(\t\x12\r\n\x05pools\x18\x0c \x03(\t\x12\r\n\x05sites\x18\r \x03(\t\x12\x10\n\x08implicit\x18\x0e \x01(\x08\"\xfd\x01\n\x08QuotaUse\x12\x11\n\tgpu_milli\x18\x01 \x01(\x03\x12\x46\n\x12gpu_milli_by_model\x18\x02 \x03(\x0b\x32*.rackwise.v1.QuotaUse.GpuMilliByModelEntry\x12\x12\n\nmemory_mib\x18\x03 \x01(\x03\x12\r\n\x05watts\x18\x04 \x01(\x03\x12\x0c\n\x04jobs\x18\x05 \x01(\x05\x12\x13\n\x0bqueued_jobs\x18\x06 \x01(\x05\x12\x18\n\x10recent_gpu_milli\x18\x07 \x01(\x03\x1a\x36\n\x14GpuMilliByModelEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\xdf\x01\n\x0cTenantStatus\x12#\n\x06tenant\x18\x01 \x01(\x0b\x32\x13.rackwise.v1.Tenant\x12\"\n\x03use\x18\x02 \x01(\x0b\x32\x15.rackwise.v1.QuotaUse\x12=\n\x0buse_by_user\x18\x03 \x03(\x0b\x32(.rackwise.v1.TenantStatus.UseByUserEntry\x1aG\n\x0eUseByUserEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.rackwise.v1.QuotaUse:\x02\x38\x01\"\xf3\x01\n\x13\x41pplyTenantsRequest\x12$\n\x07tenants\x18\x01 \x03(\x0b\x32\x13.rackwise.v1.Tenant\x12\r\n\x05prune\x18\x02 \x01(\x08\x12\x15\n\rvalidate_only\x18\x03 \x01(\x08\x12\x15\n\rremoved_names\x18\x04 \x03(\t\x12-\n\x05pools\x18\x05 \x01(\x0b\x32\x1e.rackwise.v1.ApplyPoolsRequest\x12\'\n\x06resets\x18\x06 \x03(\x0b\x32\x17.rackwise.v1.FieldReset\x12\r\n\x05\x66orce\x18\x07 \x01(\x08\x12\x12\n\nknown_only\x18\x08 \x01(\x08\"[\n\x10TenantDifference\x12#\n\x06\x62\x65\x66ore\x18\x01 \x01(\x0b\x32\x13.rackwise.v1.Tenant\x12\"\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x13.rackwise.v1.Tenant\"\x8c\x01\n\x14\x41pplyTenantsResponse\x12\x32\n\x0b\x64ifferences\x18\x01 \x03(\x0b\x32\x1d.rackwise.v1.TenantDifference\x12\x10\n\x08warnings\x18\x02 \x03(\t\x12.\n\x05pools\x18\x03 \x01(\x0b\x32\x1f.rackwise.v1.ApplyPoolsResponse\"\x86\x01\n\x14SetTenantUserRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12%\n\x04user\x18\x02 \x01(\x0b\x32\x17.rackwise.v1.TenantUser\x12\x0e\n\x06remove\x18\x03 \x01(\x08\x12\'\n\x06resets\x18\x04 \x03(\x0b\x32\x17.rackwise.v1.FieldReset\"<\n\x15SetTenantUserResponse\x12#\n\x06tenant\x18\x01 \x01(\x0b\x32\x13.rackwise.v1.Tenant\"$\n\x12\x43heckTenantRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\"\x15\n\x13\x43heckTenantResponse\"K\n\x12ListTenantsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\t\"Z\n\x13ListTenantsResponse\x12*\n\x07tenants\x18\x01 \x03(\x0b\x32\x19.rackwise.v1.TenantStatus\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"V\n\x0cTenantChange\x12!\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.rackwise.v1.Event\x12#\n\x06tenant\x18\x02 \x01(\x0b\x32\x13.rackwise.v1.Tenant\"=\n\x13WatchTenantsRequest\x12&\n\x05start\x18\x01 \x01(\x0b\x32\x17.rackwise.v1.WatchStart\"p\n\x14WatchTenantsResponse\x12,\n\x08position\x18\x01 \x01(\x0b\x32\x1a.rackwise.v1.WatchPosition\x12*\n\x07\x63hanges\x18\x02 \x03(\x0b\x32\x19.rackwise.v1.TenantChange2\xb7\x03\n\rTenantService\x12S\n\x0c\x41pplyTenants\x12 .rackwise.v1.ApplyTenantsRequest\x1a!.rackwise.v1.ApplyTenantsResponse\x12V\n\rSetTenantUser\x12!.rackwise.v1.SetTenantUserRequest\x1a\".rackwise.v1.SetTenantUserResponse\x12P\n\x0b\x43heckTenant\x12\x1f.rackwise.v1.CheckTenantRequest\x1a .rackwise.v1.CheckTenantResponse\x12P\n\x0bListTenants\x12\x1f.rackwise.v1.ListTenantsRequest\x1a .rackwise.v1.ListTenantsResponse\x12U\n\x0cWatchTenants\x12 .rackwise.v1.WatchTenantsRequest\x1a!.rackwise.v1.WatchTenantsResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18rackwise/v1/tenant.proto\x12\x0brackwise.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17rackwise/v1/event.proto\x1a\x15rackwise/v1/job.proto\x1a\x17rackwise/v1/patch.proto\x1a\x16rackwise/v1/pool.proto\"\xf0\x01\n\x05Quota\x12\x16\n\tgpu_milli\x18\x01 \x01(\x03H\x00\x88\x01\x01\x12\x43\n\x12gpu_milli_by_model\x18\x02 \x03(\x0b\x32\'.rackwise.v1.Quota.GpuMilliByModelEntry\x12\x17\n\nmemory_mib\x18\x03 \x01(\x03H\x01\x88\x01\x01\x12\x12\n\x05watts\x18\x04 \x01(\x03H\x02\x88\x01\x01\x1a\x36\n\x14GpuMilliByModelEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x42\x0c\n\n_gpu_milliB\r\n\x0b_memory_mibB\x08\n\x06_watts\"\xc0\x01\n\tGuarantee\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x16\n\tgpu_milli\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12G\n\x12gpu_milli_by_model\x18\x03 \x03(\x0b\x32+.rackwise.v1.Guarantee.GpuMilliByModelEntry\x1a\x36\n\x14GpuMilliByModelEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x42\x0c\n\n_gpu_milli\"M\n\nTenantUser\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06weight\x18\x02 \x01(\x05\x12!\n\x05quota\x18\x03 \x01(\x0b\x32\x12.rackwise.v1.Quota\"\xb1\x04\n\x06Tenant\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06weight\x18\x02 \x01(\x05\x12!\n\x05quota\x18\x03 \x01(\x0b\x32\x12.rackwise.v1.Quota\x12&\n\nuser_quota\x18\x04 \x01(\x0b\x32\x12.rackwise.v1.Quota\x12&\n\x05users\x18\x05 \x03(\x0b\x32\x17.rackwise.v1.TenantUser\x12\x14\n\x0cmax_priority\x18\x06 \x01(\x05\x12+\n\x07\x63lasses\x18\x07 \x03(\x0e\x32\x1a.rackwise.v1.WorkloadClass\x12\x15\n\rexternal_only\x18\x08 \x01(\x08\x12,\n\tmax_grace\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x11\n\tsuspended\x18\n \x01(\x08\x12\x19\n\x11suspension_reason\x18\x0b \x01(\t\x12\r\n\x05pools\x18\x0c \x03(\t\x12\r\n\x05sites\x18\r \x03(\t\x12\x10\n\x08implicit\x18\x0e \x01(\x08\x12*\n\nguarantees\x18\x0f \x03(\x0b\x32\x16.rackwise.v1.Guarantee\x12\x33\n\x10\x64\x65\x66\x61ult_duration\x18\x10 \x01(\x0b\x32\x19.google.protobuf.Duration\x12/\n\x0cmax_duration\x18\x11 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x1e\n\x16monthly_spending_limit\x18\x12 \x01(\t\"\xfd\x01\n\x08QuotaUse\x12\x11\n\tgpu_milli\x18\x01 \x01(\x03\x12\x46\n\x12gpu_milli_by_model\x18\x02 \x03(\x0b\x32*.rackwise.v1.QuotaUse.GpuMilliByModelEntry\x12\x12\n\nmemory_mib\x18\x03 \x01(\x03\x12\r\n\x05watts\x18\x04 \x01(\x03\x12\x0c\n\x04jobs\x18\x05 \x01(\x05\x12\x13\n\x0bqueued_jobs\x18\x06 \x01(\x05\x12\x18\n\x10recent_gpu_milli\x18\x07 \x01(\x03\x1a\x36\n\x14GpuMilliByModelEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"x\n\x0cGuaranteeUse\x12\x0c\n\x04pool\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x1c\n\x14guaranteed_gpu_milli\x18\x03 \x01(\x03\x12\x11\n\tgpu_milli\x18\x04 \x01(\x03\x12\x1a\n\x12\x62orrowed_gpu_milli\x18\x05 \x01(\x03\"\xa8\x02\n\x0cTenantStatus\x12#\n\x06tenant\x18\x01 \x01(\x0b\x32\x13.rackwise.v1.Tenant\x12\"\n\x03use\x18\x02 \x01(\x0b\x32\x15.rackwise.v1.QuotaUse\x12=\n\x0buse_by_user\x18\x03 \x03(\x0b\x32(.rackwise.v1.TenantStatus.UseByUserEntry\x12-\n\nguarantees\x18\x04 \x03(\x0b\x32\x19.rackwise.v1.GuaranteeUse\x12\x18\n\x10spent_this_month\x18\x05 \x01(\t\x1aG\n\x0eUseByUserEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.rackwise.v1.QuotaUse:\x02\x38\x01\"\xf3\x01\n\x13\x41pplyTenantsRequest\x12$\n\x07tenants\x18\x01 \x03(\x0b\x32\x13.rackwise.v1.Tenant\x12\r\n\x05prune\x18\x02 \x01(\x08\x12\x15\n\rvalidate_only\x18\x03 \x01(\x08\x12\x15\n\rremoved_names\x18\x04 \x03(\t\x12-\n\x05pools\x18\x05 \x01(\x0b\x32\x1e.rackwise.v1.ApplyPoolsRequest\x12\'\n\x06resets\x18\x06 \x03(\x0b\x32\x17.rackwise.v1.FieldReset\x12\r\n\x05\x66orce\x18\x07 \x01(\x08\x12\x12\n\nknown_only\x18\x08 \x01(\x08\"[\n\x10TenantDifference\x12#\n\x06\x62\x65\x66ore\x18\x01 \x01(\x0b\x32\x13.rackwise.v1.Tenant\x12\"\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x13.rackwise.v1.Tenant\"\x8c\x01\n\x14\x41pplyTenantsResponse\x12\x32\n\x0b\x64ifferences\x18\x01 \x03(\x0b\x32\x1d.rackwise.v1.TenantDifference\x12\x10\n\x08warnings\x18\x02 \x03(\t\x12.\n\x05pools\x18\x03 \x01(\x0b\x32\x1f.rackwise.v1.ApplyPoolsResponse\"\x86\x01\n\x14SetTenantUserRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12%\n\x04user\x18\x02 \x01(\x0b\x32\x17.rackwise.v1.TenantUser\x12\x0e\n\x06remove\x18\x03 \x01(\x08\x12\'\n\x06resets\x18\x04 \x03(\x0b\x32\x17.rackwise.v1.FieldReset\"<\n\x15SetTenantUserResponse\x12#\n\x06tenant\x18\x01 \x01(\x0b\x32\x13.rackwise.v1.Tenant\"$\n\x12\x43heckTenantRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\"\x15\n\x13\x43heckTenantResponse\"K\n\x12ListTenantsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\t\"Z\n\x13ListTenantsResponse\x12*\n\x07tenants\x18\x01 \x03(\x0b\x32\x19.rackwise.v1.TenantStatus\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"V\n\x0cTenantChange\x12!\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.rackwise.v1.Event\x12#\n\x06tenant\x18\x02 \x01(\x0b\x32\x13.rackwise.v1.Tenant\"=\n\x13WatchTenantsRequest\x12&\n\x05start\x18\x01 \x01(\x0b\x32\x17.rackwise.v1.WatchStart\"p\n\x14WatchTenantsResponse\x12,\n\x08position\x18\x01 \x01(\x0b\x32\x1a.rackwise.v1.WatchPosition\x12*\n\x07\x63hanges\x18\x02 \x03(\x0b\x32\x19.rackwise.v1.TenantChange2\xb7\x03\n\rTenantService\x12S\n\x0c\x41pplyTenants\x12 .rackwise.v1.ApplyTenantsRequest\x1a!.rackwise.v1.ApplyTenantsResponse\x12V\n\rSetTenantUser\x12!.rackwise.v1.SetTenantUserRequest\x1a\".rackwise.v1.SetTenantUserResponse\x12P\n\x0b\x43heckTenant\x12\x1f.rackwise.v1.CheckTenantRequest\x1a .rackwise.v1.CheckTenantResponse\x12P\n\x0bListTenants\x12\x1f.rackwise.v1.ListTenantsRequest\x1a .rackwise.v1.ListTenantsResponse\x12U\n\x0cWatchTenants\x12 .rackwise.v1.WatchTenantsRequest\x1a!.rackwise.v1.WatchTenantsResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,6 +38,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_QUOTA_GPUMILLIBYMODELENTRY']._loaded_options = None
   _globals['_QUOTA_GPUMILLIBYMODELENTRY']._serialized_options = b'8\001'
+  _globals['_GUARANTEE_GPUMILLIBYMODELENTRY']._loaded_options = None
+  _globals['_GUARANTEE_GPUMILLIBYMODELENTRY']._serialized_options = b'8\001'
   _globals['_QUOTAUSE_GPUMILLIBYMODELENTRY']._loaded_options = None
   _globals['_QUOTAUSE_GPUMILLIBYMODELENTRY']._serialized_options = b'8\001'
   _globals['_TENANTSTATUS_USEBYUSERENTRY']._loaded_options = None
@@ -46,42 +48,48 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_QUOTA']._serialized_end=411
   _globals['_QUOTA_GPUMILLIBYMODELENTRY']._serialized_start=318
   _globals['_QUOTA_GPUMILLIBYMODELENTRY']._serialized_end=372
-  _globals['_TENANTUSER']._serialized_start=413
-  _globals['_TENANTUSER']._serialized_end=490
-  _globals['_TENANT']._serialized_start=493
-  _globals['_TENANT']._serialized_end=876
-  _globals['_QUOTAUSE']._serialized_start=879
-  _globals['_QUOTAUSE']._serialized_end=1132
+  _globals['_GUARANTEE']._serialized_start=414
+  _globals['_GUARANTEE']._serialized_end=606
+  _globals['_GUARANTEE_GPUMILLIBYMODELENTRY']._serialized_start=318
+  _globals['_GUARANTEE_GPUMILLIBYMODELENTRY']._serialized_end=372
+  _globals['_TENANTUSER']._serialized_start=608
+  _globals['_TENANTUSER']._serialized_end=685
+  _globals['_TENANT']._serialized_start=688
+  _globals['_TENANT']._serialized_end=1249
+  _globals['_QUOTAUSE']._serialized_start=1252
+  _globals['_QUOTAUSE']._serialized_end=1505
   _globals['_QUOTAUSE_GPUMILLIBYMODELENTRY']._serialized_start=318
   _globals['_QUOTAUSE_GPUMILLIBYMODELENTRY']._serialized_end=372
-  _globals['_TENANTSTATUS']._serialized_start=1135
-  _globals['_TENANTSTATUS']._serialized_end=1358
-  _globals['_TENANTSTATUS_USEBYUSERENTRY']._serialized_start=1287
-  _globals['_TENANTSTATUS_USEBYUSERENTRY']._serialized_end=1358
-  _globals['_APPLYTENANTSREQUEST']._serialized_start=1361
-  _globals['_APPLYTENANTSREQUEST']._serialized_end=1604
-  _globals['_TENANTDIFFERENCE']._serialized_start=1606
-  _globals['_TENANTDIFFERENCE']._serialized_end=1697
-  _globals['_APPLYTENANTSRESPONSE']._serialized_start=1700
-  _globals['_APPLYTENANTSRESPONSE']._serialized_end=1840
-  _globals['_SETTENANTUSERREQUEST']._serialized_start=1843
-  _globals['_SETTENANTUSERREQUEST']._serialized_end=1977
-  _globals['_SETTENANTUSERRESPONSE']._serialized_start=1979
-  _globals['_SETTENANTUSERRESPONSE']._serialized_end=2039
-  _globals['_CHECKTENANTREQUEST']._serialized_start=2041
-  _globals['_CHECKTENANTREQUEST']._serialized_end=2077
-  _globals['_CHECKTENANTRESPONSE']._serialized_start=2079
-  _globals['_CHECKTENANTRESPONSE']._serialized_end=2100
-  _globals['_LISTTENANTSREQUEST']._serialized_start=2102
-  _globals['_LISTTENANTSREQUEST']._serialized_end=2177
-  _globals['_LISTTENANTSRESPONSE']._serialized_start=2179
-  _globals['_LISTTENANTSRESPONSE']._serialized_end=2269
-  _globals['_TENANTCHANGE']._serialized_start=2271
-  _globals['_TENANTCHANGE']._serialized_end=2357
-  _globals['_WATCHTENANTSREQUEST']._serialized_start=2359
-  _globals['_WATCHTENANTSREQUEST']._serialized_end=2420
-  _globals['_WATCHTENANTSRESPONSE']._serialized_start=2422
-  _globals['_WATCHTENANTSRESPONSE']._serialized_end=2534
-  _globals['_TENANTSERVICE']._serialized_start=2537
-  _globals['_TENANTSERVICE']._serialized_end=2976
+  _globals['_GUARANTEEUSE']._serialized_start=1507
+  _globals['_GUARANTEEUSE']._serialized_end=1627
+  _globals['_TENANTSTATUS']._serialized_start=1630
+  _globals['_TENANTSTATUS']._serialized_end=1926
+  _globals['_TENANTSTATUS_USEBYUSERENTRY']._serialized_start=1855
+  _globals['_TENANTSTATUS_USEBYUSERENTRY']._serialized_end=1926
+  _globals['_APPLYTENANTSREQUEST']._serialized_start=1929
+  _globals['_APPLYTENANTSREQUEST']._serialized_end=2172
+  _globals['_TENANTDIFFERENCE']._serialized_start=2174
+  _globals['_TENANTDIFFERENCE']._serialized_end=2265
+  _globals['_APPLYTENANTSRESPONSE']._serialized_start=2268
+  _globals['_APPLYTENANTSRESPONSE']._serialized_end=2408
+  _globals['_SETTENANTUSERREQUEST']._serialized_start=2411
+  _globals['_SETTENANTUSERREQUEST']._serialized_end=2545
+  _globals['_SETTENANTUSERRESPONSE']._serialized_start=2547
+  _globals['_SETTENANTUSERRESPONSE']._serialized_end=2607
+  _globals['_CHECKTENANTREQUEST']._serialized_start=2609
+  _globals['_CHECKTENANTREQUEST']._serialized_end=2645
+  _globals['_CHECKTENANTRESPONSE']._serialized_start=2647
+  _globals['_CHECKTENANTRESPONSE']._serialized_end=2668
+  _globals['_LISTTENANTSREQUEST']._serialized_start=2670
+  _globals['_LISTTENANTSREQUEST']._serialized_end=2745
+  _globals['_LISTTENANTSRESPONSE']._serialized_start=2747
+  _globals['_LISTTENANTSRESPONSE']._serialized_end=2837
+  _globals['_TENANTCHANGE']._serialized_start=2839
+  _globals['_TENANTCHANGE']._serialized_end=2925
+  _globals['_WATCHTENANTSREQUEST']._serialized_start=2927
+  _globals['_WATCHTENANTSREQUEST']._serialized_end=2988
+  _globals['_WATCHTENANTSRESPONSE']._serialized_start=2990
+  _globals['_WATCHTENANTSRESPONSE']._serialized_end=3102
+  _globals['_TENANTSERVICE']._serialized_start=3105
+  _globals['_TENANTSERVICE']._serialized_end=3544
 # @@protoc_insertion_point(module_scope)

@@ -91,6 +91,62 @@ class Quota(_message.Message):
 Global___Quota: _TypeAlias = Quota  # noqa: Y015
 
 @_typing.final
+class Guarantee(_message.Message):
+    """The GPUs of one pool that a tenant can always get back. Only its preemptible jobs may hold more there.
+    A pool's guarantees are all of any model, or all by model.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class GpuMilliByModelEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    GPU_MILLI_FIELD_NUMBER: _builtins.int
+    GPU_MILLI_BY_MODEL_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The pool's name."""
+    gpu_milli: _builtins.int
+    """Of any model, 1000 to a whole GPU."""
+    @_builtins.property
+    def gpu_milli_by_model(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """Of the cards that each name matches, as in Job.models. It is guaranteed none of the others."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        gpu_milli: _builtins.int | None = ...,
+        gpu_milli_by_model: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_gpu_milli", b"_gpu_milli", "gpu_milli", b"gpu_milli"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gpu_milli", b"_gpu_milli", "gpu_milli", b"gpu_milli", "gpu_milli_by_model", b"gpu_milli_by_model", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__gpu_milli: _TypeAlias = _typing.Literal["gpu_milli"]  # noqa: Y015
+    _WhichOneofArgType__gpu_milli: _TypeAlias = _typing.Literal["_gpu_milli", b"_gpu_milli"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__gpu_milli) -> _WhichOneofReturnType__gpu_milli | None: ...
+
+Global___Guarantee: _TypeAlias = Guarantee  # noqa: Y015
+
+@_typing.final
 class TenantUser(_message.Message):
     """One user of a tenant."""
 
@@ -142,6 +198,10 @@ class Tenant(_message.Message):
     POOLS_FIELD_NUMBER: _builtins.int
     SITES_FIELD_NUMBER: _builtins.int
     IMPLICIT_FIELD_NUMBER: _builtins.int
+    GUARANTEES_FIELD_NUMBER: _builtins.int
+    DEFAULT_DURATION_FIELD_NUMBER: _builtins.int
+    MAX_DURATION_FIELD_NUMBER: _builtins.int
+    MONTHLY_SPENDING_LIMIT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique."""
     weight: _builtins.int
@@ -158,6 +218,10 @@ class Tenant(_message.Message):
     """Why it is suspended. Its callers are told."""
     implicit: _builtins.bool
     """Output only. No operator has set it: it is kept for a name that was in use. It does not make other names unknown."""
+    monthly_spending_limit: _builtins.str
+    """Once its use in a UTC month has cost this much, its new work is refused. A decimal such as "1500.00", in the
+    prices' currency; empty is no limit.
+    """
     @_builtins.property
     def quota(self) -> Global___Quota:
         """For all its jobs together."""
@@ -188,6 +252,18 @@ class Tenant(_message.Message):
     def sites(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Its jobs go only to nodes with one of these site labels; empty means any node."""
 
+    @_builtins.property
+    def guarantees(self) -> _containers.RepeatedCompositeFieldContainer[Global___Guarantee]:
+        """At most one for each pool. Those of a pool may not add up to more than it has."""
+
+    @_builtins.property
+    def default_duration(self) -> _duration_pb2.Duration:
+        """The max_duration of a job that gives none; absent means its pool's."""
+
+    @_builtins.property
+    def max_duration(self) -> _duration_pb2.Duration:
+        """The greatest max_duration that its jobs may have. Its pool's applies as well."""
+
     def __init__(
         self,
         *,
@@ -205,10 +281,14 @@ class Tenant(_message.Message):
         pools: _abc.Iterable[_builtins.str] | None = ...,
         sites: _abc.Iterable[_builtins.str] | None = ...,
         implicit: _builtins.bool = ...,
+        guarantees: _abc.Iterable[Global___Guarantee] | None = ...,
+        default_duration: _duration_pb2.Duration | None = ...,
+        max_duration: _duration_pb2.Duration | None = ...,
+        monthly_spending_limit: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["max_grace", b"max_grace", "quota", b"quota", "user_quota", b"user_quota"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["default_duration", b"default_duration", "max_duration", b"max_duration", "max_grace", b"max_grace", "quota", b"quota", "user_quota", b"user_quota"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "external_only", b"external_only", "implicit", b"implicit", "max_grace", b"max_grace", "max_priority", b"max_priority", "name", b"name", "pools", b"pools", "quota", b"quota", "sites", b"sites", "suspended", b"suspended", "suspension_reason", b"suspension_reason", "user_quota", b"user_quota", "users", b"users", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "default_duration", b"default_duration", "external_only", b"external_only", "guarantees", b"guarantees", "implicit", b"implicit", "max_duration", b"max_duration", "max_grace", b"max_grace", "max_priority", b"max_priority", "monthly_spending_limit", b"monthly_spending_limit", "name", b"name", "pools", b"pools", "quota", b"quota", "sites", b"sites", "suspended", b"suspended", "suspension_reason", b"suspension_reason", "user_quota", b"user_quota", "users", b"users", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -283,6 +363,44 @@ class QuotaUse(_message.Message):
 Global___QuotaUse: _TypeAlias = QuotaUse  # noqa: Y015
 
 @_typing.final
+class GuaranteeUse(_message.Message):
+    """What a tenant holds of a pool that has guarantees, or of one model there."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POOL_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    GUARANTEED_GPU_MILLI_FIELD_NUMBER: _builtins.int
+    GPU_MILLI_FIELD_NUMBER: _builtins.int
+    BORROWED_GPU_MILLI_FIELD_NUMBER: _builtins.int
+    pool: _builtins.str
+    """The pool."""
+    model: _builtins.str
+    """As a guarantee names it; empty for any model, or where guarantees are by model, for those that none names."""
+    guaranteed_gpu_milli: _builtins.int
+    """What it is guaranteed."""
+    gpu_milli: _builtins.int
+    """What it holds. Without a guarantee, only its preemptible jobs count."""
+    borrowed_gpu_milli: _builtins.int
+    """What it holds above its guarantee."""
+    def __init__(
+        self,
+        *,
+        pool: _builtins.str = ...,
+        model: _builtins.str = ...,
+        guaranteed_gpu_milli: _builtins.int = ...,
+        gpu_milli: _builtins.int = ...,
+        borrowed_gpu_milli: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["borrowed_gpu_milli", b"borrowed_gpu_milli", "gpu_milli", b"gpu_milli", "guaranteed_gpu_milli", b"guaranteed_gpu_milli", "model", b"model", "pool", b"pool"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GuaranteeUse: _TypeAlias = GuaranteeUse  # noqa: Y015
+
+@_typing.final
 class TenantStatus(_message.Message):
     """A tenant, with what it holds."""
 
@@ -312,6 +430,10 @@ class TenantStatus(_message.Message):
     TENANT_FIELD_NUMBER: _builtins.int
     USE_FIELD_NUMBER: _builtins.int
     USE_BY_USER_FIELD_NUMBER: _builtins.int
+    GUARANTEES_FIELD_NUMBER: _builtins.int
+    SPENT_THIS_MONTH_FIELD_NUMBER: _builtins.int
+    spent_this_month: _builtins.str
+    """What its use has cost so far in this UTC month, as a decimal; empty unless it has a spending limit."""
     @_builtins.property
     def tenant(self) -> Global___Tenant:
         """The tenant, with its defaults filled in."""
@@ -324,16 +446,22 @@ class TenantStatus(_message.Message):
     def use_by_user(self) -> _containers.MessageMap[_builtins.str, Global___QuotaUse]:
         """The use of each user that has jobs, for up to 1000 of them."""
 
+    @_builtins.property
+    def guarantees(self) -> _containers.RepeatedCompositeFieldContainer[Global___GuaranteeUse]:
+        """Where it has a guarantee, or borrows."""
+
     def __init__(
         self,
         *,
         tenant: Global___Tenant | None = ...,
         use: Global___QuotaUse | None = ...,
         use_by_user: _abc.Mapping[_builtins.str, Global___QuotaUse] | None = ...,
+        guarantees: _abc.Iterable[Global___GuaranteeUse] | None = ...,
+        spent_this_month: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["tenant", b"tenant", "use", b"use"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["tenant", b"tenant", "use", b"use", "use_by_user", b"use_by_user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["guarantees", b"guarantees", "spent_this_month", b"spent_this_month", "tenant", b"tenant", "use", b"use", "use_by_user", b"use_by_user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -355,8 +483,9 @@ class ApplyTenantsRequest(_message.Message):
     KNOWN_ONLY_FIELD_NUMBER: _builtins.int
     prune: _builtins.bool
     """Also remove every tenant that is not listed, but for "default", and reset the fields that the listed ones leave out,
-    unless that would lift a restriction: a quota, a user's quota, a confinement, a suspension, classes, external_only,
-    or a max_priority or max_grace below the default. Only `resets` lifts those.
+    unless that would lift a restriction: a quota, a user's quota, a guarantee, a limit on time or spending, a
+    confinement, a suspension, classes, external_only, or a max_priority or max_grace below the default. Only
+    `resets` lifts those.
     """
     validate_only: _builtins.bool
     """Say what would change, and change nothing."""

@@ -72,6 +72,9 @@ def set_tenant(
     power: Annotated[
         int | None, Option("--max-power", value=or_none(POWER), help="A quota of power, such as 10kW; or none.")
     ] = None,
+    monthly_spending_limit: Annotated[
+        str | None, Option(metavar="AMOUNT", value=NARROWING, help="Past this cost, new work is refused; or none.")
+    ] = None,
     max_priority: Annotated[
         int | None, Option(min=-(2**31), max=2**31 - 1, help="The highest that its own callers may use.")
     ] = None,
@@ -93,6 +96,7 @@ def set_tenant(
     Example: rackwise tenants set acme --max-gpus 16 --max-model-gpus H100=8 --max-power 20kW
     """
     terms: dict[str, Any] = {"max_priority": max_priority, "external_only": external_only}
+    terms["monthly_spending_limit"] = "" if monthly_spending_limit == "none" else monthly_spending_limit
     terms["pools"] = unless_lifted("pool", _names("--pool", pools), [], lifted=any_pool)
     terms["sites"] = unless_lifted("site", _names("--site", sites), [], lifted=any_site)
     if user and any(each is not None for each in terms.values()):

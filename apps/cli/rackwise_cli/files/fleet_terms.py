@@ -96,6 +96,7 @@ class TenantEntry(Section):
     classes: Annotated[list[Literal["interactive", "batch"]], LISTED] = Field(default_factory=list)
     external_only: bool = False
     max_grace: Annotated[int | None, or_none(amount(units.SECONDS, limits.MAX_DURATION_SECONDS))] = None
+    monthly_spending_limit: Annotated[str | None, or_none()] = None
     suspended: bool = False
     suspension_reason: str = ""
     pools: Names = Field(default_factory=list)

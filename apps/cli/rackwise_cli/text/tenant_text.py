@@ -45,6 +45,7 @@ def terms(tenant: Tenant) -> list[str]:
         f"only {classes}" * bool(classes),
         f"only in pool {', '.join(tenant.pools)}" * bool(tenant.pools),
         f"only at site {', '.join(tenant.sites)}" * bool(tenant.sites),
+        f"spending up to {tenant.monthly_spending_limit} a month" * bool(tenant.monthly_spending_limit),
         "external only" * tenant.external_only,
         f"grace up to {format_seconds(tenant.max_grace.seconds)}" * tenant.HasField("max_grace"),
         *(

@@ -1,5 +1,7 @@
 """Pure rules: what a tenant may be, and what its jobs may ask."""
 
+import re
+
 from rackwise import limits
 from rackwise.errors import PermissionDeniedError, invalid_field
 from rackwise.facts.domains import check_location
@@ -13,6 +15,8 @@ from rackwise_scheduler.admission import Quota, TenantTerms
 from rackwise_scheduler.planner import DEFAULT_POOL
 
 DEFAULT_MAX_GRACE_NS = 3600 * 10**9
+# A third decimal would let "1.500" through, which is 1500 in some countries.
+_MONEY = re.compile(r"[0-9]{1,15}(\.[0-9]{1,2})?")
 
 
 def read_tenant(field: str, given: pb.Tenant) -> pb.Tenant:
@@ -36,6 +40,9 @@ def read_tenant(field: str, given: pb.Tenant) -> pb.Tenant:
         raise invalid_field(f"{field}.classes", "holds a value that is no class")
     tenant.classes[:] = sorted(set(tenant.classes))
     duration_ns(f"{field}.max_grace", tenant.max_grace)
+    if tenant.monthly_spending_limit and not _MONEY.fullmatch(tenant.monthly_spending_limit):
+        problem = f"is {quoted(tenant.monthly_spending_limit)}, but must be a plain decimal such as 1500 or 99.50"
+        raise invalid_field(f"{field}.monthly_spending_limit", problem)
     check_text(f"{field}.suspension_reason", tenant.suspension_reason)
     if not tenant.suspended:
         tenant.ClearField("suspension_reason")

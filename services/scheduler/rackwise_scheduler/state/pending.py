@@ -102,11 +102,11 @@ class Pending:
     def _apply_pool(self, before: Pool | None, after: Pool | None) -> None:
         self._changed_pools.update(each.name for each in (before, after) if each)
 
-    def _restrictions_now(self) -> set[tuple[str, bool, frozenset[str], frozenset[str]]]:
+    def _restrictions_now(self) -> set[tuple[str, bool, bool, frozenset[str], frozenset[str]]]:
         return {
-            (name, terms.suspended, terms.pools, terms.sites)
+            (name, terms.suspended, terms.is_out_of_money, terms.pools, terms.sites)
             for name, terms in self._policy.tenants.items()
-            if terms.suspended or terms.pools or terms.sites
+            if terms.suspended or terms.is_out_of_money or terms.pools or terms.sites
         }
 
     def _recall_demand(self) -> None:

@@ -1,6 +1,7 @@
 """Knows which tenants exist, and keeps admission's quotas, reserves and reservations in step with the stored ones."""
 
 from collections.abc import Mapping, Set
+from dataclasses import replace
 
 from rackwise.errors import NotFoundError, PermissionDeniedError, UnavailableError
 from rackwise.facts.names import nearest
@@ -27,6 +28,7 @@ class Tenancy:
         self.removed = Records(store.journal, store.removed_tenants)
         """Removed tenants' names. They stay refused even when no tenant is left, and any other may be named."""
         self.set_by_operators = 0
+        self._out_of_money = frozenset[str]()
         self.windows = admission.windows
         self.upgrade_steps: Set[str] = store.upgrade_steps
         self._pools = store.pools
@@ -76,6 +78,12 @@ class Tenancy:
         if terms := self._policy.tenants.get(tenant):
             terms.require_may_start(tenant, pool)
 
+    def set_out_of_money(self, names: Set[str]) -> None:
+        """These tenants, and no others, are granted nothing. Their queued jobs wait, and hold nobody back."""
+        changed, self._out_of_money = self._out_of_money ^ names, frozenset(names)
+        for name in changed:
+            self._apply_terms(None, Tenant(name=name))
+
     def require_no_terms(self, name: str) -> None:
         """Raises if a name that no operator chose would get what was meant for a tenant, or escape the tenants."""
         reserved = any(tenant == name for tenant, _ in self.windows.open)
@@ -93,7 +101,7 @@ class Tenancy:
     def _apply_terms(self, before: Tenant | None, after: Tenant | None) -> None:
         for name in {each.name for each in (before, after) if each}:
             if tenant := self.tenants.latest.get(name):
-                self._policy.tenants[name] = terms_of(tenant)
+                self._policy.tenants[name] = replace(terms_of(tenant), is_out_of_money=name in self._out_of_money)
             elif name in self.removed.latest:
                 self._policy.tenants[name] = TenantTerms(suspended=True)
             else:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rackwise.errors import PermissionDeniedError
+from rackwise.errors import PermissionDeniedError, RefusedError
 from rackwise.facts.gpu_models import model_matches
 from rackwise_scheduler.admission.jobs import Use
 from rackwise_scheduler.planner import WHOLE_MILLI, Shortfall
@@ -30,6 +30,7 @@ class TenantTerms:
     user_quotas: Mapping[str, Quota] = field(default_factory=dict)
     user_weights: Mapping[str, int] = field(default_factory=dict)
     suspended: bool = False
+    is_out_of_money: bool = False
     # Where it is confined to. Empty means anywhere.
     pools: frozenset[str] = frozenset()
     sites: frozenset[str] = frozenset()
@@ -37,6 +38,8 @@ class TenantTerms:
     def require_may_start(self, tenant: str, pool: str) -> None:
         if self.suspended:
             raise PermissionDeniedError(f"tenant {tenant} is suspended", reason="TENANT_SUSPENDED")
+        if self.is_out_of_money:
+            raise RefusedError(f"tenant {tenant} has reached its monthly spending limit", reason="SPENDING_LIMIT")
         if self.pools and pool not in self.pools:
             message = f"tenant {tenant} may not use pool {pool}, but only {', '.join(sorted(self.pools))}"
             raise PermissionDeniedError(message, reason="NOT_ENTITLED", metadata={"field": "job.pool"})
