@@ -58,6 +58,7 @@ bench: .venv/.runtime
 	$(BIN)/python -m benchmarks.endurance
 	$(BIN)/python -m benchmarks.failover
 	$(BIN)/python -m benchmarks.queue
+	$(BIN)/python -m benchmarks.guarantees
 	$(BIN)/python -m benchmarks.busy
 	$(BIN)/python -m benchmarks.limits
 	$(BIN)/python -m benchmarks.shards

@@ -33,7 +33,7 @@ from rackwise.v1.pool_pb2 import Pool
 from rackwise.v1.power_pb2 import Budget, Meter
 from rackwise.v1.reservation_pb2 import Reservation
 from rackwise.v1.submission_pb2 import JobRecord, Submission
-from rackwise.v1.tenant_pb2 import Quota, Tenant, TenantUser
+from rackwise.v1.tenant_pb2 import Guarantee, Quota, Tenant, TenantUser
 
 __all__ = [
     "Allocation",
@@ -47,6 +47,7 @@ __all__ = [
     "FailedPreconditionError",
     "FieldReset",
     "Grant",
+    "Guarantee",
     "InternalError",
     "InvalidArgumentError",
     "Job",

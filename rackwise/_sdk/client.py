@@ -178,6 +178,7 @@ class Client(Connection):
     get_usage_totals = _calling(tenancy_calls.get_usage_totals)
     list_tenants = _listing(tenancy_calls.list_tenants)
     list_queue = _listing(tenancy_calls.list_queue)
+    list_idle_jobs = _listing(tenancy_calls.list_idle_jobs)
     list_reservations = _listing(tenancy_calls.list_reservations)
     list_usage = _listing(tenancy_calls.list_usage)
     renew_verdicts = _calling(attestation_calls.renew_verdicts)

@@ -20,7 +20,7 @@ def apply_pools(
     """Sets the fields that the pools give, all or nothing. `resets` puts others back to their defaults.
 
     `remove` names pools to remove. `prune` removes all the others, and resets every field that is not given
-    but `tenant` and `users`.
+    but `tenant`, `users` and `max_duration`.
     `release` names the restricted pools, or their nodes or devices, whose cards may go to a more open pool.
     """
     request = pool_pb2.ApplyPoolsRequest(

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from datetime import datetime
 
-from rackwise._sdk.shapes import Call, Listing, as_list, timestamp, whole_response
+from rackwise._sdk.shapes import Call, Listing, as_list, duration, timestamp, whole_response
 from rackwise.errors import invalid_field
-from rackwise.v1 import capacity_pb2, queue_pb2, reservation_pb2, tenant_pb2, usage_pb2
+from rackwise.v1 import capacity_pb2, idle_pb2, queue_pb2, reservation_pb2, tenant_pb2, usage_pb2
 from rackwise.v1.allocation_pb2 import Allocation
 from rackwise.v1.job_pb2 import WORKLOAD_CLASS_BATCH, WORKLOAD_CLASS_INTERACTIVE
 from rackwise.v1.patch_pb2 import FieldReset
@@ -37,10 +37,17 @@ def apply_tenants(
 
 
 def set_tenant_user(
-    user: tenant_pb2.TenantUser, *, tenant: str = "", remove: bool = False, resets: Iterable[FieldReset] = ()
+    user: tenant_pb2.TenantUser,
+    *,
+    tenant: str = "",
+    remove: bool = False,
+    resets: Iterable[FieldReset] = (),
+    validate_only: bool = False,
 ) -> Call[tenant_pb2.Tenant]:
     """Sets the fields that the user gives, or removes the user's own terms."""
-    request = tenant_pb2.SetTenantUserRequest(tenant=tenant, user=user, remove=remove, resets=resets)
+    request = tenant_pb2.SetTenantUserRequest(
+        tenant=tenant, user=user, remove=remove, resets=resets, validate_only=validate_only
+    )
     return Call(request, lambda response: response.tenant)
 
 
@@ -68,6 +75,14 @@ def list_queue(*, tenant: str = "", pool: str = "") -> Listing[Allocation]:
     """The pending allocations in order, each with its position and what it waits for."""
     request = queue_pb2.ListQueueRequest(tenant=tenant, pool=pool)
     return Listing(request, lambda response: response.allocations)
+
+
+def list_idle_jobs(
+    *, least_seconds: float | None = None, tenant: str = "", pool: str = ""
+) -> Listing[idle_pb2.IdleJob]:
+    """The jobs whose cards have all done no work for that long: by default their pool's `idle_after`, or 30 minutes."""
+    request = idle_pb2.ListIdleJobsRequest(tenant=tenant, pool=pool, least_idle_time=duration(least_seconds))
+    return Listing(request, lambda response: response.jobs)
 
 
 def get_capacity(pool: str = "") -> Call[capacity_pb2.GetCapacityResponse]:

@@ -91,7 +91,7 @@ class _EndReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EndReason.V
     END_REASON_QUEUE_TIMEOUT: _EndReason.ValueType  # 11
     """It was still pending at its queue_deadline."""
     END_REASON_PREEMPTED: _EndReason.ValueType  # 12
-    """A queued job of higher priority needed its place."""
+    """A queued job of higher priority, or within its tenant's guarantee, needed its place."""
     END_REASON_RESERVED: _EndReason.ValueType  # 13
     """It had borrowed cards whose reservation was about to begin."""
     END_REASON_GPU_FAULT: _EndReason.ValueType  # 14
@@ -106,6 +106,8 @@ class _EndReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EndReason.V
     """It was an attempt of a submitted job, and one of its nodes stayed silent for the submission's replace_after."""
     END_REASON_OVER_SHARE: _EndReason.ValueType  # 19
     """It stayed over its share of a card's memory."""
+    END_REASON_IDLE: _EndReason.ValueType  # 20
+    """Its cards did no work for longer than its pool allows."""
 
 class EndReason(_EndReason, metaclass=_EndReasonEnumTypeWrapper):
     """Why an allocation ended, or is about to."""
@@ -135,7 +137,7 @@ END_REASON_CANCELLED: EndReason.ValueType  # 10
 END_REASON_QUEUE_TIMEOUT: EndReason.ValueType  # 11
 """It was still pending at its queue_deadline."""
 END_REASON_PREEMPTED: EndReason.ValueType  # 12
-"""A queued job of higher priority needed its place."""
+"""A queued job of higher priority, or within its tenant's guarantee, needed its place."""
 END_REASON_RESERVED: EndReason.ValueType  # 13
 """It had borrowed cards whose reservation was about to begin."""
 END_REASON_GPU_FAULT: EndReason.ValueType  # 14
@@ -150,6 +152,8 @@ END_REASON_NODE_LOST: EndReason.ValueType  # 18
 """It was an attempt of a submitted job, and one of its nodes stayed silent for the submission's replace_after."""
 END_REASON_OVER_SHARE: EndReason.ValueType  # 19
 """It stayed over its share of a card's memory."""
+END_REASON_IDLE: EndReason.ValueType  # 20
+"""Its cards did no work for longer than its pool allows."""
 Global___EndReason: _TypeAlias = EndReason  # noqa: Y015
 
 class _PowerBasis:
@@ -267,7 +271,7 @@ class _EndCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EndCause.Val
     END_CAUSE_STOPPED: _EndCause.ValueType  # 5
     """Its user, an operator or its service stopped it."""
     END_CAUSE_PREEMPTED: _EndCause.ValueType  # 6
-    """A job of higher priority, or a reservation, needed its place."""
+    """A job of higher priority, a guarantee or a reservation needed its place."""
     END_CAUSE_DRAINED: _EndCause.ValueType  # 7
     """Its hardware was drained, or lost its power or its budget."""
     END_CAUSE_HARDWARE_FAULT: _EndCause.ValueType  # 8
@@ -278,6 +282,8 @@ class _EndCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EndCause.Val
     """A submission that it depended on did not succeed."""
     END_CAUSE_OVER_SHARE: _EndCause.ValueType  # 11
     """It stayed over its share of a card's memory."""
+    END_CAUSE_IDLE: _EndCause.ValueType  # 12
+    """Its cards did no work for longer than its pool allows."""
 
 class EndCause(_EndCause, metaclass=_EndCauseEnumTypeWrapper):
     """Why a submitted job's workload ended, or never began."""
@@ -295,7 +301,7 @@ END_CAUSE_TIMEOUT: EndCause.ValueType  # 4
 END_CAUSE_STOPPED: EndCause.ValueType  # 5
 """Its user, an operator or its service stopped it."""
 END_CAUSE_PREEMPTED: EndCause.ValueType  # 6
-"""A job of higher priority, or a reservation, needed its place."""
+"""A job of higher priority, a guarantee or a reservation needed its place."""
 END_CAUSE_DRAINED: EndCause.ValueType  # 7
 """Its hardware was drained, or lost its power or its budget."""
 END_CAUSE_HARDWARE_FAULT: EndCause.ValueType  # 8
@@ -306,7 +312,33 @@ END_CAUSE_DEPENDENCY: EndCause.ValueType  # 10
 """A submission that it depended on did not succeed."""
 END_CAUSE_OVER_SHARE: EndCause.ValueType  # 11
 """It stayed over its share of a card's memory."""
+END_CAUSE_IDLE: EndCause.ValueType  # 12
+"""Its cards did no work for longer than its pool allows."""
 Global___EndCause: _TypeAlias = EndCause  # noqa: Y015
+
+class _GuaranteeStanding:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _GuaranteeStandingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_GuaranteeStanding.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    GUARANTEE_STANDING_UNSPECIFIED: _GuaranteeStanding.ValueType  # 0
+    """Its pool has no guarantees, it needs no GPU, or it has no guarantee and would not borrow."""
+    GUARANTEE_STANDING_WITHIN: _GuaranteeStanding.ValueType  # 1
+    """The guarantee has room for it, so it comes before all that are above theirs."""
+    GUARANTEE_STANDING_ABOVE: _GuaranteeStanding.ValueType  # 2
+    """It would take its tenant above its guarantee, so the tenant would borrow."""
+
+class GuaranteeStanding(_GuaranteeStanding, metaclass=_GuaranteeStandingEnumTypeWrapper):
+    """How a pending job stands to its tenant's guarantee."""
+
+GUARANTEE_STANDING_UNSPECIFIED: GuaranteeStanding.ValueType  # 0
+"""Its pool has no guarantees, it needs no GPU, or it has no guarantee and would not borrow."""
+GUARANTEE_STANDING_WITHIN: GuaranteeStanding.ValueType  # 1
+"""The guarantee has room for it, so it comes before all that are above theirs."""
+GUARANTEE_STANDING_ABOVE: GuaranteeStanding.ValueType  # 2
+"""It would take its tenant above its guarantee, so the tenant would borrow."""
+Global___GuaranteeStanding: _TypeAlias = GuaranteeStanding  # noqa: Y015
 
 @_typing.final
 class DeviceGrant(_message.Message):
@@ -840,6 +872,40 @@ class DecisionBasis(_message.Message):
 Global___DecisionBasis: _TypeAlias = DecisionBasis  # noqa: Y015
 
 @_typing.final
+class IdleWarning(_message.Message):
+    """That a job's cards have done no work for its pool's idle_after. Work, or an unknown reading, takes it away."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TIME_FIELD_NUMBER: _builtins.int
+    EVICTION_TIME_FIELD_NUMBER: _builtins.int
+    ONLY_IF_WANTED_FIELD_NUMBER: _builtins.int
+    only_if_wanted: _builtins.bool
+    """It is evicted only once that lets a queued job start."""
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp:
+        """When the job was warned."""
+
+    @_builtins.property
+    def eviction_time(self) -> _timestamp_pb2.Timestamp:
+        """From when it may be evicted; absent if it will not be."""
+
+    def __init__(
+        self,
+        *,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        eviction_time: _timestamp_pb2.Timestamp | None = ...,
+        only_if_wanted: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["eviction_time", b"eviction_time", "time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["eviction_time", b"eviction_time", "only_if_wanted", b"only_if_wanted", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___IdleWarning: _TypeAlias = IdleWarning  # noqa: Y015
+
+@_typing.final
 class Waiting(_message.Message):
     """Why a pending job has not started."""
 
@@ -851,6 +917,7 @@ class Waiting(_message.Message):
     KEPT_NODES_FIELD_NUMBER: _builtins.int
     EXPECTED_START_TIME_FIELD_NUMBER: _builtins.int
     WHY_NO_EXPECTED_START_FIELD_NUMBER: _builtins.int
+    GUARANTEE_FIELD_NUMBER: _builtins.int
     position: _builtins.int
     """Its place in its pool's queue, from 1. A later job starts first only if it delays no backfill reservation."""
     reason: _builtins.str
@@ -859,6 +926,8 @@ class Waiting(_message.Message):
     """The same, in words. The counts of nodes are in the allocation's explanation."""
     why_no_expected_start: _builtins.str
     """In Explain and the lists: why it has no expected start."""
+    guarantee: Global___GuaranteeStanding.ValueType
+    """Whether it would borrow."""
     @_builtins.property
     def kept_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The nodes of its backfill reservation, on which room is set aside for it."""
@@ -878,10 +947,11 @@ class Waiting(_message.Message):
         kept_nodes: _abc.Iterable[_builtins.str] | None = ...,
         expected_start_time: _timestamp_pb2.Timestamp | None = ...,
         why_no_expected_start: _builtins.str = ...,
+        guarantee: Global___GuaranteeStanding.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["expected_start_time", b"expected_start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["expected_start_time", b"expected_start_time", "kept_nodes", b"kept_nodes", "message", b"message", "position", b"position", "reason", b"reason", "why_no_expected_start", b"why_no_expected_start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expected_start_time", b"expected_start_time", "guarantee", b"guarantee", "kept_nodes", b"kept_nodes", "message", b"message", "position", b"position", "reason", b"reason", "why_no_expected_start", b"why_no_expected_start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -924,6 +994,7 @@ class Allocation(_message.Message):
     LEASE_DECLINED_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
     POWER_FIELD_NUMBER: _builtins.int
+    IDLE_WARNING_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Never used twice. Empty in the answer to validate_only."""
     state: Global___AllocationState.ValueType
@@ -1024,6 +1095,10 @@ class Allocation(_message.Message):
     def power(self) -> Global___PowerShare:
         """Absent unless some of its cards share power. While it runs, only GetAllocation and ListAllocations give it."""
 
+    @_builtins.property
+    def idle_warning(self) -> Global___IdleWarning:
+        """Absent unless it has been warned that it is idle. Its alerts say the same in words."""
+
     def __init__(
         self,
         *,
@@ -1058,10 +1133,11 @@ class Allocation(_message.Message):
         lease_declined: _builtins.bool = ...,
         attempt: Global___AttemptTerms | None = ...,
         power: Global___PowerShare | None = ...,
+        idle_warning: Global___IdleWarning | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "basis", b"basis", "end_time", b"end_time", "eviction_deadline", b"eviction_deadline", "eviction_time", b"eviction_time", "explanation", b"explanation", "grant_time", b"grant_time", "job", b"job", "power", b"power", "queue_deadline", b"queue_deadline", "queue_time", b"queue_time", "stop_time", b"stop_time", "unconfirmed_time", b"unconfirmed_time", "waiting", b"waiting"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "basis", b"basis", "end_time", b"end_time", "eviction_deadline", b"eviction_deadline", "eviction_time", b"eviction_time", "explanation", b"explanation", "grant_time", b"grant_time", "idle_warning", b"idle_warning", "job", b"job", "power", b"power", "queue_deadline", b"queue_deadline", "queue_time", b"queue_time", "stop_time", b"stop_time", "unconfirmed_time", b"unconfirmed_time", "waiting", b"waiting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "alerts", b"alerts", "allowed_nodes", b"allowed_nodes", "asked_by_tenant", b"asked_by_tenant", "attempt", b"attempt", "basis", b"basis", "end_message", b"end_message", "end_reason", b"end_reason", "end_time", b"end_time", "eviction_deadline", b"eviction_deadline", "eviction_time", b"eviction_time", "explanation", b"explanation", "grant_time", b"grant_time", "id", b"id", "job", b"job", "lease_declined", b"lease_declined", "lease_from_holder", b"lease_from_holder", "power", b"power", "power_trusted", b"power_trusted", "queue_deadline", b"queue_deadline", "queue_time", b"queue_time", "request_ids", b"request_ids", "requeues", b"requeues", "revision", b"revision", "shards", b"shards", "state", b"state", "stays_first", b"stays_first", "stop_time", b"stop_time", "successor_id", b"successor_id", "unconfirmed_time", b"unconfirmed_time", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "alerts", b"alerts", "allowed_nodes", b"allowed_nodes", "asked_by_tenant", b"asked_by_tenant", "attempt", b"attempt", "basis", b"basis", "end_message", b"end_message", "end_reason", b"end_reason", "end_time", b"end_time", "eviction_deadline", b"eviction_deadline", "eviction_time", b"eviction_time", "explanation", b"explanation", "grant_time", b"grant_time", "id", b"id", "idle_warning", b"idle_warning", "job", b"job", "lease_declined", b"lease_declined", "lease_from_holder", b"lease_from_holder", "power", b"power", "power_trusted", b"power_trusted", "queue_deadline", b"queue_deadline", "queue_time", b"queue_time", "request_ids", b"request_ids", "requeues", b"requeues", "revision", b"revision", "shards", b"shards", "state", b"state", "stays_first", b"stays_first", "stop_time", b"stop_time", "successor_id", b"successor_id", "unconfirmed_time", b"unconfirmed_time", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -602,6 +602,7 @@ class Reading(_message.Message):
     PROCESSES_FIELD_NUMBER: _builtins.int
     AGE_MS_FIELD_NUMBER: _builtins.int
     POWER_LIMIT_WATTS_FIELD_NUMBER: _builtins.int
+    IDLE_MS_FIELD_NUMBER: _builtins.int
     device_uuid: _builtins.str
     """The device's id."""
     temperature_celsius: _builtins.int
@@ -624,6 +625,8 @@ class Reading(_message.Message):
     """How long before it was sent the reading was taken."""
     power_limit_watts: _builtins.int
     """The power limit that it enforces now. Device.power_limit_watts is its own, whatever Rackwise has set."""
+    idle_ms: _builtins.int
+    """For how long every reading has shown no utilisation, and the same memory in use. Absent if that is unknown."""
     @_builtins.property
     def throttles(self) -> _containers.RepeatedScalarFieldContainer[Global___Throttle.ValueType]:
         """Why it runs slowly, if it does."""
@@ -643,13 +646,16 @@ class Reading(_message.Message):
         processes: _builtins.int | None = ...,
         age_ms: _builtins.int = ...,
         power_limit_watts: _builtins.int | None = ...,
+        idle_ms: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_corrected_ecc_errors", b"_corrected_ecc_errors", "_memory_used_mib", b"_memory_used_mib", "_power_limit_watts", b"_power_limit_watts", "_power_watts", b"_power_watts", "_processes", b"_processes", "_remapped_rows", b"_remapped_rows", "_temperature_celsius", b"_temperature_celsius", "_uncorrected_ecc_errors", b"_uncorrected_ecc_errors", "_utilization_percent", b"_utilization_percent", "corrected_ecc_errors", b"corrected_ecc_errors", "memory_used_mib", b"memory_used_mib", "power_limit_watts", b"power_limit_watts", "power_watts", b"power_watts", "processes", b"processes", "remapped_rows", b"remapped_rows", "temperature_celsius", b"temperature_celsius", "uncorrected_ecc_errors", b"uncorrected_ecc_errors", "utilization_percent", b"utilization_percent"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_corrected_ecc_errors", b"_corrected_ecc_errors", "_idle_ms", b"_idle_ms", "_memory_used_mib", b"_memory_used_mib", "_power_limit_watts", b"_power_limit_watts", "_power_watts", b"_power_watts", "_processes", b"_processes", "_remapped_rows", b"_remapped_rows", "_temperature_celsius", b"_temperature_celsius", "_uncorrected_ecc_errors", b"_uncorrected_ecc_errors", "_utilization_percent", b"_utilization_percent", "corrected_ecc_errors", b"corrected_ecc_errors", "idle_ms", b"idle_ms", "memory_used_mib", b"memory_used_mib", "power_limit_watts", b"power_limit_watts", "power_watts", b"power_watts", "processes", b"processes", "remapped_rows", b"remapped_rows", "temperature_celsius", b"temperature_celsius", "uncorrected_ecc_errors", b"uncorrected_ecc_errors", "utilization_percent", b"utilization_percent"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_corrected_ecc_errors", b"_corrected_ecc_errors", "_memory_used_mib", b"_memory_used_mib", "_power_limit_watts", b"_power_limit_watts", "_power_watts", b"_power_watts", "_processes", b"_processes", "_remapped_rows", b"_remapped_rows", "_temperature_celsius", b"_temperature_celsius", "_uncorrected_ecc_errors", b"_uncorrected_ecc_errors", "_utilization_percent", b"_utilization_percent", "age_ms", b"age_ms", "corrected_ecc_errors", b"corrected_ecc_errors", "device_uuid", b"device_uuid", "memory_used_mib", b"memory_used_mib", "power_limit_watts", b"power_limit_watts", "power_watts", b"power_watts", "processes", b"processes", "remapped_rows", b"remapped_rows", "temperature_celsius", b"temperature_celsius", "throttles", b"throttles", "uncorrected_ecc_errors", b"uncorrected_ecc_errors", "utilization_percent", b"utilization_percent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_corrected_ecc_errors", b"_corrected_ecc_errors", "_idle_ms", b"_idle_ms", "_memory_used_mib", b"_memory_used_mib", "_power_limit_watts", b"_power_limit_watts", "_power_watts", b"_power_watts", "_processes", b"_processes", "_remapped_rows", b"_remapped_rows", "_temperature_celsius", b"_temperature_celsius", "_uncorrected_ecc_errors", b"_uncorrected_ecc_errors", "_utilization_percent", b"_utilization_percent", "age_ms", b"age_ms", "corrected_ecc_errors", b"corrected_ecc_errors", "device_uuid", b"device_uuid", "idle_ms", b"idle_ms", "memory_used_mib", b"memory_used_mib", "power_limit_watts", b"power_limit_watts", "power_watts", b"power_watts", "processes", b"processes", "remapped_rows", b"remapped_rows", "temperature_celsius", b"temperature_celsius", "throttles", b"throttles", "uncorrected_ecc_errors", b"uncorrected_ecc_errors", "utilization_percent", b"utilization_percent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__corrected_ecc_errors: _TypeAlias = _typing.Literal["corrected_ecc_errors"]  # noqa: Y015
     _WhichOneofArgType__corrected_ecc_errors: _TypeAlias = _typing.Literal["_corrected_ecc_errors", b"_corrected_ecc_errors"]  # noqa: Y015
+    _WhichOneofReturnType__idle_ms: _TypeAlias = _typing.Literal["idle_ms"]  # noqa: Y015
+    _WhichOneofArgType__idle_ms: _TypeAlias = _typing.Literal["_idle_ms", b"_idle_ms"]  # noqa: Y015
     _WhichOneofReturnType__memory_used_mib: _TypeAlias = _typing.Literal["memory_used_mib"]  # noqa: Y015
     _WhichOneofArgType__memory_used_mib: _TypeAlias = _typing.Literal["_memory_used_mib", b"_memory_used_mib"]  # noqa: Y015
     _WhichOneofReturnType__power_limit_watts: _TypeAlias = _typing.Literal["power_limit_watts"]  # noqa: Y015
@@ -668,6 +674,8 @@ class Reading(_message.Message):
     _WhichOneofArgType__utilization_percent: _TypeAlias = _typing.Literal["_utilization_percent", b"_utilization_percent"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__corrected_ecc_errors) -> _WhichOneofReturnType__corrected_ecc_errors | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__idle_ms) -> _WhichOneofReturnType__idle_ms | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_used_mib) -> _WhichOneofReturnType__memory_used_mib | None: ...
     @_typing.overload

@@ -611,10 +611,13 @@ class SetTenantUserRequest(_message.Message):
     USER_FIELD_NUMBER: _builtins.int
     REMOVE_FIELD_NUMBER: _builtins.int
     RESETS_FIELD_NUMBER: _builtins.int
+    VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
     tenant: _builtins.str
     """Empty means the caller's own, or "default"."""
     remove: _builtins.bool
     """Remove the user of that name instead."""
+    validate_only: _builtins.bool
+    """Give the tenant as it would be, and change nothing."""
     @_builtins.property
     def user(self) -> Global___TenantUser:
         """The fields to set. Those that it leaves out keep their stored values."""
@@ -630,10 +633,11 @@ class SetTenantUserRequest(_message.Message):
         user: Global___TenantUser | None = ...,
         remove: _builtins.bool = ...,
         resets: _abc.Iterable[_patch_pb2.FieldReset] | None = ...,
+        validate_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["user", b"user"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["remove", b"remove", "resets", b"resets", "tenant", b"tenant", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["remove", b"remove", "resets", b"resets", "tenant", b"tenant", "user", b"user", "validate_only", b"validate_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -177,6 +177,9 @@ _BY_SERVICE = {
         _rpcs("SetTenantUser", Permission.MANAGE_USERS),
         _rpcs("ApplyTenants", Permission.OPERATE),
     ],
+    "rackwise.v1.IdleService": [
+        _rpcs("ListIdleJobs", Permission.READ_OWN),
+    ],
     "rackwise.v1.QueueService": [
         _rpcs("ListQueue", Permission.READ_OWN),
     ],

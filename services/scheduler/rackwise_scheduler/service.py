@@ -11,6 +11,7 @@ from rackwise_scheduler.admission import Admission, Patience
 from rackwise_scheduler.api.assignment import AssignmentServicer
 from rackwise_scheduler.api.attempts import AttemptServicer
 from rackwise_scheduler.api.capacity import CapacityServicer
+from rackwise_scheduler.api.idle import IdleServicer
 from rackwise_scheduler.api.job_lists import JobLists
 from rackwise_scheduler.api.lookup import Lookup
 from rackwise_scheduler.api.maintenance import MaintenanceServicer
@@ -42,6 +43,8 @@ from rackwise_scheduler.controllers.tenant_tokens import TenantTokens
 from rackwise_scheduler.controllers.tenants import Tenants
 from rackwise_scheduler.decisions.decider import Decider
 from rackwise_scheduler.decisions.plans import Plans
+from rackwise_scheduler.idleness.cards import IdleCards
+from rackwise_scheduler.idleness.controller import IdleJobs
 from rackwise_scheduler.metering.books import Books
 from rackwise_scheduler.metering.downtime import DowntimeRecorder
 from rackwise_scheduler.metering.store import UsageStore
@@ -124,6 +127,8 @@ class Scheduler:
         shedder = Shedder(state, decider, allocations, _ns(settings.max_power_grace_seconds))
         limits = PowerLimitWriter(store, state.clock)
         self.power, self.curtailments = PowerSharing(state, limits, assignments), Curtailments(state, limits)
+        idle_cards = IdleCards(state)
+        self.idle_jobs = IdleJobs(state, idle_cards, admission.holders, allocations)
         # The queue comes last, so that it gets at once whatever the others free.
         controllers = (
             Renames(store, state, allocations, planner.update).tick,
@@ -132,6 +137,7 @@ class Scheduler:
             drains.steps,
             drains.planned.steps,
             Overload(state, decider, findings, shedder).steps,
+            self.idle_jobs.steps,
             Alerts(state, allocations, pacing_ns).steps,
             RestrictedPools(state, pools).tick,
             Reservations(state, decider, reservations, allocations).steps,
@@ -156,6 +162,7 @@ class Scheduler:
             AssignmentServicer(state, grants, allocations, shards, lookup, assignments, leases, restores),
             TenantServicer(state, tenants, tokens),
             QueueServicer(state, decider),
+            IdleServicer(state, idle_cards, admission.holders),
             CapacityServicer(state, decider, pools),
             ReservationServicer(state, decider, reservations),
             UsageServicer(self.books),
@@ -190,6 +197,7 @@ def build(settings: SchedulerSettings, surroundings: Surroundings) -> Service:
             scheduler.controllers.run,
             scheduler.power.run,
             scheduler.curtailments.run,
+            scheduler.idle_jobs.run,
             views.nodes.follow,
             views.building.follow,
             views.follow_verdicts,

@@ -47,6 +47,7 @@ MODULES_BY_TOPIC = {
         "mig": "mig",
         "tenants": "tenants",
         "capacity": "capacity",
+        "idle": "idle",
         "reservations": "reservations",
         "usage": "usage",
     },

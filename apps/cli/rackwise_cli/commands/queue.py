@@ -7,13 +7,25 @@ from typing import Annotated
 
 from rackwise.limits import MAX_PAGE_SIZE
 from rackwise.units import format_seconds
-from rackwise.v1.allocation_pb2 import Allocation
+from rackwise.v1.allocation_pb2 import (
+    GUARANTEE_STANDING_ABOVE,
+    GUARANTEE_STANDING_UNSPECIFIED,
+    GUARANTEE_STANDING_WITHIN,
+    Allocation,
+)
 from rackwise.v1.queue_pb2 import ListQueueRequest, ListQueueResponse
 from rackwise_cli.connection import Connected
 from rackwise_cli.options.shared import OnlyPool, OnlyTenant, Output
 from rackwise_cli.output import Format, print_json, print_table
 from rackwise_cli.syntax import Option, command
-from rackwise_cli.text import allocation_text
+from rackwise_cli.text import allocation_text, tenant_text
+
+_GUARANTEE_COLUMN = 5
+_STANDINGS = {
+    GUARANTEE_STANDING_UNSPECIFIED: "",
+    GUARANTEE_STANDING_WITHIN: "within",
+    GUARANTEE_STANDING_ABOVE: "above",
+}
 
 
 @command()
@@ -42,17 +54,25 @@ def queue(
     if output is Format.JSON:
         print_json(found, always=["allocations"])
         return
-    columns = ("#", "pool", "tenant", "job", "priority", "asks for", "waited", "reason", "waiting for")
-    print_table(columns, map(_row, found.allocations), "Nothing waits.")
+    columns = ["#", "pool", "tenant", "job", "priority", "asks for", "waited", "reason", "waiting for"]
+    rows = list(map(_row, found.allocations))
+    if has_guarantees := any(each.waiting.guarantee for each in found.allocations):
+        columns.insert(_GUARANTEE_COLUMN, "guarantee")
+        for row, allocation in zip(rows, found.allocations, strict=True):
+            row.insert(_GUARANTEE_COLUMN, _STANDINGS[allocation.waiting.guarantee])
+    print_table(columns, rows, "Nothing waits.")
     if found.total_size > len(found.allocations):
         print(f"And {found.total_size - len(found.allocations)} more; --limit shows them.")
+    for status in client.list_tenants() if has_guarantees else ():
+        if borrowed := tenant_text.borrowed(status, pool):
+            print(f"GPUs that tenant {status.tenant.name} borrows: {borrowed}")
 
 
-def _row(allocation: Allocation) -> tuple[object, ...]:
+def _row(allocation: Allocation) -> list[object]:
     job, waiting = allocation.job, allocation.waiting
     waited = format_seconds(max(time() - allocation.queue_time.seconds, 0))
     why = "; ".join([waiting.message, *allocation_text.backfill_notes(waiting)])
-    return (
+    return [
         waiting.position or "",
         job.pool,
         job.tenant,
@@ -62,4 +82,4 @@ def _row(allocation: Allocation) -> tuple[object, ...]:
         waited,
         waiting.reason,
         why,
-    )
+    ]

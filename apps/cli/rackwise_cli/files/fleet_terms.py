@@ -3,15 +3,19 @@
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from rackwise import limits, units
 from rackwise._sdk.shapes import duration
 from rackwise.patches import Path, only_fields
 from rackwise.v1.job_pb2 import WorkloadClass
 from rackwise.v1.pool_pb2 import Pool
-from rackwise.v1.tenant_pb2 import Quota, Tenant, TenantUser
+from rackwise.v1.tenant_pb2 import Guarantee, Quota, Tenant, TenantUser
 from rackwise_cli.files.schema import LISTED, Names, Ratio, Section, amount, or_none
+
+_Seconds = Annotated[int | None, or_none(amount(units.SECONDS, limits.MAX_DURATION_SECONDS))]
+_POOL_TIMES = ("min_run_time", "default_duration", "max_duration", "idle_after", "idle_notice")
+_TENANT_TIMES = ("max_grace", "default_duration", "max_duration")
 
 
 class PoolEntry(Section):
@@ -37,6 +41,12 @@ class PoolEntry(Section):
     batch_hard_cap: Ratio = None
     internal_reserve: Ratio = None
     max_owner_load: Ratio = None
+    min_run_time: _Seconds = None
+    default_duration: _Seconds = None
+    max_duration: _Seconds = None
+    idle_after: _Seconds = None
+    when_idle: Literal["warn", "evict-if-wanted", "evict"] = "warn"
+    idle_notice: _Seconds = None
 
     def pool(self) -> Pool:
         fields = self.model_dump()
@@ -44,6 +54,8 @@ class PoolEntry(Section):
         fields["modes"] = [f"SHARING_MODE_{mode.upper()}" for mode in self.modes]
         fields["min_trust_tier"] = f"TRUST_TIER_{(self.min_trust_tier or 'unspecified').upper().replace('-', '_')}"
         fields["packing"] = f"PACKING_{self.packing.upper().replace('-', '_')}"
+        fields["when_idle"] = f"IDLE_ACTION_{self.when_idle.upper().replace('-', '_')}"
+        fields.update((name, duration(fields[name])) for name in _POOL_TIMES)
         return Pool(**fields)
 
     def given(self) -> Pool:
@@ -57,21 +69,35 @@ _Gpus = Annotated[int | None, or_none(amount(units.MILLI_GPUS, limits.MAX_AMOUNT
 _Weight = Annotated[int, amount(units.COUNT, limits.MAX_WEIGHT, 1)]
 
 
-class QuotaEntry(Section):
+class _GpuAmounts(Section):
     gpus: _Gpus = None
     models: dict[str, _Gpus] = Field(default_factory=dict)
-    memory_mib: Annotated[int | None, or_none(amount(units.MIB, limits.MAX_AMOUNT_ASKED))] = None
-    watts: Annotated[int | None, or_none(amount(units.WATTS, limits.MAX_CAP_WATTS))] = None
 
-    def quota(self) -> Quota:
-        by_model = {model: milli for model, milli in self.models.items() if milli is not None}
-        return Quota(gpu_milli=self.gpus, gpu_milli_by_model=by_model, memory_mib=self.memory_mib, watts=self.watts)
+    def by_model(self) -> dict[str, int]:
+        return {model: milli for model, milli in self.models.items() if milli is not None}
 
     def resets(self) -> Iterator[Path]:
         for name in sorted(self.model_fields_set):
             if getattr(self, name) is None:
                 yield ("gpu_milli" if name == "gpus" else name,)
         yield from (("gpu_milli_by_model", model) for model, milli in self.models.items() if milli is None)
+
+
+def _guarantee(value: object) -> object:
+    """A number alone is of any model."""
+    return {"gpus": value} if isinstance(value, str) else value
+
+
+_Guarantee = Annotated[_GpuAmounts | None, BeforeValidator(_guarantee), or_none()]
+
+
+class QuotaEntry(_GpuAmounts):
+    memory_mib: Annotated[int | None, or_none(amount(units.MIB, limits.MAX_AMOUNT_ASKED))] = None
+    watts: Annotated[int | None, or_none(amount(units.WATTS, limits.MAX_CAP_WATTS))] = None
+
+    def quota(self) -> Quota:
+        by_model = self.by_model()
+        return Quota(gpu_milli=self.gpus, gpu_milli_by_model=by_model, memory_mib=self.memory_mib, watts=self.watts)
 
 
 _Quota = Annotated[QuotaEntry | None, or_none()]
@@ -95,7 +121,10 @@ class TenantEntry(Section):
     max_priority: int = Field(default=0, ge=-(2**31), lt=2**31)
     classes: Annotated[list[Literal["interactive", "batch"]], LISTED] = Field(default_factory=list)
     external_only: bool = False
-    max_grace: Annotated[int | None, or_none(amount(units.SECONDS, limits.MAX_DURATION_SECONDS))] = None
+    max_grace: _Seconds = None
+    guarantees: Annotated[dict[str, _Guarantee] | None, or_none()] = None
+    default_duration: _Seconds = None
+    max_duration: _Seconds = None
     monthly_spending_limit: Annotated[str | None, or_none()] = None
     suspended: bool = False
     suspension_reason: str = ""
@@ -104,12 +133,19 @@ class TenantEntry(Section):
 
     def tenant(self) -> Tenant:
         return Tenant(
-            **self.model_dump(exclude={"quota", "user_quota", "users", "classes", "max_grace"}),
+            **self.model_dump(exclude={"quota", "user_quota", "users", "classes", "guarantees", *_TENANT_TIMES}),
             quota=_quota(self.quota),
             user_quota=_quota(self.user_quota),
             users=[each.user() for each in self.users],
             classes=[WorkloadClass.Value(f"WORKLOAD_CLASS_{name.upper()}") for name in self.classes],
+            guarantees=[
+                Guarantee(name=pool, gpu_milli=each.gpus, gpu_milli_by_model=each.by_model())
+                for pool, each in (self.guarantees or {}).items()
+                if each
+            ],
             max_grace=duration(self.max_grace),
+            default_duration=duration(self.default_duration),
+            max_duration=duration(self.max_duration),
         )
 
     def given(self) -> Tenant:
@@ -120,7 +156,12 @@ class TenantEntry(Section):
     def resets(self) -> list[Path]:
         """An empty list of users removes none, since only pruning removes."""
         of_users = [("users", each.name, *path) for each in self.users for path in _emptied(each)]
-        return [path for path in _emptied(self) if path != ("users",)] + of_users
+        of_guarantees = [
+            ("guarantees", pool, *path)
+            for pool, each in (self.guarantees or {}).items()
+            for path in (each.resets() if each else [()])
+        ]
+        return [*(path for path in _emptied(self) if path != ("users",)), *of_users, *of_guarantees]
 
 
 def _quota(entry: QuotaEntry | None) -> Quota | None:

@@ -1,5 +1,6 @@
 """The options that set a pool's terms. Each has the name of its key in the fleet file."""
 
+from datetime import timedelta
 from enum import StrEnum
 from typing import Annotated
 
@@ -8,7 +9,7 @@ from rackwise.facts.names import check_range
 from rackwise.v1.pool_pb2 import Pool
 from rackwise_cli.options.shared import Packing, unless_lifted
 from rackwise_cli.syntax import Option, OptionSet
-from rackwise_cli.syntax.values import MILLISECONDS, NARROWING, NO_LIMIT, RATIO, SIZE, or_none
+from rackwise_cli.syntax.values import DURATION, MILLISECONDS, NARROWING, NO_LIMIT, RATIO, SIZE, or_none
 
 
 class Optimization(StrEnum):
@@ -38,7 +39,15 @@ class Tier(StrEnum):
     NONE = "none"
 
 
-_RATIO = or_none(RATIO)
+class WhenIdle(StrEnum):
+    """What follows an idle job's warning."""
+
+    WARN = "warn"
+    EVICT_IF_WANTED = "evict-if-wanted"
+    EVICT = "evict"
+
+
+_RATIO, _TIME = or_none(RATIO), or_none(DURATION)
 
 
 class PoolOptions(OptionSet, heading="The pool"):
@@ -87,6 +96,20 @@ class PoolOptions(OptionSet, heading="The pool"):
     max_owner_load: Annotated[
         float | None, Option(value=_RATIO, help="Above this load of its owner, outside work gets nothing.")
     ] = None
+    min_run_time: Annotated[
+        float | None, Option(value=_TIME, help="A borrower runs for this long before a guarantee is taken back.")
+    ] = None
+    default_duration: Annotated[
+        float | None, Option(value=_TIME, help="The --max-duration of a job that gives none.")
+    ] = None
+    max_duration: Annotated[float | None, Option(value=_TIME, help="The longest that a job may run; or none.")] = None
+    idle_after: Annotated[
+        float | None, Option(value=_TIME, help="Warn a job whose GPUs have done no work for this long; or none.")
+    ] = None
+    when_idle: Annotated[WhenIdle | None, Option(help="What follows that warning.")] = None
+    idle_notice: Annotated[
+        float | None, Option(value=_TIME, help="From the warning to the eviction. The default is 15m.")
+    ] = None
 
     def change(self, pool: Pool) -> None:
         check_range("--time-quantum, in ms,", self.time_quantum_ms or 0, limits.MAX_TIME_QUANTUM_MS)
@@ -101,8 +124,14 @@ class PoolOptions(OptionSet, heading="The pool"):
             if isinstance(given, list):
                 kept = [] if Mode.ALL in given and name == "modes" else given
                 getattr(pool, name).extend(_stored(name, each) for each in kept)
-            elif given != NO_LIMIT and given is not Tier.NONE:
+            elif given == NO_LIMIT or given is Tier.NONE:
+                continue
+            elif Pool.DESCRIPTOR.fields_by_name[name].message_type:
+                getattr(pool, name).FromTimedelta(timedelta(seconds=given))
+            else:
                 setattr(pool, name, _stored(name, given))
+        if self.idle_after == NO_LIMIT and self.when_idle is None:
+            pool.ClearField("when_idle")
 
 
 def _stored(field: str, given: object) -> object:

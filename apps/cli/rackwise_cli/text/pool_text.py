@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 
-from rackwise.units import format_mib
+from google.protobuf.duration_pb2 import Duration
+
+from rackwise.units import format_duration, format_mib
 from rackwise.v1.job_pb2 import OPTIMIZATION_PERFORMANCE, SharingMode
-from rackwise.v1.pool_pb2 import Pool, PoolDifference, PoolStatus
+from rackwise.v1.pool_pb2 import IDLE_ACTION_EVICT_IF_WANTED, Pool, PoolDifference, PoolStatus
+from rackwise.v1.tenant_pb2 import Tenant
 from rackwise_cli.output import enum_word
 
 COLUMNS = ("name", "free gpus", "free virtual", "jobs", "members", "terms")
@@ -52,6 +55,9 @@ def terms(pool: Pool) -> str:
         "tenants share MPS" * pool.tenants_share_mps,
         f"trust tier {enum_word(pool, 'min_trust_tier')}" * bool(pool.min_trust_tier),
         "evicts on a failed verdict" * pool.evict_on_failed_verdict,
+        f"borrowers run for {_time(pool.min_run_time)}" * pool.HasField("min_run_time"),
+        *time_limits(pool),
+        _idle_terms(pool) * pool.HasField("idle_after"),
         *(
             f"{field.name.replace('_', ' ')} {value:g}"
             for field, value in pool.ListFields()
@@ -59,6 +65,21 @@ def terms(pool: Pool) -> str:
         ),
     )
     return "; ".join(filter(None, parts))
+
+
+def time_limits(terms: Pool | Tenant) -> list[str]:
+    default = [f"jobs run for {_time(terms.default_duration)} by default"] * terms.HasField("default_duration")
+    return default + [f"jobs run for at most {_time(terms.max_duration)}"] * terms.HasField("max_duration")
+
+
+def _idle_terms(pool: Pool) -> str:
+    notice = _time(pool.idle_notice) if pool.HasField("idle_notice") else "15m"
+    then = f", and evicts it {notice} later" + " if wanted" * (pool.when_idle == IDLE_ACTION_EVICT_IF_WANTED)
+    return f"warns a job that is idle for {_time(pool.idle_after)}" + then * bool(pool.when_idle)
+
+
+def _time(given: Duration) -> str:
+    return format_duration(given.ToTimedelta().total_seconds())
 
 
 def describe_difference(difference: PoolDifference) -> str:

@@ -3,8 +3,9 @@
 from rackwise.facts.gpu_models import model_matches
 from rackwise.units import format_gpus, format_mib, format_seconds, format_watts
 from rackwise.v1.job_pb2 import WorkloadClass
-from rackwise.v1.tenant_pb2 import Quota, QuotaUse, Tenant, TenantDifference
+from rackwise.v1.tenant_pb2 import Guarantee, GuaranteeUse, Quota, QuotaUse, Tenant, TenantDifference, TenantStatus
 from rackwise_cli.output import printable
+from rackwise_cli.text.pool_text import time_limits
 
 USE_COLUMNS = ("jobs", "queued", "gpus", "by model", "memory", "power", "recent gpus")
 _AMOUNTS = (
@@ -34,6 +35,34 @@ def use_cells(use: QuotaUse, quota: Quota) -> list[object]:
     return [use.jobs, use.queued_jobs, gpus, ", ".join(by_model), memory, power, f"{use.recent_gpu_milli / 1000:.1f}"]
 
 
+def _guarantee_text(guarantee: Guarantee) -> str:
+    gpu_milli = guarantee.gpu_milli if guarantee.HasField("gpu_milli") else None
+    amounts = quota_text(Quota(gpu_milli=gpu_milli, gpu_milli_by_model=guarantee.gpu_milli_by_model))
+    return f"guaranteed {amounts} in pool {guarantee.name}"
+
+
+def guaranteed(status: TenantStatus) -> str:
+    pools = {each.name for each in status.tenant.guarantees}
+    own = (
+        each for each in status.guarantees if each.guaranteed_gpu_milli or (each.pool in pools and not each.gpu_milli)
+    )
+    return ", ".join(_amount_of(each, each.guaranteed_gpu_milli) for each in own)
+
+
+def borrowed(status: TenantStatus, pool: str = "") -> str:
+    above = (each for each in status.guarantees if each.borrowed_gpu_milli and pool in ("", each.pool))
+    return ", ".join(_amount_of(each, each.borrowed_gpu_milli) for each in above)
+
+
+def spent(status: TenantStatus) -> str:
+    limit = status.tenant.monthly_spending_limit
+    return f"{status.spent_this_month or '?'} of {limit}" * bool(limit)
+
+
+def _amount_of(use: GuaranteeUse, gpu_milli: int) -> str:
+    return printable(f"{format_gpus(gpu_milli)} {use.model}".strip() + f" in {use.pool}" * (use.pool != "default"))
+
+
 def terms(tenant: Tenant) -> list[str]:
     classes = "/".join(WorkloadClass.Name(each).removeprefix("WORKLOAD_CLASS_").lower() for each in tenant.classes)
     parts = (
@@ -41,6 +70,8 @@ def terms(tenant: Tenant) -> list[str]:
         f"weight {tenant.weight}",
         f"quota {quota_text(tenant.quota)}",
         f"each user {quota_text(tenant.user_quota)}" * tenant.HasField("user_quota"),
+        *map(_guarantee_text, tenant.guarantees),
+        *time_limits(tenant),
         f"priority up to {tenant.max_priority}" * bool(tenant.max_priority),
         f"only {classes}" * bool(classes),
         f"only in pool {', '.join(tenant.pools)}" * bool(tenant.pools),

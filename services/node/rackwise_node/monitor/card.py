@@ -23,6 +23,8 @@ from rackwise_node.monitor.messages import device_message, plausible
 from rackwise_node.monitor.sightings import Sighting
 from rackwise_node.processes.marks import Identity
 
+_LONGEST_GAP_SECONDS = 60.0  # Between two readings. The card may have worked in a longer one.
+
 
 class Card:
     def __init__(
@@ -38,6 +40,7 @@ class Card:
         """Likewise, how often its MIG state was read apart from a probe."""
         self.sample: Sample | None = None
         self.sampled_at = 0.0
+        self._idle_since: float | None = None
         self.host_trouble = ""
         self.processes: list[GpuProcess] = []
         self.sightings = sightings
@@ -48,7 +51,20 @@ class Card:
         """By allocation, its users since its last scrub that get no reset: unprepared, or freed by force."""
         self._holders: Sequence[CardHolder] = ()
 
+    @property
+    def idle_seconds(self) -> float | None:
+        """As of its last reading. None if that did not show whether it worked."""
+        if self.sample is None or plausible(self.sample.utilization_percent, 0, 100) is None:
+            return None
+        return 0.0 if self._idle_since is None else self.sampled_at - self._idle_since
+
     def observe(self, sample: Sample, identities: Mapping[int, Identity], now: float) -> None:
+        # Utilisation covers only the last second, but work between two readings often changes the memory in use.
+        is_as_before = self.sample is not None and self.sample.memory_used_mib == sample.memory_used_mib
+        if sample.utilization_percent != 0:
+            self._idle_since = None
+        elif self._idle_since is None or not is_as_before or now - self.sampled_at > _LONGEST_GAP_SECONDS:
+            self._idle_since = now
         self.sample, self.sampled_at = sample, now
         self.health.observe(sample)
         self.host_trouble = (

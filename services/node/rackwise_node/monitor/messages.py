@@ -63,7 +63,9 @@ def _mig_message(mig: Mig) -> pb.Mig:
     return pb.Mig(**fields)
 
 
-def reading_message(uuid: str, sample: Sample, age_seconds: float, limit_watts: int | None) -> pb.Reading:
+def reading_message(
+    uuid: str, sample: Sample, age_seconds: float, limit_watts: int | None, idle_seconds: float | None
+) -> pb.Reading:
     return pb.Reading(
         device_uuid=uuid,
         temperature_celsius=plausible(sample.temperature_celsius, -273),
@@ -77,6 +79,7 @@ def reading_message(uuid: str, sample: Sample, age_seconds: float, limit_watts: 
         remapped_rows=plausible(sample.remapped_rows),
         processes=None if sample.processes is None else len(sample.processes),
         age_ms=min(int(age_seconds * 1000), _INT32_MAX),
+        idle_ms=None if idle_seconds is None else int(idle_seconds * 1000),
     )
 
 

@@ -262,7 +262,7 @@ class Monitor:
         """A simulated card that takes no readings still has the limit that was set on it."""
         now = self._clock.monotonic()
         return [
-            reading_message(uuid, card.sample, now - card.sampled_at, card.facts.power_limit_watts)
+            reading_message(uuid, card.sample, now - card.sampled_at, card.facts.power_limit_watts, card.idle_seconds)
             if card.sample
             else Reading(device_uuid=uuid, power_limit_watts=card.facts.power_limit_watts)
             for uuid, card in self.cards.items()

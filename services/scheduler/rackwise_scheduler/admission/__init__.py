@@ -8,9 +8,9 @@ staging.py     a large job's shards, booked one at a time after a fork has place
 preemption/    who evicts whom
 backfill/      the room that is set aside for the jobs at the front of the queue
 context.py     the parts below, put together
-queue/         the pending jobs, in the order of priority and then of fair share
+queue/         the pending jobs, in the order of guarantees, of priority and then of fair share
 fitting/       a place that the planner finds and the limits allow, beside the operators' reservations
-limits/        quotas and reserves
+limits/        quotas, reserves and guarantees
 holders.py     the jobs that have something booked, and what each account uses
 """
 
@@ -20,6 +20,7 @@ from rackwise_scheduler.admission.context import Patience
 from rackwise_scheduler.admission.fitting.calendar import Window
 from rackwise_scheduler.admission.fitting.prospects import DRAIN_LEAD_NS
 from rackwise_scheduler.admission.fitting.windows import Windows
+from rackwise_scheduler.admission.holders import Holders
 from rackwise_scheduler.admission.jobs import (
     FEW_NODES,
     NEVER,
@@ -31,9 +32,13 @@ from rackwise_scheduler.admission.jobs import (
     Use,
     use_of,
 )
+from rackwise_scheduler.admission.limits.borrowing import Standing
+from rackwise_scheduler.admission.limits.guarantees import ANY_MODEL, Guarantees
+from rackwise_scheduler.admission.limits.policy import Policy
 from rackwise_scheduler.admission.limits.quotas import Quota, TenantTerms
 from rackwise_scheduler.admission.limits.reserves import Classes, PoolTerms
 from rackwise_scheduler.admission.outcome import Outcome
+from rackwise_scheduler.admission.preemption.candidates import Grounds
 from rackwise_scheduler.admission.preemption.preemptors import Preemption
 from rackwise_scheduler.admission.queue.fair_share import FairShare
 from rackwise_scheduler.admission.staging import Draft, Staging

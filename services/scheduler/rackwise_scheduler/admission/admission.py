@@ -1,8 +1,9 @@
 """Admission's facade: may this job start now, and which of those that wait may?"""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from copy import copy
+from dataclasses import replace
 from functools import partial
 
 from rackwise_scheduler.admission.agenda import Agenda
@@ -11,7 +12,7 @@ from rackwise_scheduler.admission.backfill.review import Review
 from rackwise_scheduler.admission.context import Context, Patience
 from rackwise_scheduler.admission.fitting.fitter import Attempt
 from rackwise_scheduler.admission.fitting.set_aside import SetAside, as_if_unconfined
-from rackwise_scheduler.admission.jobs import NEVER, Holder, PendingJob
+from rackwise_scheduler.admission.jobs import NEVER, Account, Holder, PendingJob
 from rackwise_scheduler.admission.offer import Offer, offer
 from rackwise_scheduler.admission.outcome import Outcome
 from rackwise_scheduler.admission.preemption.preemptors import Preemption, Preemptors
@@ -40,6 +41,7 @@ class Admission:
         self.planner, self.fleet, self.idle = context.planner, context.fleet, context.idle
         self.policy, self.limits, self.windows = context.policy, context.limits, context.windows
         self.holders, self.queue, self.fair_share = context.holders, context.queue, context.fair_share
+        self.borrowing = context.borrowing
         self._abandoned: list[Placement] = []
         self._stagings: list[list[Placement]] = []
         self._reviewed_at_ns = 0
@@ -89,6 +91,15 @@ class Admission:
     def set_unknown(self, *, budgets: bool, verdicts: bool) -> None:
         """For views that are stale."""
         self._context.prospects.budgets_unknown, self.verdicts_unknown = budgets, verdicts
+
+    def set_guarantees(self, tenant: str, by_pool: Mapping[str, Mapping[str, int]]) -> None:
+        """In milli-GPUs, by pool and part. The tenant's pending jobs must then be queued again, with new owners."""
+        pools = self.policy.put_guarantees(tenant, by_pool)
+        if pools and self.holders.accounts.of(Account("tenant", tenant)).jobs:
+            for holder in [each for each in self.holders.by_id.values() if each.owner.tenant == tenant]:
+                if holder.owner.pool in pools:
+                    owner = replace(holder.owner, guaranteed=holder.owner.pool in by_pool)
+                    self.holders.replace(holder.id, replace(holder, owner=owner))
 
     def replace_holder(self, holder_id: str, after: Holder | None, now_ns: int) -> None:
         before = self.holders.replace(holder_id, after)
@@ -192,6 +203,9 @@ class Admission:
         if self._backfill.is_awaited or not began_ns < self._reviewed_at_ns <= began_ns + _LONGEST_REVIEW_NS:
             self._reviewed_at_ns = began_ns
             self._backfill.catch_up_with(reviewed, self.queue)
+
+    def is_within_guarantee(self, job: PendingJob, now_ns: int, preview: Backfill) -> bool:
+        return Review(self._context, preview, now_ns).rank_of(job).is_within_guarantee
 
     def staying_first(self) -> set[str]:
         return self._backfill.staying_first()

@@ -110,6 +110,8 @@ class Agenda:
         if outcome.is_set_aside:
             self._yielded_to = [each.job.id for each in outcome.yielded_to] if backfill.stands(now_ns) else []
             as_bound = (queue.columns.priority <= job.owner.priority) & (queue.columns.longest_ns > outcome.backfill_ns)
+            if self._context.policy.guarantees:
+                as_bound &= ~queue.within_guarantee() | queue.owner.like(slot)
             as_bound &= ~queue.mask_of(backfill.job_ids())  # These may use what is set aside.
         if (at_limit := self._at_limit(job, outcome, alike)) is not None:
             queue.columns.at_limit[at_limit & as_bound] = True

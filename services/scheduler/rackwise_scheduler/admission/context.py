@@ -12,6 +12,7 @@ from rackwise_scheduler.admission.fitting.trial import Trial
 from rackwise_scheduler.admission.fitting.windows import Windows
 from rackwise_scheduler.admission.holders import Holders
 from rackwise_scheduler.admission.jobs import PendingJob
+from rackwise_scheduler.admission.limits.borrowing import Borrowing
 from rackwise_scheduler.admission.limits.policy import Limits, Policy
 from rackwise_scheduler.admission.queue.fair_share import FairShare
 from rackwise_scheduler.admission.queue.pending_jobs import PendingJobs
@@ -36,7 +37,8 @@ class Context:
 
     def _connect(self, planner: Planner, idle: IdleCopy) -> None:
         self.planner, self.fleet, self.pace = planner, planner.fleet, planner.pace
-        self.limits = Limits(self.policy, self.holders.accounts, planner.capacity.usable_cards)
+        self.limits = Limits(self.policy, self.holders.accounts, planner.capacity)
+        self.borrowing = self.queue.borrowing = Borrowing(self.policy, self.holders.accounts, planner.capacity)
         self.fitter = Fitter(planner, self.limits, ReservedPower(planner))
         self.beside = Beside(self.fitter, self.holders.accounts)
         self.idle = IdleFleet(idle, self.limits, planner.pace)
@@ -45,8 +47,8 @@ class Context:
 
     def fork(self, pace: Pace) -> "Context":
         """Fair share is shared, since a fork only reads it, and it moves with time anyway."""
-        fork, planner, policy = copy(self), self.planner.fork(pace), self.policy
-        fork.policy = Policy(policy.tenants.copy(), policy.pools.copy(), policy.owner_loads.copy(), policy.version)
+        fork, planner = copy(self), self.planner.fork(pace)
+        fork.policy = self.policy.copy()
         fork.holders, fork.queue = self.holders.fork(planner), self.queue.fork(fork.policy, pace)
         fork._connect(planner, self.idle.copy)
         fork.windows.open, fork.prospects.budgets_unknown = twin_of(self.windows.open), self.prospects.budgets_unknown

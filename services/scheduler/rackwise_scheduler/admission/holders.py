@@ -44,6 +44,8 @@ class Holders:
         self.staged: dict[str, tuple[Placement, ...]] = {}
         """The placements that the planner has booked already, for a holder that is about to be added."""
         self.leaving: set[str] = set()
+        self.idle: frozenset[str] = frozenset()
+        """Those that have been idle past their notice, so that any queued job may evict them."""
         self.preemptible: Counter[tuple[str, int]] = Counter()  # By pool and priority.
         self._planner, self._fleet = planner, planner.fleet
         self._free_by_ns = np.zeros((0, 0), np.int64)

@@ -18,9 +18,12 @@ NS_A_UNIT = 25_000
 class Account(NamedTuple):
     """A set of jobs whose use is added up, and can be limited."""
 
-    kind: str  # user, tenant, batch, interactive or external
+    kind: str
+    """Of a tenant: user, tenant, guarantee (what counts against that) or firm (the part that is not preemptible).
+    Of a pool: batch, interactive, external or unguaranteed (what is neither preemptible nor guaranteed)."""
     name: str  # The tenant, or the pool.
     user: str = ""
+    pool: str = ""  # For guarantee and firm.
 
 
 @dataclass(frozen=True)
@@ -35,13 +38,26 @@ class Owner:
     priority: int = 0
     preemptible: bool = False
     grace_ns: int = 0
+    guaranteed: bool = False  # Its tenant has a guarantee in its pool.
 
     @cached_property
     def accounts(self) -> tuple[Account, ...]:
         """The narrowest first."""
-        own = Account("user", self.tenant, self.user), Account("tenant", self.tenant)
+        own = [Account("user", self.tenant, self.user), Account("tenant", self.tenant)]
+        if self.guaranteed or self.preemptible:
+            own.append(Account("guarantee", self.tenant, pool=self.pool))
+        if not self.preemptible:
+            firm = Account("firm", self.tenant, pool=self.pool)
+            own.append(firm if self.guaranteed else Account("unguaranteed", self.pool))
         outside = (Account("external", self.pool),) if self.external else ()
         return *own, *outside, Account("batch" if self.batch else "interactive", self.pool)
+
+
+class Rank(NamedTuple):
+    """How urgent a pending job is. The higher comes first."""
+
+    is_within_guarantee: bool
+    priority: int
 
 
 @record

@@ -8,15 +8,25 @@ from rackwise.runtime.messages import copy_of
 from rackwise.runtime.server.durations import duration_ns
 from rackwise.v1.job_pb2 import LIFETIME_ATTEMPT
 from rackwise.v1.scheduler_pb2 import AllocateRequest
+from rackwise.v1.submission_pb2 import Submission
 from rackwise_scheduler.decisions.plans import Ask
 from rackwise_scheduler.spec.jobs import DEFAULT_TENANT, read_job
+from rackwise_scheduler.spec.submission_terms import limit_submission
 from rackwise_scheduler.spec.tenant_terms import entitled, require_may_start
+from rackwise_scheduler.spec.time_limits import time_limits
 from rackwise_scheduler.state.state import State
 
 _ANY_NODE = frozenset[str]()
 
 
-def read_ask(state: State, request: AllocateRequest, *, adopting: bool = False, may_be_retry: bool = True) -> Ask:
+def read_ask(
+    state: State,
+    request: AllocateRequest,
+    *,
+    adopting: bool = False,
+    may_be_retry: bool = True,
+    submission: Submission | None = None,
+) -> Ask:
     given, own_tenant, user = request.job, access.caller_tenant(), access.caller_name()
     if own_tenant:
         given, user = copy_of(given), access.own_user()
@@ -34,13 +44,22 @@ def read_ask(state: State, request: AllocateRequest, *, adopting: bool = False, 
     trusted = access.caller_may(access.Permission.DECLARE_POWER) and not request.for_tenant
     job, demand = read_job(given, user, trusted_to_declare=trusted)
     # A retry of a call that was granted gets its allocation, whatever has become of the tenant since.
-    is_retry = may_be_retry and state.bookings.of_job(job.tenant, job.id) is not None
-    if not is_retry:
+    live = state.bookings.of_job(job.tenant, job.id) if may_be_retry else None
+    limits = time_limits(state.sharing.pools.latest.get(job.pool), tenancy.tenants.latest.get(job.tenant))
+    if live is not None:
+        may_have_default = limits.default_ns or request.request_id in live.request_ids
+        if may_have_default and live.job.HasField("max_duration") and not job.HasField("max_duration"):
+            job.max_duration.CopyFrom(live.job.max_duration)
+    else:
         if request.tenant_unverified:
             tenancy.require_no_terms(job.tenant)
         tenancy.require_known(job.tenant, own_caller=own_caller)
         if not adopting and (tenant := tenancy.tenants.latest.get(job.tenant)):
             require_may_start(tenant, job.pool)
+        if submission is not None:
+            limit_submission(submission, job, limits)
+        elif not adopting:
+            limits.apply(job)
     check_text("request_id", request.request_id, MAX_ID_BYTES)
     timeout_ns = duration_ns("queue_timeout", request.queue_timeout) if request.HasField("queue_timeout") else 0
     if timeout_ns and not request.queue:

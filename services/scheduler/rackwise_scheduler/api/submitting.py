@@ -71,7 +71,8 @@ class Submitting:
         """More replicas are a new request, on the terms that its tenant has now."""
         (scaled := copy_of(live)).service.replicas = replicas
         if replicas > live.service.replicas:
-            scaled.job.CopyFrom(read_ask(self.state, AllocateRequest(job=live.job), may_be_retry=False).job)
+            ask = read_ask(self.state, AllocateRequest(job=live.job), may_be_retry=False, submission=live)
+            scaled.job.CopyFrom(ask.job)
             self._require_room(scaled, live)
         return self.writer.put(scaled, "submission.scaled")
 
@@ -79,7 +80,7 @@ class Submitting:
         asked = AllocateRequest(
             job=submission.job, queue=not request.only_if_free, allowed_nodes=submission.allowed_nodes
         )
-        ask = read_ask(self.state, asked, may_be_retry=False)
+        ask = read_ask(self.state, asked, may_be_retry=False, submission=submission)
         submission.job.CopyFrom(ask.job)
         submission.asked_by_tenant, submission.power_trusted = ask.by_tenant, ask.demand.power.trusted
         submission.request_id, submission.version, submission.next_index = request.request_id, 1, submission.array.first

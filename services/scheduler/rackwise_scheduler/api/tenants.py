@@ -11,7 +11,7 @@ from rackwise.limits import MAX_PAGE_SIZE, MAX_TENANTS
 from rackwise.runtime.access.callers import caller_tenant, may_see, own_tenant
 from rackwise.runtime.server.paging import Pager
 from rackwise.v1 import tenant_pb2 as pb
-from rackwise_scheduler.admission import Account, Use
+from rackwise_scheduler.admission import Account, Standing, Use
 from rackwise_scheduler.api.watches import responses
 from rackwise_scheduler.controllers.tenant_tokens import TenantTokens
 from rackwise_scheduler.spec.jobs import DEFAULT_TENANT
@@ -47,7 +47,7 @@ class TenantServicer:
         def change() -> pb.Tenant:
             tenancy.require_known(name, own_caller=bool(caller_tenant()))
             before = tenancy.tenant(name)
-            if (after := with_user(before, request)) != before:
+            if (after := with_user(before, request)) != before and not request.validate_only:
                 if name not in tenancy.tenants.latest:
                     check_count("tenants", {*tenancy.tenants.latest, name}, MAX_TENANTS)
                     # Otherwise one tenant's admin could make every other tenant unknown.
@@ -78,6 +78,7 @@ class TenantServicer:
             return pb.TenantStatus(
                 tenant=self.state.tenancy.tenant(tenant),
                 use=self._use(tenant, None, self.state.pending.of_tenant[tenant]),
+                guarantees=map(_guarantee_use, tenancy.standings(tenant)),
                 use_by_user={
                     user: self._use(tenant, user, queued[tenant, user]) for user in sorted(users)[:MAX_PAGE_SIZE]
                 },
@@ -105,3 +106,13 @@ class TenantServicer:
             queued_jobs=queued_jobs,
             recent_gpu_milli=round(tenancy.recent_gpu_milli(tenant, user, self.state.clock.now_ns())),
         )
+
+
+def _guarantee_use(standing: Standing) -> pb.GuaranteeUse:
+    return pb.GuaranteeUse(
+        pool=standing.pool,
+        model=standing.part,
+        guaranteed_gpu_milli=standing.guaranteed_milli,
+        gpu_milli=standing.held_milli,
+        borrowed_gpu_milli=standing.borrowed_milli,
+    )

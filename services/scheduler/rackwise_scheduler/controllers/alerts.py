@@ -12,6 +12,7 @@ from rackwise.v1.attestation_pb2 import VERDICT_FAILED, DeviceVerdict
 from rackwise.v1.inventory_pb2 import Node
 from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE
 from rackwise.v1.maintenance_pb2 import OfflineMark
+from rackwise_scheduler.idleness.rules import notice
 from rackwise_scheduler.planner import DeviceFacts
 from rackwise_scheduler.spec.drain_terms import drain_of_hold, drain_of_mark, planned_drain_notices
 from rackwise_scheduler.spec.job_terms import least_tier
@@ -62,7 +63,7 @@ class Alerts:
         self._changed_jobs.clear()
         for key in keys:
             if allocation := state.allocations.latest.get(key):
-                alerts = chain(self._troubles(allocation), self._drain_notices(allocation))
+                alerts = chain(self._troubles(allocation), self._drain_notices(allocation), _idle_notice(allocation))
                 self._writer.set_alerts(allocation, list(islice(alerts, MOST_ALERTS)))
                 if allocation.state == pb.ALLOCATION_STATE_ACTIVE:
                     self._evict_if_asked(state.allocations.latest[key])
@@ -147,7 +148,11 @@ class Alerts:
     def _apply_allocation(self, before: pb.Allocation | None, after: pb.Allocation | None) -> None:
         """A share can be granted beside a foreign process, or ahead of a drain. Neither changes inventory."""
         fleet = self._fleet
-        if after and before and after.alerts and after.state != before.state:
+        if (
+            after
+            and before
+            and ((after.alerts and after.state != before.state) or after.idle_warning != before.idle_warning)
+        ):
             self._changed_jobs.add(after.id)
         elif fleet.nodes and after and after.shards and not (before and before.shards):
             is_shared = any(grant.mode != SHARING_MODE_EXCLUSIVE for grant in after.shards[0].devices)
@@ -171,6 +176,11 @@ class Alerts:
         for verdict in filter(None, (before, after)):
             if verdict.verdict == VERDICT_FAILED and (place := self._fleet.slot_of.get(verdict.device_uuid)):
                 self._changed_nodes.add(self._fleet.nodes[place[0]].name)
+
+
+def _idle_notice(allocation: pb.Allocation) -> Iterator[str]:
+    if allocation.state == pb.ALLOCATION_STATE_ACTIVE and allocation.HasField("idle_warning"):
+        yield notice(allocation.idle_warning)
 
 
 def _health(device: DeviceFacts) -> str:

@@ -4,8 +4,8 @@ from functools import partial
 
 from rackwise.facts.names import quoted
 from rackwise.runtime.timing.slices import Steps
-from rackwise.v1.allocation_pb2 import END_REASON_PREEMPTED
-from rackwise_scheduler.admission import PendingJob, Preemption
+from rackwise.v1.allocation_pb2 import END_REASON_IDLE, END_REASON_PREEMPTED, EndReason
+from rackwise_scheduler.admission import Grounds, Holder, PendingJob, Preemption
 from rackwise_scheduler.controllers.queue import can_serve_the_queue
 from rackwise_scheduler.decisions.decider import Decider
 from rackwise_scheduler.state.state import State
@@ -54,13 +54,21 @@ class Preemptions:
                 if not state.pending.is_current(job):
                     return
                 if allocation := latest.get(victim.id):
-                    who = f"job {quoted(latest[job.id].job.id)}" if victim.owner.tenant == job.owner.tenant else "a job"
-                    message = f"preempted by {who} of priority {job.owner.priority}"
-                    self._allocations.evict(allocation, END_REASON_PREEMPTED, message)
+                    self._allocations.evict(allocation, *self._why(found, victim))
                     self._grants.record_firsts(state.pending.staying_first | {job.id})
                 yield
         if victims:
             self._grants.start_waiting()
+
+    def _why(self, found: Preemption, victim: Holder) -> tuple["EndReason.ValueType", str]:
+        job = found.job
+        if victim.id in self._admission.holders.idle:
+            return END_REASON_IDLE, "its GPUs stayed idle after its warning, and another job waits for them"
+        if found.grounds is Grounds.GUARANTEE:
+            return END_REASON_PREEMPTED, "it had borrowed its place, and another tenant took back its guarantee"
+        is_own = victim.owner.tenant == job.owner.tenant
+        who = f"job {quoted(self._state.allocations.latest[job.id].job.id)}" if is_own else "a job"
+        return END_REASON_PREEMPTED, f"preempted by {who} of priority {job.owner.priority}"
 
 
 def _search(job: PendingJob, decider: Decider, now_ns: int) -> Preemption | None:

@@ -67,6 +67,7 @@ class QueueView:
             if position is None:
                 position = queue.position(slot, queue.pool.having(shown.job.pool), self._reserved, self._now_ns)
             obstacle = self._obstacle(queue.job(slot))
+            shown.waiting.guarantee = self._guarantee(queue.job(slot))
         shown.waiting.position, shown.waiting.reason = position or 0, obstacle.reason
         shown.waiting.message = obstacle.message
         if obstacle.explanation is not None:
@@ -102,6 +103,16 @@ class QueueView:
         if reservation.nominated is None:
             waiting.reason = "PREEMPTING"
             waiting.message = "the jobs in its way have been told to stop, or are about to end"
+
+    def _guarantee(self, job: PendingJob) -> "pb.GuaranteeStanding.ValueType":
+        owner = job.owner
+        if owner.pool not in self._admission.policy.guarantees or not job.demand.shard.requests:
+            return pb.GUARANTEE_STANDING_UNSPECIFIED
+        if self._admission.is_within_guarantee(job, self._now_ns, self._backfill):
+            return pb.GUARANTEE_STANDING_WITHIN
+        return (
+            pb.GUARANTEE_STANDING_ABOVE if owner.guaranteed or owner.preemptible else pb.GUARANTEE_STANDING_UNSPECIFIED
+        )
 
     def _obstacle(self, job: PendingJob) -> Obstacle:
         try:

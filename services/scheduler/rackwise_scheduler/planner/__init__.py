@@ -19,9 +19,10 @@ model/       the values that go in and come out
 """
 
 from rackwise_scheduler.planner import shedding
-from rackwise_scheduler.planner.capacity import Eligible, Spare
+from rackwise_scheduler.planner.capacity import Capacity, Eligible, Spare
 from rackwise_scheduler.planner.fleet import Fleet
 from rackwise_scheduler.planner.footprints import Footprint
+from rackwise_scheduler.planner.index.card_kinds import is_display_chip
 from rackwise_scheduler.planner.index.card_use import mig_obstacle
 from rackwise_scheduler.planner.index.levels import NO_DOMAIN
 from rackwise_scheduler.planner.index.transaction import Transaction

@@ -80,7 +80,8 @@ class Capacity:
     def __init__(self, fleet: IndexedFleet, rankings: Rankings) -> None:
         self._fleet, self._rankings = fleet, rankings
         self._facts_version = -1
-        self._pool_cards: dict[str, _PoolCards] = {}
+        self._pool_cards: dict[tuple[str, str | None], _PoolCards] = {}
+        self._cards_by_model: dict[str, dict[str, int]] = {}
         self._eligible: dict[ShardDemand, Eligible] = {}
 
     @property
@@ -187,16 +188,26 @@ class Capacity:
             self._eligible[shard] = Eligible(nodes, devices)
         return Eligible(nodes, devices)
 
-    def usable_cards(self, pool: str) -> int:
+    def usable_cards(self, pool: str, model: str | None = None) -> int:
         """The pool's cards that are in service, or that a job holds. Each grant under a reserve asks."""
         self._drop_what_is_stale()
         flags = self._fleet.columns.device_flags
-        if pool not in self._pool_cards:
-            ours = self._in_pool(pool) & (flags[self._rows] & DeviceFlag.DISPLAY_CHIP.value == 0)
+        if (pool, model) not in self._pool_cards:
+            ours = self._cards_in(pool)
+            if model is not None:
+                ours &= self._fleet.columns.model_code[self._rows] == self._fleet.model_codes[model]
             serving = ours & self._in_service()
-            self._pool_cards[pool] = _PoolCards(int(serving.sum()), np.flatnonzero(ours & ~serving))
-        count, others = self._pool_cards[pool]
+            self._pool_cards[pool, model] = _PoolCards(int(serving.sum()), np.flatnonzero(ours & ~serving))
+        count, others = self._pool_cards[pool, model]
         return count + int(np.count_nonzero(flags.take(others) & DeviceFlag.HELD.value)) if len(others) else count
+
+    def cards_by_model(self, pool: str) -> Mapping[str, int]:
+        """Whether or not they are in service."""
+        self._drop_what_is_stale()
+        if pool not in self._cards_by_model:
+            counts = np.bincount(self._fleet.columns.model_code[self._rows][self._cards_in(pool)]).tolist()
+            self._cards_by_model[pool] = {model: n for model, n in zip(self.models, counts, strict=False) if n}
+        return self._cards_by_model[pool]
 
     def cards_in_service(self, pool: str, model: str, sites: frozenset[str]) -> Mask:
         """Whether or not they are held. With no sites, any will do."""
@@ -257,6 +268,10 @@ class Capacity:
         exists &= columns.pool_code[rows] == self._fleet.pool_codes.get(pool, -1)
         return exists
 
+    def _cards_in(self, pool: str) -> Mask:
+        is_card: Mask = self._fleet.columns.device_flags[self._rows] & DeviceFlag.DISPLAY_CHIP.value == 0
+        return is_card & self._in_pool(pool)
+
     def _in_service(self) -> Mask:
         columns, rows = self._fleet.columns, self._rows
         on_good_nodes = (columns.node_flags[rows] & ~NodeFlag.IN_DOMAIN.value == 0)[:, None]
@@ -267,4 +282,5 @@ class Capacity:
         if self._facts_version != self._fleet.facts_version or len(self._eligible) == _SHAPES_KEPT:
             self._facts_version = self._fleet.facts_version
             self._pool_cards.clear()
+            self._cards_by_model.clear()
             self._eligible.clear()

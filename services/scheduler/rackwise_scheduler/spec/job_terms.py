@@ -5,7 +5,7 @@ from functools import lru_cache
 from rackwise.v1.job_pb2 import WORKLOAD_CLASS_BATCH, Job
 from rackwise.v1.pool_pb2 import Pool
 from rackwise.v1.trust_pb2 import TRUST_TIER_SHARED_KEY
-from rackwise_scheduler.admission import NEVER, Owner
+from rackwise_scheduler.admission import NEVER, Owner, Policy
 from rackwise_scheduler.planner import FULL_POWER
 
 _shared_owner = lru_cache(maxsize=4096)(Owner)
@@ -15,10 +15,11 @@ def group_of(job: Job) -> str:
     return f"{job.tenant}/{job.spread_group}" if job.spread_group else ""
 
 
-def owner_of(job: Job, default_grace_ns: int) -> Owner:
+def owner_of(job: Job, default_grace_ns: int, policy: Policy) -> Owner:
     grace_ns = job.grace.ToNanoseconds() if job.HasField("grace") else default_grace_ns
     batch = job.workload_class == WORKLOAD_CLASS_BATCH
-    return _shared_owner(job.tenant, job.user, job.pool, batch, job.external, job.priority, job.preemptible, grace_ns)
+    terms = batch, job.external, job.priority, job.preemptible, grace_ns
+    return _shared_owner(job.tenant, job.user, job.pool, *terms, policy.is_guaranteed(job.tenant, job.pool))
 
 
 def longest_ns(job: Job, owner: Owner) -> int:

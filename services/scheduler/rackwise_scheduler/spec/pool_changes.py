@@ -34,7 +34,7 @@ def plan_pools(
     for index, each in enumerate(wanted):
         before = stored.get(each.name)
         if prune and before:
-            before = only_fields(before, ("tenant", "users"))  # Only a reset that names these opens the pool.
+            before = only_fields(before, ("tenant", "users", "max_duration"))  # Only a reset lifts these.
         pool = read_pool(f"pools[{index}]", patched(before, each, paths.get(each.name, ())))
         if pool.name in given or pool.name in removed:
             raise invalid_field(f"pools[{index}].name", f"repeats {pool.name}")

@@ -9,9 +9,10 @@ from rackwise.errors import FailedPreconditionError, PermissionDeniedError, inva
 from rackwise.facts.names import check_id, check_labels, check_name, check_range, quoted
 from rackwise.facts.selector import parse_selector
 from rackwise.runtime.messages import copy_of
+from rackwise.runtime.server.durations import duration_ns
 from rackwise.v1 import job_pb2
 from rackwise.v1.patch_pb2 import FieldReset
-from rackwise.v1.pool_pb2 import PACKING_FRAGMENTATION_AWARE, PACKING_UNSPECIFIED, Pool
+from rackwise.v1.pool_pb2 import IDLE_ACTION_WARN, PACKING_FRAGMENTATION_AWARE, PACKING_UNSPECIFIED, IdleAction, Pool
 from rackwise.v1.trust_pb2 import TrustTier
 from rackwise_scheduler.admission import PoolTerms
 from rackwise_scheduler.planner import (
@@ -25,6 +26,7 @@ from rackwise_scheduler.planner import (
     PoolFacts,
 )
 from rackwise_scheduler.spec.job_terms import least_tier
+from rackwise_scheduler.spec.time_limits import check_time_limits
 
 _RATIOS = ("interactive_ratio", "high_water_mark", "batch_hard_cap", "internal_reserve", "max_owner_load")
 # Each turn begins by swapping one task out and another in, which takes from one second to several.
@@ -66,6 +68,10 @@ def read_pool(field: str, given: Pool) -> Pool:
     if pool.packing == PACKING_FRAGMENTATION_AWARE:
         pool.ClearField("packing")  # So that the two ways to ask for the default are equal.
     _check_ratios(field, pool)
+    check_time_limits(field, pool)
+    _read_idle_terms(field, pool)
+    if not duration_ns(f"{field}.min_run_time", pool.min_run_time):
+        pool.ClearField("min_run_time")
     pool.modes[:] = sorted(set(pool.modes))
     pool.sharing_ratio, pool.time_quantum_ms = (
         pool.sharing_ratio or 1,
@@ -73,6 +79,18 @@ def read_pool(field: str, given: Pool) -> Pool:
     )
     pool.optimization = pool.optimization or job_pb2.OPTIMIZATION_PERFORMANCE
     return pool
+
+
+def _read_idle_terms(field: str, pool: Pool) -> None:
+    if pool.when_idle not in IdleAction.values():
+        raise invalid_field(f"{field}.when_idle", f"is {pool.when_idle}, which is no action")
+    if pool.when_idle == IDLE_ACTION_WARN:
+        pool.ClearField("when_idle")  # So that the two ways to ask for the default are equal.
+    if pool.when_idle and not pool.HasField("idle_after"):
+        raise invalid_field(f"{field}.idle_after", "is needed for a when_idle that evicts")
+    if not duration_ns(f"{field}.idle_after", pool.idle_after) and pool.HasField("idle_after"):
+        raise invalid_field(f"{field}.idle_after", "is 0, but must be longer; to have none, reset it")
+    duration_ns(f"{field}.idle_notice", pool.idle_notice)
 
 
 def quantum_resets(
@@ -113,7 +131,8 @@ def _check_ratios(field: str, pool: Pool) -> None:
 
 
 def reserves_of(pool: Pool) -> PoolTerms:
-    return PoolTerms(**{field.name: exact(value) for field, value in pool.ListFields() if field.name in _RATIOS})
+    ratios = {field.name: exact(value) for field, value in pool.ListFields() if field.name in _RATIOS}
+    return PoolTerms(**ratios, min_run_ns=pool.min_run_time.ToNanoseconds())
 
 
 def is_open_to(pool: Pool, tenant: str) -> bool:

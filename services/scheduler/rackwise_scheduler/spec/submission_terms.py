@@ -12,6 +12,7 @@ from rackwise.runtime.timing.clock import NS_PER_SECOND
 from rackwise.v1 import submission_pb2 as pb
 from rackwise.v1.execute_pb2 import Workload
 from rackwise.v1.job_pb2 import Job
+from rackwise_scheduler.spec.time_limits import TimeLimits
 
 _LAST_ASKED_FIELD = pb.Submission.QUEUE_TIMEOUT_FIELD_NUMBER
 _INDEX_BYTES = len(f".{2**31}")
@@ -56,6 +57,15 @@ def read_submission(given: pb.Submission, workload: Workload) -> pb.Submission:
     _fill_job(submission, workload)
     submission.program = clipped(workload.image or workload.command[workload.script_position])
     return submission
+
+
+def limit_submission(submission: pb.Submission, job: Job, allowed: TimeLimits) -> None:
+    """A timeout may be as long as the greatest max_duration, which then has to hold the preparation too."""
+    timeout_ns = submission.timeout.ToNanoseconds()
+    if timeout_ns and allowed.most_ns and job.max_duration.ToNanoseconds() - timeout_ns in _PREPARING_NS.values():
+        allowed.check("timeout", timeout_ns)
+        job.max_duration.FromNanoseconds(min(job.max_duration.ToNanoseconds(), allowed.most_ns))
+    allowed.apply(job, is_replica=submission.HasField("service"))
 
 
 def job_of(submission: pb.Submission, index: int) -> Job:

@@ -10,6 +10,7 @@ from rackwise.facts.names import check_count, nearest, quoted
 from rackwise.patches import Path, only_fields, patched, paths_by_name
 from rackwise.runtime.messages import copy_of
 from rackwise.v1 import tenant_pb2 as pb
+from rackwise_scheduler.spec.guarantee_terms import guarantees_of
 from rackwise_scheduler.spec.jobs import DEFAULT_TENANT
 from rackwise_scheduler.spec.tenant_terms import DEFAULT_MAX_GRACE_NS, check_user, read_tenant
 
@@ -58,12 +59,12 @@ def with_user(tenant: pb.Tenant, request: pb.SetTenantUserRequest) -> pb.Tenant:
 
 def check_pools_exist(tenants: Sequence[pb.Tenant], pools: Collection[str]) -> None:
     for tenant in tenants:
-        for name in tenant.pools:
-            if name not in pools:
-                raise NotFoundError(
-                    f"tenant {tenant.name} cannot be confined to pool {name}, which does not exist"
-                    f"{nearest(name, pools)}"
-                )
+        for what, names in (("confined to", tenant.pools), ("guaranteed GPUs of", guarantees_of(tenant))):
+            for name in names:
+                if name not in pools:
+                    raise NotFoundError(
+                        f"tenant {tenant.name} cannot be {what} pool {name}, which does not exist{nearest(name, pools)}"
+                    )
 
 
 def absent_from_fleet(tenants: Iterable[pb.Tenant], models: Collection[str], sites: Collection[str]) -> list[str]:

@@ -5,14 +5,15 @@ import re
 from rackwise import limits
 from rackwise.errors import PermissionDeniedError, invalid_field
 from rackwise.facts.domains import check_location
-from rackwise.facts.gpu_models import model_words
-from rackwise.facts.names import check_count, check_id, check_labels, check_name, check_range, check_text, quoted
+from rackwise.facts.names import check_id, check_labels, check_name, check_range, check_text, quoted
 from rackwise.runtime.messages import copy_of
 from rackwise.runtime.server.durations import duration_ns
 from rackwise.v1 import tenant_pb2 as pb
 from rackwise.v1.job_pb2 import WORKLOAD_CLASS_INTERACTIVE, Job, WorkloadClass
 from rackwise_scheduler.admission import Quota, TenantTerms
 from rackwise_scheduler.planner import DEFAULT_POOL
+from rackwise_scheduler.spec.guarantee_terms import check_by_model, read_guarantees
+from rackwise_scheduler.spec.time_limits import check_time_limits
 
 DEFAULT_MAX_GRACE_NS = 3600 * 10**9
 # A third decimal would let "1.500" through, which is 1500 in some countries.
@@ -40,6 +41,8 @@ def read_tenant(field: str, given: pb.Tenant) -> pb.Tenant:
         raise invalid_field(f"{field}.classes", "holds a value that is no class")
     tenant.classes[:] = sorted(set(tenant.classes))
     duration_ns(f"{field}.max_grace", tenant.max_grace)
+    check_time_limits(field, tenant)
+    read_guarantees(f"{field}.guarantees", tenant)
     if tenant.monthly_spending_limit and not _MONEY.fullmatch(tenant.monthly_spending_limit):
         problem = f"is {quoted(tenant.monthly_spending_limit)}, but must be a plain decimal such as 1500 or 99.50"
         raise invalid_field(f"{field}.monthly_spending_limit", problem)
@@ -117,13 +120,7 @@ def _not_given(tenant: pb.Tenant, field: str, what: str) -> PermissionDeniedErro
 def _check_quota(field: str, quota: pb.Quota) -> None:
     for name in ("gpu_milli", "memory_mib", "watts"):
         check_range(f"{field}.{name}", getattr(quota, name), limits.MAX_AMOUNT_ASKED)
-    field += ".gpu_milli_by_model"
-    check_count(field, quota.gpu_milli_by_model, limits.MAX_MODELS)
-    for model, gpu_milli in quota.gpu_milli_by_model.items():
-        check_text(field, model, limits.MAX_NAME_CHARS)
-        if not model_words(model):
-            raise invalid_field(field, f"holds {quoted(model)}, which names no model")
-        check_range(f"{field}[{model}]", gpu_milli, limits.MAX_AMOUNT_ASKED)
+    check_by_model(f"{field}.gpu_milli_by_model", quota.gpu_milli_by_model)
 
 
 def _quota(quota: pb.Quota) -> Quota:

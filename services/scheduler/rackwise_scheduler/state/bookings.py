@@ -83,10 +83,10 @@ class Bookings:
             return list(filter(holds, self._allocations.latest.values()))  # The card was moved while held.
         return holders
 
-    def can_spare(self, allocation: Allocation) -> bool:
-        """Whether it is active, and its spread group would still have the most that any member asks for."""
+    def can_spare(self, allocation: Allocation, others: int = 0) -> bool:
+        """Whether it is active, and without it and so many others its spread group has all that any member asks for."""
         asked = self._active_in_group.get(group_of(allocation.job))
-        return allocation.state == ALLOCATION_STATE_ACTIVE and (not asked or asked.total() > max(asked))
+        return allocation.state == ALLOCATION_STATE_ACTIVE and (not asked or asked.total() - others > max(asked))
 
     def _count(self, allocation: Allocation, change: int) -> None:
         job = allocation.job
@@ -146,7 +146,7 @@ class Bookings:
         if not (placements := known or placements_of(allocation)):
             return None
         key, job = intern(allocation.id), allocation.job
-        owner, granted_at_ns = owner_of(job, self._default_grace_ns), _ns(allocation.grant_time)
+        owner, granted_at_ns = owner_of(job, self._default_grace_ns, self._admission.policy), _ns(allocation.grant_time)
         if allocation.state == ALLOCATION_STATE_ACTIVE:
             gone_by_ns = min(granted_at_ns + longest_ns(job, owner), NEVER)
             return Holder(key, owner, placements, use_of(placements), granted_at_ns, gone_by_ns)

@@ -57,7 +57,7 @@ class Pending:
 
     def job_for(self, job: Job, demand: JobDemand, allowed_nodes: frozenset[str]) -> PendingJob:
         """Raises unless the job may use its pool, and its tenant may start it. Every grant comes through here."""
-        pool, owner = self._sharing.pool(job.pool), owner_of(job, self._default_grace_ns)
+        pool, owner = self._sharing.pool(job.pool), owner_of(job, self._default_grace_ns, self._policy)
         demand = in_pool(pool, job, demand, other_pools_exist=len(self._admission.fleet.pools.by_name) > 1)
         if (terms := self._policy.tenants.get(job.tenant)) and not demand.shard.adopting:
             terms.require_may_start(job.tenant, job.pool)
@@ -75,7 +75,7 @@ class Pending:
                 self._policy.version,
                 self._restrictions_now(),
             )
-            tenants = {name for name, *_ in before ^ self._restrictions}
+            tenants = {name for name, _ in before ^ self._restrictions}
         if not (self._changed_pools or tenants):
             return
         pools, self._changed_pools, had_others = self._changed_pools, set(), self._has_other_pools
@@ -102,12 +102,14 @@ class Pending:
     def _apply_pool(self, before: Pool | None, after: Pool | None) -> None:
         self._changed_pools.update(each.name for each in (before, after) if each)
 
-    def _restrictions_now(self) -> set[tuple[str, bool, bool, frozenset[str], frozenset[str]]]:
-        return {
-            (name, terms.suspended, terms.is_out_of_money, terms.pools, terms.sites)
+    def _restrictions_now(self) -> set[tuple[str, object]]:
+        """Each tenant, with whatever of its terms shapes its pending jobs."""
+        guaranteed = {(name, pool) for pool, each in self._policy.guarantees.items() for name in each.by_tenant}
+        restricted = (
+            (name, (terms.suspended, terms.is_out_of_money, terms.pools, terms.sites))
             for name, terms in self._policy.tenants.items()
-            if terms.suspended or terms.is_out_of_money or terms.pools or terms.sites
-        }
+        )
+        return {*guaranteed, *(each for each in restricted if any(each[1]))}
 
     def _recall_demand(self) -> None:
         """After a restart, the packing policy learns again from the newest jobs that still run or wait."""

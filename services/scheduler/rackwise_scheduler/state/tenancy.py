@@ -1,6 +1,6 @@
 """Knows which tenants exist, and keeps admission's quotas, reserves and reservations in step with the stored ones."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import replace
 
 from rackwise.errors import NotFoundError, PermissionDeniedError, UnavailableError
@@ -9,7 +9,8 @@ from rackwise.v1.capacity_pb2 import OwnerLoad
 from rackwise.v1.pool_pb2 import Pool
 from rackwise.v1.reservation_pb2 import Reservation
 from rackwise.v1.tenant_pb2 import Tenant
-from rackwise_scheduler.admission import Account, Admission, Classes, TenantTerms, Use
+from rackwise_scheduler.admission import Account, Admission, Classes, Guarantees, Standing, TenantTerms, Use
+from rackwise_scheduler.spec.guarantee_terms import guarantees_of
 from rackwise_scheduler.spec.jobs import DEFAULT_TENANT
 from rackwise_scheduler.spec.pool_terms import exact, reserves_of
 from rackwise_scheduler.spec.reservation_terms import is_open, window_of
@@ -42,6 +43,22 @@ class Tenancy:
     @property
     def uses(self) -> Mapping[Account, Use]:
         return self._admission.holders.accounts.by_account
+
+    @property
+    def guarantees(self) -> Mapping[str, Guarantees]:
+        """By pool."""
+        return self._policy.guarantees
+
+    def standings(self, tenant: str) -> Iterator[Standing]:
+        return self._admission.borrowing.standings(tenant)
+
+    def firm_use(self, pools: Set[str]) -> dict[str, dict[str, Use]]:
+        """By pool and tenant, what the jobs hold that are not preemptible."""
+        found: dict[str, dict[str, Use]] = {pool: {} for pool in pools}
+        for holder in self._admission.holders.by_id.values() if pools else ():
+            if holder.use and holder.owner.pool in pools and not holder.owner.preemptible:
+                found[holder.owner.pool].setdefault(holder.owner.tenant, Use()).add(holder.use)
+        return found
 
     def classes(self, pool: str) -> Classes:
         return self._admission.limits.classes(pool)
@@ -100,7 +117,8 @@ class Tenancy:
 
     def _apply_terms(self, before: Tenant | None, after: Tenant | None) -> None:
         for name in {each.name for each in (before, after) if each}:
-            if tenant := self.tenants.latest.get(name):
+            self._admission.set_guarantees(name, guarantees_of(tenant := self.tenants.latest.get(name)))
+            if tenant:
                 self._policy.tenants[name] = replace(terms_of(tenant), is_out_of_money=name in self._out_of_money)
             elif name in self.removed.latest:
                 self._policy.tenants[name] = TenantTerms(suspended=True)

@@ -23,6 +23,7 @@ _INTERRUPTIONS = {
     pb.END_REASON_ATTESTATION_FAILED: pb.END_CAUSE_HARDWARE_FAULT,
     pb.END_REASON_NODE_LOST: pb.END_CAUSE_NODE_LOST,
 }
+_FAULTS_OF_THE_JOB = {pb.END_REASON_OVER_SHARE: pb.END_CAUSE_OVER_SHARE, pb.END_REASON_IDLE: pb.END_CAUSE_IDLE}
 _NO_FAULT_OF_THE_JOB = (pb.END_CAUSE_HARDWARE_FAULT, pb.END_CAUSE_NODE_LOST)
 # When one shard ends, its peers often crash before they are told to stop. So the likeliest first cause is named.
 SHARD_CAUSES = (
@@ -82,8 +83,8 @@ def judged(allocation: pb.Allocation, now_ns: int, silent_nodes: Collection[str]
     if reason in _INTERRUPTIONS:
         attempt.cause = _INTERRUPTIONS[reason]
         return Verdict.INTERRUPTED, attempt
-    if reason == pb.END_REASON_OVER_SHARE:
-        attempt.cause = pb.END_CAUSE_OVER_SHARE
+    if reason in _FAULTS_OF_THE_JOB:
+        attempt.cause = _FAULTS_OF_THE_JOB[reason]
         return Verdict.FAILED, attempt
     if reason == pb.END_REASON_MAX_DURATION:
         attempt.cause, attempt.exit_status, attempt.signal = pb.END_CAUSE_TIMEOUT, _TIMED_OUT_STATUS, ""

@@ -94,6 +94,15 @@ class AllocationWriter:
             after.alerts[:] = alerts
             self.put(after, "allocation.alerted" if alerts else "allocation.recovered")
 
+    def set_idle_warning(self, allocation: pb.Allocation, warning: pb.IdleWarning | None) -> pb.Allocation:
+        if warning == (allocation.idle_warning if allocation.HasField("idle_warning") else None):
+            return allocation
+        after = copy_of(allocation)
+        after.ClearField("idle_warning")
+        if warning is not None:
+            after.idle_warning.CopyFrom(warning)
+        return self.put(after, "allocation.idle" if warning else "allocation.not_idle")
+
     def new_id(self) -> str:
         """Ids sort by age. The random part keeps them unique after a commit is taken back."""
         return f"a{self._store.journal.next_revision:09x}-{next(self._random_parts)}"

@@ -11,7 +11,10 @@ from rackwise.errors import FailedPreconditionError
 from rackwise.runtime.timing.clock import timestamp
 from rackwise.v1 import pool_pb2 as pb
 from rackwise.v1.capacity_pb2 import OwnerLoad
+from rackwise.v1.tenant_pb2 import TenantDifference
+from rackwise_scheduler.admission import Guarantees
 from rackwise_scheduler.planner import DEFAULT_POOL, NodeFacts
+from rackwise_scheduler.spec.guarantee_terms import cards_after, changed_guarantees, check_keepable, not_yet_kept
 from rackwise_scheduler.spec.pool_changes import plan_pools
 from rackwise_scheduler.spec.pool_openings import check_openings
 from rackwise_scheduler.spec.pool_terms import quantum_resets
@@ -29,7 +32,12 @@ class PoolWriter:
     _state: State
 
     def apply(
-        self, request: pb.ApplyPoolsRequest, *, validate_only: bool, tenants_being_set: Set[str] = frozenset()
+        self,
+        request: pb.ApplyPoolsRequest,
+        *,
+        validate_only: bool,
+        tenants_being_set: Set[str] = frozenset(),
+        tenant_changes: Sequence[TenantDifference] = (),
     ) -> pb.ApplyPoolsResponse:
         require_fresh(self._state.views.inventory)
         stored = self._state.sharing.pools.latest
@@ -46,12 +54,34 @@ class PoolWriter:
             if each.after.tenant not in ("", each.before.tenant):
                 self._state.tenancy.require_known(each.after.tenant, being_set=tenants_being_set)
         self._require_removable(differences)
+        warnings += self.check_guarantees(tenant_changes, differences)
         leaving = check_openings(self._state.fleet, stored, differences, request.released)
         if not validate_only and (differences or leaving):
             self._put_pools(differences)
             self.record_fleet(leaving)
             self._state.pending.catch_up()  # Otherwise the next question would be the one to move its jobs.
         return pb.ApplyPoolsResponse(differences=differences, warnings=warnings)
+
+    def check_guarantees(
+        self, tenants: Sequence[TenantDifference], pools: Sequence[pb.PoolDifference] = ()
+    ) -> list[str]:
+        """Raises unless every pool could keep its guarantees after these changes. Gives warnings."""
+        state, stored = self._state, self._state.tenancy.guarantees
+        changed = changed_guarantees(stored, tenants)
+        after = {pool: each for pool, each in ({**stored, **changed} if pools else changed).items() if each.by_tenant}
+        if not after:
+            return []
+        require_fresh(state.views.inventory)
+        state.sharing.pool(DEFAULT_POOL)
+        for name in {each.before.name for each in pools if not each.HasField("after")} & after.keys() - {DEFAULT_POOL}:
+            message = f"pool {name} cannot be removed while tenant {min(after[name].by_tenant)} has a guarantee there"
+            raise FailedPreconditionError(message, reason="HELD")
+        had = state.capacity.cards_by_model
+        has = cards_after(state.fleet, had, state.sharing.pools.latest, pools)
+        for pool, each in sorted(after.items()):
+            check_keepable(pool, stored.get(pool) or Guarantees(), each, had(pool), has(pool))
+        firm = state.tenancy.firm_use(changed.keys() & after.keys())
+        return [warning for pool in sorted(firm) for warning in not_yet_kept(pool, after[pool], has(pool), firm[pool])]
 
     def report_owner_load(self, pool: str, load: float) -> OwnerLoad:
         stored = self._state.tenancy.owner_loads.latest.get(self._state.sharing.pool(pool).name)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from rackwise.errors import FailedPreconditionError, InvalidArgumentError
 from rackwise.limits import MAX_REMOVED_TENANTS
@@ -10,6 +11,7 @@ from rackwise.v1 import tenant_pb2 as pb
 from rackwise.v1.allocation_pb2 import END_REASON_EVICTED, Allocation
 from rackwise.v1.pool_pb2 import ApplyPoolsResponse
 from rackwise.v1.reservation_pb2 import Reservation
+from rackwise_scheduler.spec.guarantee_terms import above_quotas
 from rackwise_scheduler.spec.jobs import DEFAULT_TENANT
 from rackwise_scheduler.spec.reservation_terms import is_open
 from rackwise_scheduler.spec.tenant_changes import absent_from_fleet, check_pools_exist, like_others, plan_tenants
@@ -45,13 +47,15 @@ class TenantWriter:
         differences = plan_tenants(request, tenancy.tenants.latest)
         for tenant in request.tenants if request.known_only else ():
             tenancy.require_known(tenant.name)
-        removed, pools = removed_by(differences), self._apply_pools(request, validate_only=True)
+        removed, pools = removed_by(differences), self._apply_pools(request, differences, validate_only=True)
         check_pools_exist(request.tenants, _pools_after(self._state, pools))
         jobs, reservations = _jobs_of(self._state, removed), _reservations_of(self._state, removed)
         holdings = _holdings(removed, tokens, jobs, reservations)
         if not request.force:
             _require_unused(removed, holdings)
         warnings = [f"removing tenant {name} ends its {what}" for name, what in holdings.items()]
+        warnings += self._pools.check_guarantees(differences) if pools is None else ()
+        warnings += islice(above_quotas(differences), _NAMES_SHOWN)
         warnings += _newly_refused(self._state, request, tokens)
         warnings += like_others(differences, tenancy.tenants.latest)
         if fleet.nodes:
@@ -59,7 +63,7 @@ class TenantWriter:
             sites = {node.labels.get("site", "") for node in nodes}
             warnings += absent_from_fleet(request.tenants, self._state.capacity.models, sites)
         if not validate_only:
-            self._apply_pools(request, validate_only=False)
+            self._apply_pools(request, differences, validate_only=False)
             for reservation in reservations:
                 self._reservations.cancel(reservation)
             for allocation in jobs:
@@ -72,12 +76,16 @@ class TenantWriter:
                     self._bar(name)
         return pb.ApplyTenantsResponse(differences=differences, pools=pools, warnings=warnings)
 
-    def _apply_pools(self, request: pb.ApplyTenantsRequest, *, validate_only: bool) -> ApplyPoolsResponse | None:
+    def _apply_pools(
+        self, request: pb.ApplyTenantsRequest, changes: Sequence[pb.TenantDifference], *, validate_only: bool
+    ) -> ApplyPoolsResponse | None:
         if not request.HasField("pools"):
             return None
         being_set = {each.name for each in request.tenants if not request.known_only}
         try:
-            return self._pools.apply(request.pools, validate_only=validate_only, tenants_being_set=being_set)
+            return self._pools.apply(
+                request.pools, validate_only=validate_only, tenants_being_set=being_set, tenant_changes=changes
+            )
         except InvalidArgumentError as error:
             error.metadata["field"] = f"pools.{error.metadata['field']}"
             raise

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 
 from rackwise_scheduler.admission.backfill.forecast import Forecast
 from rackwise_scheduler.admission.fitting.set_aside import SetAside
-from rackwise_scheduler.admission.jobs import NEVER, Account, Holder, PendingJob, Use
+from rackwise_scheduler.admission.jobs import NEVER, Account, Holder, PendingJob, Rank, Use
 from rackwise_scheduler.admission.queue.pending_jobs import PendingJobs
 from rackwise_scheduler.planner import Mask
 
@@ -27,6 +27,11 @@ class BackfillReservation:
     held_until_ns: int = 0  # Forecasts that were costly stay until then, unless their nodes are lost.
     lends_from_ns: int = 0
     is_evicting: bool = False  # Some of its victims have yet to be told.
+    is_within_guarantee: bool = False
+
+    @property
+    def rank(self) -> Rank:
+        return Rank(self.is_within_guarantee, self.job.owner.priority)
 
 
 @dataclass(slots=True)
@@ -107,7 +112,13 @@ class Backfill:
         return self.preemptors.get(job_id) or next((each for each in self.ranked if each.job.id == job_id), None)
 
     def in_order(self) -> list[BackfillReservation]:
-        return sorted((*self.preemptors.values(), *self.ranked), key=lambda each: -each.job.owner.priority)
+        return sorted((*self.preemptors.values(), *self.ranked), key=lambda each: each.rank, reverse=True)
+
+    def promised_beside(self, job: PendingJob) -> list[Use]:
+        """What its tenant's other jobs in its pool will use, once their victims have left."""
+        whose = job.owner.tenant, job.owner.pool
+        others = (each for key, each in self.preemptors.items() if key != job.id)
+        return [each.forecasts[0].use for each in others if (each.job.owner.tenant, each.job.owner.pool) == whose]
 
     def job_ids(self) -> list[str]:
         return [*self.preemptors, *(each.job.id for each in self.ranked), *self.first_in.values()]
@@ -172,7 +183,7 @@ class Backfill:
         for each in (*self.ranked, *self.preemptors.values()):
             if not each.forecasts or holder.gone_by_ns <= each.forecasts[0].start_ns < NEVER:
                 continue
-            is_above = holder.owner.priority > each.job.owner.priority
+            is_above = Rank(False, holder.owner.priority) > each.rank
             touches = not all(found.nodes.isdisjoint(nodes) for found in each.forecasts)
             if each.nominated is not None and (touches or (is_above and not each.held_until_ns)):
                 each.rests_on = None

@@ -1,7 +1,7 @@
 """The step that computes the backfill reservations.
 
 Each node of a pool is nominated for at most one job: the first in the queue that could use it. Once part of what that
-job needs stands idle, it stays first until it starts or one of higher priority comes, so that what was set aside is not
+job needs stands idle, it stays first until it starts or one of higher rank comes, so that what was set aside is not
 lost to a turn of fair share. A job that has evicted others is reserved what they leave.
 """
 
@@ -18,7 +18,8 @@ from rackwise_scheduler.admission.backfill.within_limits import WithinLimits
 from rackwise_scheduler.admission.context import Context
 from rackwise_scheduler.admission.fitting.prospects import Prospect
 from rackwise_scheduler.admission.fitting.set_aside import SetAside
-from rackwise_scheduler.admission.jobs import FEW_NODES, NEVER, NS_A_UNIT, PendingJob
+from rackwise_scheduler.admission.jobs import FEW_NODES, NEVER, NS_A_UNIT, PendingJob, Rank
+from rackwise_scheduler.admission.limits.borrowing import least_gpu_milli
 from rackwise_scheduler.planner import UNLIMITED, JobDemand, Mask, Mode, TooLongError
 
 T = TypeVar("T")
@@ -33,6 +34,7 @@ _FEW_EXAMINED, _FEW_PENDING = 6, 256
 _WIDEN_NS = 3600 * 10**9
 _MOST_PLACES = 4
 _LEAST_PART_MILLI = 100
+_PARTS_OF_A_POOL = ("batch", "external", "unguaranteed")
 
 
 class Constraint(NamedTuple):
@@ -57,7 +59,7 @@ class Review:
         backfill.is_costly = False
         if not backfill.is_small:
             self._limits.expect_survey()
-        self._reviewed_ahead_of(None)
+        self._reviewed_ahead_of()
         if not backfill.is_small:
             self._limits.survey()
             backfill.current_until_ns = self.now_ns + _FORECAST_LIFE_NS  # The queue's controller comes sooner.
@@ -80,13 +82,21 @@ class Review:
                 backfill.is_awaited = True
                 backfill.outdate()
 
-    def constraints(self, job: PendingJob) -> Iterator[Constraint]:
+    def rank_of(self, job: PendingJob) -> Rank:
+        if not job.owner.guaranteed:
+            return Rank(False, job.owner.priority)
+        if preemptor := self.backfill.preemptors.get(job.id):
+            return preemptor.rank
+        return Rank(self.context.borrowing.is_within(job, self.backfill.promised_beside(job)), job.owner.priority)
+
+    def constraints(self, job: PendingJob, rank: Rank | None = None) -> Iterator[Constraint]:
         """While they are small, only the reservations ahead of the job are forecast, since that is the costly part."""
-        ahead, own = self._ahead_of(job), self.backfill.of(job.id) if job.id else None
-        yield Constraint(self._own_nodes(own), self._with_limits(job, ahead, own))
+        rank = rank or self.rank_of(job)
+        ahead, own = self._ahead_of(job, rank), self.backfill.of(job.id) if job.id else None
+        yield Constraint(self._own_nodes(own), self._with_limits(job, rank, ahead, own))
         if own and own.is_partial:
-            others = [each for each in self._ahead_of(replace(job, id="")) if each.job.id != job.id]
-            yield Constraint(None, self._with_limits(job, others, own))
+            others = [each for each in self._ahead_of(replace(job, id=""), rank) if each.job.id != job.id]
+            yield Constraint(None, self._with_limits(job, rank, others, own))
 
     def nominate(self) -> None:
         """Chooses the jobs that have a reservation, and their nodes."""
@@ -96,13 +106,14 @@ class Review:
         for job_id in backfill.hopeless_until_ns:
             among &= ~queue.group.like(queue.slot_of[job_id])
         known = [*(each for each in backfill.dormant if each.stays_first), *backfill.ranked]
-        before = {each.job.id: each for each in sorted(known, key=lambda each: -each.job.owner.priority)}
+        ranks, slot_of = queue.ranks(), queue.slot_of
+        before = {each.job.id: each for each in sorted(known, key=lambda each: -ranks.item(slot_of[each.job.id]))}
         staying = [each for each in before.values() if each.stays_first and each.job.id not in backfill.preemptors]
         taken: dict[str, Mask] = {}  # By pool.
         backfill.ranked, backfill.dormant, backfill.dormant_at = [], [], self.context.prospects.version
         examined = 0
         for _ in range(_JOBS_EXAMINED + len(staying)):
-            if staying and not (among & (queue.columns.priority > staying[0].job.owner.priority)).any():
+            if staying and not (among & (ranks > ranks[slot_of[staying[0].job.id]])).any():
                 reservation = staying.pop(0)
             elif (first := queue.first(among, now_ns)) is not None:
                 reservation = before.get(queue.job(first).id) or BackfillReservation(queue.job(first), now_ns)
@@ -125,9 +136,11 @@ class Review:
     def _limits(self) -> WithinLimits:
         return WithinLimits(self.context, self.backfill, self.now_ns)
 
-    def _with_limits(self, job: PendingJob, ahead: list[SetAside], own: BackfillReservation | None) -> list[SetAside]:
+    def _with_limits(
+        self, job: PendingJob, rank: Rank, ahead: list[SetAside], own: BackfillReservation | None
+    ) -> list[SetAside]:
         others = {each.job.id for each in ahead}
-        return ahead + self._limits.set_aside(job, yields_to_equals=own is None, others=others)
+        return ahead + self._limits.set_aside(job, yields_to_equals=own is None, others=others, rank=rank)
 
     def _own_nodes(self, own: BackfillReservation | None) -> Mask | None:
         if own is None or not own.is_partial or own.nominated is None:
@@ -149,28 +162,28 @@ class Review:
         backfill.become(trial.backfill)
         return result
 
-    def _ahead_of(self, job: PendingJob) -> list[SetAside]:
+    def _ahead_of(self, job: PendingJob, rank: Rank) -> list[SetAside]:
         backfill = self.backfill
         if self.now_ns >= backfill.current_until_ns and not backfill.is_costly:
-            ahead = self._if_quick(lambda review: review._reviewed_ahead_of(job)) if backfill.is_small else None
+            ahead = (
+                self._if_quick(lambda review: review._reviewed_ahead_of(job.id, rank)) if backfill.is_small else None
+            )
             if ahead is not None and backfill.is_small:
                 return ahead
             if not backfill.is_costly:
                 self.run_if_quick()
         if backfill.set_aside is None or not backfill.stands(self.now_ns):
             backfill.set_aside = [self._set_aside(each) for each in backfill.in_order() if each.forecasts]
-        priority = job.owner.priority
-        return list(
-            takewhile(lambda each: each.job.id != job.id and each.job.owner.priority >= priority, backfill.set_aside)
-        )
+        return list(takewhile(lambda each: each.job.id != job.id and each.rank >= rank, backfill.set_aside))
 
-    def _reviewed_ahead_of(self, job: PendingJob | None) -> list[SetAside]:
+    def _reviewed_ahead_of(self, job_id: str = "", rank: Rank | None = None) -> list[SetAside]:
+        """Without a job, all are reviewed."""
         backfill = self.backfill
         for _ in range(_JOBS_EXAMINED):
             self.nominate()
             ahead: list[SetAside] = []
             for each in backfill.in_order():
-                if job and (each.job.id == job.id or each.job.owner.priority < job.owner.priority):
+                if rank and (each.job.id == job_id or each.rank < rank):
                     return ahead
                 if not (each.nominated is None or self._refresh(each, ahead)):
                     backfill.hopeless_until_ns[each.job.id] = max(self.now_ns + _FORECAST_LIFE_NS, each.held_until_ns)
@@ -187,7 +200,8 @@ class Review:
         # Victims may leave at any moment, so nothing is lent from under a job that has preempted.
         lends = reservation.nominated is not None and self.now_ns >= reservation.lends_from_ns
         accounts = self.context.policy.limited(job.owner)
-        return SetAside(job, placements, accounts, first.use, first.start_ns if lends else NEVER)
+        start_ns = first.start_ns if lends else NEVER
+        return SetAside(job, placements, accounts, first.use, start_ns, reservation.is_within_guarantee)
 
     def _refresh(self, reservation: BackfillReservation, earlier: Sequence[SetAside]) -> bool:
         """Forecasts it again, unless nothing that it rests on has changed. Says whether it has a forecast."""
@@ -207,8 +221,9 @@ class Review:
         spent = context.pace.spent
         assert reservation.nominated is not None
         before, nodes, forecasts = reservation.forecasts, reservation.nominated.copy(), list[Forecast]()
-        # More places would take more of the pool than its class, or outside work, may have.
-        is_confined = any(account.kind in ("batch", "external") for account in context.policy.limited(job.owner))
+        # More places would take more of the pool than its class, outside work or its guarantee may have.
+        is_confined = any(account.kind in _PARTS_OF_A_POOL for account in context.policy.limited(job.owner))
+        is_confined |= reservation.is_within_guarantee
         places = 1 if is_confined else min(1 + max(now_ns - reservation.since_ns, 0) // _WIDEN_NS, _MOST_PLACES)
         with context.beside.on_nodes(earlier, nodes):
             for index in range(places):
@@ -247,6 +262,8 @@ class Review:
         context, backfill, queue, job = self.context, self.backfill, self.context.queue, reservation.job
         slot, pool = queue.slot_of[job.id], job.owner.pool
         context.pace.spend(4)
+        if (rank := self._rank_beside_ranked(job)) != reservation.rank:
+            reservation.is_within_guarantee, reservation.rests_on = rank.is_within_guarantee, None
         if reservation.since_ns == NEVER:
             reservation.since_ns, reservation.lends_from_ns = self.now_ns, self.now_ns + _FORECAST_LIFE_NS
         if (prospect := context.prospects.of(job, self.now_ns)) is None:
@@ -259,7 +276,7 @@ class Review:
         if context.policy.limited(job.owner):
             # Hardware would only stand idle for a job that a limit holds back.
             others = {*backfill.preemptors, *(each.job.id for each in backfill.ranked)}
-            ahead = self._limits.set_aside(job, yields_to_equals=not reservation.stays_first, others=others)
+            ahead = self._limits.set_aside(job, yields_to_equals=not reservation.stays_first, others=others, rank=rank)
             with context.beside.everything(ahead):
                 if breach := context.idle.beside_present_use(job).breach:
                     # A quota by model leaves the tenant's jobs for other hardware free to start.
@@ -278,6 +295,16 @@ class Review:
             ):
                 reservation.stays_first = self._has_part(prospect.demand, nodes)
         return queue.kind.like(slot)
+
+    def _rank_beside_ranked(self, job: PendingJob) -> Rank:
+        """If more than a tenant's guarantee were set aside for it at that rank, others could not get theirs."""
+        if not (rank := self.rank_of(job)).is_within_guarantee:
+            return rank
+        whose, ranked = (job.owner.tenant, job.owner.pool), self.backfill.ranked
+        own = (each.job for each in ranked if each.is_within_guarantee)
+        kept_milli = sum(least_gpu_milli(each.demand) for each in own if (each.owner.tenant, each.owner.pool) == whose)
+        is_within = self.context.borrowing.is_within(job, self.backfill.promised_beside(job), kept_milli)
+        return rank._replace(is_within_guarantee=is_within)
 
     def _has_part(self, demand: JobDemand, nodes: Mask) -> bool:
         """Whether one card, or for a share some of one, is there for the job now."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rackwise_scheduler.admission.backfill.reservations import Backfill, First
 from rackwise_scheduler.admission.context import Context
 from rackwise_scheduler.admission.fitting.set_aside import SetAside
-from rackwise_scheduler.admission.jobs import NEVER, Account, Holder, PendingJob, Use
+from rackwise_scheduler.admission.jobs import NEVER, Account, Holder, PendingJob, Rank, Use
 from rackwise_scheduler.planner import Mask
 
 _JOBS_EXAMINED = 32
@@ -21,13 +21,17 @@ class WithinLimits:
     backfill: Backfill
     now_ns: int
 
-    def set_aside(self, job: PendingJob, *, yields_to_equals: bool, others: Container[str]) -> list[SetAside]:
+    def set_aside(
+        self, job: PendingJob, *, yields_to_equals: bool, others: Container[str], rank: Rank
+    ) -> list[SetAside]:
         """What the job must leave room for. The `others` have hardware set aside, which includes their limits."""
         find = self.backfill.firsts.get if self.backfill.stands(self.now_ns) else self._first_in
         firsts = {account: find(account) for account in self.context.policy.limited(job.owner)}
         found, since = [], self.backfill.first_since
         for account, first in firsts.items():
             if first is None or first.job.id == job.id or first.job.id in others:
+                continue
+            if rank.is_within_guarantee and first.job.owner.tenant != job.owner.tenant:
                 continue
             lead = first.job.owner.priority - job.owner.priority
             is_earlier = since.get(first.job.id, NEVER) <= since.get(job.id, NEVER)
@@ -81,7 +85,8 @@ class WithinLimits:
         """Nothing is set aside for a job that could not use it: one without nodes, or that a narrower limit stops."""
         context, queue = self.context, self.context.queue
         for _ in range(_JOBS_EXAMINED):
-            if (slot := queue.first(among, self.now_ns)) is None:
+            # Small jobs are the likelier to be within a guarantee, and would always come first.
+            if (slot := queue.first(among, self.now_ns, heeds_guarantees=False)) is None:
                 break
             job = queue.job(slot)
             if not (ever := context.idle.ever(job)).placements or context.prospects.of(job, self.now_ns) is None:

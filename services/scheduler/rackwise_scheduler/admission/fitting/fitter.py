@@ -70,7 +70,7 @@ class Fitter:
         if accounts and demand.nodes > 1 and (sure := self.limits.sure_breach(accounts, demand)):
             return Attempt(self.planner.unplaced(demand, allowed), breach=sure)
         first: Breach | None = None
-        avoided: frozenset[str] = frozenset()
+        avoided = demand.shard.requests[0].avoided_models if demand.shard.requests else frozenset()
         while True:
             proposal = self.planner.place(demand, allowed)
             if not proposal.placements:

@@ -72,9 +72,7 @@ class IdleFleet:
 
     def __init__(self, copy: IdleCopy, real_limits: Limits, pace: Pace) -> None:
         self.copy, self._real_limits, self._pace = copy, real_limits, pace
-        self._no_use = Limits(
-            real_limits.policy, Accounts(), copy.planner.capacity.usable_cards, heeds_owner_load=False
-        )
+        self._no_use = Limits(real_limits.policy, Accounts(), copy.planner.capacity, heeds_owner_load=False)
         self._no_limits = replace(self._no_use, policy=Policy())
 
     def ever(self, job: PendingJob) -> Attempt:

@@ -9,7 +9,7 @@ import numpy as np
 from rackwise_scheduler.admission.fitting.fitter import Attempt, Fitter
 from rackwise_scheduler.admission.fitting.reserved_power import most_watts
 from rackwise_scheduler.admission.holders import Accounts
-from rackwise_scheduler.admission.jobs import FEW_NODES, NEVER, Account, Owner, PendingJob, Use
+from rackwise_scheduler.admission.jobs import FEW_NODES, NEVER, Account, Owner, PendingJob, Rank, Use
 from rackwise_scheduler.planner import Footprint, JobDemand, Mask, Placement
 
 _ROUNDS, _FEW_TO_BOOK = 4, 2
@@ -26,6 +26,11 @@ class SetAside:
     use: Use
     start_ns: int
     """A job that is sure to be gone by then may use it."""
+    is_within_guarantee: bool = False
+
+    @property
+    def rank(self) -> Rank:
+        return Rank(self.is_within_guarantee, self.job.owner.priority)
 
     def binds(self, job: PendingJob, now_ns: int) -> bool:
         return self.start_ns >= NEVER or now_ns + job.longest_ns > self.start_ns

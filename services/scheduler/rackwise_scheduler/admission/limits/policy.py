@@ -1,17 +1,20 @@
 """Every limit on what a account may use, and which of them a grant would pass."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 
 from rackwise_scheduler.admission.holders import Accounts
 from rackwise_scheduler.admission.jobs import Account, Owner, Use
+from rackwise_scheduler.admission.limits.guarantees import ANY_MODEL, Guarantees
 from rackwise_scheduler.admission.limits.quotas import Quota, TenantTerms, excess, gpus_text
 from rackwise_scheduler.admission.limits.reserves import Classes, PoolTerms
-from rackwise_scheduler.planner import QUOTA_EXCEEDED, Cause, JobDemand, Shortfall
+from rackwise_scheduler.planner import QUOTA_EXCEEDED, WHOLE_MILLI, Capacity, Cause, JobDemand, Shortfall
 
 NO_TENANT_TERMS, NO_POOL_TERMS = TenantTerms(), PoolTerms()
 _OWNER_BUSY = Cause("OWNER_BUSY", waiting_could_help=True)
+_ABOVE_GUARANTEE = Cause("ABOVE_GUARANTEE", waiting_could_help=True)
+_GUARANTEED_TO_OTHERS = Cause("GUARANTEED_TO_OTHERS", waiting_could_help=True)
 
 
 @dataclass(slots=True)
@@ -23,6 +26,24 @@ class Policy:
     owner_loads: dict[str, Fraction] = field(default_factory=dict)
     version: int = 0
     """Whoever changes the tenants or the pools moves it."""
+    guarantees: dict[str, Guarantees] = field(default_factory=dict)
+    """By pool, for those that have any."""
+
+    def copy(self) -> "Policy":
+        guarantees = {pool: each.copy() for pool, each in self.guarantees.items()}
+        return Policy(self.tenants.copy(), self.pools.copy(), self.owner_loads.copy(), self.version, guarantees)
+
+    def is_guaranteed(self, tenant: str, pool: str) -> bool:
+        return pool in self.guarantees and tenant in self.guarantees[pool].by_tenant
+
+    def put_guarantees(self, tenant: str, by_pool: Mapping[str, Mapping[str, int]]) -> set[str]:
+        """Gives the pools in which the tenant has gained a guarantee, or lost one."""
+        before = {pool for pool in self.guarantees if self.is_guaranteed(tenant, pool)}
+        for pool in before | by_pool.keys():
+            self.guarantees.setdefault(pool, Guarantees()).put(tenant, by_pool.get(pool))
+            if not self.guarantees[pool].by_tenant:
+                del self.guarantees[pool]
+        return before ^ by_pool.keys()
 
     def quota_of(self, account: Account) -> Quota | None:
         terms = self.tenants.get(account.name, NO_TENANT_TERMS)
@@ -40,6 +61,8 @@ class Policy:
     def _is_limited(self, account: Account) -> bool:
         if account.kind in ("user", "tenant"):
             return self.quota_of(account) is not None
+        if account.kind in ("firm", "unguaranteed"):
+            return (account.pool or account.name) in self.guarantees
         terms = self.pools.get(account.name, NO_POOL_TERMS)
         if account.kind == "external":
             return bool(terms.internal_reserve) or self.owner_is_busy(account.name)
@@ -63,8 +86,7 @@ class Limits:
 
     policy: Policy
     accounts: Accounts
-    gpus_in: Callable[[str], int]
-    """A pool's usable cards."""
+    capacity: Capacity
     heeds_owner_load: bool = True
 
     def breach(self, accounts: Iterable[Account], need: Use) -> Breach | None:
@@ -84,7 +106,8 @@ class Limits:
     def classes(self, pool: str) -> Classes:
         interactive = self.accounts.of(Account("interactive", pool)).gpu_milli
         batch = self.accounts.of(Account("batch", pool)).gpu_milli
-        return Classes(pool, self.policy.pools.get(pool, NO_POOL_TERMS), self.gpus_in(pool), interactive, batch)
+        terms = self.policy.pools.get(pool, NO_POOL_TERMS)
+        return Classes(pool, terms, self.capacity.usable_cards(pool), interactive, batch)
 
     def _breach(self, account: Account, need: Use) -> Breach | None:
         if account.kind in ("user", "tenant"):
@@ -99,7 +122,42 @@ class Limits:
             return Breach(account, QUOTA_EXCEEDED, *found, left if left is not None and need.gpu_milli > left else None)
         if not need.gpu_milli:
             return None
+        if account.kind in ("firm", "unguaranteed"):
+            return self._of_guarantees(account, need)
         return self._of_batch(account, need.gpu_milli) if account.kind == "batch" else self._of_external(account, need)
+
+    def _of_guarantees(self, account: Account, need: Use) -> Breach | None:
+        """Work that cannot be preempted stays within its tenant's guarantee, or else out of everybody's."""
+        guarantees = self.policy.guarantees[pool := account.pool or account.name]
+        used = guarantees.parts(self.accounts.of(account))
+        for part, need_milli in sorted(guarantees.parts(need).items()):
+            if account.kind == "firm":
+                limit_milli = guarantees.of(account.name, part)
+            else:
+                limit_milli = self._usable_cards(pool, part) * WHOLE_MILLI - guarantees.totals[part]
+            if need_milli <= (left := max(limit_milli - used[part], 0)):
+                continue
+            models = frozenset(model for model in need.by_model if guarantees.part_of(model) == part)
+            cards = f"{part or ', '.join(sorted(models))} GPUs" if guarantees.named_models else "GPUs"
+            if account.kind == "firm":
+                cause = _ABOVE_GUARANTEE
+                message = f"tenant {account.name} is guaranteed {gpus_text(limit_milli)} {cards} in pool {pool}"
+            else:
+                cause, message = _GUARANTEED_TO_OTHERS, f"pool {pool} has guaranteed {cards} to other tenants"
+            message += (
+                f", which leaves {gpus_text(left)} for jobs that are not preemptible, and the job needs "
+                f"{gpus_text(need_milli)}; a preemptible job may borrow more"
+            )
+            shortfall = Shortfall(pool, message, need_milli, left, "milli-GPUs")
+            return Breach(account, cause, shortfall, models, None if guarantees.named_models else left)
+        return None
+
+    def _usable_cards(self, pool: str, part: str) -> int:
+        guarantees, capacity = self.policy.guarantees[pool], self.capacity
+        if part == ANY_MODEL and not guarantees.named_models:
+            return capacity.usable_cards(pool)
+        models = (model for model in capacity.cards_by_model(pool) if guarantees.part_of(model) == part)
+        return sum(capacity.usable_cards(pool, model) for model in models)
 
     def _of_batch(self, account: Account, need_milli: int) -> Breach | None:
         classes = self.classes(account.name)
@@ -120,7 +178,7 @@ class Limits:
         if self.heeds_owner_load and self.policy.owner_is_busy(pool):
             message = f"pool {pool} offers external work nothing while its owner is busy"
             return Breach(account, _OWNER_BUSY, Shortfall(pool, message, need.gpu_milli, 0, "milli-GPUs"), left_milli=0)
-        limit = self.policy.pools.get(pool, NO_POOL_TERMS).external_limit_milli(self.gpus_in(pool))
+        limit = self.policy.pools.get(pool, NO_POOL_TERMS).external_limit_milli(self.capacity.usable_cards(pool))
         if need.gpu_milli <= (left := max(limit - self.accounts.of(account).gpu_milli, 0)):
             return None
         message = (

@@ -17,13 +17,14 @@ def _floor_of(amount: int, ratio: Fraction) -> int:
 
 @dataclass(frozen=True, slots=True)
 class PoolTerms:
-    """The parts of a pool that are kept for interactive work and for its owner."""
+    """The parts of a pool that are kept for interactive work and for its owner, and what its borrowers keep."""
 
     interactive_ratio: Fraction | None = None
     high_water_mark: Fraction = DEFAULT_HIGH_WATER_MARK
     batch_hard_cap: Fraction | None = None
     internal_reserve: Fraction = Fraction(0)
     max_owner_load: Fraction = DEFAULT_MAX_OWNER_LOAD
+    min_run_ns: int = 0
 
     def external_limit_milli(self, gpus: int) -> int:
         return (gpus + _floor_of(-gpus, self.internal_reserve)) * WHOLE_MILLI

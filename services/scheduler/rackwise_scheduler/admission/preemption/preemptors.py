@@ -1,20 +1,24 @@
 """Which queued jobs evict whom, and for how long what the victims leave is reserved for them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from rackwise.facts.gpu_models import model_matches
 from rackwise_scheduler.admission.backfill.forecast import Forecast, forecast
 from rackwise_scheduler.admission.backfill.reservations import Backfill, BackfillReservation
 from rackwise_scheduler.admission.backfill.review import Review
 from rackwise_scheduler.admission.context import Context
-from rackwise_scheduler.admission.jobs import NEVER, Holder, PendingJob, use_of
-from rackwise_scheduler.admission.preemption.victims import VictimSearch
-from rackwise_scheduler.planner import TooLongError
+from rackwise_scheduler.admission.jobs import NEVER, Holder, PendingJob, Rank, Use, use_of
+from rackwise_scheduler.admission.limits.borrowing import draw_of, least_gpu_milli
+from rackwise_scheduler.admission.preemption.candidates import Candidates, Grounds
+from rackwise_scheduler.admission.preemption.victims import cheapest_victims
+from rackwise_scheduler.planner import DeviceDemand, JobDemand, TooLongError
 
 MAX_PREEMPTORS = 64
+"""As many again may take back guarantees."""
 # A meter may go on showing a victim for this long. Evicting more meanwhile would be a cascade.
 _SETTLE_NS = 60 * 10**9
 
@@ -27,6 +31,8 @@ class Preemption(NamedTuple):
     place: Forecast | None
     searched_at_ns: int
     position: int  # The planner's, then.
+    grounds: Grounds = Grounds.PRIORITY
+    is_within_guarantee: bool = False
 
 
 class Preemptors:
@@ -43,34 +49,50 @@ class Preemptors:
         return bool(lapsed)
 
     def next_job(self, *, verdicts_unknown: bool) -> PendingJob | None:
-        queue, preemptible = self._context.queue, self._context.holders.preemptible
-        if not preemptible or len(self._backfill.preemptors) >= MAX_PREEMPTORS:
+        queue, holders, under_way = self._context.queue, self._context.holders, len(self._backfill.preemptors)
+        if not (holders.preemptible or holders.idle) or under_way >= 2 * MAX_PREEMPTORS:
             return None
-        among = np.zeros(len(queue.columns.live), np.bool_)
         lowest: dict[str, int] = {}
-        for pool, priority in preemptible:
+        for pool, priority in holders.preemptible:
             lowest[pool] = min(priority, lowest.get(pool, priority))
-        for pool, priority in lowest.items():
-            among |= queue.pool.having(pool) & (queue.columns.priority > priority)
+        among = np.zeros(len(queue.columns.live), np.bool_)
+        if under_way < MAX_PREEMPTORS:
+            for pool, priority in lowest.items():
+                among |= queue.pool.having(pool) & (queue.columns.priority > priority)
+            if holders.idle:
+                among |= queue.pool.having_any(self._pools_with_idle_jobs())
+        if lent := lowest.keys() & self._context.policy.guarantees.keys():
+            among |= queue.pool.having_any(lent) & queue.within_guarantee(on_any_model=False)
         among &= ~(queue.columns.searched | queue.mask_of(self._backfill.preemptors))
         slot = queue.first(among & ~(queue.columns.needs_trust & verdicts_unknown), self._now_ns)
         return None if slot is None else queue.job(slot)
 
     def search(self, job: PendingJob) -> Preemption:
-        victims, place = self._search(job) or ([], None)
-        return Preemption(job, victims, place, self._now_ns, self._context.planner.position)
+        context = self._context
+        nothing = Preemption(job, [], None, self._now_ns, context.planner.position)
+        if not context.idle.ever(job).placements:
+            return nothing
+        rank = Review(context, self._backfill, self._now_ns).rank_of(job)
+        for grounds, room in self._ways(job):
+            claimed = rank._replace(is_within_guarantee=True) if room else rank
+            if found := self._search(job, claimed, Candidates(context, job, grounds, self._now_ns), room):
+                is_within = claimed.is_within_guarantee
+                return nothing._replace(
+                    victims=found[0], place=found[1], grounds=grounds, is_within_guarantee=is_within
+                )
+        return nothing
 
     def record(self, found: Preemption) -> list[Holder]:
         """Reserves the place, and gives the victims. The search may have been made on a fork, some time ago."""
         queue, job = self._context.queue, found.job
         if not queue.has(job):
             return []
-        if found.place is None or self._has_lost_ground(found, found.place):
+        if found.place is None or self._has_lost_ground(found, found.place) or self._has_lost_its_right(found):
             slot = queue.slot_of[job.id]
             queue.columns.searched[queue.group.like(slot) & queue.running_as_long(slot)] = True
             return []
         reservation = BackfillReservation(job, self._now_ns, forecasts=[found.place], fresh_until_ns=NEVER)
-        reservation.is_evicting = bool(found.victims)
+        reservation.is_evicting, reservation.is_within_guarantee = bool(found.victims), found.is_within_guarantee
         self._backfill.set_preemptor(job.id, reservation)
         return found.victims
 
@@ -90,20 +112,77 @@ class Preemptors:
         shard = context.prospects.demand(job, self._now_ns).shard
         return not context.planner.capacity.are_eligible(shard, place.placements)
 
-    def _search(self, job: PendingJob) -> tuple[list[Holder], Forecast] | None:
+    def _has_lost_its_right(self, found: Preemption) -> bool:
+        """Since the search, a victim may have begun to work, or its tenant's other jobs may have ended."""
+        context, job = self._context, found.job
+        if found.searched_at_ns == self._now_ns or not found.victims or not found.place:
+            return False
+        if found.grounds is Grounds.GUARANTEE and not self._is_covered(job, found.place.use, self._room(job)):
+            return True
+        evictable = Candidates(context, job, found.grounds, self._now_ns)
+        holders = (context.holders.by_id.get(each.id) for each in found.victims)
+        victims = [each for each in holders if each and not each.leaving]
+        return not (all(map(evictable.may_go, victims)) and evictable.may_go_together(victims))
+
+    def _ways(self, job: PendingJob) -> Iterator[tuple[Grounds, Mapping[str, int]]]:
+        """The grounds that it may have, the mildest first, each with the room in its guarantee that it rests on."""
+        holders, owner = self._context.holders, job.owner
+        has_idle = owner.pool in self._pools_with_idle_jobs()
+        if 0 < least_gpu_milli(job.demand) <= max((room := self._room(job)).values(), default=0):
+            if has_idle:
+                yield Grounds.IDLENESS, room
+            yield Grounds.GUARANTEE, room
+        if has_idle:
+            yield Grounds.IDLENESS, {}
+        if any(pool == owner.pool and priority < owner.priority for pool, priority in holders.preemptible):
+            yield Grounds.PRIORITY, {}
+
+    def _pools_with_idle_jobs(self) -> set[str]:
+        holders = self._context.holders
+        idle = map(holders.by_id.get, self._context.pace.through(holders.idle, 64))
+        return {each.owner.pool for each in idle if each and not each.leaving}
+
+    def _room(self, job: PendingJob) -> dict[str, int]:
+        draw = draw_of(job)
+        return self._context.borrowing.room(draw, self._backfill.promised_beside(job)) if draw else {}
+
+    def _is_covered(self, job: PendingJob, use: Use, room: Mapping[str, int]) -> bool:
+        guarantees = self._context.policy.guarantees.get(job.owner.pool)
+        return guarantees is not None and all(need <= room.get(part, 0) for part, need in guarantees.parts(use).items())
+
+    def _on_guaranteed_models(self, job: PendingJob, demand: JobDemand, room: Mapping[str, int]) -> JobDemand:
+        guarantees, need_milli = self._context.policy.guarantees[job.owner.pool], least_gpu_milli(demand)
+        models = self._context.planner.capacity.cards_by_model(job.owner.pool) if guarantees.named_models else {}
+        if not (avoided := frozenset(each for each in models if room.get(guarantees.part_of(each), 0) < need_milli)):
+            return demand
+
+        def narrowed(request: DeviceDemand) -> DeviceDemand:
+            """Naming the others keeps the search off the nodes that have none of them."""
+            others = sorted(models.keys() - avoided)
+            taken = [each for each in others if any(model_matches(name, each) for name in request.models or [each])]
+            return replace(request, models=tuple(taken) or request.models, avoided_models=avoided)
+
+        return replace(demand, shard=replace(demand.shard, requests=tuple(map(narrowed, demand.shard.requests))))
+
+    def _search(
+        self, job: PendingJob, rank: Rank, evictable: Candidates, room: Mapping[str, int]
+    ) -> tuple[list[Holder], Forecast] | None:
+        """With `room`, only a place that its guarantee covers will do."""
         context, now_ns = self._context, self._now_ns
-        if not context.idle.ever(job).placements:
-            return None
         # It starts only once its victims' grace is over, and must keep off reservations and drains from then too.
-        longest_grace_ns = max((each.owner.grace_ns for each in self._preemptible(job)), default=0)
+        holders = context.holders.all() if context.windows.open or context.fleet.planned_drains else ()
+        longest_grace_ns = max((each.owner.grace_ns for each in filter(evictable.may_go, holders)), default=0)
         demand = context.prospects.demand(replace(job, longest_ns=job.longest_ns + longest_grace_ns), now_ns)
+        demand = self._on_guaranteed_models(job, demand, room) if room else demand
         eligible = context.prospects.eligible(job, demand)
-        for nodes, ahead in Review(context, self._backfill, now_ns).constraints(job):
+        for nodes, ahead in Review(context, self._backfill, now_ns).constraints(job, rank):
             within = eligible.nodes if nodes is None else eligible.nodes & nodes
             with context.beside.everything(ahead), context.trial(job, demand) as trial:
-                if (found := VictimSearch(trial, now_ns, job.gives_up_at_ns).best(within)) is None:
+                if (found := cheapest_victims(trial, now_ns, evictable, within)) is None:
                     continue
                 victims, placements = found
+                if room and not self._is_covered(job, use_of(placements), room):
+                    continue
                 ready_ns = now_ns + max((each.owner.grace_ns for each in victims), default=0)
                 trial.without(())
                 # Nobody is evicted for a job that will have a place as soon without that.
@@ -121,11 +200,6 @@ class Preemptors:
 
     def _may_end_by(self, time_ns: int) -> bool:
         return any(each.gone_by_ns <= time_ns and not each.leaving for each in self._context.holders.all())
-
-    def _preemptible(self, job: PendingJob) -> Iterator[Holder]:
-        context = self._context
-        holders = context.holders.all() if context.windows.open or context.fleet.planned_drains else ()
-        return (each for each in holders if each.owner.preemptible and each.owner.priority < job.owner.priority)
 
     def _stands(self, reservation: BackfillReservation) -> bool:
         context, now_ns, place = self._context, self._now_ns, reservation.forecasts[0]

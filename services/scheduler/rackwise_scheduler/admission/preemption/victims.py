@@ -11,6 +11,7 @@ import numpy as np
 from rackwise_scheduler.admission.fitting.gathering import gather
 from rackwise_scheduler.admission.fitting.trial import Trial
 from rackwise_scheduler.admission.jobs import NEVER, Holder
+from rackwise_scheduler.admission.preemption.candidates import Candidates
 from rackwise_scheduler.planner import Mask, Placement
 
 
@@ -57,11 +58,32 @@ _PLACEMENTS_TRIED = 64
 _LOWEST_PRIORITY = -(1 << 31)
 
 
+def cheapest_victims(trial: Trial, now_ns: int, evictable: Candidates, nodes: Mask) -> Victims | None:
+    """Where a guarantee is taken back, they are of the tenants that are furthest over theirs."""
+
+    def search(among: Candidates) -> Victims | None:
+        found = VictimSearch(trial, now_ns, among).best(nodes)
+        if found is None and among.has_refused:
+            return VictimSearch(trial, now_ns, among.newest_borrowed()).best(nodes)
+        return found
+
+    best = search(evictable)
+    levels = evictable.levels_above(best.holders) if best else []
+    while levels:
+        middle = len(levels) // 2
+        if found := search(evictable.as_far_over_as(levels[middle])):
+            best, higher = found, set(evictable.levels_above(found.holders))
+            levels = [level for level in levels[middle + 1 :] if level in higher]
+        else:
+            levels = levels[:middle]
+    return best
+
+
 class VictimSearch:
     """The search for the cheapest holders whose eviction would let one pending job start."""
 
-    def __init__(self, trial: Trial, now_ns: int, gives_up_at_ns: int = NEVER) -> None:
-        self._trial, self._now_ns, self._gives_up_at_ns = trial, now_ns, gives_up_at_ns
+    def __init__(self, trial: Trial, now_ns: int, evictable: Candidates) -> None:
+        self._trial, self._now_ns, self._evictable, self._may_go = trial, now_ns, evictable, evictable.may_go
         self._costs: dict[Holder, Cost] = {}
         holders = trial.holders
         # What these hold is coming anyway, so nobody is evicted for it.
@@ -89,11 +111,6 @@ class VictimSearch:
             return None
         return Victims(best.victims, trial.attempt([*self._leaving, *best.victims], best.allowed).placements)
 
-    def _may_go(self, holder: Holder) -> bool:
-        owner, asker = holder.owner, self._trial.owner
-        is_lower = owner.preemptible and owner.priority < asker.priority and owner.pool == asker.pool
-        return is_lower and not holder.leaving and self._now_ns + owner.grace_ns < self._gives_up_at_ns
-
     def _own_cost(self, holder: Holder) -> Cost:
         if holder not in self._costs:
             self._trial.fleet.pace.spend(not len(self._costs) % 4)
@@ -115,7 +132,15 @@ class VictimSearch:
         victims_on: dict[int, list[Holder]] = {}
 
         def cheapest_rows() -> Iterator[int]:
+            taken: dict[int, dict[Holder, None]] = {}  # By the domain that the job must keep within.
             for row, victims in self._cheapest_nodes(candidates):
+                if demand.nodes > 1 and self._evictable.has_borrowers:
+                    key = demand.shard.keep_within
+                    code = self._trial.capacity.domain_codes(key).item(row) if key else 0
+                    self._trial.fleet.pace.spend(len(together := taken.get(code, {}) | dict.fromkeys(victims)) // 4)
+                    if not self._evictable.may_go_together(together):
+                        continue
+                    taken[code] = together
                 victims_on[row] = victims
                 yield row
 
@@ -162,7 +187,8 @@ class VictimSearch:
         for row in lacking:
             trial.fleet.pace.spend(4)
             local = sorted(filter(self._may_go, trial.holders.on_rows([row])), key=self._own_cost)
-            if (fewest := self._fewest(row, local, lacking[row])) is not None:
+            fewest = self._fewest(row, local, lacking[row])
+            if fewest is not None and self._evictable.could_free(local, lacking[row].gpu_milli):
                 # Some set of that size has the lowest priority, and some the least work, if not the same one.
                 costs = list(map(self._own_cost, local))
                 bound = Cost(
@@ -224,7 +250,7 @@ class VictimSearch:
         for holder in sorted(local, key=lambda each: self._held_on(row, each)):
             if makes_room(rest := [each for each in victims if each is not holder]):
                 victims = rest
-        return victims
+        return victims if self._evictable.may_go_together(victims) else None
 
     def _sets(self, row: int, local: list[Holder], lacking: Amounts) -> Iterator[Sequence[Holder]]:
         held = {each: self._held_on(row, each) for each in local}
@@ -235,10 +261,15 @@ class VictimSearch:
                 victims
                 for victims in combinations(local, size)
                 if all(sum(held[each][part] for each in victims) >= lack for part, lack in enumerate(lacking))
+                and self._evictable.may_go_together(victims)
             )
             yield from sorted(enough, key=lambda victims: self._cost(victims, self._trial.demand.nodes))
 
     def _completed(self, victims: list[Holder], allowed: Mask) -> list[Holder] | None:
+        needed = self._needed(victims, allowed)
+        return needed if needed is not None and self._evictable.may_go_together(needed) else None
+
+    def _needed(self, victims: list[Holder], allowed: Mask) -> list[Holder] | None:
         """With those that its power and its limits need too, and without any that it can do without."""
 
         def fits(some: Sequence[Holder]) -> bool:
@@ -271,7 +302,8 @@ class VictimSearch:
         ]:
             rest = [each for each in victims if each is not holder]
             cheaper = [each for each in spare[:_SWAPS_TRIED] if self._own_cost(each) < self._own_cost(holder)]
-            if other := next((each for each in cheaper if fits([*rest, each])), None):
+            able = (each for each in cheaper if self._evictable.may_go_together([*rest, each]))
+            if other := next((each for each in able if fits([*rest, each])), None):
                 victims = [*rest, other]
                 spare.remove(other)
         return victims

@@ -33,6 +33,8 @@ class JobColumns(Generic[Number, Flag]):
     live: Flag  # The slot has a job.
     batch: Flag
     external: Flag
+    preemptible: Flag
+    guaranteed: Flag
     needs_trust: Flag
     # These say why it need not be tried again yet.
     tried: Flag  # Until anything is freed.
@@ -65,6 +67,10 @@ class Coded(Generic[Value]):
 
     def counts(self) -> Counter[Value]:
         return Counter({value: self._counts[code] for value, code in self._code_of.items()})
+
+    def in_use(self) -> list[tuple[int, Value]]:
+        """Each value, after its code."""
+        return [(code, value) for value, code in self._code_of.items()]
 
     def count(self, value: Value) -> int:
         return self._counts[self._code_of[value]] if value in self._code_of else 0

@@ -8,16 +8,20 @@ from typing import Any
 import numpy as np
 
 from rackwise_scheduler.admission.jobs import NEVER, Account, Owner, PendingJob
+from rackwise_scheduler.admission.limits.borrowing import Borrowing, Draw, draw_of
 from rackwise_scheduler.admission.limits.policy import NO_TENANT_TERMS, Policy
 from rackwise_scheduler.admission.queue.columns import Coded, JobColumns, empty_columns
 from rackwise_scheduler.admission.queue.fair_share import FairShare
 from rackwise_scheduler.planner import Indexes, Mask, Numbers, Pace, ShardDemand, twin_of
 
 _LEAST_SLOTS = 64
+_ABOVE_ANY_PRIORITY = 1 << 33
 
 
 class PendingJobs:
     """The jobs in the queue. A set of them is a mask over its slots."""
+
+    borrowing: Borrowing
 
     def __init__(self, policy: Policy, fair_share: FairShare, pace: Pace) -> None:
         self.slot_of: dict[str, int] = {}
@@ -34,6 +38,7 @@ class PendingJobs:
         """Jobs of one family ask the same, but for the amounts."""
         self.group = Coded[Hashable]()
         """Jobs of one group differ only in how long they run."""
+        self.draw = Coded[Draw | None]()
         self._policy, self._fair_share, self._pace = policy, fair_share, pace
         self._jobs: list[PendingJob | None] = []
         self._free_slots: list[int] = []
@@ -76,6 +81,7 @@ class PendingJobs:
         self.kind.put(slot, (owner.pool, _sort_of_hardware(shard), job.allowed_nodes))
         self.family.put(slot, _family(job))
         self.group.put(slot, (job.demand, job.allowed_nodes, job.max_verdict_age_ns, owner))
+        self.draw.put(slot, draw_of(job))
         values = JobColumns(
             priority=owner.priority,
             queued_at_ns=job.queued_at_ns,
@@ -91,6 +97,8 @@ class PendingJobs:
             live=True,
             batch=owner.batch,
             external=owner.external,
+            preemptible=owner.preemptible,
+            guaranteed=owner.guaranteed,
             needs_trust=any(each.least_tier for each in shard.requests),
             tried=False,
             lacks_room=False,
@@ -173,14 +181,36 @@ class PendingJobs:
         if account.kind in ("user", "tenant"):
             name = account.name
             return self.user.having((name, account.user)) if account.kind == "user" else self.tenant.having(name)
+        if account.kind == "firm":
+            return self.tenant.having(account.name) & self.pool.having(account.pool) & ~self.columns.preemptible
+        if account.kind == "unguaranteed":
+            return self.pool.having(account.name) & ~(self.columns.preemptible | self.columns.guaranteed)
         of_kind = self.columns.external if account.kind == "external" else self.columns.batch
         return self.pool.having(account.name) & (~of_kind if account.kind == "interactive" else of_kind)
 
-    def first(self, among: Mask, now_ns: int) -> int | None:
-        """By priority, then by the tenant's recent use for its weight, then by the user's, then by age."""
+    def within_guarantee(self, *, on_any_model: bool = True) -> Mask:
+        """The jobs that their tenants' guarantees have room for: on any model that they accept, or else on some."""
+        if not self._policy.guarantees:
+            return np.zeros(len(self.columns.live), np.bool_)
+        rooms = np.zeros(len(self.draw.values) + 1, np.int64)  # The last is for the slots without a job.
+        self._pace.spend(len(self.draw) // 4 + len(self.columns.live) // 2048)
+        for code, draw in self.draw.in_use():
+            if draw:
+                rooms[code] = (min if on_any_model else max)(self.borrowing.room(draw).values(), default=0)
+        needs = self.columns.gpu_milli * self.columns.nodes
+        within: Mask = (needs > 0) & (needs <= rooms[self.draw.codes])
+        return within
+
+    def ranks(self) -> Numbers:
+        """By slot, a number that compares as the job's `Rank` does."""
+        priority = self.columns.priority
+        return priority + _ABOVE_ANY_PRIORITY * self.within_guarantee() if self._policy.guarantees else priority
+
+    def first(self, among: Mask, now_ns: int, *, heeds_guarantees: bool = True) -> int | None:
+        """By rank, then by the tenant's recent use for its weight, then by the user's, then by age."""
         slots = np.flatnonzero(among)
         self._pace.spend(2 + len(slots) // 2048)
-        for key in self._keys(now_ns):
+        for key in self._keys(now_ns, heeds_guarantees=heeds_guarantees):
             if len(slots) < 2:
                 break
             values = key(slots)
@@ -188,7 +218,7 @@ class PendingJobs:
         return int(slots[0]) if len(slots) else None
 
     def in_order(self, among: Mask, reserved: Mask, now_ns: int) -> Indexes:
-        """Within a priority, the jobs that have a backfill reservation come first."""
+        """Within a rank, the jobs that have a backfill reservation come first."""
         slots = np.flatnonzero(among)
         self._pace.spend(len(slots) // 128)
         return slots[np.lexsort([key(slots) for key in self._keys(now_ns, reserved)][::-1])]
@@ -202,8 +232,12 @@ class PendingJobs:
             slots = slots[values == own]
         return ahead + 1
 
-    def _keys(self, now_ns: int, reserved: Mask | None = None) -> Iterator[Callable[[Indexes], Numbers | Mask]]:
+    def _keys(
+        self, now_ns: int, reserved: Mask | None = None, *, heeds_guarantees: bool = True
+    ) -> Iterator[Callable[[Indexes], Numbers | Mask]]:
         """Each gives a value for some slots, and the lowest comes first. One that all jobs share is left out."""
+        if heeds_guarantees and self._policy.guarantees:
+            yield lambda slots: ~self.within_guarantee()[slots]
         if len(self._priorities) > 1:
             yield lambda slots: -self.columns.priority[slots]
         if reserved is not None:

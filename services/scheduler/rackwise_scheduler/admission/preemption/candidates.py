@@ -1,0 +1,139 @@
+"""Which holders a pending job may evict, alone and together.
+
+A job of another tenant with a guarantee may go only if its tenant would be above that guarantee with it, even after
+all the other victims had left. So no victim is within its guarantee when it is queued again, and none can take its
+place straight back.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Container, Iterable
+from copy import copy
+from enum import Enum, auto
+
+from rackwise_scheduler.admission.context import Context
+from rackwise_scheduler.admission.jobs import Holder, PendingJob
+from rackwise_scheduler.admission.limits.guarantees import Guarantees
+from rackwise_scheduler.admission.limits.policy import NO_POOL_TERMS
+
+
+class Grounds(Enum):
+    """Why a pending job may evict. On any grounds, it may evict the jobs that have been idle past their notice."""
+
+    IDLENESS = auto()
+    GUARANTEE = auto()
+    PRIORITY = auto()
+
+
+class Candidates:
+    """The holders that one pending job may evict on some grounds. It must be made outside a trial."""
+
+    def __init__(self, context: Context, job: PendingJob, grounds: Grounds, now_ns: int) -> None:
+        self.has_refused = False
+        """Some holders could each have gone, but not together."""
+        self._job, self._grounds, self._now_ns, pool = job, grounds, now_ns, job.owner.pool
+        self._holders = holders = context.holders
+        self._guarantees = context.policy.guarantees.get(pool) or Guarantees()
+        self._min_run_ns = context.policy.pools.get(pool, NO_POOL_TERMS).min_run_ns
+        context.pace.spend(len(holders.accounts.by_account) // 64 if self._guarantees.by_tenant else 0)
+        leaving = (holders.by_id[key] for key in holders.leaving)
+        self._over = context.borrowing.over(pool, ((each.owner, each.use) for each in leaving if each.use))
+        self._least_over_milli = 0
+        self._only: Container[str] | None = None
+
+    @property
+    def has_borrowers(self) -> bool:
+        return bool(self._over)
+
+    def may_go(self, holder: Holder) -> bool:
+        owner, asker = holder.owner, self._job.owner
+        if holder.leaving or owner.pool != asker.pool or self._now_ns + owner.grace_ns >= self._job.gives_up_at_ns:
+            return False
+        if holder.id in self._holders.idle:
+            return True
+        if not owner.preemptible or self._grounds is Grounds.IDLENESS:
+            return False
+        if self._is_protected(holder) and not (self._is_chosen(holder) and self._is_borrowed(holder, Counter())):
+            return False
+        if self._grounds is Grounds.PRIORITY:
+            return owner.priority < asker.priority
+        over_milli = self._over_milli(owner.tenant)
+        borrows = owner.tenant != asker.tenant and (over_milli > 0 or not owner.guaranteed)
+        has_run = not self._min_run_ns or self._now_ns - holder.granted_at_ns >= self._min_run_ns
+        return borrows and has_run and over_milli >= self._least_over_milli
+
+    def may_go_together(self, victims: Collection[Holder]) -> bool:
+        if not self._over:
+            return True
+        taken: dict[str, Counter[str]] = {}
+        for holder in victims:
+            taken.setdefault(holder.owner.tenant, Counter()).update(self._parts(holder))
+        protected = filter(self._is_protected, victims)
+        may = all(self._is_borrowed(each, taken[each.owner.tenant] - self._parts(each)) for each in protected)
+        self.has_refused |= not may
+        return may
+
+    def could_free(self, holders: Collection[Holder], gpu_milli: int) -> bool:
+        """By arithmetic alone, whether some that may go together hold this much."""
+        if not self._over:
+            return True
+        by_tenant: dict[str, list[int]] = {}
+        for holder in filter(self._is_protected, holders):
+            by_tenant.setdefault(holder.owner.tenant, []).append(holder.gpu_milli)
+        most_milli = sum(each.gpu_milli for each in holders)
+        for tenant, sizes in by_tenant.items():
+            may_take = sum(over - 1 + max(sizes) for over in self._over[tenant].values())
+            most_milli -= max(sum(sizes) - may_take, 0)
+        self.has_refused |= most_milli < gpu_milli
+        return most_milli >= gpu_milli
+
+    def levels_above(self, victims: Iterable[Holder]) -> list[int]:
+        """How far over their guarantees the tenants are that are further over than some victim's, the least first."""
+        borrowed = (each for each in victims if each.id not in self._holders.idle)
+        least = min((self._over_milli(each.owner.tenant) for each in borrowed), default=None)
+        if least is None or self._grounds is not Grounds.GUARANTEE:
+            return []
+        return sorted({level for level in map(self._over_milli, self._over) if level > least})
+
+    def as_far_over_as(self, gpu_milli: int) -> "Candidates":
+        narrower = copy(self)
+        narrower._least_over_milli, narrower.has_refused = gpu_milli, False
+        return narrower
+
+    def newest_borrowed(self) -> "Candidates":
+        """Of each borrower, only as many jobs as may all go: those of the lowest priority, and then the newest."""
+        chosen: dict[str, list[Holder]] = {}
+        taken: dict[str, Counter[str]] = {tenant: Counter() for tenant in self._over}
+        able = (each for each in self._holders.all() if self._is_protected(each) and self.may_go(each))
+        for holder in sorted(able, key=lambda each: (each.owner.priority, -each.granted_at_ns, each.id)):
+            if self._is_borrowed(holder, taken[tenant := holder.owner.tenant]):
+                chosen.setdefault(tenant, []).append(holder)
+                taken[tenant] += self._parts(holder)
+        only = set[str]()
+        for tenant, holders in chosen.items():
+            for holder in sorted(holders, key=lambda each: each.gpu_milli):
+                if self._is_borrowed(holder, others := taken[tenant] - self._parts(holder)):
+                    only.add(holder.id)
+                else:
+                    taken[tenant] = others
+        narrower = copy(self)
+        narrower._only = only
+        return narrower
+
+    def _is_protected(self, holder: Holder) -> bool:
+        owner = holder.owner
+        is_others = owner.guaranteed and owner.tenant != self._job.owner.tenant
+        return is_others and holder.gpu_milli > 0 and holder.id not in self._holders.idle
+
+    def _is_chosen(self, holder: Holder) -> bool:
+        return self._only is None or holder.id in self._only
+
+    def _is_borrowed(self, holder: Holder, taken: Counter[str]) -> bool:
+        """Whether its tenant is still over its guarantee, where it has cards, without what is taken."""
+        over = self._over.get(holder.owner.tenant)
+        return over is not None and any(over[part] > taken[part] for part in self._parts(holder))
+
+    def _over_milli(self, tenant: str) -> int:
+        return self._over[tenant].total() if tenant in self._over else 0
+
+    def _parts(self, holder: Holder) -> Counter[str]:
+        return self._guarantees.parts(holder.use) if holder.use else Counter()

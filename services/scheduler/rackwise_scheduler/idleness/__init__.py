@@ -1,0 +1,1 @@
+"""Finds the jobs whose cards do no work, and does what their pools say."""

@@ -1,0 +1,233 @@
+"""Guarantees on random fleets. No job ends by itself here, so whatever a tenant gets back, it has taken back."""
+
+import random
+from collections import Counter
+from dataclasses import replace
+from itertools import combinations
+
+import pytest
+
+from rackwise_scheduler.admission import (
+    ANY_MODEL,
+    Admission,
+    Grounds,
+    Holder,
+    Owner,
+    PendingJob,
+    PoolTerms,
+    TenantTerms,
+    use_of,
+)
+from rackwise_scheduler.planner import JobDemand
+from tests.scheduler.planner.builders import node, planner_of, want
+
+SECOND, HOUR = 10**9, 3600 * 10**9
+SEEDS = range(40)
+
+
+class Lab:
+    """Tenants x, y and z have guarantees, and w has none. The sums here are the test's own."""
+
+    def __init__(self, seed, sizes=(1, 1, 2, 4), most_nodes=2):
+        self.chance = chance = random.Random(seed)
+        self.sizes, self.most_nodes = sizes, most_nodes
+        self.nodes = {
+            f"n{index}": (chance.choice([2, 4, 8]), chance.choice("AAB")) for index in range(chance.randint(2, 5))
+        }
+        planner = planner_of(*(node(name, gpus, model=model) for name, (gpus, model) in self.nodes.items()))
+        self.admission = admission = Admission(planner, 1000 * SECOND, 0)
+        self.by_model, self.min_run_ns = chance.random() < 0.4, chance.choice([0, 0, 60 * SECOND])
+        admission.policy.pools["default"] = PoolTerms(min_run_ns=self.min_run_ns)
+        self.guaranteed = Counter()
+        for gpus, model in self.nodes.values():
+            self.guaranteed.update((chance.choice("xxxyyyzzzw"), self.part(model)) for _ in range(gpus))
+        for tenant in "xyz":
+            parts = {part: 1000 * self.guaranteed[tenant, part] for part in {self.part("A"), self.part("B")}}
+            admission.policy.tenants[tenant] = TenantTerms()
+            admission.set_guarantees(tenant, {"default": parts})
+        self.unguaranteed = {part: self.guaranteed.pop(("w", part), 0) for part in (ANY_MODEL, "A", "B")}
+        self.now_ns, self.jobs, self.evictions, self.reclaims = 0, {}, Counter(), 0
+
+    def part(self, model):
+        return model if self.by_model else ANY_MODEL
+
+    def held(self, holders):
+        shares = ((each, share) for each in holders for placement in each.placements for share in placement.devices)
+        return Counter((holder.owner.tenant, self.part(share.model)) for holder, share in shares)
+
+    @property
+    def staying(self):
+        return [each for each in self.admission.holders.by_id.values() if not each.leaving]
+
+    @property
+    def pending(self):
+        return [self.admission.queue.job(slot) for slot in self.admission.queue.slot_of.values()]
+
+    def offer(self):
+        chance, tenant = self.chance, self.chance.choice("wxyz")
+        terms = {"priority": chance.choice([0, 0, 1, 2]), "preemptible": chance.random() < 0.75}
+        owner = Owner(tenant, grace_ns=chance.choice([0, 5, 30]) * SECOND, guaranteed=tenant != "w", **terms)
+        shard = want(count=chance.choice(self.sizes), models=chance.choice([(), (), ("A",), ("B",)]) * self.by_model)
+        demand = JobDemand(shard, chance.choice([1, 1, 1, self.most_nodes]))
+        job = PendingJob(f"j{len(self.jobs)}", owner, demand, queued_at_ns=self.now_ns)
+        self.jobs[job.id] = job
+        if self.admission.idle.ever(job).placements:
+            self.admission.enqueue(job)
+
+    def end_one(self):
+        if self.staying:
+            self.admission.replace_holder(self.chance.choice(self.staying).id, None, self.now_ns)
+
+    def step(self, seconds):
+        """Says whether anything happened, or is about to."""
+        admission, self.now_ns, happened = self.admission, self.now_ns + seconds * SECOND, False
+        for key in sorted(admission.holders.leaving):
+            if admission.holders.by_id[key].gone_by_ns <= self.now_ns:
+                admission.replace_holder(key, None, self.now_ns)
+                admission.enqueue(self.jobs[key])
+                happened = True
+        admission.reconsider_preemptors(self.now_ns)
+        admission.wake()
+        for job, outcome in admission.tries(self.now_ns):
+            if placements := outcome.attempt.placements:
+                admission.dequeue(job.id)
+                holder = Holder(job.id, job.owner, placements, use_of(placements), self.now_ns)
+                admission.replace_holder(job.id, holder, self.now_ns)
+                happened = True
+        while job := admission.next_preemptor(self.now_ns):
+            with admission.evicting(found := admission.victims_for(job, self.now_ns), self.now_ns) as victims:
+                self.check_victims(found, victims)
+                for victim in victims:
+                    leaving = replace(victim, gone_by_ns=self.now_ns + victim.owner.grace_ns, leaving=True)
+                    admission.replace_holder(victim.id, leaving, self.now_ns)
+                    self.evictions[victim.id] += 1
+            happened |= found.place is not None
+        self.check_firm_work()
+        return happened or bool(admission.holders.leaving)
+
+    def settle(self):
+        """Long enough for every grace, every minimum running time, and a backfill reservation to widen."""
+        before, quiet = self.evictions.total(), 0
+        while quiet < 3:
+            quiet = 0 if self.step(2 * 3600 if quiet else 10) else quiet + 1
+            assert self.evictions.total() - before <= 3 * len(self.jobs), "jobs evict each other without end"
+            assert self.now_ns < 10_000 * HOUR, "a job is promised a place that it never takes"
+
+    def check_victims(self, found, victims):
+        asker = found.job.owner
+        assert all(each.owner.preemptible for each in victims)
+        assert self.are_borrowed([each for each in victims if each.owner.tenant != asker.tenant])
+        if found.grounds is Grounds.PRIORITY:
+            assert all(each.owner.priority < asker.priority for each in victims)
+            return
+        self.reclaims += len(victims)
+        assert all(each.owner.tenant != asker.tenant for each in victims)
+        assert all(self.now_ns - each.granted_at_ns >= self.min_run_ns for each in victims)
+        if found.place:
+            holder = Holder("", asker, found.place.placements, None, 0)
+            after = self.held([*self.staying, holder])
+            assert all(after[key] <= self.guaranteed[key] for key in self.held([holder]))
+
+    def are_borrowed(self, victims):
+        left = self.held(self.staying) - self.held(victims)
+        return all(
+            any(left[key] + gpus > self.guaranteed[key] for key, gpus in self.held([each]).items()) for each in victims
+        )
+
+    def check_firm_work(self):
+        for (tenant, part), gpus in self.held(each for each in self.staying if not each.owner.preemptible).items():
+            assert gpus <= (self.unguaranteed[part] if tenant == "w" else self.guaranteed[tenant, part])
+
+    def nodes_within_guarantee(self, job):
+        request, held = job.demand.shard.requests[0], self.held(self.staying)
+        return [
+            name
+            for name, (gpus, model) in self.nodes.items()
+            if gpus >= request.count
+            and model in (request.models or [model])
+            and held[key := (job.owner.tenant, self.part(model))] + request.count * job.demand.nodes
+            <= self.guaranteed[key]
+        ]
+
+    def could_reclaim(self, job, name):
+        """By trying every set of the node's jobs."""
+        here = [each for each in self.staying if any(placement.node == name for placement in each.placements)]
+        lacking = (
+            job.demand.shard.requests[0].count - self.nodes[name][0] + sum(len(each.on(name).devices) for each in here)
+        )
+        able = [each for each in here if each.owner.preemptible and each.owner.tenant != job.owner.tenant]
+        return any(
+            sum(len(each.on(name).devices) for each in victims) >= lacking and self.are_borrowed(victims)
+            for count in range(len(able) + 1)
+            for victims in combinations(able, count)
+        )
+
+    def play(self, rounds, check):
+        for _ in range(rounds):
+            for _ in range(self.chance.randint(1, 6)):
+                self.end_one() if self.chance.random() < 0.25 else self.offer()
+                self.step(self.chance.choice([0, 1, 10]))
+            self.settle()
+            check()
+
+
+def waits_for_nobody_of_its_own(lab, job):
+    """Within a tenant, room is kept for the job that is first, as it is under a quota."""
+    firm = [each for each in lab.pending if each.owner.tenant == job.owner.tenant and not each.owner.preemptible]
+    return job.owner.preemptible or firm == [job]
+
+
+def test_a_tenant_within_its_guarantee_always_gets_a_gpu_back():
+    reclaims = 0
+    for seed in SEEDS:
+        lab = Lab(seed)
+
+        def check(lab=lab, seed=seed):
+            for job in lab.pending:
+                is_small = (job.demand.nodes, job.demand.shard.requests[0].count) == (1, 1)
+                own = [each for each in lab.pending if each.owner.tenant == job.owner.tenant and each is not job]
+                is_first = not any(map(lab.nodes_within_guarantee, own)) and waits_for_nobody_of_its_own(lab, job)
+                assert not (is_small and is_first and lab.nodes_within_guarantee(job)), f"seed {seed}: {job.id} waits"
+
+        lab.play(8, check)
+        reclaims += lab.reclaims
+    assert reclaims > len(SEEDS)
+
+
+def test_with_jobs_of_one_gpu_no_tenant_is_left_below_its_guarantee():
+    for seed in SEEDS:
+        lab = Lab(seed, sizes=[1], most_nodes=1)
+
+        def check(lab=lab, seed=seed):
+            waiting = [job for job in lab.pending if waits_for_nobody_of_its_own(lab, job) or not lab.by_model]
+            assert not any(map(lab.nodes_within_guarantee, waiting)), f"seed {seed}"
+
+        lab.play(10, check)
+
+
+def test_a_larger_job_waits_only_if_no_borrowers_could_make_room_on_any_node():
+    judged = 0
+    for seed in SEEDS:
+        lab = Lab(seed, sizes=(1, 2, 2, 3, 4), most_nodes=1)
+
+        def check(lab=lab, seed=seed):
+            nonlocal judged
+            within = [job for job in lab.pending if lab.nodes_within_guarantee(job)]
+            if len(within) == 1 and waits_for_nobody_of_its_own(lab, job := within[0]):
+                judged += 1
+                assert not any(lab.could_reclaim(job, name) for name in lab.nodes_within_guarantee(job)), f"seed {seed}"
+
+        lab.play(8, check)
+    assert judged > 5
+
+
+def test_the_check_for_loops_finds_one_where_any_job_of_a_borrower_may_go(monkeypatch):
+    monkeypatch.setattr("rackwise_scheduler.admission.preemption.candidates.Candidates._is_borrowed", lambda *_: True)
+    monkeypatch.setattr(Lab, "check_victims", lambda *_: None)
+
+    def play_all():
+        for seed in SEEDS:
+            Lab(seed, sizes=[1], most_nodes=1).play(10, lambda: None)
+
+    with pytest.raises(AssertionError, match="without end"):
+        play_all()
