@@ -10,6 +10,7 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from benchmarks.setting import met, only_option, trace_file
+from rackwise.units import format_seconds
 from rackwise_scheduler.admission import (
     ANY_MODEL,
     NEVER,
@@ -26,7 +27,7 @@ from rackwise_scheduler.replay.packing import Setting
 from rackwise_scheduler.replay.timed import DEFAULT_HALF_LIFE_SECONDS, TimedJob
 from rackwise_server.files.trace import read_nodes, read_timed_jobs
 
-NODES, NODE_GPUS, GRACE_SECONDS, HOUR, SECOND_NS = 72, 8, 30, 3600, 10**9
+NODES, NODE_GPUS, HOUR, SECOND_NS = 72, 8, 3600, 10**9
 
 
 class Terms(NamedTuple):
@@ -35,11 +36,13 @@ class Terms(NamedTuple):
     label: str
     borrows: bool
     checkpoint_seconds: int = NEVER  # An evicted job goes back to its last checkpoint.
+    grace_seconds: int = 30  # It uses all of it.
 
 
 HARD_QUOTAS = Terms("Hard quotas", borrows=False)
 GUARANTEES = (
     Terms("Guarantees, with a checkpoint each hour", borrows=True, checkpoint_seconds=HOUR),
+    Terms("The same, with no grace", borrows=True, checkpoint_seconds=HOUR, grace_seconds=0),
     Terms("Guarantees, with no checkpoints", borrows=True),
 )
 
@@ -102,7 +105,9 @@ class _Run:
 
     def _arrive(self, index: int, job: TimedJob) -> None:
         borrows = self._terms.borrows
-        owner = Owner(job.tenant, preemptible=borrows, grace_ns=GRACE_SECONDS * SECOND_NS, guaranteed=borrows)
+        owner = Owner(
+            job.tenant, preemptible=borrows, grace_ns=self._terms.grace_seconds * SECOND_NS, guaranteed=borrows
+        )
         pending = PendingJob(f"{index:06}", owner, job.demand, queued_at_ns=job.submit_seconds * SECOND_NS)
         self._jobs[pending.id] = _Progress(job, pending, job.run_seconds, job.submit_seconds)
         self._admission.planner.update.note_demand(job.demand)
@@ -133,7 +138,7 @@ class _Run:
                 for victim in victims:
                     gone_by_ns = now_ns + victim.owner.grace_ns
                     admission.replace_holder(victim.id, replace(victim, gone_by_ns=gone_by_ns, leaving=True), now_ns)
-                    self._leave_by(victim.id, now + GRACE_SECONDS)
+                    self._leave_by(victim.id, now + self._terms.grace_seconds)
                     self._evictions += 1
             if found.place and not victims:
                 admission.wake()
@@ -168,8 +173,8 @@ def _print(terms: Terms, found: Result) -> None:
         f"{found.lost_percent:.1f} points more lost to {found.evictions} evictions."
     )
     for tenant, waits in sorted(found.waits_seconds.items()):
-        hours = (f"{average(waits) / HOUR:.1f} h" for average in (median, fmean, max))
-        print("  {}, {} jobs: median wait {}, mean {}, longest {}".format(tenant, len(waits), *hours))
+        times = (format_seconds(average(waits)) for average in (median, fmean, max))
+        print("  {}, {} jobs: median wait {}, mean {}, longest {}".format(tenant, len(waits), *times))
 
 
 def main() -> None:

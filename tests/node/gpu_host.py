@@ -64,6 +64,8 @@ class GpuHost:
         command = ("serve", "node", "--server", self._server) if self._server else ("up", "--listen", self.listen)
         host = ("--insecure", "--state", self.state, "--node-name", self.name, "--label", f"rack={self.name}")
         quick = [each for each in QUICK if not any(str(flag).startswith(each.rpartition("=")[0]) for flag in flags)]
+        if self.program is not RACKWISE:  # The release made no checks.
+            quick.remove("--set=check_when=")
         self.process = Server(
             self._folder / "log", *command, *host, *quick, *flags, environment=self.environment, program=self.program
         )

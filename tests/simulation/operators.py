@@ -29,6 +29,7 @@ def plain_pools():
 class Operators:
     def __init__(self, world):
         self._world, self._chance, self._numbers = world, world.chance("operators"), count(1)
+        self._of_guarantees = world.chance("guarantees")
         self._facility, self._call = world.publishers["facility"], world.network.call
 
     async def end_a_job(self):
@@ -69,6 +70,8 @@ class Operators:
             quota=chance.choice(quotas),
             user_quota=chance.choice([{}, chance.choice(quotas)]),
         )
+        if self._of_guarantees.random() < 0.4:
+            tenant.guarantees.add(name="default", gpu_milli=1000 * self._of_guarantees.randint(0, 8))
         await self._call(tenant_pb2.ApplyTenantsRequest(tenants=[tenant], resets=[{"name": tenant.name}]))
 
     async def set_pools(self):

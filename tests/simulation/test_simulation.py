@@ -43,6 +43,7 @@ def test_longer_runs_keep_every_guarantee_and_between_them_meet_every_fault_and_
     unmet = {*ONE_OFF_FAULTS, *of_time, "crash", "deposed leader", "full disk", "peer down", *EndReason.values()}
     unmet.remove(EndReason.Value("END_REASON_FORGOTTEN"))  # That takes a restore, which is no fault here.
     unmet.remove(EndReason.Value("END_REASON_OVER_SHARE"))  # These jobs use no GPU memory.
+    unmet.remove(EndReason.Value("END_REASON_IDLE"))  # Nor do their cards give a utilisation.
     for seed in range(100, 120):
         outcome = simulate(seed)
         assert not outcome.violations, outcome.report()

@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, product
 
 import pytest
 
@@ -30,7 +30,7 @@ class Lab:
 
     def __init__(self, seed, sizes=(1, 1, 2, 4), most_nodes=2):
         self.chance = chance = random.Random(seed)
-        self.sizes, self.most_nodes = sizes, most_nodes
+        self.sizes, self.most_nodes, self.tenants = sizes, most_nodes, "wxyz"
         self.nodes = {
             f"n{index}": (chance.choice([2, 4, 8]), chance.choice("AAB")) for index in range(chance.randint(2, 5))
         }
@@ -64,7 +64,7 @@ class Lab:
         return [self.admission.queue.job(slot) for slot in self.admission.queue.slot_of.values()]
 
     def offer(self):
-        chance, tenant = self.chance, self.chance.choice("wxyz")
+        chance, tenant = self.chance, self.chance.choice(self.tenants)
         terms = {"priority": chance.choice([0, 0, 1, 2]), "preemptible": chance.random() < 0.75}
         owner = Owner(tenant, grace_ns=chance.choice([0, 5, 30]) * SECOND, guaranteed=tenant != "w", **terms)
         shard = want(count=chance.choice(self.sizes), models=chance.choice([(), (), ("A",), ("B",)]) * self.by_model)
@@ -78,6 +78,16 @@ class Lab:
         if self.staying:
             self.admission.replace_holder(self.chance.choice(self.staying).id, None, self.now_ns)
 
+    def start(self):
+        admission, started = self.admission, False
+        for job, outcome in admission.tries(self.now_ns):
+            if placements := outcome.attempt.placements:
+                admission.dequeue(job.id)
+                holder = Holder(job.id, job.owner, placements, use_of(placements), self.now_ns)
+                admission.replace_holder(job.id, holder, self.now_ns)
+                started = True
+        return started
+
     def step(self, seconds):
         """Says whether anything happened, or is about to."""
         admission, self.now_ns, happened = self.admission, self.now_ns + seconds * SECOND, False
@@ -88,12 +98,7 @@ class Lab:
                 happened = True
         admission.reconsider_preemptors(self.now_ns)
         admission.wake()
-        for job, outcome in admission.tries(self.now_ns):
-            if placements := outcome.attempt.placements:
-                admission.dequeue(job.id)
-                holder = Holder(job.id, job.owner, placements, use_of(placements), self.now_ns)
-                admission.replace_holder(job.id, holder, self.now_ns)
-                happened = True
+        happened |= self.start()
         while job := admission.next_preemptor(self.now_ns):
             with admission.evicting(found := admission.victims_for(job, self.now_ns), self.now_ns) as victims:
                 self.check_victims(found, victims)
@@ -149,18 +154,25 @@ class Lab:
             <= self.guaranteed[key]
         ]
 
-    def could_reclaim(self, job, name):
+    def cost(self, victims):
+        """How far over its guarantee the least of their tenants is, negated, and how many they are."""
+        above = (
+            self.held(each for each in self.staying if each.owner.guaranteed or each.owner.preemptible)
+            - self.guaranteed
+        )
+        overs = (sum(gpus for (tenant, _), gpus in above.items() if tenant == each.owner.tenant) for each in victims)
+        return -min(overs, default=1000), len(victims)
+
+    def ways_to_reclaim(self, job, name):
         """By trying every set of the node's jobs."""
-        here = [each for each in self.staying if any(placement.node == name for placement in each.placements)]
-        lacking = (
-            job.demand.shard.requests[0].count - self.nodes[name][0] + sum(len(each.on(name).devices) for each in here)
-        )
+        here = {
+            each: len(each.on(name).devices) for each in self.staying if name in {on.node for on in each.placements}
+        }
+        lacking = job.demand.shard.requests[0].count - self.nodes[name][0] + sum(here.values())
         able = [each for each in here if each.owner.preemptible and each.owner.tenant != job.owner.tenant]
-        return any(
-            sum(len(each.on(name).devices) for each in victims) >= lacking and self.are_borrowed(victims)
-            for count in range(len(able) + 1)
-            for victims in combinations(able, count)
-        )
+        for victims in (victims for count in range(len(able) + 1) for victims in combinations(able, count)):
+            if sum(map(here.get, victims)) >= lacking and self.are_borrowed(victims):
+                yield victims
 
     def play(self, rounds, check):
         for _ in range(rounds):
@@ -205,24 +217,29 @@ def test_with_jobs_of_one_gpu_no_tenant_is_left_below_its_guarantee():
         lab.play(10, check)
 
 
-def test_a_larger_job_waits_only_if_no_borrowers_could_make_room_on_any_node():
-    judged = 0
+def test_on_a_full_fleet_the_victims_are_the_best_that_any_node_has_and_none_are_missed():
+    seen = Counter()
     for seed in SEEDS:
-        lab = Lab(seed, sizes=(1, 2, 2, 3, 4), most_nodes=1)
+        lab = Lab(seed, sizes=(1, 1, 1, 2, 3), most_nodes=1)
+        lab.tenants = lab.chance.sample("wxyz", 3)
+        for _ in range(30):
+            lab.offer()
+            lab.start()
+            for job in lab.pending:
+                lab.admission.dequeue(job.id)
+        for tenant, gpus in product("xyz", (1, 2, 3, 4)):
+            job = PendingJob("own", Owner(tenant, guaranteed=True), JobDemand(want(count=gpus)))
+            if nodes := lab.nodes_within_guarantee(job):
+                found = lab.admission.victims_for(job, HOUR)
+                best = min((lab.cost(way) for name in nodes for way in lab.ways_to_reclaim(job, name)), default=None)
+                assert (found.place and lab.cost(found.victims)) == best, f"seed {seed}: {gpus} for {tenant}"
+                seen[best and min(best[1], 2)] += 1
+    assert min(seen[kind] for kind in (None, 1, 2)) > 2, seen
 
-        def check(lab=lab, seed=seed):
-            nonlocal judged
-            within = [job for job in lab.pending if lab.nodes_within_guarantee(job)]
-            if len(within) == 1 and waits_for_nobody_of_its_own(lab, job := within[0]):
-                judged += 1
-                assert not any(lab.could_reclaim(job, name) for name in lab.nodes_within_guarantee(job)), f"seed {seed}"
 
-        lab.play(8, check)
-    assert judged > 5
-
-
-def test_the_check_for_loops_finds_one_where_any_job_of_a_borrower_may_go(monkeypatch):
-    monkeypatch.setattr("rackwise_scheduler.admission.preemption.candidates.Candidates._is_borrowed", lambda *_: True)
+def test_the_check_for_loops_finds_one_where_every_tenant_counts_as_a_borrower(monkeypatch):
+    everyone = {tenant: Counter(dict.fromkeys((ANY_MODEL, "A", "B"), 99_000)) for tenant in "wxyz"}
+    monkeypatch.setattr("rackwise_scheduler.admission.limits.borrowing.Borrowing.over", lambda *_: everyone)
     monkeypatch.setattr(Lab, "check_victims", lambda *_: None)
 
     def play_all():

@@ -85,6 +85,7 @@ class _Facts:
 
     def __init__(self, oracle):
         self.nodes, self.holds, self.outages = oracle.nodes, oracle.holds, dict.fromkeys(oracle.down)
+        self.budgets = {}  # The rules read them only to find shared power, and none of these shares it.
 
     def device(self, node, uuid):
         return next(card for card in self.nodes[node].devices if card.uuid == uuid)

@@ -6,7 +6,7 @@ from rackwise import FailedPreconditionError, NotFoundError, PermissionDeniedErr
 from rackwise.v1 import submission_pb2 as pb
 from rackwise.v1.pool_pb2 import ApplyPoolsRequest
 from tests.scheduler.submissions.fleet import seat
-from tests.scheduler.tenancy.calls import set_tenant
+from tests.scheduler.tenancy.calls import set_pool, set_tenant
 
 
 async def scale(fleet, name, replicas):
@@ -59,3 +59,13 @@ async def test_a_pool_stays_while_a_submission_that_is_not_yet_queued_needs_it(f
     await fleet.submit("train", needs={"pool": "big"}, after=[{"name": "prepare"}])
     with pytest.raises(FailedPreconditionError, match="while it has default/train"):
         await fleet.rig.call(ApplyPoolsRequest(removed_names=["big"]))
+
+
+async def test_a_timeout_may_be_the_whole_time_limit_and_a_service_gets_no_default(rig, fleet):
+    await set_pool(rig, default_duration={"seconds": 600}, max_duration={"seconds": 3600})
+    asked = {"plain": {}, "short": {"timeout": {"seconds": 900}}, "whole": {"timeout": {"seconds": 3600}}}
+    asked["service"] = {"service": {"replicas": 1}}
+    given = [(await fleet.submit(name, **fields)).job.max_duration.seconds for name, fields in asked.items()]
+    assert given == [600, 930, 3600, 3600]
+    with pytest.raises(PermissionDeniedError, match="at most 1h, and its timeout is 2h"):
+        await fleet.submit("long", timeout={"seconds": 7200})

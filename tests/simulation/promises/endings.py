@@ -88,7 +88,10 @@ def _has_cause(allocation, event, history):
             return any(uuids.intersection(each.device_uuids) for each in others)
         case pb.END_REASON_PREEMPTED:
             waited = (each.allocation for each in history.allocations if each.event.revision < event.revision)
-            return any(each.HasField("queue_time") and each.job.priority > job.priority for each in waited)
+            set_before = (each.tenant for each in history.tenants if each.event.revision < event.revision)
+            owed = {tenant.name for tenant in set_before if tenant.guarantees} - {job.tenant}
+            queued = (each.job for each in waited if each.HasField("queue_time"))
+            return any(each.priority > job.priority or each.tenant in owed for each in queued)
         case pb.END_REASON_GPU_FAULT:
             return job.requeue or allocation.HasField("attempt")
         case pb.END_REASON_WORKLOAD_ENDED:

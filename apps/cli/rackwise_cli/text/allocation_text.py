@@ -1,6 +1,6 @@
 """Allocations, in words and in table rows."""
 
-from rackwise.units import format_mib, format_seconds
+from rackwise.units import format_duration, format_mib, format_seconds
 from rackwise.v1 import allocation_pb2 as pb
 from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE, Job
 from rackwise.v1.scheduler_pb2 import GetAllocationResponse
@@ -105,6 +105,8 @@ def describe(allocation: pb.Allocation) -> str:
     if (waiting := allocation.waiting).reason:
         lines.append(f"  number {waiting.position or '-'} in the queue, {waiting.reason}: {waiting.message}")
         lines += [f"  {line}" for line in backfill_notes(waiting)]
+    if allocation.job.HasField("max_duration"):
+        lines.append(f"  it may run for {format_duration(allocation.job.max_duration.ToTimedelta().total_seconds())}")
     for shard in allocation.shards:
         watts = f", {shard.power_watts} W booked" if shard.power_watts and shard.state != pb.SHARD_STATE_FREED else ""
         lines.append(f"  node {shard.node}: {gpus(shard)}{watts}")

@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from pathlib import Path
 
@@ -30,18 +30,22 @@ async def start_embedded(process: Process, simulation: Simulation | None) -> Non
     process.reserve([*CONTROL_PLANE, "node"], listen)
     control_plane = await process.start_control_plane(list(CONTROL_PLANE), listen)
     async with process.client() as client:
-        if simulation:
-            # Before the nodes join, so that no grant can come before its budget or its pool.
-            await _apply_file(client, simulation, process.settings.state)
+        # Before the nodes join, so that no grant can come before its budget or its pool.
+        give_guarantees = await _apply_file(client, simulation, process.settings.state) if simulation else None
         await (await process.start_node(machines)).ready()
         await _scheduler_caught_up(client)
         await control_plane.ready()
         # Inventory has only now silenced the nodes of an earlier simulation.
         await _scheduler_caught_up(client)
+        if give_guarantees:
+            await give_guarantees()
 
 
-async def _apply_file(client: AsyncClient, simulation: Simulation, state: Path) -> None:
-    """Each part only if it or its service's store is new, so that a restart does not undo `rackwise apply`."""
+async def _apply_file(client: AsyncClient, simulation: Simulation, state: Path) -> Callable[[], Awaitable[None]]:
+    """Each part only if it or its service's store is new, so that a restart does not undo `rackwise apply`.
+
+    What it gives sets the guarantees, which a pool takes only once it has the cards.
+    """
 
     def is_new(part: str, messages: Sequence[Message]) -> bool:
         parts = [lineage(store_id).encode(), *(message.SerializeToString(deterministic=True) for message in messages)]
@@ -55,6 +59,10 @@ async def _apply_file(client: AsyncClient, simulation: Simulation, state: Path) 
         for record in list(unwritten):
             record.write_text(unwritten.pop(record))
 
+    async def give_guarantees() -> None:
+        if any(each.guarantees for each in file.tenants) and is_new("guarantees", file.tenants):
+            await apply(file.tenants_request())
+
     file, unwritten = simulation.file, dict[Path, str]()
     warn(*simulation.warnings)
     store_id = (await client.call(AcknowledgeFacilityRequest())).latest.store_id
@@ -65,10 +73,13 @@ async def _apply_file(client: AsyncClient, simulation: Simulation, state: Path) 
             store_id = (await anext(updates)).position.store_id
         # They go in one call, since a pool can name a new tenant and a tenant a new pool.
         request = file.tenants_request() if file.tenants and is_new("tenants", file.tenants) else ApplyTenantsRequest()
+        for tenant in request.tenants:
+            tenant.ClearField("guarantees")
         if file.pools and is_new("pools", file.pools):
             request.pools.CopyFrom(file.pools_request())
         if unwritten:
             await apply(request)
+    return give_guarantees
 
 
 async def _scheduler_caught_up(client: AsyncClient) -> None:

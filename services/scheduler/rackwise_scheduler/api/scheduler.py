@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncGenerator
 from dataclasses import asdict, dataclass, replace
 
-from rackwise.errors import FailedPreconditionError, NotFoundError, RackwiseError, invalid_field
+from rackwise.errors import FailedPreconditionError, NotFoundError, RackwiseError, UnavailableError, invalid_field
 from rackwise.facts.names import check_count, check_text
 from rackwise.facts.selector import parse_selector
 from rackwise.limits import MAX_BATCH_SIZE, MAX_NODES_DESCRIBED, MIN_LEASE_SECONDS
@@ -35,7 +35,7 @@ from rackwise_scheduler.decisions.queue_view import QueueView
 from rackwise_scheduler.metrics import count_refusal
 from rackwise_scheduler.planner import Mode
 from rackwise_scheduler.state.job_power import with_power
-from rackwise_scheduler.state.lifecycle import has_its_id, state_name
+from rackwise_scheduler.state.lifecycle import has_its_id, job_as_asked, state_name
 from rackwise_scheduler.state.state import State
 from rackwise_scheduler.state.views import require_fresh
 from rackwise_scheduler.writer.allocations import AllocationWriter
@@ -229,9 +229,21 @@ class SchedulerServicer:
 
     async def _allocate(self, ask: Ask) -> Allocation:
         self.state.commits.check_capacity()
-        allocation = await self._resolve(await durably(self.state, self._decide(ask), ask.job.tenant))
+        try:
+            allocation = await self._resolve(await durably(self.state, self._decide(ask), ask.job.tenant))
+        except UnavailableError as error:
+            # A call that pauses may have been stored before another's commit failed, and is then not refused.
+            if error.reason != "STORE_FAILED" or (stored := self._stored_for(ask)) is None:
+                raise
+            allocation = stored
         tag_span_with(allocation)
         return allocation
+
+    def _stored_for(self, ask: Ask) -> Allocation | None:
+        live = None if ask.validate_only else self.state.bookings.of_job(ask.job.tenant, ask.job.id)
+        stored = live and self.state.allocations.committed.get(live.id)
+        is_its_own = stored and job_as_asked(stored) == ask.job and ask.request_id in ("", *stored.request_ids)
+        return stored if is_its_own else None
 
     async def _resolve(self, outcome: Allocation | AlreadyEnded) -> Allocation:
         if isinstance(outcome, Allocation):

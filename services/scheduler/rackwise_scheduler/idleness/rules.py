@@ -9,6 +9,8 @@ from rackwise.v1.pool_pb2 import IDLE_ACTION_EVICT, Pool
 from rackwise_scheduler.admission import Holder
 
 DEFAULT_NOTICE_NS = 15 * 60 * NS_PER_SECOND
+IDLE = "its GPUs are idle"
+"""How every notice begins."""
 
 
 def cards_idle_ns(holder: Holder, by_card: Mapping[str, int]) -> int | None:
@@ -50,10 +52,11 @@ def warning_for(allocation: Allocation, pool: Pool, idle_ns: int, now_ns: int) -
 
 def notice(warning: IdleWarning) -> str:
     if not warning.HasField("eviction_time"):
-        return "its GPUs are idle; release them if it no longer needs them"
+        return f"{IDLE}; release them if it no longer needs them"
     when = f"{warning.eviction_time.ToDatetime(UTC):%Y-%m-%d %H:%M:%S} UTC"
-    end = f"from {when}, it is evicted once another job waits for them" if warning.only_if_wanted else f"at {when}"
-    return f"its GPUs are idle; unless they do some work, {'it is evicted ' * (not warning.only_if_wanted)}{end}"
+    if warning.only_if_wanted:
+        return f"{IDLE}; unless they do some work by {when}, it is evicted once another job waits for them"
+    return f"{IDLE}; unless they do some work by {when}, it is evicted"
 
 
 def _only_if_wanted(pool: Pool) -> bool:

@@ -9,6 +9,7 @@ from rackwise.v1 import submission_pb2 as pb
 from rackwise.v1.allocation_pb2 import Allocation, AttemptTerms
 from rackwise.v1.inventory_pb2 import NODE_STATE_READY, Node
 from rackwise.v1.job_pb2 import LIFETIME_ATTEMPT
+from rackwise_scheduler.idleness.rules import IDLE, notice
 from rackwise_scheduler.spec.submission_terms import backoff_ns, job_of, replace_after_ns
 from rackwise_scheduler.state.lifecycle import has_its_id, is_holding
 from rackwise_scheduler.state.state import State
@@ -109,6 +110,10 @@ class Jobs:
         if job.state != pb.JOB_STATE_RUNNING:
             after.state = pb.JOB_STATE_RUNNING
             _record(after, attempt_of(allocation))
+        if is_active and allocation.HasField("idle_warning"):
+            after.message = notice(allocation.idle_warning)
+        elif job.message.startswith(IDLE):
+            after.message = ""
         if submission.HasField("service") and (
             first := state.allocations.latest.shard(allocation.id, allocation.shards[0].node)
         ):
@@ -119,9 +124,7 @@ class Jobs:
             if run.service_port:
                 after.address = f"{f'[{run.host}]' if ':' in run.host else run.host}:{run.service_port}"
         if after != job:
-            self._writer.put_job(
-                after, "job.started" if after.state != job.state else "job.ready" if after.ready else "job.unready"
-            )
+            self._writer.put_job(after, _action(job, after))
 
     def _is_over(self, submission: pb.Submission, job: pb.JobRecord, allocation: Allocation) -> bool:
         """For one that has ended. Until its nodes have said so, its processes may live, and no other attempt starts."""
@@ -200,6 +203,14 @@ class Jobs:
                 del self._silent_since_ns[node.name]
             for allocation in self._state.bookings.on_nodes([node.name]):
                 self._submissions.touch(allocation)
+
+
+def _action(before: pb.JobRecord, after: pb.JobRecord) -> str:
+    if after.state != before.state:
+        return "job.started"
+    if after.message != before.message:
+        return "job.idle" if after.message else "job.not_idle"
+    return "job.ready" if after.ready else "job.unready"
 
 
 def _may_go_on(submission: pb.Submission, job: pb.JobRecord, verdict: Verdict) -> bool:
