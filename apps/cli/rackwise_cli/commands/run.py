@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
-from rackwise import Client, InvalidArgumentError, RackwiseError, Workload
+from rackwise import Client, InvalidArgumentError, RackwiseError, Submission, Workload
 from rackwise.facts.job_secrets import VARIABLE_PREFIX, declaration
 from rackwise.facts.workloads import check_workload
 from rackwise.v1.job_pb2 import LIFETIME_LAUNCHER
@@ -16,13 +16,14 @@ from rackwise_cli.files.secrets import read_secrets
 from rackwise_cli.launch import remote
 from rackwise_cli.launch.asking import PULL_SECONDS, asked_job
 from rackwise_cli.launch.attempts import RemoteRun
-from rackwise_cli.launch.holding import LEASE_SECONDS, Wanted, run_held
+from rackwise_cli.launch.holding import LEASE_SECONDS, Wanted, run_held, say
 from rackwise_cli.options.job import JobOptions
 from rackwise_cli.options.launch import LaunchOptions, require_program
 from rackwise_cli.options.shared import JobOrAllocation, Tenant, Wait, WaitTimeout
 from rackwise_cli.options.workload import WorkloadOptions, nodes_here, variables
 from rackwise_cli.submitted import find_place
 from rackwise_cli.syntax import Option, command
+from rackwise_cli.text.allocation_text import unasked_time_limit
 
 
 @command(context_settings={"allow_interspersed_args": False})
@@ -98,16 +99,21 @@ def _run_there(
         escrow(client, job, workload, own_secrets)
         own_secrets = {}
     job.annotations.update(declaration(own_secrets))
-    submit = partial(
-        client.submit,
-        job,
-        workload,
-        requeue=job.requeue,
-        timeout=what.timeout,
-        queue_timeout=wanted.wait_seconds,
-        allowed_nodes=wanted.allowed_nodes,
-        only_if_free=not wanted.waits,
-    )
+
+    def submit() -> Submission:
+        stored = client.submit(
+            job,
+            workload,
+            requeue=job.requeue,
+            timeout=what.timeout,
+            queue_timeout=wanted.wait_seconds,
+            allowed_nodes=wanted.allowed_nodes,
+            only_if_free=not wanted.waits,
+        )
+        for warning in () if what.timeout else unasked_time_limit(job, stored.job):
+            say(warning)
+        return stored
+
     run = RemoteRun(client, workload, own_secrets, submit)
     return run.detach() if what.detach else run.attend()
 

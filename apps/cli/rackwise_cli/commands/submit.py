@@ -22,7 +22,7 @@ from rackwise_cli.options.workload import WorkloadOptions
 from rackwise_cli.output import printable, show, warn
 from rackwise_cli.syntax import Option, command
 from rackwise_cli.syntax.values import DURATION
-from rackwise_cli.text import job_text
+from rackwise_cli.text import allocation_text, job_text
 
 _STEM_CHARS = 24
 
@@ -83,6 +83,8 @@ def submit(
             update=service.update,
             validate_only=dry_run,
         )
+    if not what.timeout:
+        warn(*allocation_text.unasked_time_limit(job, stored.job))
     if stored.stopping:
         warn(job_text.summary(stored))
     show(form, SubmitResponse(submission=stored), stored.job.id + " would be accepted" * dry_run)

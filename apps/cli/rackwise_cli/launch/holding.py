@@ -20,6 +20,7 @@ from rackwise.v1.allocation_pb2 import (
 )
 from rackwise_cli.launch.signals import Aside, leaving_in_order
 from rackwise_cli.output import printable, warn
+from rackwise_cli.text.allocation_text import unasked_time_limit
 
 LEASE_SECONDS = 60
 RESET_SECONDS = 120.0
@@ -49,6 +50,8 @@ def acquire(client: Client, wanted: Wanted) -> Allocation:
         booking = Aside(partial(_book, client, wanted))
         try:
             allocation = booking.result()
+            for warning in unasked_time_limit(wanted.job, allocation.job):
+                say(warning)
             if allocation.state == ALLOCATION_STATE_PENDING:
                 say(f"{wanted.job.id} waits in the queue")
             return Aside(partial(wait, client, allocation)).result()
