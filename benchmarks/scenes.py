@@ -11,8 +11,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from benchmarks.staged import GPU_WATTS, GPUS, NODES_IN_A_RACK, SITE, Stage, budget
-from rackwise import Allocation, Job, Quota, RefusedError, Tenant
+from benchmarks.staged import GPU_WATTS, GPUS, NODES_IN_A_RACK, PROBER, SITE, Stage, budget
+from rackwise import Allocation, Guarantee, Job, Quota, RefusedError, Tenant
 from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_ACTIVE as ACTIVE
 from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_EVICTING as EVICTING
 from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_PENDING as PENDING
@@ -97,6 +97,21 @@ async def preemption(victims: int, stage: Stage) -> AsyncIterator[dict[str, Any]
     yield {"selector": "rack=r0", "priority": 2}
     (gang,) = await stage.ask([stage.job(nodes=nodes, gpus=GPUS, priority=1)], PENDING)
     await _until(partial(_is_in, stage, gang, ACTIVE))
+
+
+async def guarantees(stage: Stage) -> AsyncIterator[dict[str, Any]]:
+    """Half of 50 tenants hold all 8,192 GPUs, and have 20,000 more jobs waiting. Then the others want theirs."""
+    nodes, names = 1024, [f"t{index}" for index in range(50)]
+    await stage.add_nodes(nodes + NODES_IN_A_RACK)
+    tenants = [Tenant(name=name, guarantees=[Guarantee(name="default", gpu_milli=160_000)]) for name in names]
+    await stage.client.apply_tenants([*tenants, Tenant(name=PROBER)])
+    job = partial(stage.job, selector="rack!=r0", preemptible=True, grace={"seconds": 1})
+    await stage.ask(job(tenant=names[index // GPUS % 25]) for index in range(nodes * GPUS))
+    await stage.ask((job(tenant=names[index % 25]) for index in range(20_000)), PENDING)
+    yield {"selector": "rack=r0"}
+    owed = [job(tenant=names[-1], nodes=16, gpus=GPUS), *(job(tenant=name) for name in names[25:-1] * 8)]
+    for allocation in [await stage.client.enqueue(each) for each in owed]:
+        await _until(partial(_is_in, stage, allocation, ACTIVE))
 
 
 async def spread_group(stage: Stage) -> AsyncIterator[dict[str, Any]]:
@@ -199,6 +214,7 @@ SCENES: dict[str, tuple[str, Scene]] = {
     "selectors": ("2,000 jobs with different selectors wait", selectors_wait),
     "preemption": ("A gang preempts 4,096 jobs", partial(preemption, 4096)),
     "large-preemption": ("A gang preempts 16,384 jobs", partial(preemption, 16_384)),
+    "guarantees": ("25 tenants take 320 GPUs back from borrowers", guarantees),
     "spread": ("A drain waits on a spread group of 4,000", spread_group),
     "drain": ("A site with 8,000 jobs is drained", site_drained),
     "budget": ("Its budget is halved", budget_halved),

@@ -47,6 +47,7 @@ class Holders:
         self.idle: frozenset[str] = frozenset()
         """Those that have been idle past their notice, so that any queued job may evict them."""
         self.preemptible: Counter[tuple[str, int]] = Counter()  # By pool and priority.
+        self.preemptible_ids: dict[tuple[str, str], set[str]] = {}  # By pool and tenant.
         self._planner, self._fleet = planner, planner.fleet
         self._free_by_ns = np.zeros((0, 0), np.int64)
         self._stale_nodes: set[str] = set()
@@ -55,6 +56,7 @@ class Holders:
     def fork(self, planner: Planner) -> "Holders":
         fork = twin_of(self)
         fork._planner, fork._fleet, fork.accounts, fork._by_node = planner, planner.fleet, self.accounts.fork(), {}
+        fork.preemptible_ids = {key: ids.copy() for key, ids in self.preemptible_ids.items()}
         for key in self._by_node:  # Only these change in place.
             holder = self.by_id[key]
             fork.by_id[key] = replace(holder, placements=tuple(holder.placements), use=_own(holder.use))
@@ -148,6 +150,10 @@ class Holders:
             key = holder.owner.pool, holder.owner.priority
             if count := self.preemptible.pop(key, 0) + times:
                 self.preemptible[key] = count
+            ids = self.preemptible_ids.setdefault(whose := (holder.owner.pool, holder.owner.tenant), set())
+            (ids.add if times > 0 else ids.remove)(holder.id)
+            if not ids:
+                del self.preemptible_ids[whose]
         self.count(holder, times)
 
     def _leave(self, node: str, holder_id: str) -> None:

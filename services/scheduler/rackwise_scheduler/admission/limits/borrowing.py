@@ -66,7 +66,7 @@ class Borrowing:
             used += guarantees.parts(use)
         parts = {
             guarantees.part_of(model)
-            for model in (self.capacity.cards_by_model(draw.pool) if guarantees.named_models else [ANY_MODEL])
+            for model in (self.capacity.cards_by_model(draw.pool) if guarantees.is_by_model else [ANY_MODEL])
             if not (model and draw.models) or any(model_matches(name, model) for name in draw.models)
         }
         return {part: guarantees.of(draw.tenant, part) - used[part] for part in parts}

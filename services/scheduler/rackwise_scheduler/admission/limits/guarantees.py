@@ -25,6 +25,10 @@ class Guarantees:
         return Guarantees(self.by_tenant.copy(), self.totals.copy(), self._times_named.copy())
 
     @property
+    def is_by_model(self) -> bool:
+        return len(self._times_named) > (ANY_MODEL in self._times_named)
+
+    @property
     def named_models(self) -> list[str]:
         return sorted(self._times_named.keys() - {ANY_MODEL})
 
@@ -48,7 +52,7 @@ class Guarantees:
 
     def parts(self, use: Use) -> Counter[str]:
         """A need whose models are not known yet counts only where no model is named."""
-        if self._times_named.keys() <= {ANY_MODEL}:
+        if not self.is_by_model:
             return Counter({ANY_MODEL: use.gpu_milli} if use.gpu_milli else {})
         parts = Counter[str]()
         for model, milli in use.by_model.items():

@@ -138,7 +138,7 @@ class Limits:
             if need_milli <= (left := max(limit_milli - used[part], 0)):
                 continue
             models = frozenset(model for model in need.by_model if guarantees.part_of(model) == part)
-            cards = f"{part or ', '.join(sorted(models))} GPUs" if guarantees.named_models else "GPUs"
+            cards = f"{part or ', '.join(sorted(models))} GPUs" if guarantees.is_by_model else "GPUs"
             if account.kind == "firm":
                 cause = _ABOVE_GUARANTEE
                 message = f"tenant {account.name} is guaranteed {gpus_text(limit_milli)} {cards} in pool {pool}"
@@ -149,12 +149,12 @@ class Limits:
                 f"{gpus_text(need_milli)}; a preemptible job may borrow more"
             )
             shortfall = Shortfall(pool, message, need_milli, left, "milli-GPUs")
-            return Breach(account, cause, shortfall, models, None if guarantees.named_models else left)
+            return Breach(account, cause, shortfall, models, None if guarantees.is_by_model else left)
         return None
 
     def _usable_cards(self, pool: str, part: str) -> int:
         guarantees, capacity = self.policy.guarantees[pool], self.capacity
-        if part == ANY_MODEL and not guarantees.named_models:
+        if part == ANY_MODEL and not guarantees.is_by_model:
             return capacity.usable_cards(pool)
         models = (model for model in capacity.cards_by_model(pool) if guarantees.part_of(model) == part)
         return sum(capacity.usable_cards(pool, model) for model in models)

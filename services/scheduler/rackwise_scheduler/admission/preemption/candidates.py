@@ -11,9 +11,11 @@ from copy import copy
 from enum import Enum, auto
 
 from rackwise_scheduler.admission.context import Context
-from rackwise_scheduler.admission.jobs import Holder, PendingJob
-from rackwise_scheduler.admission.limits.guarantees import Guarantees
+from rackwise_scheduler.admission.jobs import NEVER, Holder, PendingJob
+from rackwise_scheduler.admission.limits.guarantees import ANY_MODEL, Guarantees
 from rackwise_scheduler.admission.limits.policy import NO_POOL_TERMS
+
+_NOTHING = Counter[str]()
 
 
 class Grounds(Enum):
@@ -30,6 +32,8 @@ class Candidates:
     def __init__(self, context: Context, job: PendingJob, grounds: Grounds, now_ns: int) -> None:
         self.has_refused = False
         """Some holders could each have gone, but not together."""
+        self.nodes: Container[str] | None = None
+        """Those that have any, where that is known."""
         self._job, self._grounds, self._now_ns, pool = job, grounds, now_ns, job.owner.pool
         self._holders = holders = context.holders
         self._guarantees = context.policy.guarantees.get(pool) or Guarantees()
@@ -37,7 +41,9 @@ class Candidates:
         context.pace.spend(len(holders.accounts.by_account) // 64 if self._guarantees.by_tenant else 0)
         leaving = (holders.by_id[key] for key in holders.leaving)
         self._over = context.borrowing.over(pool, ((each.owner, each.use) for each in leaving if each.use))
-        self._least_over_milli = 0
+        self._over_milli = Counter({tenant: parts.total() for tenant, parts in self._over.items()})
+        self._pace = context.pace
+        self._tenants: Collection[str] | None = None
         self._only: Container[str] | None = None
 
     @property
@@ -52,14 +58,14 @@ class Candidates:
             return True
         if not owner.preemptible or self._grounds is Grounds.IDLENESS:
             return False
-        if self._is_protected(holder) and not (self._is_chosen(holder) and self._is_borrowed(holder, Counter())):
+        if self._tenants is not None and owner.tenant not in self._tenants:
+            return False
+        if self._is_protected(holder) and not (self._is_chosen(holder) and self._is_borrowed(holder, _NOTHING)):
             return False
         if self._grounds is Grounds.PRIORITY:
             return owner.priority < asker.priority
-        over_milli = self._over_milli(owner.tenant)
-        borrows = owner.tenant != asker.tenant and (over_milli > 0 or not owner.guaranteed)
-        has_run = not self._min_run_ns or self._now_ns - holder.granted_at_ns >= self._min_run_ns
-        return borrows and has_run and over_milli >= self._least_over_milli
+        borrows = owner.tenant != asker.tenant and (owner.tenant in self._over or not owner.guaranteed)
+        return borrows and (not self._min_run_ns or self._now_ns - holder.granted_at_ns >= self._min_run_ns)
 
     def may_go_together(self, victims: Collection[Holder]) -> bool:
         if not self._over:
@@ -86,17 +92,26 @@ class Candidates:
         self.has_refused |= most_milli < gpu_milli
         return most_milli >= gpu_milli
 
-    def levels_above(self, victims: Iterable[Holder]) -> list[int]:
-        """How far over their guarantees the tenants are that are further over than some victim's, the least first."""
-        borrowed = (each for each in victims if each.id not in self._holders.idle)
-        least = min((self._over_milli(each.owner.tenant) for each in borrowed), default=None)
-        if least is None or self._grounds is not Grounds.GUARANTEE:
-            return []
-        return sorted({level for level in map(self._over_milli, self._over) if level > least})
+    def levels(self) -> list[int]:
+        """How far over their guarantees the other tenants are, the least first. Empty unless one is taken back."""
+        others = (milli for tenant, milli in self._over_milli.items() if tenant != self._job.owner.tenant)
+        return sorted(set(others)) if self._grounds is Grounds.GUARANTEE else []
 
-    def as_far_over_as(self, gpu_milli: int) -> "Candidates":
-        narrower = copy(self)
-        narrower._least_over_milli, narrower.has_refused = gpu_milli, False
+    def level_of(self, victims: Iterable[Holder]) -> int:
+        """That of the least of their tenants."""
+        borrowed = (each for each in victims if each.id not in self._holders.idle)
+        return min((self._over_milli[each.owner.tenant] for each in borrowed), default=NEVER)
+
+    def tenants_from(self, level: int) -> list[str]:
+        own = self._job.owner.tenant
+        return sorted(tenant for tenant, milli in self._over_milli.items() if milli >= level and tenant != own)
+
+    def of_tenants(self, tenants: Collection[str]) -> "Candidates":
+        narrower, holders, pool = copy(self), self._holders, self._job.owner.pool
+        ids = holders.idle.union(*(holders.preemptible_ids.get((pool, tenant), ()) for tenant in tenants))
+        found = filter(None, map(holders.by_id.get, self._pace.through(ids, 64)))
+        narrower.nodes = {placement.node for holder in found for placement in holder.placements}
+        narrower._tenants, narrower.has_refused = frozenset(tenants), False
         return narrower
 
     def newest_borrowed(self) -> "Candidates":
@@ -130,10 +145,9 @@ class Candidates:
     def _is_borrowed(self, holder: Holder, taken: Counter[str]) -> bool:
         """Whether its tenant is still over its guarantee, where it has cards, without what is taken."""
         over = self._over.get(holder.owner.tenant)
+        if over is not None and holder.gpu_milli and not self._guarantees.is_by_model:
+            return over[ANY_MODEL] > taken[ANY_MODEL]
         return over is not None and any(over[part] > taken[part] for part in self._parts(holder))
-
-    def _over_milli(self, tenant: str) -> int:
-        return self._over[tenant].total() if tenant in self._over else 0
 
     def _parts(self, holder: Holder) -> Counter[str]:
         return self._guarantees.parts(holder.use) if holder.use else Counter()

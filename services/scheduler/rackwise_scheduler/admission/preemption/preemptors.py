@@ -152,7 +152,7 @@ class Preemptors:
 
     def _on_guaranteed_models(self, job: PendingJob, demand: JobDemand, room: Mapping[str, int]) -> JobDemand:
         guarantees, need_milli = self._context.policy.guarantees[job.owner.pool], least_gpu_milli(demand)
-        models = self._context.planner.capacity.cards_by_model(job.owner.pool) if guarantees.named_models else {}
+        models = self._context.planner.capacity.cards_by_model(job.owner.pool) if guarantees.is_by_model else {}
         if not (avoided := frozenset(each for each in models if room.get(guarantees.part_of(each), 0) < need_milli)):
             return demand
 

@@ -1,6 +1,7 @@
 """Whom a queued job would have to evict: the fewest, then those of the lowest priority, then the least work lost."""
 
 import heapq
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, combinations, islice
 from math import comb
@@ -67,15 +68,21 @@ def cheapest_victims(trial: Trial, now_ns: int, evictable: Candidates, nodes: Ma
             return VictimSearch(trial, now_ns, among.newest_borrowed()).best(nodes)
         return found
 
+    # The furthest over nearly always do, and their nodes are few beside the fleet's.
+    if levels := evictable.levels():
+        furthest = evictable.tenants_from(levels.pop())
+        best = search(evictable.of_tenants(furthest[:1]))
+        if len(furthest) > 1 and (best is None or len(best.holders) > 1):
+            best = search(evictable.of_tenants(furthest)) or best
+        if best:
+            return best
     best = search(evictable)
-    levels = evictable.levels_above(best.holders) if best else []
-    while levels:
+    while best and (levels := levels[bisect_right(levels, evictable.level_of(best.holders)) :]):
         middle = len(levels) // 2
-        if found := search(evictable.as_far_over_as(levels[middle])):
-            best, higher = found, set(evictable.levels_above(found.holders))
-            levels = [level for level in levels[middle + 1 :] if level in higher]
+        if found := search(evictable.of_tenants(evictable.tenants_from(levels[middle]))):
+            best = found
         else:
-            levels = levels[:middle]
+            del levels[middle:]
     return best
 
 
@@ -184,7 +191,10 @@ class VictimSearch:
         lacking = self._lacking(np.flatnonzero(candidates).tolist())
         ranks = trial.capacity.name_ranks().tolist()
         heap: list[tuple[Cost, bool, int, int, list[Holder]]] = []
-        for row in lacking:
+        with_victims, fleet = self._evictable.nodes, trial.fleet
+        for row in fleet.pace.through(lacking, 64):
+            if with_victims is not None and max(lacking[row]) > 0 and fleet.nodes[row].name not in with_victims:
+                continue
             trial.fleet.pace.spend(4)
             local = sorted(filter(self._may_go, trial.holders.on_rows([row])), key=self._own_cost)
             fewest = self._fewest(row, local, lacking[row])
