@@ -31,7 +31,7 @@ def unjust_endings(world, history):
         has_grace = stops and now_ns < before.eviction_deadline.ToNanoseconds()
         is_claimed = any(shard.state == pb.SHARD_STATE_CLAIMED for shard in before.shards)
         ends_with_lease = allocation.job.HasField("lease") and not (is_claimed or allocation.job.HasField("grace"))
-        if has_grace and not call and not ends_with_lease:
+        if has_grace and not call and not ends_with_lease and not _has_lost_a_node(allocation, event, history):
             yield f"{subject} before its grace is over"
         if reason == before.end_reason:
             continue
@@ -51,6 +51,13 @@ def unjust_endings(world, history):
                 yield f"{subject} after {seconds:.1f} s in which it could be renewed, of {allocation.job.lease.seconds}"
         elif not _has_cause(allocation, event, history):
             yield f"{subject} without that cause"
+
+
+def _has_lost_a_node(allocation, event, history):
+    """An attempt is replaced after its node's silence, whether or not it is being evicted."""
+    own = (each for each in history.allocations if each.allocation.id == allocation.id)
+    before = [each.allocation for each in own if each.event.revision < event.revision][-1]
+    return allocation.HasField("attempt") and any("stopped sending heartbeats" in alert for alert in before.alerts)
 
 
 def _is_stopped(allocation, event, history):
