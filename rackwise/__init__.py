@@ -31,6 +31,7 @@ from rackwise.v1.job_pb2 import Job
 from rackwise.v1.patch_pb2 import FieldReset
 from rackwise.v1.pool_pb2 import Pool
 from rackwise.v1.power_pb2 import Budget, Meter
+from rackwise.v1.price_pb2 import Price
 from rackwise.v1.reservation_pb2 import Reservation
 from rackwise.v1.submission_pb2 import JobRecord, Submission
 from rackwise.v1.tenant_pb2 import Guarantee, Quota, Tenant, TenantUser
@@ -57,6 +58,7 @@ __all__ = [
     "NotFoundError",
     "PermissionDeniedError",
     "Pool",
+    "Price",
     "Quota",
     "RackwiseError",
     "RefusedError",

@@ -67,6 +67,8 @@ MAX_OPEN_RESERVATIONS = 1000
 MAX_RESERVATIONS = 100_000
 MAX_RESERVED_GPUS = 4096
 MAX_USAGE_ACCOUNTS = 100_000
+MAX_PRICES = 5000
+MAX_PRICE = 1_000_000_000
 
 MAX_OVER_SHARE_GRACE_SECONDS = 10
 """A job that is stopped for its use of GPU memory may be harming its neighbours, so its own grace is cut to this."""

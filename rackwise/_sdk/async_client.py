@@ -28,6 +28,7 @@ from rackwise._sdk import (
     host_calls,
     identity_calls,
     output_calls,
+    price_calls,
     sharing_calls,
     submission_calls,
     tenancy_calls,
@@ -196,6 +197,8 @@ class AsyncClient(Connection):
     list_idle_jobs = _listing(tenancy_calls.list_idle_jobs)
     list_reservations = _listing(tenancy_calls.list_reservations)
     list_usage = _listing(tenancy_calls.list_usage)
+    apply_prices = _calling(price_calls.apply_prices)
+    list_prices = _listing(price_calls.list_prices)
     renew_verdicts = _calling(attestation_calls.renew_verdicts)
     list_chips = _listing(attestation_calls.list_chips)
     forget_chip = _calling(attestation_calls.forget_chip)

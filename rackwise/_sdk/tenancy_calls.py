@@ -150,7 +150,7 @@ def list_usage(
 def get_usage_totals(
     since: datetime, until: datetime | None = None, *, tenant: str = "", user: str = "", pool: str = ""
 ) -> Call[usage_pb2.GetUsageTotalsResponse]:
-    """The period's totals by tenant, user, pool and model. They outlive the lines."""
+    """The period's totals and costs by tenant, user, pool, model, site and sharing mode. They outlive the lines."""
     return Call(usage_pb2.GetUsageTotalsRequest(filter=_filter(since, until, tenant, user, pool)), whole_response)
 
 

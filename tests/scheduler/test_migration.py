@@ -8,6 +8,7 @@ from tests.scheduler.tenancy.calls import skip, take
 LATER_TABLES = ("shards", "tenants", "owner_loads", "reservations", "recent_use", "energy_days", "usage_days")
 LATER_TABLES += ("removed_tenants", "upgrade_steps", "downtimes", "pool_members")
 LATER_TABLES += ("submissions", "jobs", "workloads", "kept_outputs", "power_limits", "curtailment_reports")
+LATER_TABLES += ("prices", "billing", "spending_tallies")
 
 
 async def test_allocations_from_before_metering_get_their_lines(rig, tmp_path):

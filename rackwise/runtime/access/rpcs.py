@@ -197,6 +197,10 @@ _BY_SERVICE = {
     "rackwise.v1.UsageService": [
         _rpcs("ListUsage GetUsageTotals", Permission.READ_OWN),
     ],
+    "rackwise.v1.PriceService": [
+        _rpcs("ListPrices", Permission.READ_OWN),
+        _rpcs("ApplyPrices", Permission.OPERATE),
+    ],
 }
 RPCS = {f"{service}/{name}": rpc for service, groups in _BY_SERVICE.items() for group in groups for name, rpc in group}
 

@@ -18,6 +18,7 @@ from rackwise_scheduler.api.maintenance import MaintenanceServicer
 from rackwise_scheduler.api.mig import MigServicer
 from rackwise_scheduler.api.pools import PoolServicer
 from rackwise_scheduler.api.power import PowerServicer
+from rackwise_scheduler.api.prices import PriceServicer
 from rackwise_scheduler.api.queue import QueueServicer
 from rackwise_scheduler.api.reservations import ReservationServicer
 from rackwise_scheduler.api.scheduler import SchedulerServicer
@@ -47,6 +48,7 @@ from rackwise_scheduler.idleness.cards import IdleCards
 from rackwise_scheduler.idleness.controller import IdleJobs
 from rackwise_scheduler.metering.books import Books
 from rackwise_scheduler.metering.downtime import DowntimeRecorder
+from rackwise_scheduler.metering.spending import SpendingCounter
 from rackwise_scheduler.metering.store import UsageStore
 from rackwise_scheduler.metrics import count_commits, scheduler_gauges
 from rackwise_scheduler.planner import Planner, PowerRates
@@ -69,6 +71,7 @@ from rackwise_scheduler.writer.grants import GrantWriter
 from rackwise_scheduler.writer.hardware import HardwareWriter
 from rackwise_scheduler.writer.pools import PoolWriter
 from rackwise_scheduler.writer.power_limits import PowerLimitWriter
+from rackwise_scheduler.writer.prices import PriceWriter
 from rackwise_scheduler.writer.renames import Renames
 from rackwise_scheduler.writer.reservations import ReservationWriter
 from rackwise_scheduler.writer.restores import Restores
@@ -114,7 +117,9 @@ class Scheduler:
         tenants = TenantWriter(store, state, allocations, pools, reservations)
 
         retention_days, pacing_ns = settings.allocation_retention_days, _ns(settings.drain_pacing_seconds)
-        self.books = Books(state, UsageStore(store.journal), admission.fair_share, retention_days)
+        prices, usage = PriceWriter(store, state), UsageStore(store.journal)
+        self.books = Books(state, usage, prices, admission.fair_share, retention_days)
+        self.spending = SpendingCounter(state, self.books, usage)
         self.tenants = Tenants(state, tenants, allocations)
         self.lookup = lookup = Lookup(state, archive, allocations)
         leases, drains = Leases(state, allocations), Drains(state, allocations, pacing_ns)
@@ -143,6 +148,7 @@ class Scheduler:
             Reservations(state, decider, reservations, allocations).steps,
             DowntimeRecorder(state, Records(store.journal, store.downtimes), findings).steps,
             self.tenants.steps,
+            state.spending.tick,
             submitted.steps,
             queue.build_idle_fleet,
             queue.wake,
@@ -154,18 +160,20 @@ class Scheduler:
         self.restores = restores = Restores(store, state, allocations, shards, assignments, planner.update)
         named = SubmissionLookup(state, SubmissionArchive(store.journal.database))
         submitting = Submitting(state, named, plans, submissions, attachments, settings)
+        of_tenants = TenantServicer(state, tenants, tokens, self.spending)
         servicers = (
             SchedulerServicer(state, decider, plans, grants, allocations, lookup, leases),
             MaintenanceServicer(state, hardware, drains),
             PoolServicer(state, decider, pools),
             MigServicer(state, hardware),
             AssignmentServicer(state, grants, allocations, shards, lookup, assignments, leases, restores),
-            TenantServicer(state, tenants, tokens),
+            of_tenants,
             QueueServicer(state, decider),
             IdleServicer(state, idle_cards, admission.holders),
             CapacityServicer(state, decider, pools),
             ReservationServicer(state, decider, reservations),
-            UsageServicer(self.books),
+            UsageServicer(self.books, state.billing),
+            PriceServicer(state, prices, self.books.closing, self.spending, of_tenants),
             PowerServicer(state, self.power, self.curtailments),
             SubmissionServicer(
                 state, named, lookup, submitting, JobLists(state, decider, named), submissions, jobs, submitted
@@ -191,6 +199,7 @@ def build(settings: SchedulerSettings, surroundings: Surroundings) -> Service:
             *relay.background,
             journal.supervise,
             scheduler.books.run,
+            scheduler.spending.run,
             *([partial(scheduler.tenants.settle_tokens, tokens)] if tokens else []),
             scheduler.restores.run,
             scheduler.keep_forgetting,

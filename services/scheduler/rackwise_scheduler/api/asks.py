@@ -56,6 +56,7 @@ def read_ask(
         tenancy.require_known(job.tenant, own_caller=own_caller)
         if not adopting and (tenant := tenancy.tenants.latest.get(job.tenant)):
             require_may_start(tenant, job.pool)
+            state.spending.require_money(job.tenant)
         if submission is not None:
             limit_submission(submission, job, limits)
         elif not adopting:

@@ -1,23 +1,33 @@
 """The servicer of TenantService."""
 
 from collections import Counter
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 
 from rackwise.errors import UnavailableError
+from rackwise.facts.money import format_money
 from rackwise.facts.names import check_count, check_name
 from rackwise.limits import MAX_PAGE_SIZE, MAX_TENANTS
 from rackwise.runtime.access.callers import caller_tenant, may_see, own_tenant
 from rackwise.runtime.server.paging import Pager
 from rackwise.v1 import tenant_pb2 as pb
 from rackwise_scheduler.admission import Account, Standing, Use
+from rackwise_scheduler.api.priced_pools import unpriced_for
 from rackwise_scheduler.api.watches import responses
 from rackwise_scheduler.controllers.tenant_tokens import TenantTokens
+from rackwise_scheduler.metering.spending import SpendingCounter
 from rackwise_scheduler.spec.jobs import DEFAULT_TENANT
 from rackwise_scheduler.spec.tenant_changes import with_user
 from rackwise_scheduler.state.state import State
 from rackwise_scheduler.writer.tenants import TenantWriter, removed_by
+
+
+def newly_limited(response: pb.ApplyTenantsResponse) -> str:
+    """The first tenant that has a spending limit and had none; empty if there is none."""
+    changes = ((each.before.monthly_spending_limit, each.after) for each in response.differences)
+    return next((after.name for before, after in changes if after.monthly_spending_limit and not before), "")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,8 +35,19 @@ class TenantServicer:
     state: State
     writer: TenantWriter
     tokens: TenantTokens | None
+    counter: SpendingCounter
 
     async def ApplyTenants(self, request: pb.ApplyTenantsRequest) -> pb.ApplyTenantsResponse:
+        response = await self.state.commits.durably(await self.prepare(request))
+        if tenant := newly_limited(response):
+            response.warnings.extend(islice(unpriced_for(self.state, tenant), 1))
+            if not request.validate_only:
+                await self.counter.count_briefly()
+        return response
+
+    async def prepare(self, request: pb.ApplyTenantsRequest) -> Callable[[], pb.ApplyTenantsResponse]:
+        """Does all that waits for attestation. What it returns does the rest at once, so other changes can join it."""
+
         def apply(*, validate_only: bool) -> pb.ApplyTenantsResponse:
             return self.writer.apply(request, counts, validate_only=validate_only)
 
@@ -41,7 +62,7 @@ class TenantServicer:
             checked = await commits.durably(lambda: apply(validate_only=True))
             if removed := removed_by(checked.differences):
                 await self.tokens.revoke(removed)
-        return await commits.durably(lambda: apply(validate_only=request.validate_only))
+        return lambda: apply(validate_only=request.validate_only)
 
     async def SetTenantUser(self, request: pb.SetTenantUserRequest) -> pb.SetTenantUserResponse:
         def change() -> pb.Tenant:
@@ -79,6 +100,7 @@ class TenantServicer:
                 tenant=self.state.tenancy.tenant(tenant),
                 use=self._use(tenant, None, self.state.pending.of_tenant[tenant]),
                 guarantees=map(_guarantee_use, tenancy.standings(tenant)),
+                spent_this_month=self._spent(tenant),
                 use_by_user={
                     user: self._use(tenant, user, queued[tenant, user]) for user in sorted(users)[:MAX_PAGE_SIZE]
                 },
@@ -93,6 +115,10 @@ class TenantServicer:
     def WatchTenants(self, request: pb.WatchTenantsRequest) -> AsyncGenerator[pb.WatchTenantsResponse]:
         watch = self.state.tenancy.tenants.watch(request, lambda tenant: may_see(tenant.name))
         return responses(pb.WatchTenantsResponse, "tenant", watch)
+
+    def _spent(self, tenant: str) -> str:
+        spent = self.state.spending.spent(tenant) if tenant in self.state.spending.limits else None
+        return "" if spent is None else format_money(spent)
 
     def _use(self, tenant: str, user: str | None, queued_jobs: int) -> pb.QuotaUse:
         tenancy = self.state.tenancy

@@ -112,7 +112,7 @@ class Reservations:
         after.device_uuids[:] = sorted((window.uuids - replaced).union(spares))
         after.lost_device_uuids[:] = [uuid for uuid in lost if uuid not in replaced]
         for old, new in zip(idle, spares, strict=False):
-            after.replacements.add(old_uuid=old, new_uuid=new, time=timestamp(now_ns))
+            after.replacements.add(old_uuid=old, new_uuid=new, time=timestamp(self._state.billing.metered_ns(now_ns)))
         if after != reservation:
             self._writer.put(after, "reservation.changed")
 

@@ -78,7 +78,8 @@ def obstacle_of(refusal: Refusal) -> Obstacle:
 
 def fill_shard(shard: Shard, placement: Placement, job: JobDemand, pool: Pool, fleet: Fleet) -> None:
     shard.node, shard.cpu_milli, shard.host_memory_mib = placement.node, placement.cpu_milli, placement.host_memory_mib
-    shard.simulated = fleet.nodes[fleet.row_of[placement.node]].simulated
+    node = fleet.nodes[fleet.row_of[placement.node]]
+    shard.simulated, shard.site = node.simulated, node.labels.get("site", "")
     shard.host_watts = shard.power_watts = placement.host_watts
     for share in placement.devices:
         device = fleet.device(share.uuid)

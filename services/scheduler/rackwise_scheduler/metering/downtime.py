@@ -95,7 +95,7 @@ class DowntimeRecorder:
         return self._is_node_down(self._fleet.nodes[self._fleet.slot_of[uuid][0]].name)
 
     def _record(self, owner: str, shards: Sequence[int], uuids: Sequence[str]) -> None:
-        commits, now = self._state.commits, timestamp(self._state.clock.now_ns())
+        commits, now = self._state.commits, timestamp(self._state.billing.metered_ns(self._state.clock.now_ns()))
         if current := self._open.get(owner):
             if (list(current.shards), list(current.device_uuids)) == (shards, uuids):
                 return

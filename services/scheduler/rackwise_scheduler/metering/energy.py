@@ -1,4 +1,4 @@
-"""Adds up the readings of whole cards, and the time that cards were held back, for each allocation, model and hour.
+"""Adds up the readings of whole cards, and the time that cards were held back, for each line and hour.
 
 A share of a card has no reading of its own.
 """
@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from rackwise.v1.allocation_pb2 import Allocation
 from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE
 from rackwise.v1.usage_pb2 import UsageDay
-from rackwise_scheduler.metering.lines import HOUR_MS, milliseconds
+from rackwise_scheduler.metering.amounts import HOUR_MS
+from rackwise_scheduler.metering.lines import milliseconds
 from rackwise_scheduler.metering.store import energy_key
 from rackwise_scheduler.state.lifecycle import is_holding
 from rackwise_scheduler.state.state import State
@@ -21,6 +22,7 @@ _LONGEST_GAP_MS = 120_000
 @dataclass(slots=True)
 class _Cards:
     model: str
+    site: str
     uuids: list[str]
     granted_at_ns: int
     counted_until_ms: int
@@ -54,6 +56,8 @@ class Energy:
             self._add_held_back(before.id, self._state.power.held_back.take(before.id), now_ms)
 
     def _add_held_back(self, allocation_id: str, by_model: Mapping[str, int], now_ms: int) -> None:
+        if now_ms <= self._state.billing.closed_until_ms:
+            return
         day, hour = divmod((now_ms - 1) // HOUR_MS, 24)
         for model, gpu_milli_ms in by_model.items():
             record = self.unsaved.setdefault(energy_key(allocation_id, day, model), UsageDay())
@@ -68,21 +72,22 @@ class Energy:
                 reading.silent or reading.taken_at_ns < cards.granted_at_ns for reading in readings
             ):
                 continue
-            watts, time_ms = sum(each.watts for each in readings), max(cards.counted_until_ms, now_ms - _LONGEST_GAP_MS)
+            watts = sum(each.watts for each in readings)
+            time_ms = max(cards.counted_until_ms, now_ms - _LONGEST_GAP_MS, self._state.billing.closed_until_ms)
             while time_ms < now_ms:
                 day, hour = divmod(time_ms // HOUR_MS, 24)
                 step_ms = min(now_ms - time_ms, HOUR_MS - time_ms % HOUR_MS)
-                record = self.unsaved.setdefault(energy_key(allocation.id, day, cards.model), UsageDay())
+                record = self.unsaved.setdefault(energy_key(allocation.id, day, cards.model, cards.site), UsageDay())
                 record.measured_ms[hour] += step_ms
                 record.hours[hour].measured_millijoules += watts * step_ms
                 time_ms += step_ms
             cards.counted_until_ms = time_ms
 
     def _whole_cards(self, allocation: Allocation) -> list[_Cards]:
-        devices = [device for shard in allocation.shards for device in shard.devices]
-        shared = {device.model for device in devices if device.mode != SHARING_MODE_EXCLUSIVE}
+        uuids: dict[tuple[str, str], list[str]] = {}
+        for shard in allocation.shards:
+            for device in shard.devices:
+                if device.mode == SHARING_MODE_EXCLUSIVE:
+                    uuids.setdefault((device.model, shard.site), []).append(device.uuid)
         since = allocation.grant_time.ToNanoseconds(), max(milliseconds(allocation.grant_time), self._started_ms)
-        return [
-            _Cards(model, [device.uuid for device in devices if device.model == model], *since)
-            for model in {device.model for device in devices} - shared
-        ]
+        return [_Cards(model, site, each, *since) for (model, site), each in uuids.items()]

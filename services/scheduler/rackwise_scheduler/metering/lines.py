@@ -7,22 +7,25 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from functools import reduce
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from rackwise.facts.money import format_money
 from rackwise.v1 import usage_pb2 as pb
 from rackwise.v1.allocation_pb2 import POWER_BASIS_ASSUMED, Allocation, DeviceGrant, Shard
+from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE, SharingMode
 from rackwise.v1.reservation_pb2 import Reservation
+from rackwise_scheduler.metering.amounts import HOUR_MS, Amount, Span
 from rackwise_scheduler.planner import WHOLE_MILLI
+from rackwise_scheduler.spec import price_list
+from rackwise_scheduler.spec.price_list import PriceList, Rates
 
-HOUR_MS = 3_600_000
 DAY_MS = 24 * HOUR_MS
-_MILLIJOULES_PER_WATT_HOUR = 3_600_000
 RESERVATION_OWNERS = "r"
 
-Span = tuple[int, int]
 Measured = Mapping[int, tuple[int, int]]
 """By the hour since 1970: the milliseconds that readings cover, and their millijoules."""
 Reserved = Mapping[tuple[str, str], Sequence[Span]]
@@ -36,55 +39,28 @@ class Account(NamedTuple):
     pool: str
     model: str
     simulated: bool
+    site: str
+    sharing_mode: "SharingMode.ValueType"
+    preemptible: bool
 
     def message(self) -> pb.UsageAccount:
         return pb.UsageAccount(**self._asdict())
 
-
-class Amount(NamedTuple):
-    """Its `gpu_milli_ms` is all that was booked. A report takes the reserved and the unavailable time out of it."""
-
-    gpu_milli_ms: int = 0
-    reserved_gpu_milli_ms: int = 0
-    measured_millijoules: int = 0
-    estimated_millijoules: int = 0
-    unavailable_gpu_milli_ms: int = 0
-    held_back_gpu_milli_ms: int = 0
-
-    def plus(self, other: "Amount", times: int = 1) -> "Amount":
-        return Amount(*(ours + times * theirs for ours, theirs in zip(self, other, strict=True)))
-
-    def part(self, of: Span, within: Span) -> "Amount":
-        """In proportion, of an amount that is spread evenly over a span."""
-        start, end = (min(max(time, of[0]), of[1]) - of[0] for time in within)
-        length = of[1] - of[0]
-        return Amount(*(each * end // length - each * start // length for each in self))
-
-    def message(self) -> pb.UsageAmount:
-        bases = (
-            pb.ENERGY_BASIS_UNSPECIFIED,
-            pb.ENERGY_BASIS_MEASURED,
-            pb.ENERGY_BASIS_ESTIMATED,
-            pb.ENERGY_BASIS_MIXED,
-        )
-        billed = self.gpu_milli_ms - self.reserved_gpu_milli_ms - self.unavailable_gpu_milli_ms
-        return pb.UsageAmount(
-            **self._replace(gpu_milli_ms=billed)._asdict(),
-            gpu_hours=billed / (WHOLE_MILLI * HOUR_MS),
-            unavailable_gpu_hours=self.unavailable_gpu_milli_ms / (WHOLE_MILLI * HOUR_MS),
-            held_back_gpu_hours=self.held_back_gpu_milli_ms / (WHOLE_MILLI * HOUR_MS),
-            reserved_gpu_hours=self.reserved_gpu_milli_ms / (WHOLE_MILLI * HOUR_MS),
-            watt_hours=(self.measured_millijoules + self.estimated_millijoules) / _MILLIJOULES_PER_WATT_HOUR,
-            energy_basis=bases[bool(self.measured_millijoules) + 2 * bool(self.estimated_millijoules)],
-        )
+    def gpu_rates(self, prices: PriceList) -> Rates:
+        """A job without GPUs has none, and nor has use that was folded before its mode was kept."""
+        if not self.sharing_mode:
+            return Rates()
+        if self.kind == pb.USAGE_KIND_RESERVATION:
+            kinds = price_list.RESERVED
+        elif self.sharing_mode == SHARING_MODE_EXCLUSIVE:
+            kinds = price_list.PREEMPTIBLE_WHOLE if self.preemptible else price_list.WHOLE
+        else:
+            kinds = price_list.PREEMPTIBLE_SHARE if self.preemptible else price_list.SHARE
+        return prices.rates(self.pool, self.model, kinds)
 
 
 def account_of(message: pb.UsageAccount) -> Account:
     return Account(*(getattr(message, name) for name in Account._fields))
-
-
-def amount_of(message: pb.UsageAmount) -> Amount:
-    return Amount(*(getattr(message, name) for name in Amount._fields))
 
 
 @dataclass(slots=True)
@@ -120,14 +96,21 @@ class Line:
     gpu_milli: int = 0
     card_milliwatts: int = 0
     host_watts: int = 0
+    memory_mib: int = 0
     reserved_milli: Counter[Span] = field(default_factory=Counter)
     gpus_down: Spread = field(default_factory=Spread)
     cards_down: Spread = field(default_factory=Spread)
     hosts_down: Spread = field(default_factory=Spread)
+    _gpu_rates: Rates = field(default_factory=Rates)
+    _energy_rates: Rates = field(default_factory=Rates)
     _held_back: Spread = field(default_factory=Spread)
     _hours: list[Span] = field(default_factory=list)
     _measured: list[tuple[int, int]] = field(default_factory=list)
     _measured_before: list[tuple[int, int]] = field(default_factory=list)
+
+    def take_prices(self, prices: PriceList) -> None:
+        self._gpu_rates = self.account.gpu_rates(prices)
+        self._energy_rates = prices.rates(self.account.pool, self.account.model, price_list.ENERGY)
 
     def take_held_back(self, gpu_milli_ms: Mapping[int, int]) -> None:
         """By the hour since 1970."""
@@ -148,7 +131,13 @@ class Line:
 
     def amount(self, period: Span) -> Amount:
         start, end = _overlap(period, self.span)
-        return self._until(end).plus(self._until(start), -1)
+        changes = {*self._gpu_rates.changes_within(start, end), *self._energy_rates.changes_within(start, end)}
+        totals = [(time_ms, self._until(time_ms)) for time_ms in (start, *sorted(changes), end)]
+        parts = (
+            after.since(before, self._gpu_rates.at(time_ms), self._energy_rates.at(time_ms))
+            for (time_ms, before), (_, after) in pairwise(totals)
+        )
+        return reduce(Amount.plus, parts)
 
     def by_hour(self) -> Iterator[tuple[int, Amount]]:
         for hour in range(self.span[0] // HOUR_MS, -(-self.span[1] // HOUR_MS)):
@@ -165,6 +154,9 @@ class Line:
         line.start_time.FromMilliseconds(start)
         line.end_time.FromMilliseconds(end)
         line.amount.CopyFrom(self.amount(period).message())
+        line.gpu_hour_prices.extend(map(format_money, self._gpu_rates.within(start, end)))
+        if self.memory_mib:
+            line.memory_mib = self.memory_mib
         return line
 
     def _until(self, time_ms: int) -> Amount:
@@ -181,7 +173,8 @@ class Line:
         of_cards = self.card_milliwatts * (elapsed_ms - covered_ms) - self.cards_down.until(time_ms)
         estimated = of_cards // 1000 + self.host_watts * elapsed_ms - self.hosts_down.until(time_ms)
         down, held_back = self.gpus_down.until(time_ms), self._held_back.until(time_ms)
-        return Amount(self.gpu_milli * elapsed_ms, reserved, millijoules, estimated, down, held_back)
+        memory = self.memory_mib * elapsed_ms // 1000
+        return Amount(self.gpu_milli * elapsed_ms, reserved, millijoules, estimated, down, held_back, memory)
 
     def _work_until(self, time_ms: int) -> int:
         """An hour's readings are spread by this, so that none falls where the cards were down."""
@@ -191,43 +184,56 @@ class Line:
 def allocation_lines(
     allocation: Allocation, reserved: Reserved, now_ms: int, downtimes: Sequence[pb.Downtime] = ()
 ) -> list[Line]:
-    """One for each model. What a host draws beside its cards goes with the first of them."""
-    job, start_ms = allocation.job, milliseconds(allocation.grant_time)
-    end_ms = milliseconds(allocation.stop_time) if allocation.HasField("stop_time") else now_ms
-    if allocation.HasField("unconfirmed_time"):
-        end_ms = min(end_ms, milliseconds(allocation.unconfirmed_time))
-    whole, simulated = (start_ms, max(end_ms, start_ms)), any(shard.simulated for shard in allocation.shards)
-    lines: dict[str, Line] = {}
+    """One for each model, site and sharing mode. What a host draws beside its cards goes with the first of them."""
+    job, whole = allocation.job, metered_span(allocation, now_ms)
+    simulated = any(shard.simulated for shard in allocation.shards)
+    lines: dict[tuple[str, str, int], Line] = {}
 
-    def line_of(model: str) -> Line:
-        if model not in lines:
-            account = Account(pb.USAGE_KIND_ALLOCATION, job.tenant, job.user, job.pool, model, simulated)
-            lines[model] = Line(allocation.id, job.id, account, whole)
-        return lines[model]
+    def line_of(shard: Shard, device: DeviceGrant | None = None) -> Line:
+        device = device or (shard.devices[0] if shard.devices else DeviceGrant())
+        if (key := (device.model, shard.site, device.mode)) not in lines:
+            whose = pb.USAGE_KIND_ALLOCATION, job.tenant, job.user, job.pool
+            account = Account(*whose, device.model, simulated, shard.site, device.mode, job.preemptible)
+            lines[key] = Line(allocation.id, job.id, account, whole)
+        return lines[key]
 
-    def count_reserved(device: DeviceGrant, within: Span, sign: int) -> None:
+    def count_reserved(line: Line, device: DeviceGrant, within: Span, sign: int) -> None:
         for span in reserved.get((job.tenant, device.uuid), ()):
             if _length(part := _overlap(span, within)):
-                line_of(device.model).reserved_milli[part] += sign * _counted_milli(device)
+                line.reserved_milli[part] += sign * _counted_milli(device)
 
     for shard in allocation.shards:
-        line_of(_first_model(shard)).host_watts += shard.host_watts
+        line_of(shard).host_watts += shard.host_watts
         for device in shard.devices:
-            line = line_of(device.model)
+            line = line_of(shard, device)
             line.gpu_milli += _counted_milli(device)
             line.card_milliwatts += _milliwatts(device)
-            count_reserved(device, whole, 1)
+            line.memory_mib += device.memory_mib
+            count_reserved(line, device, whole, 1)
     for span, downtime in _in_turn(downtimes, whole):
-        shards = [allocation.shards[index] for index in downtime.shards]
-        uuids = {*downtime.device_uuids, *(each.uuid for shard in shards for each in shard.devices)}
-        devices = [each for shard in allocation.shards for each in shard.devices if each.uuid in uuids]
-        for model, line in lines.items():
-            line.gpus_down.add_rate(span, sum(_counted_milli(each) for each in devices if each.model == model))
-            line.cards_down.add_rate(span, sum(_milliwatts(each) for each in devices if each.model == model))
-            line.hosts_down.add_rate(span, sum(each.host_watts for each in shards if _first_model(each) == model))
-        for device in devices:
-            count_reserved(device, span, -1)
-    return [lines[model] for model in sorted(lines)]
+        indexes, uuids = set(downtime.shards), set(downtime.device_uuids)
+        gpus, cards, hosts = Counter[Account](), Counter[Account](), Counter[Account]()
+        for index, shard in enumerate(allocation.shards):
+            hosts[line_of(shard).account] += shard.host_watts * (index in indexes)
+            for device in (each for each in shard.devices if index in indexes or each.uuid in uuids):
+                line = line_of(shard, device)
+                gpus[line.account] += _counted_milli(device)
+                cards[line.account] += _milliwatts(device)
+                count_reserved(line, device, span, -1)
+        for line in lines.values():
+            line.gpus_down.add_rate(span, gpus[line.account])
+            line.cards_down.add_rate(span, cards[line.account])
+            line.hosts_down.add_rate(span, hosts[line.account])
+    return [lines[key] for key in sorted(lines)]
+
+
+def metered_span(allocation: Allocation, now_ms: int) -> Span:
+    start_ms = max(milliseconds(allocation.grant_time), milliseconds(allocation.metered_from_time))
+    end_ms = milliseconds(allocation.stop_time) if allocation.HasField("stop_time") else now_ms
+    end_ms = max(end_ms, milliseconds(allocation.metered_until_time))
+    if allocation.HasField("unconfirmed_time"):
+        end_ms = min(end_ms, milliseconds(allocation.unconfirmed_time))
+    return start_ms, max(end_ms, start_ms)
 
 
 def reserved_spans(reservations: Iterable[Reservation]) -> Reserved:
@@ -251,8 +257,9 @@ def reservation_owner(reservation: Reservation) -> str:
 def reservation_line(reservation: Reservation, downtimes: Sequence[pb.Downtime] = ()) -> Line | None:
     """None for one that was cancelled before it began."""
     start_ms, end_ms = _span_of(reservation)
-    terms = reservation.tenant, "", reservation.pool, reservation.model, reservation.simulated
-    line = Line(reservation.id, "", Account(pb.USAGE_KIND_RESERVATION, *terms), (start_ms, end_ms))
+    terms = reservation.tenant, "", reservation.pool, reservation.model, reservation.simulated, reservation.site
+    account = Account(pb.USAGE_KIND_RESERVATION, *terms, sharing_mode=SHARING_MODE_EXCLUSIVE, preemptible=False)
+    line = Line(reservation.id, "", account, (start_ms, end_ms))
     line.gpu_milli = reservation.gpus * WHOLE_MILLI
     if end_ms <= start_ms:
         return None
@@ -271,13 +278,9 @@ def _counted_milli(device: DeviceGrant) -> int:
 
 def _milliwatts(device: DeviceGrant) -> int:
     """A draw that was only assumed keeps a budget safe, and is no figure to bill."""
-    if device.power_basis == POWER_BASIS_ASSUMED:
+    if device.power_basis == POWER_BASIS_ASSUMED or device.power_was_assumed:
         return 0
     return (device.granted_power_watts or device.power_watts) * device.compute_milli
-
-
-def _first_model(shard: Shard) -> str:
-    return shard.devices[0].model if shard.devices else ""
 
 
 def _in_turn(downtimes: Sequence[pb.Downtime], within: Span) -> Iterator[tuple[Span, pb.Downtime]]:

@@ -160,6 +160,14 @@ def with_lower_caps(before: pb.Allocation, caps_watts: Mapping[str, int]) -> pb.
     return allocation
 
 
+def meter_outside(allocation: pb.Allocation, before: pb.Allocation | None, closed_until_ms: int) -> None:
+    """Changes it in place, while the clock shows a closed month: a grant or a stop counts from that month's end."""
+    if allocation.shards and not (before and before.shards):
+        allocation.metered_from_time.FromMilliseconds(closed_until_ms)
+    if allocation.HasField("stop_time") and not (before and before.HasField("stop_time")):
+        allocation.metered_until_time.FromMilliseconds(closed_until_ms)
+
+
 def _settled(allocation: pb.Allocation, now_ns: int) -> pb.Allocation:
     allocation.stays_first = False
     if not allocation.HasField("stop_time"):

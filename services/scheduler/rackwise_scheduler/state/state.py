@@ -7,10 +7,12 @@ from rackwise_scheduler.admission import Admission
 from rackwise_scheduler.power_sharing import PowerController
 from rackwise_scheduler.settings import SchedulerSettings
 from rackwise_scheduler.state.allocations import Allocations
+from rackwise_scheduler.state.billing import Billing
 from rackwise_scheduler.state.bookings import Bookings
 from rackwise_scheduler.state.pending import Pending
 from rackwise_scheduler.state.records import Commits, Records
 from rackwise_scheduler.state.sharing import Sharing
+from rackwise_scheduler.state.spending import Spending
 from rackwise_scheduler.state.submissions import Submissions
 from rackwise_scheduler.state.tenancy import Tenancy
 from rackwise_scheduler.state.views import Views
@@ -35,6 +37,8 @@ class State:
         self.views.nodes.observe(lambda _, node: admission.holders.note_node(node.name) if node else None)
         self.sharing = Sharing(planner.update, store)
         self.tenancy = Tenancy(admission, store)
+        self.billing = Billing(store)
+        self.spending = Spending(self.tenancy, self.billing, clock)
         self.bookings = Bookings(admission, self.allocations, self.marks, clock, settings.default_grace_ns)
         self.pending = Pending(admission, self.allocations, self.sharing, settings.default_grace_ns)
         self.submissions = Submissions(store, self.allocations)

@@ -14,10 +14,12 @@ from rackwise.v1.maintenance_pb2 import OfflineMark
 from rackwise.v1.mig_pb2 import MigLayout
 from rackwise.v1.pool_pb2 import Pool, PoolMembers
 from rackwise.v1.power_pb2 import PowerAlarm
+from rackwise.v1.price_pb2 import BillingTerms, Price
 from rackwise.v1.reservation_pb2 import Reservation
 from rackwise.v1.submission_pb2 import JobRecord, Submission
 from rackwise.v1.tenant_pb2 import Tenant
 from rackwise.v1.usage_pb2 import Downtime
+from rackwise_scheduler.spec import price_list
 from rackwise_scheduler.spec.reservation_terms import key_of
 
 MIGRATIONS = Path(__file__).with_name("migrations")
@@ -107,8 +109,13 @@ TENANTS = resource_table("tenants")
 REMOVED_TENANTS = resource_table("removed_tenants")
 OWNER_LOADS = resource_table("owner_loads")
 RESERVATIONS = resource_table("reservations")
+PRICES = resource_table("prices")
+BILLING, BILLING_KEY = resource_table("billing"), "billing"
+"""It has one row."""
 RECENT_USE = resource_table("recent_use")
-"""It has no events, and nor do the two below."""
+"""It has no events, and nor do the three below."""
+SPENDING_TALLIES = resource_table("spending_tallies")
+"""It has at most one row, which can always be made again."""
 ENERGY_DAYS = resource_table("energy_days")
 """A day of one line's readings. Its key begins with the allocation's id."""
 USAGE_DAYS = resource_table("usage_days")
@@ -158,6 +165,8 @@ class Store:
         self.removed_tenants = Collection(Tenant, REMOVED_TENANTS, lambda tenant: tenant.name)
         self.owner_loads = Collection(OwnerLoad, OWNER_LOADS, lambda load: load.pool)
         self.reservations = Collection(Reservation, RESERVATIONS, key_of)
+        self.prices = Collection(Price, PRICES, price_list.key_of)
+        self.billing = Collection(BillingTerms, BILLING, lambda _: BILLING_KEY)
         self.downtimes = Collection(
             Downtime,
             DOWNTIMES,
@@ -207,5 +216,9 @@ def _allocation_columns(allocation: Allocation) -> tuple[object, ...]:
     job, state = allocation.job, allocation.state
     start_ns = allocation.grant_time.ToNanoseconds() if allocation.shards else None
     stop_ns = allocation.stop_time.ToNanoseconds() if allocation.HasField("stop_time") else None
+    if allocation.HasField("metered_from_time"):
+        start_ns = allocation.metered_from_time.ToNanoseconds()
+    if allocation.HasField("metered_until_time"):
+        stop_ns = allocation.metered_until_time.ToNanoseconds()
     live = state != ALLOCATION_STATE_RELEASED
     return job.tenant, job.id, job.user, state, live, allocation.revision, start_ns, stop_ns

@@ -116,6 +116,8 @@ class AllocationWriter:
     def put(self, allocation: pb.Allocation, action: str) -> pb.Allocation:
         """Takes a whole allocation, which has all that its shards' own records say, and so replaces them."""
         store, allocation.revision = self._store, self._store.journal.next_revision
+        if (closed_ms := self._state.billing.closed_until_ms) * 10**6 > self._state.clock.now_ns():
+            lifecycle.meter_outside(allocation, store.allocations.latest.get(allocation.id), closed_ms)
         keys = (shard_key(allocation.id, rank) for rank in range(len(allocation.shards)))
         absorbed = [(store.shards, key) for key in keys if key in store.shards.latest]
         store.journal.put(store.allocations, allocation, action, absorbed=absorbed)

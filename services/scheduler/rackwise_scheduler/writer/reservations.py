@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rackwise.errors import AlreadyExistsError, RefusedError
+from rackwise.errors import AlreadyExistsError, FailedPreconditionError, RefusedError
 from rackwise.limits import MAX_OPEN_RESERVATIONS, MAX_RESERVATIONS
 from rackwise.runtime.messages import copy_of
 from rackwise.v1.reservation_pb2 import RESERVATION_STATE_CANCELLED, Reservation
@@ -28,6 +28,7 @@ class ReservationWriter:
             if reservation_terms.is_the_same(stored, asked):
                 return stored
             raise AlreadyExistsError(f"tenant {asked.tenant} has had another reservation {asked.id}; use a new id")
+        self._state.spending.require_money(asked.tenant)
         tenancy.require_may_start(asked.tenant, asked.pool)
         tenancy.require_known(asked.tenant)
         require_open_to(self._state.sharing.pool(asked.pool), asked.tenant)
@@ -36,6 +37,9 @@ class ReservationWriter:
             message = f"the limits are {MAX_OPEN_RESERVATIONS} open reservations, and {MAX_RESERVATIONS} in all"
             raise RefusedError(message, reason="TOO_MANY_RESERVATIONS")
         window = reservation_terms.window_of(reservation := self.settled(asked, now_ns))
+        if self._state.billing.metered_ns(window.start_ns) != window.start_ns:
+            problem = "would start in a month that is closed, so the scheduler's clock is wrong"
+            raise FailedPreconditionError(f"reservation {asked.id} {problem}", reason="MONTH_CLOSED")
         chosen = tenancy.windows.choose(window, asked.gpus, now_ns, near)
         if near and len(chosen) < len(near):
             chosen = tenancy.windows.choose(window, asked.gpus, now_ns)
@@ -43,6 +47,8 @@ class ReservationWriter:
         if len(reservation.device_uuids) < asked.gpus:
             raise reservation_terms.too_few(window, asked.gpus, len(reservation.device_uuids))
         reservation.simulated = any(card.simulated for card in map(fleet.device, reservation.device_uuids) if card)
+        nodes = (fleet.nodes[fleet.slot_of[uuid][0]] for uuid in reservation.device_uuids)
+        reservation.site = ",".join(sorted({node.labels.get("site", "") for node in nodes} - {""}))
         if not validate_only:
             self.put(reservation, "reservation.made")
         return reservation
@@ -53,7 +59,7 @@ class ReservationWriter:
         return reservation
 
     def cancel(self, reservation: Reservation) -> Reservation:
-        now_ns = self._state.clock.now_ns()
+        now_ns = self._state.billing.metered_ns(self._state.clock.now_ns())
         if reservation_terms.is_open(reservation) and now_ns < reservation.end_time.ToNanoseconds():
             reservation = copy_of(reservation)
             reservation.state = RESERVATION_STATE_CANCELLED

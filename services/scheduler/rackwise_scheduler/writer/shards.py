@@ -67,6 +67,7 @@ class ShardWriter:
         for device in shard.devices:
             if device.HasField("power_cap_watts") and device.power_cap_watts < device.power_watts:
                 device.granted_power_watts = device.granted_power_watts or device.power_watts
+                device.power_was_assumed |= device.power_basis == pb.POWER_BASIS_ASSUMED
                 shard.power_watts -= device.power_watts - device.power_cap_watts
                 device.power_watts, device.power_basis = device.power_cap_watts, pb.POWER_BASIS_CAPPED
         shard.caps_pending = False
