@@ -49,6 +49,7 @@ MODULES_BY_TOPIC = {
         "capacity": "capacity",
         "idle": "idle",
         "reservations": "reservations",
+        "prices": "prices",
         "usage": "usage",
     },
     "This host": {

@@ -8,13 +8,13 @@ from typing import Annotated
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
-from rackwise import InvalidArgumentError
-from rackwise.v1.tenant_pb2 import ApplyTenantsResponse
+from rackwise import FailedPreconditionError, InvalidArgumentError
+from rackwise.v1.price_pb2 import ApplyPricesResponse
 from rackwise_cli.connection import Connected
 from rackwise_cli.options.shared import DryRun, Output
 from rackwise_cli.output import Format, warn
 from rackwise_cli.syntax import Option, command
-from rackwise_cli.text import pool_text, tenant_text
+from rackwise_cli.text import pool_text, price_text, tenant_text
 from rackwise_cli.text.budget_text import print_applied, warn_of_budgets
 
 
@@ -34,31 +34,47 @@ def apply(
     """Set the fields that a fleet file gives, and keep the rest. Example: rackwise apply -f fleet.yaml --dry-run"""
     from rackwise_cli.files.fleet import read_fleet_file
 
-    fleet, scheduler = read_fleet_file(file), ApplyTenantsResponse()
-    request = fleet.tenants_request(prune=prune)
-    request.validate_only, request.force = True, force
+    def call_scheduler(*, validate_only: bool) -> ApplyPricesResponse:
+        """Its pools, tenants and prices go in one call, and so in one transaction."""
+        request.validate_only = validate_only
+        if of_prices is None:
+            return ApplyPricesResponse(tenants=client.call(request) if has_tenancy else None)
+        of_prices.validate_only = validate_only
+        if has_tenancy:
+            of_prices.tenants.CopyFrom(request)
+        response: ApplyPricesResponse = client.call(of_prices)
+        return response
+
+    fleet = read_fleet_file(file)
+    request, of_prices = fleet.tenants_request(prune=prune), fleet.prices_request(prune=prune)
+    request.force, has_tenancy = force, fleet.has("pools") or fleet.has("tenants")
     if fleet.has("pools"):
         request.pools.CopyFrom(fleet.pools_request(prune=prune))
     of_budgets = fleet.budgets_request(prune=prune)
     of_budgets.validate_only, of_budgets.force = dry_run, force
-    for_scheduler = fleet.has("pools") or fleet.has("tenants")
     try:
         # Two services cannot share a transaction, so the second's part is checked before the first's is set.
-        if for_scheduler:
-            scheduler = client.call(request)
+        prices = call_scheduler(validate_only=True)
         budgets = client.call(of_budgets)
-        if for_scheduler and not dry_run:
-            request.validate_only = False
-            scheduler = client.call(request)
+        if not dry_run:
+            prices = call_scheduler(validate_only=False)
     except InvalidArgumentError as error:
         raise fleet.locate(error) from None
-    warnings, of_pools = [*scheduler.pools.warnings, *scheduler.warnings], copy(scheduler.pools)
+    except FailedPreconditionError as error:
+        if error.reason != "MONTH_CLOSED":
+            raise
+        raise FailedPreconditionError(fleet.locate(error).message, reason=error.reason) from None
+    scheduler = copy(prices.tenants)
+    prices.ClearField("tenants")
+    warnings, of_pools = [*scheduler.pools.warnings, *scheduler.warnings, *prices.warnings], copy(scheduler.pools)
     scheduler.ClearField("pools")
     parts: dict[str, tuple[Message, list[str]]] = {}
     if fleet.pools or of_pools.differences:
         parts["pools"] = of_pools, list(map(pool_text.describe_difference, of_pools.differences))
     if fleet.tenants or scheduler.differences:
         parts["tenants"] = scheduler, list(map(tenant_text.describe_difference, scheduler.differences))
+    if of_prices is not None:
+        parts["prices"] = prices, price_text.describe_changes(prices)
     if parts and output is Format.JSON:
         others = {name: MessageToDict(message) for name, (message, _) in parts.items()}
         print(json.dumps(MessageToDict(budgets) | others, indent=2))

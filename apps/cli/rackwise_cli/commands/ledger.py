@@ -11,10 +11,12 @@ from google.protobuf.json_format import MessageToJson
 from rackwise import Allocation, FailedPreconditionError
 from rackwise._sdk import identity_calls
 from rackwise.audit.entries import load_contract, resource_of, tenant_of
+from rackwise.facts.price_words import describe_scope
 from rackwise.v1 import ledger_pb2 as pb
 from rackwise.v1.allocation_pb2 import ShardProgress
 from rackwise.v1.credential_pb2 import Credential
 from rackwise.v1.event_pb2 import JobAction
+from rackwise.v1.price_pb2 import BillingTerms, Price
 from rackwise_cli.commands import ledger_exports
 from rackwise_cli.commands.ledger_checkpoints import Earlier, conclude, read_checkpoint
 from rackwise_cli.connection import Connected
@@ -23,6 +25,7 @@ from rackwise_cli.options.shared import OnlyTenant, Output
 from rackwise_cli.output import Format, local_time, print_json, print_table, show, warn
 from rackwise_cli.syntax import Argument, Group, Option
 from rackwise_cli.syntax.values import TIME, Time
+from rackwise_cli.text.price_text import utc_time
 
 ledger = Group("ledger", "The sealed record of who did what. Example: rackwise ledger list")
 
@@ -135,6 +138,11 @@ def _row(entry: pb.LedgerEntry) -> Sequence[object]:
         subject = f"{resource.holder} ({record.key})"
     elif isinstance(resource, JobAction):
         subject = f"{resource.tenant}/{resource.job_id} ({record.key}): {resource.message}"
+    elif isinstance(resource, Price):
+        subject = f"{describe_scope(resource)}, from {utc_time(resource.start_time)}: {resource.amount}"
+    elif isinstance(resource, BillingTerms):
+        is_closing = record.event.action == "month.closed"
+        subject = f"before {utc_time(resource.closed_until_time)}" if is_closing else resource.currency
     elif isinstance(resource, pb.LedgerNote):
         subject = resource.message
     return entry.index, local_time(record.event.time), record.event.actor, record.event.action, subject, entry.source

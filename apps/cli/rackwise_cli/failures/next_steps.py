@@ -13,6 +13,7 @@ _BY_REASON = {
     "SERVER_WITHOUT_TLS": "If it does, call it without a token: unset RACKWISE_TOKEN, or choose another --context.",
     "MODEL_MISMATCH": "`rackwise devices` lists the models.",
     "NODE_NOT_ALLOWED": "`rackwise nodes` lists the nodes that --node can name.",
+    "SPENDING_LIMIT": "`rackwise usage` shows what it was spent on.",
     "NOT_LEADER": "Give all the service's addresses, joined by commas. `rackwise health` shows which one leads.",
 }
 _BY_CODE = {
@@ -30,6 +31,7 @@ _LISTINGS = {
     "job": "allocations --all",
     "submitted job": "jobs --all",
     "reservation": "reservations --all",
+    "price": "prices --all",
     "accelerator": "accel",
     "chip": "attest chips",
     "credential": "identity",

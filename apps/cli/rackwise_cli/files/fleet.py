@@ -1,4 +1,4 @@
-"""The fleet file: simulated nodes, budgets, pools and tenants. docs/fleet-file.md describes it."""
+"""The fleet file: simulated nodes, budgets, pools, tenants and prices. docs/fleet-file.md describes it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from rackwise import limits, units
-from rackwise.errors import InvalidArgumentError
+from rackwise.errors import InvalidArgumentError, RackwiseError
 from rackwise.facts.domains import check_location
 from rackwise.facts.names import check_labels, check_name, check_text
 from rackwise.patches import only_fields
@@ -16,7 +16,9 @@ from rackwise.v1.facility_pb2 import ApplyBudgetsRequest
 from rackwise.v1.patch_pb2 import FieldReset
 from rackwise.v1.pool_pb2 import ApplyPoolsRequest, Pool
 from rackwise.v1.power_pb2 import Budget, OverBudgetAction
+from rackwise.v1.price_pb2 import ApplyPricesRequest
 from rackwise.v1.tenant_pb2 import ApplyTenantsRequest, Tenant
+from rackwise_cli.files.fleet_prices import Currency, PriceEntry
 from rackwise_cli.files.fleet_terms import PoolEntry, QuotaEntry, TenantEntry
 from rackwise_cli.files.schema import Section, amount
 from rackwise_cli.files.yaml_document import YamlDocument
@@ -96,6 +98,8 @@ class _Content(Section):
     budgets: list[BudgetEntry] = Field(default_factory=list)
     pools: list[PoolEntry] = Field(default_factory=list)
     tenants: list[TenantEntry] = Field(default_factory=list)
+    currency: Currency = ""
+    prices: list[PriceEntry] = Field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,17 +133,26 @@ class FleetFile:
         given = [each.given() for each in entries]
         return ApplyTenantsRequest(tenants=given, resets=_resets(entries), prune=prune and self.has("tenants"))
 
-    def locate(self, error: InvalidArgumentError) -> InvalidArgumentError:
-        """Adds the file and line to a service's complaint about one of the budgets, pools or tenants."""
-        section, _, rest = error.metadata.get("field", "").removeprefix("pools.").partition("[")
+    def prices_request(self, *, prune: bool = False) -> ApplyPricesRequest | None:
+        """None if the file has neither prices nor a currency."""
+        if not (self.has("prices") or self.has("currency")):
+            return None
+        prices = [each.price() for each in self._content.prices]
+        return ApplyPricesRequest(prices=prices, currency=self._content.currency, prune=prune and self.has("prices"))
+
+    def locate(self, error: RackwiseError) -> InvalidArgumentError:
+        """Adds the file and line to a service's complaint about one of the budgets, pools, tenants or prices."""
+        section, _, rest = (
+            error.metadata.get("field", "").removeprefix("tenants.").removeprefix("pools.").partition("[")
+        )
         index = rest.partition("]")[0]
-        return self.document.error((section, int(index)) if index.isdigit() else (), error.message)
+        return self.document.error((section, int(index)) if index.isdigit() else (section,), error.message)
 
 
 def read_fleet_file(path: Path) -> FleetFile:
     document = YamlDocument(path)
     if not document.content:
-        raise document.error((), "has no nodes, budgets, pools or tenants; to mean none, write `budgets: []`")
+        raise document.error((), "has no nodes, budgets, pools, tenants or prices; to mean none, write `budgets: []`")
     try:
         content = _Content.model_validate(document.content)
     except ValidationError as error:
@@ -166,8 +179,5 @@ def _resets(entries: Sequence[PoolEntry | TenantEntry]) -> list[FieldReset]:
 
 
 def _known_fields() -> list[str]:
-    return [
-        name
-        for section in (_Content, NodeGroup, SimulatedReadings, BudgetEntry, PoolEntry, TenantEntry, QuotaEntry)
-        for name in section.model_fields
-    ]
+    sections = (_Content, NodeGroup, SimulatedReadings, BudgetEntry, PoolEntry, TenantEntry, QuotaEntry, PriceEntry)
+    return [name for section in sections for name in section.model_fields]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from google.protobuf.message import Message
 
-from rackwise import AsyncClient
+from rackwise import AsyncClient, FailedPreconditionError
 from rackwise.addresses import DEFAULT_SERVER
 from rackwise.runtime.store.copying import lineage
 from rackwise.v1.attestation_pb2 import AcknowledgeVerdictsRequest
@@ -68,7 +68,8 @@ async def _apply_file(client: AsyncClient, simulation: Simulation, state: Path) 
     store_id = (await client.call(AcknowledgeFacilityRequest())).latest.store_id
     if is_new("budgets", simulation.budgets):
         await apply(simulation.budgets_request())
-    if file.pools or file.tenants:
+    prices = file.prices_request()
+    if file.pools or file.tenants or prices is not None:
         async with aclosing(client.watch_allocations(job_id="-")) as updates:
             store_id = (await anext(updates)).position.store_id
         # They go in one call, since a pool can name a new tenant and a tenant a new pool.
@@ -79,6 +80,11 @@ async def _apply_file(client: AsyncClient, simulation: Simulation, state: Path) 
             request.pools.CopyFrom(file.pools_request())
         if unwritten:
             await apply(request)
+        if prices is not None and is_new("prices", [prices]):
+            try:
+                await apply(prices)
+            except FailedPreconditionError as error:
+                raise file.locate(error) from None
     return give_guarantees
 
 

@@ -1,5 +1,6 @@
 """Turns a fleet file into simulated machines, and into budgets with full domain names."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -15,8 +16,10 @@ from rackwise_inventory.moves import miscased_level
 from rackwise_node.backends.facts import Sample
 from rackwise_node.backends.simulated import KNOWN_CARDS, SimulatedBackend, SimulatedCards
 from rackwise_node.machine import Machine
-from rackwise_scheduler.planner import DeviceFacts, NodeFacts, Planner
+from rackwise_scheduler.planner import DEFAULT_POOL, DeviceFacts, NodeFacts, Planner
 from rackwise_scheduler.spec.pool_changes import plan_pools
+from rackwise_scheduler.spec.price_changes import Frozen, plan_prices
+from rackwise_scheduler.spec.price_warnings import price_warnings
 from rackwise_scheduler.spec.tenant_changes import absent_from_fleet, plan_tenants
 
 _MAX_NAME_CHARS = 100  # Leaves room in a device's id.
@@ -101,13 +104,23 @@ def plan_simulation(fleet: FleetFile, flags: HostFlags | None = None) -> Simulat
         _, pool_warnings = plan_pools(fleet.pools, {}, planner.fleet, prune=False)
         models = {group.model for group in fleet.groups}
         plan_tenants(fleet.tenants_request(), {})
+        of_prices = _price_warnings(fleet)
         tenant_warnings = absent_from_fleet(
             fleet.tenants, models, {each.labels.get("site", "") for each in fleet.groups}
         )
     except InvalidArgumentError as error:
         raise fleet.locate(error) from None
     budgets = [difference.after for difference in differences]
-    return Simulation(machines, budgets, fleet, warnings + pool_warnings + tenant_warnings)
+    return Simulation(machines, budgets, fleet, warnings + pool_warnings + tenant_warnings + of_prices)
+
+
+def _price_warnings(fleet: FleetFile) -> list[str]:
+    """Raises if a price is wrong. Where the file has pools, which models each has is not known before the start."""
+    if (request := fleet.prices_request()) is None:
+        return []
+    plan = plan_prices(request, {}, "", now_ms := time.time_ns() // 10**6, Frozen())
+    models = {DEFAULT_POOL: sorted({each.model for each in fleet.groups if each.gpus and not fleet.pools})}
+    return price_warnings(request.prices, plan.prices, models | {each.name: [] for each in fleet.pools}, now_ms)
 
 
 def _named_nodes(fleet: FleetFile, only: str | None) -> dict[str, NodeGroup]:
