@@ -23,6 +23,7 @@ from rackwise.errors import (
     UnavailableError,
     UnimplementedError,
 )
+from rackwise.facts.sign_in_keys import new_sign_in_key
 from rackwise.v1.allocation_pb2 import Allocation
 from rackwise.v1.device_pb2 import Device
 from rackwise.v1.execute_pb2 import Workload
@@ -33,6 +34,7 @@ from rackwise.v1.pool_pb2 import Pool
 from rackwise.v1.power_pb2 import Budget, Meter
 from rackwise.v1.price_pb2 import Price
 from rackwise.v1.reservation_pb2 import Reservation
+from rackwise.v1.sign_in_pb2 import GroupMapping, IdentityProvider
 from rackwise.v1.submission_pb2 import JobRecord, Submission
 from rackwise.v1.tenant_pb2 import Guarantee, Quota, Tenant, TenantUser
 
@@ -49,6 +51,8 @@ __all__ = [
     "FieldReset",
     "Grant",
     "Guarantee",
+    "GroupMapping",
+    "IdentityProvider",
     "InternalError",
     "InvalidArgumentError",
     "Job",
@@ -71,4 +75,5 @@ __all__ = [
     "UnimplementedError",
     "Workload",
     "job",
+    "new_sign_in_key",
 ]

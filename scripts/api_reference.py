@@ -127,6 +127,8 @@ def _callers(method: str) -> str:
     needed = rpc_at(method).permissions
     if Permission.JOIN in needed:
         return "a join token"
+    if Permission.SIGN_IN in needed:
+        return "anyone, without a credential"
     roles = [role_word(role) for role, granted in PERMISSIONS.items() if granted & needed]
     return "any" if len(roles) == len(PERMISSIONS) else ", ".join(roles) or "the node service"
 

@@ -23,6 +23,7 @@ from rackwise._sdk import (
     output_calls,
     price_calls,
     sharing_calls,
+    sign_in_calls,
     submission_calls,
     tenancy_calls,
     waiting,
@@ -195,6 +196,14 @@ class Client(Connection):
     list_credentials = _listing(identity_calls.list_credentials)
     confirm_tokens = _calling(identity_calls.confirm_tokens)
     revoke_credentials = _calling(identity_calls.revoke_credentials)
+    get_sign_in_options = _calling(sign_in_calls.get_sign_in_options)
+    begin_sign_in = _calling(sign_in_calls.begin_sign_in)
+    finish_sign_in = _calling(sign_in_calls.finish_sign_in)
+    sign_out = _calling(sign_in_calls.sign_out)
+    list_sign_ins = _listing(sign_in_calls.list_sign_ins)
+    end_sign_ins = _calling(sign_in_calls.end_sign_ins)
+    get_sign_in_settings = _calling(sign_in_calls.get_sign_in_settings)
+    apply_sign_in_settings = _calling(sign_in_calls.apply_sign_in_settings)
     list_ledger_entries = _listing(identity_calls.list_ledger_entries)
     get_ledger_checkpoint = _calling(identity_calls.get_ledger_checkpoint)
 

@@ -15,8 +15,10 @@ from rackwise._sdk.credentials import Credentials, find_credentials, find_node_t
 from rackwise._sdk.retries import Retries
 from rackwise._sdk.routing import Choice, call_metadata, resolve_addresses, route_of
 from rackwise._sdk.shapes import Call, Seconds
+from rackwise._sdk.token_signer import TokenSigner
 from rackwise.addresses import CHANNEL_OPTIONS, FAILOVER_CHANNEL_OPTIONS, is_loopback
 from rackwise.errors import PermissionDeniedError, RackwiseError, invalid_field
+from rackwise.facts.sign_in_keys import is_sign_in_key
 from rackwise.facts.tokens import bearer
 from rackwise.status import from_rpc_error
 from rackwise.v1.allocation_pb2 import Allocation
@@ -63,6 +65,15 @@ class Connection:
         self._retry_seconds = retry_seconds
         self._channels: dict[tuple[str, bool], Any] = {}
         self._without_tls: set[str] = set()
+        self._signer = TokenSigner(self.credentials.token)
+
+    def bearer_token(self) -> str:
+        """What another tool can call with. That of a sign-in lasts for nine minutes or more, and not its whole life."""
+        return self._sendable(self.credentials.token)
+
+    def _sendable(self, token: str) -> str:
+        """A sign-in's key never leaves this process."""
+        return self._signer.token() if is_sign_in_key(token) else token
 
     def _choice(self, request: Message) -> Choice:
         return self._choices[self.addresses[route_of(request).owner]]
@@ -93,12 +104,14 @@ class Connection:
         send = getattr(self._channel(address, tls), shape)(
             route.path, type(request).SerializeToString, route.response.FromString
         )
-        metadata = (*call_metadata(), bearer(token)) if token else call_metadata()
+        metadata = (*call_metadata(), bearer(self._sendable(token))) if token else call_metadata()
         return send(streamed or request, timeout=timeout_seconds, metadata=metadata)
 
     def _error(self, request: Message, address: str, raised: grpc.RpcError) -> RackwiseError:
         error = from_rpc_error(raised, address)
         self._choice(request).failed(address, error)
+        if self._uses_tls(address):
+            self._signer.learn_from(error)
         if error.reason == "SERVER_WITHOUT_TLS" and is_loopback(address) and not self.credentials.given:
             # The credentials are left over from another server, and this one runs with --insecure.
             self._without_tls.add(address)

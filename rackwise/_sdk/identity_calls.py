@@ -24,6 +24,10 @@ def _role(word: str) -> "pb.Role.ValueType":
     return role
 
 
+def role_if_named(word: str | None) -> "pb.Role.ValueType":
+    return _role(word) if word else pb.ROLE_UNSPECIFIED
+
+
 def who_am_i() -> Call[pb.Credential]:
     """The credential that the server takes this client for."""
     return Call(pb.WhoAmIRequest(), lambda response: response.credential)
@@ -55,7 +59,7 @@ def create_join_token(
 
 def list_credentials(*, role: str = "", tenant: str = "") -> Listing[pb.Credential]:
     """Those in force, by holder."""
-    request = pb.ListCredentialsRequest(role=_role(role) if role else pb.ROLE_UNSPECIFIED, tenant=tenant)
+    request = pb.ListCredentialsRequest(role=role_if_named(role), tenant=tenant)
     return Listing(request, lambda response: response.credentials)
 
 

@@ -28,15 +28,20 @@ class Retries:
         self._tried = 0
         self._pause_seconds = _FIRST_PAUSE_SECONDS
         self._is_watching = False
+        self._has_renewed = False
 
     def reset(self) -> None:
         """For a watch that has had a message. The address is right, so from now on it waits out any outage."""
         self._failed_at, self._tried, self._pause_seconds = None, 0, _FIRST_PAUSE_SECONDS
         self._seconds, self._is_watching = self._retry_seconds, self._retry_seconds > 0
+        self._has_renewed = False
 
     def pause_after(self, error: RackwiseError) -> float:
         """How long to wait before the next try. Raises the error if there is to be none."""
         if error.reason == "TRY_WITHOUT_TLS":
+            return 0.0
+        if error.reason == "TOKEN_EXPIRED" and not self._has_renewed:
+            self._has_renewed = True  # The error gave the server's time, by which the next token is signed.
             return 0.0
         now = time.monotonic()
         if self._failed_at is None:

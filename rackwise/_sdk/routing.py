@@ -44,6 +44,7 @@ _OWNERS = {
     "attestation": "attestation",
     "secret": "attestation",
     "credential": "attestation",
+    "sign_in": "attestation",
     "ledger": "attestation",
     "node": "node",
     "accelerator": "node",

@@ -9,13 +9,16 @@ import zlib
 
 from rackwise.errors import InvalidArgumentError
 
-_PREFIX = "rw_"  # So that secret scanners can find one that has leaked.
+PREFIX = "rw_"  # So that secret scanners can find one that has leaked.
+KEY_PREFIX = "rw_key_"
+SIGNED_TOKEN = re.compile(r"rw_[0-9a-f]{164}")
 _TOKEN = re.compile(r"rw_[0-9a-f]{64}")
+SIGN_IN_KEY = re.compile(r"rw_key_[0-9a-f]{64}")
 _MAX_AUTHORITY_BYTES = 64 << 10
 
 
 def new_token() -> str:
-    return _PREFIX + secrets.token_hex(32)
+    return PREFIX + secrets.token_hex(32)
 
 
 def token_hash(token: str) -> bytes:
@@ -33,14 +36,16 @@ def token_in(header: str) -> str:
 
 
 def read_token(text: str, origin: str) -> str:
-    if not _TOKEN.fullmatch(token := text.strip()):
-        raise InvalidArgumentError(f"{origin} is not a Rackwise token, which is {_PREFIX} and 64 hexadecimal digits")
+    """A sign-in's key, or a token that was signed with one, will do as well."""
+    token = text.strip()
+    if not any(kind.fullmatch(token) for kind in (_TOKEN, SIGN_IN_KEY, SIGNED_TOKEN)):
+        raise InvalidArgumentError(f"{origin} is not a Rackwise token, which is {PREFIX} and 64 hexadecimal digits")
     return token
 
 
 def without_tokens(text: str) -> str:
     """For a message that quotes its caller, who may have put a token in the wrong place."""
-    return re.sub(r"rw_[0-9a-f]{32,}", f"{_PREFIX}...", text) if _PREFIX in text else text
+    return re.sub(r"rw_(key_)?[0-9a-f]{32,}", f"{PREFIX}...", text) if PREFIX in text else text
 
 
 def with_authority(token: str, ca_pem: str) -> str:

@@ -19,6 +19,7 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 Code = grpc.StatusCode
 HEALTH = "grpc.health.v1.Health"
 TOKEN_ROLES = ("admin", "operator", "viewer", "tenant-admin", "tenant-user")
+OPEN = {f"rackwise.v1.SignInService/{name}" for name in ("GetSignInOptions", "BeginSignIn", "FinishSignIn")}
 READING = ("Get", "List", "Watch", "Wait", "Explain", "Check", "Verify", "ProvePool", "WhoAmI", "ServerReflectionInfo")
 
 
@@ -56,7 +57,9 @@ async def walk(channel, methods, metadata):
 
 def by_the_table(methods, permissions):
     return {
-        path: Code.INVALID_ARGUMENT if RPCS[path].permissions & permissions else Code.PERMISSION_DENIED
+        path: Code.INVALID_ARGUMENT
+        if RPCS[path].permissions & {*permissions, Permission.SIGN_IN}
+        else Code.PERMISSION_DENIED
         for path in methods
     }
 
@@ -91,7 +94,8 @@ async def test_each_token_gets_what_the_table_says_and_an_unknown_caller_gets_no
             found = await walk(channel, methods, await header(shared, role))
             assert found == by_the_table(methods, PERMISSIONS[ROLES[role]]), role
         for unknown in ([], [bearer(new_token())], [("authorization", "Basic YTpi")]):
-            assert set((await walk(channel, methods, unknown)).values()) == {Code.UNAUTHENTICATED}
+            found = await walk(channel, methods, unknown)
+            assert {path for path in found if found[path] is not Code.UNAUTHENTICATED} == OPEN & set(methods)
 
 
 @pytest.mark.parametrize(("role", "member"), [("node", {"node": "other"}), ("service", {"service": "facility"})])
@@ -106,9 +110,8 @@ async def test_a_join_token_can_only_join(shared):
     methods = await listed_methods(channel, await header(shared, "admin"))
     token, _ = split_authority((await shared.client().create_join_token("new")).join_token, "it")
     found = await walk(channel, methods, [bearer(token)])
-    assert [path for path in found if found[path] is not Code.PERMISSION_DENIED] == [
-        "rackwise.v1.CredentialService/Join"
-    ]
+    let_in = {path for path in found if found[path] is not Code.PERMISSION_DENIED}
+    assert let_in == {"rackwise.v1.CredentialService/Join", *OPEN}
 
 
 def allowed(role):
@@ -117,10 +120,16 @@ def allowed(role):
 
 async def test_the_table_itself_keeps_each_role_in_its_place():
     assert set(PERMISSIONS) == set(ROLES.values())
-    assert {name for name in allowed("viewer") if not name.startswith(READING)} == set()
+    assert {name for name in allowed("viewer") if not name.startswith(READING)} == {"SignOut"}
     assert allowed("tenant-user") < allowed("tenant-admin") < allowed("admin")
     assert allowed("viewer") < allowed("operator") < allowed("admin")
-    assert allowed("admin") - allowed("operator") == {"CreateToken", "ConfirmTokens", "RotateLedgerKey", "ExportLedger"}
+    assert allowed("admin") - allowed("operator") == {
+        "CreateToken",
+        "ConfirmTokens",
+        "RotateLedgerKey",
+        "ExportLedger",
+        "ApplySignInSettings",
+    }
     assert allowed("admin").isdisjoint({"RegisterNode", "ClaimShard", "SubmitProofs", "WatchCredentials", "Join"})
     for role in ("node", "service", "tenant-admin"):
         assert allowed(role).isdisjoint({"Evict", "HoldDomain", "ApplyPools", "CreateJoinToken", "ListLedgerEntries"})

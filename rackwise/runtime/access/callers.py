@@ -24,6 +24,9 @@ class Permission(Enum):
     ISSUE_TOKENS = auto()  # Of its own tenant, for a tenant's caller.
     ADMIT_NODES = auto()
     JOIN = auto()
+    SIGN_IN = auto()  # Anyone has it, with a credential or without.
+    SIGN_OUT = auto()
+    CONFIGURE_SIGN_IN = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +48,10 @@ class Caller:
     """Its token came back with a restored backup, and no admin has confirmed it."""
     share: int = 0
     """How many times the limits of one caller it may use; 0 means that it has none of its own."""
+    signed_in: bool = False
+    """Its credential is a sign-in, whose end moves while the identity provider vouches for the person."""
+    address: str = ""
+    """Where it calls from, if it has no credential."""
 
 
 _TENANTS_ACCOUNT = "tenant "  # No caller's name has a space.

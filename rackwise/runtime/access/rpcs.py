@@ -1,6 +1,6 @@
 """All that the runtime knows of each RPC, declared once. One that is not declared is denied to everyone.
 
-Health checks alone need no identity, since load balancers and container engines have none.
+Health checks need no identity, since load balancers and container engines have none. Nor do the calls of signing in.
 """
 
 from dataclasses import dataclass
@@ -28,6 +28,10 @@ class Rpc:
 
     permissions: frozenset[Permission] = frozenset()
     traits: Trait = Trait.NONE
+
+    @property
+    def is_open(self) -> bool:
+        return Permission.SIGN_IN in self.permissions
 
     @property
     def may_be_shed(self) -> bool:
@@ -122,6 +126,12 @@ _BY_SERVICE = {
         _rpcs("RevokeCredentials", Permission.ISSUE_TOKENS, Permission.ADMIT_NODES, traits=NEVER_SHED),
         _rpcs("CreateJoinToken", Permission.ADMIT_NODES),
         _rpcs("Join", Permission.JOIN),
+    ],
+    "rackwise.v1.SignInService": [
+        _rpcs("GetSignInOptions BeginSignIn FinishSignIn", Permission.SIGN_IN),
+        _rpcs("SignOut", Permission.SIGN_OUT, traits=NEVER_SHED),
+        _rpcs("GetSignInSettings", Permission.AUDIT),
+        _rpcs("ApplySignInSettings", Permission.CONFIGURE_SIGN_IN, traits=NEVER_SHED),
     ],
     "rackwise.v1.JournalService": [
         _rpcs("WatchJournal AcknowledgeJournal", Permission.SPEAK_AS_SERVICE, traits=NEVER_SHED | UNTRACED),

@@ -1,4 +1,7 @@
-"""How a call's token or certificate becomes a caller. It costs one hash, or none, and a look-up."""
+"""How a call's token or certificate becomes a caller. It costs one hash, or none, and a look-up.
+
+A sign-in's token also costs the check of a signature, the first time that it is seen.
+"""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import replace
@@ -8,17 +11,19 @@ import grpc
 from cryptography import x509
 
 from rackwise.errors import UnauthenticatedError, UnavailableError
+from rackwise.facts.sign_in_keys import TOKEN_SECONDS, SignedToken, signed_token
 from rackwise.facts.tokens import token_hash, token_in
 from rackwise.runtime.access.callers import ADMIN, Caller, the_caller
 from rackwise.runtime.identity import certificates
 from rackwise.runtime.identity.roles import caller_of
 from rackwise.runtime.messages import copy_of
-from rackwise.runtime.timing.clock import Clock
+from rackwise.runtime.timing.clock import NS_PER_SECOND, Clock
 from rackwise.v1 import credential_pb2 as pb
+from rackwise.v1.sign_in_pb2 import SignInSettings
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
-_MAX_REMEMBERED_CERTIFICATES = 50_000
+_MAX_REMEMBERED_CERTIFICATES = _MAX_REMEMBERED_TOKENS = 50_000
 _RENEW = "rackwise.v1.SchedulerService/Renew"
 # Refusing these would end jobs, or keep their devices booked.
 _NEVER_STALE = (_RENEW, "rackwise.v1.SchedulerService/Release")
@@ -59,6 +64,7 @@ class KnownCredentials:
         self._by_id: dict[str, Caller] = {}
         self._by_token: dict[bytes, Caller] = {}
         self._by_certificate: dict[bytes, tuple[Caller, Caller]] = {}
+        self._verified: dict[bytes, SignedToken] = {}
 
     def apply(self, before: pb.Credential | None, after: pb.Credential | None) -> None:
         if before is not None:
@@ -89,8 +95,12 @@ class KnownCredentials:
         self._by_token[token_hash(token)] = caller
 
     async def identify(self, method: str, metadata: Mapping[str, Any], context: Context) -> Caller:
+        signed = None
         if header := metadata.get("authorization"):
-            kind, caller = "token", self._by_token.get(token_hash(token_in(header)))
+            digest = token_hash(token := token_in(header))
+            kind, caller = "token", self._by_token.get(digest)
+            if caller is None and (signed := self._verified.get(digest) or signed_token(token)):
+                kind, caller = "sign-in", self._signer_of(signed, digest)
             if caller and self.is_stale() and method not in _NEVER_STALE:
                 raise _stale("is older than credentials_stale_seconds")
             # Renewing takes nothing new, and refusing it would end jobs that outlived the restore.
@@ -107,14 +117,36 @@ class KnownCredentials:
         if caller is None:
             if not self.is_loaded():
                 raise _stale("has not arrived yet")
-            raise UnauthenticatedError(f"the {kind} is unknown, revoked or expired", reason="BAD_CREDENTIAL")
+            raise _bad(kind, "is unknown, revoked or expired")
         if has_expired(caller, self._clock):
-            raise UnauthenticatedError(f"the {kind} of {caller.name} has expired", reason="BAD_CREDENTIAL")
+            raise _bad(kind, f"of {caller.name} has expired")
+        # Last, since a node takes this refusal to mean that the sign-in itself still stands.
+        if signed and not signed.is_good_at(now_seconds := self._clock.now_ns() // NS_PER_SECOND):
+            raise UnauthenticatedError(
+                f"this token of {caller.name} has expired, or the clock of its host is wrong: a sign-in's tokens "
+                f"last {TOKEN_SECONDS // 60} minutes",
+                reason="TOKEN_EXPIRED",
+                metadata={"server_seconds": str(now_seconds)},
+            )
         return caller
 
     def is_current(self, caller: Caller) -> bool:
+        if caller.signed_in:  # A stream lasts as long as the sign-in, and not as the token that opened it.
+            caller = self._by_id.get(caller.credential_id, caller)
         known = not caller.credential_id or caller.credential_id in self._by_id
         return known and not has_expired(caller, self._clock)
+
+    def _signer_of(self, signed: SignedToken, digest: bytes) -> Caller | None:
+        credential = self.credentials.get(signed.credential_id)
+        if credential is None or credential.kind != pb.CREDENTIAL_KIND_SIGN_IN:
+            return None
+        if digest not in self._verified:
+            if not signed.is_signed_by(credential.sign_in.public_key):
+                return None
+            if len(self._verified) >= _MAX_REMEMBERED_TOKENS:
+                self._verified.clear()
+            self._verified[digest] = signed
+        return self._by_id[credential.id]
 
     def _holder_of(self, pem: bytes) -> Caller | None:
         remembered = self._by_certificate.get(pem)
@@ -152,6 +184,12 @@ def without_hash(credential: pb.Credential) -> pb.Credential:
     return shown
 
 
+def without_secret(settings: SignInSettings) -> SignInSettings:
+    shown = copy_of(settings)
+    shown.ClearField("sealed_client_secret")
+    return shown
+
+
 def has_expired(caller: Caller, clock: Clock) -> bool:
     return 0 < caller.expire_ns <= clock.now_ns()
 
@@ -161,6 +199,10 @@ def no_credential(method: str) -> UnauthenticatedError:
         f"{method} needs a token, in the header 'authorization: Bearer TOKEN', and this call has none",
         reason="NO_CREDENTIAL",
     )
+
+
+def _bad(kind: str, problem: str) -> UnauthenticatedError:
+    return UnauthenticatedError(f"the {kind} {problem}", reason="BAD_CREDENTIAL", metadata={"credential": kind})
 
 
 def _stale(problem: str) -> UnavailableError:

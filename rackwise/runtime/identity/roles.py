@@ -6,8 +6,8 @@ from rackwise.v1 import credential_pb2 as pb
 WIDE_SHARE = 4
 """A whole tenant, and any caller outside one, may use this many times the limits of one tenant's caller."""
 
-_VIEWER = {Permission.DESCRIBE, Permission.READ, Permission.READ_OWN, Permission.AUDIT}
-_TENANT_USER = {Permission.DESCRIBE, Permission.READ_OWN, Permission.ALLOCATE}
+_VIEWER = {Permission.DESCRIBE, Permission.READ, Permission.READ_OWN, Permission.AUDIT, Permission.SIGN_OUT}
+_TENANT_USER = {Permission.DESCRIBE, Permission.READ_OWN, Permission.ALLOCATE, Permission.SIGN_OUT}
 _OPERATOR = {
     *_VIEWER,
     Permission.ALLOCATE,
@@ -18,7 +18,9 @@ _OPERATOR = {
 }
 
 PERMISSIONS = {
-    pb.ROLE_ADMIN: frozenset({*_OPERATOR, Permission.ISSUE_TOKENS, Permission.GUARD_LEDGER}),
+    pb.ROLE_ADMIN: frozenset(
+        {*_OPERATOR, Permission.ISSUE_TOKENS, Permission.GUARD_LEDGER, Permission.CONFIGURE_SIGN_IN}
+    ),
     pb.ROLE_OPERATOR: frozenset(_OPERATOR),
     pb.ROLE_VIEWER: frozenset(_VIEWER),
     pb.ROLE_TENANT_ADMIN: frozenset({*_TENANT_USER, Permission.MANAGE_USERS, Permission.ISSUE_TOKENS}),
@@ -47,4 +49,5 @@ def caller_of(credential: pb.Credential) -> Caller:
         expire_ns=credential.expire_time.ToNanoseconds(),
         held=credential.held,
         share=WIDE_SHARE if joining and len(credential.nodes) > 1 else share,
+        signed_in=credential.kind == pb.CREDENTIAL_KIND_SIGN_IN,
     )

@@ -61,7 +61,8 @@ class SocketCallers:
     def is_current(self, caller: Caller) -> bool:
         if session := self._sessions.get(caller.credential_id):
             session.streaming, session.used_at = True, self._clock.monotonic()
-            return not session.revoked and not has_expired(caller, self._clock)
+            # A sign-in's end moves, so only the scheduler can say that it has come.
+            return not session.revoked and (caller.signed_in or not has_expired(caller, self._clock))
         return caller is self._owner
 
     async def keep_rechecking(self) -> NoReturn:
@@ -76,8 +77,8 @@ class SocketCallers:
                 session.streaming = False
                 try:
                     await self._ask(session.token)
-                except UnauthenticatedError:
-                    session.revoked = True
+                except UnauthenticatedError as refusal:
+                    session.revoked = refusal.reason != "TOKEN_EXPIRED"
                 except RackwiseError:
                     return
             elif self._clock.monotonic() - session.used_at > _FORGET_SECONDS:
@@ -91,7 +92,7 @@ class SocketCallers:
             raise UnauthenticatedError(error.message, reason="BAD_CREDENTIAL") from None
         except grpc.aio.AioRpcError as raised:
             refusal = from_rpc_error(raised, self._peers.address_of("scheduler"))
-            if refusal.reason in ("BAD_CREDENTIAL", "ROLE_FORBIDS"):
+            if refusal.reason in ("BAD_CREDENTIAL", "TOKEN_EXPIRED", "ROLE_FORBIDS"):
                 raise refusal from None
             raise UnavailableError(
                 f"the node cannot check your token: {refusal.message}", reason="STALE_VIEW"

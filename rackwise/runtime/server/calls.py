@@ -30,6 +30,7 @@ from rackwise.limits import MAX_NAME_CHARS
 from rackwise.runtime.access.callers import Caller, caller_account, current_caller
 from rackwise.runtime.access.rpcs import UNTRACED, authorize, rpc_at
 from rackwise.runtime.identity.authenticators import Authenticator, Context
+from rackwise.runtime.server.anonymous import AnonymousCallers
 from rackwise.runtime.server.backlog import Backlog
 from rackwise.runtime.server.caller_limits import CallerLimits, OpenCalls
 from rackwise.runtime.server.turns import Turns
@@ -89,6 +90,7 @@ class Gate:
         self._is_leading = is_leading
         self._authenticator = authenticator
         self._limits = CallerLimits(settings, clock)
+        self._anonymous = AnonymousCallers(clock)
         self._turns = Turns(clock)
         self._max_calls = settings.max_calls
         self._max_streams = settings.max_streams
@@ -126,7 +128,7 @@ class Gate:
         service, _, method = path.partition("/")
         attributes = {"rpc.system": "grpc", "rpc.service": service, "rpc.method": method}
         background = UNTRACED in rpc_at(path).traits
-        may_shed, backlog = rpc_at(path).may_be_shed, self.backlog
+        may_shed, is_open, backlog = rpc_at(path).may_be_shed, rpc_at(path).is_open, self.backlog
         overloaded = UnavailableError(f"over {backlog.most} calls are waiting: try again", reason="OVERLOADED")
         shed = to_call_error(overloaded)
         shedding = grpc.StatusCode.UNAVAILABLE, shed.message, ((DETAILS_KEY, shed.SerializeToString()),)
@@ -144,7 +146,10 @@ class Gate:
             token = otel_context.attach(trace.set_span_in_context(span))
             try:
                 self._check_leading()
-                caller = authorize(path, await self._authenticator.identify(path, metadata, context))
+                if is_open:
+                    caller = self._anonymous.admit(context.peer(), len(body))
+                else:
+                    caller = authorize(path, await self._authenticator.identify(path, metadata, context))
                 current_caller.set(caller)
                 response = await run(caller, body, context)
                 # Again, since the process may have been paused, and an answer from memory passes no fence.

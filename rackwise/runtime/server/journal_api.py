@@ -6,7 +6,7 @@ from typing import Any
 from rackwise.errors import NotFoundError
 from rackwise.facts.names import quoted
 from rackwise.limits import MAX_PAGE_BYTES
-from rackwise.runtime.identity.authenticators import without_hash
+from rackwise.runtime.identity.authenticators import without_hash, without_secret
 from rackwise.runtime.store.collection import Record
 from rackwise.runtime.store.journal import Journal
 from rackwise.runtime.timing.clock import NS_PER_SECOND, Clock
@@ -15,6 +15,7 @@ from rackwise.runtime.watch.watches import HEARTBEAT_SECONDS
 from rackwise.v1 import journal_pb2 as pb
 from rackwise.v1.credential_pb2 import Credential
 from rackwise.v1.event_pb2 import WATCH_PHASE_HEARTBEAT, WatchPosition
+from rackwise.v1.sign_in_pb2 import SignInSettings
 
 GATHER_SECONDS = 0.1
 """Events wait this long for others to share a message, and then a transaction of the ledger's."""
@@ -90,6 +91,10 @@ def _add(response: pb.WatchJournalResponse, record: Record[Any]) -> int:
     event.traceparent, event.removed = record.traceparent, record.removed
     event.time.seconds, event.time.nanos = divmod(record.time_ns, NS_PER_SECOND)
     resource.type_url = f"type.googleapis.com/{record.value.DESCRIPTOR.full_name}"
-    shown = without_hash(record.value) if type(record.value) is Credential else record.value
+    shown = record.value
+    if type(shown) is Credential:
+        shown = without_hash(shown)
+    elif type(shown) is SignInSettings:
+        shown = without_secret(shown)
     resource.value = body = shown.SerializeToString()
     return len(body)

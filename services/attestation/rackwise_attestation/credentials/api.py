@@ -6,9 +6,10 @@ from typing import Any, NoReturn
 
 from rackwise.errors import FailedPreconditionError, PermissionDeniedError, UnavailableError, invalid_field, missing
 from rackwise.facts.names import check_count, check_id, check_text, nearest, quoted
+from rackwise.facts.sign_in_keys import credential_id_in
 from rackwise.facts.tokens import token_hash, with_authority
 from rackwise.limits import MAX_BATCH_SIZE, MAX_ID_BYTES
-from rackwise.runtime.access.callers import own_tenant, the_caller
+from rackwise.runtime.access.callers import Permission, caller_may, own_tenant, the_caller
 from rackwise.runtime.identity.authenticators import KnownCredentials, without_hash
 from rackwise.runtime.messages import copy_of
 from rackwise.runtime.server.paging import Pager
@@ -20,6 +21,7 @@ from rackwise_attestation.credentials.followers import Followers
 from rackwise_attestation.credentials.issued import issued_by
 from rackwise_attestation.credentials.issuer import Issuer, has_ended
 from rackwise_attestation.credentials.members import Members
+from rackwise_attestation.credentials.sign_in.configuration import Configuration
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +30,7 @@ class CredentialServicer:
     followers: Followers
     known: KnownCredentials
     members: Members
+    sign_in: Configuration
     check_tenant: Callable[[str], Awaitable[None]]
 
     async def CreateToken(self, request: pb.CreateTokenRequest) -> pb.CreateTokenResponse:
@@ -77,6 +80,7 @@ class CredentialServicer:
             for each in self.issuer.credentials.committed.values()
             if tenant in ("", each.tenant)
             and request.role in (pb.ROLE_UNSPECIFIED, each.role)
+            and request.kind in (pb.CREDENTIAL_KIND_UNSPECIFIED, each.kind)
             and not (each.joined_key_sha256 or has_ended(each, now_ns))
         }
         page, token = Pager(request).take_from(by_holder)
@@ -85,15 +89,18 @@ class CredentialServicer:
     async def RevokeCredentials(self, request: pb.RevokeCredentialsRequest) -> pb.RevokeCredentialsResponse:
         check_id("id_or_holder", request.id_or_holder)
         caller, name, leaked = the_caller(), request.id_or_holder, token_hash(request.id_or_holder)
+        name = credential_id_in(name) or name
         found = [
             each
             for each in self.issuer.credentials.latest.values()
             if (name in (each.id, each.holder) or leaked == each.token_sha256) and terms.may_see(caller, each)
         ]
+        if request.only_sign_ins:
+            found = [each for each in found if each.kind == pb.CREDENTIAL_KIND_SIGN_IN]
         for credential in found:
             terms.check_may_revoke(caller, credential)
         if not request.keep_issued:
-            holder = name if any(each.holder == name for each in found) else ""
+            holder = name if not request.only_sign_ins and any(each.holder == name for each in found) else ""
             found += issued_by(found, self.issuer.credentials.latest.values(), caller.credential_id, holder)
         self.issuer.revoke(found)
         self.members.bar(found)
@@ -119,6 +126,8 @@ class CredentialServicer:
         for token in confirmed:
             token.held = False
             self.issuer.journal.put(self.issuer.credentials, token, "token.confirmed")
+        if request.all and caller_may(Permission.CONFIGURE_SIGN_IN):
+            self.sign_in.confirm()
         await self.followers.spread()
         return pb.ConfirmTokensResponse(credentials=map(without_hash, confirmed))
 
@@ -132,6 +141,7 @@ class CredentialServicer:
     async def HoldTenantTokens(self, _request: pb.HoldTenantTokensRequest) -> pb.HoldTenantTokensResponse:
         self._require_scheduler("holds the tenants' tokens, when it has lost its store")
         self.issuer.hold(each for each in self.issuer.credentials.latest.values() if each.tenant)
+        self.sign_in.hold(lambda mapping: mapping.tenant)  # Or signing in again would get round the hold.
         if "scheduler" in await self.followers.spread({"scheduler"}):
             raise UnavailableError("the tokens are held, but the scheduler's copy of them has not caught up")
         return pb.HoldTenantTokensResponse()

@@ -19,6 +19,7 @@ MAX_CREDENTIALS = 100_000
 MAX_TOKENS_PER_TENANT = 2000
 _REPEAT_SECONDS = 120.0
 _SELF = "credentials"
+_CAN_BE_HELD = (pb.CREDENTIAL_KIND_TOKEN, pb.CREDENTIAL_KIND_SIGN_IN)
 
 
 class Issuer:
@@ -53,7 +54,7 @@ class Issuer:
         token = tokens.new_token()
         credential.token_sha256, credential.creator = tokens.token_hash(token), caller_name(_SELF)
         joins = credential.kind == pb.CREDENTIAL_KIND_JOIN_TOKEN
-        self._add(credential, "join_token.created" if joins else "token.created")
+        self.add(credential, "join_token.created" if joins else "token.created")
         if request_id:
             self._recent_tokens[credential.id] = token, self.clock.monotonic()
         return credential, token
@@ -68,7 +69,7 @@ class Issuer:
         credential, used = copy_of(token), copy_of(token)
         credential.id, credential.kind, credential.token_sha256 = certificate_id, pb.CREDENTIAL_KIND_CERTIFICATE, b""
         chain_pem = self._certify(credential, request, token.create_time.ToNanoseconds())
-        self._add(credential, "certificate.issued")
+        self.add(credential, "certificate.issued")
         used.joined_key_sha256 = key_hash
         self.journal.put(self.credentials, used, "join_token.used")
         return chain_pem
@@ -89,15 +90,22 @@ class Issuer:
         earlier = next((each for each in own if each.role == credential.role), None)
         credential.id, credential.creator = earlier.id if earlier else _id_from(secrets.token_hex()), _SELF
         chain_pem = self._certify(credential, request, self.clock.now_ns())
-        self._add(credential, "certificate.issued")
+        self.add(credential, "certificate.issued")
         return chain_pem
+
+    def add(self, credential: pb.Credential, action: str) -> None:
+        self.journal.check_capacity()
+        if len(self.credentials.latest) >= MAX_CREDENTIALS and credential.creator != _SELF:
+            raise FailedPreconditionError(f"there are already {MAX_CREDENTIALS} credentials, which is the limit")
+        credential.create_time.CopyFrom(timestamp(self.clock.now_ns()))
+        self.journal.put(self.credentials, credential, action)
 
     def revoke(self, credentials: Sequence[pb.Credential]) -> None:
         for credential in credentials:
             self.journal.put(self.credentials, credential, "credential.revoked", removed=True)
 
     def hold(self, credentials: Iterable[pb.Credential]) -> None:
-        for token in [copy_of(each) for each in credentials if each.kind == pb.CREDENTIAL_KIND_TOKEN and not each.held]:
+        for token in [copy_of(each) for each in credentials if each.kind in _CAN_BE_HELD and not each.held]:
             token.held = True
             self.journal.put(self.credentials, token, "token.held")
 
@@ -129,16 +137,9 @@ class Issuer:
             raise FailedPreconditionError("the certificate authority has expired")
         return self.authority.issue(credential, request, min(since_ns, now_ns, self.clock.wall_ns()))
 
-    def _add(self, credential: pb.Credential, action: str) -> None:
-        self.journal.check_capacity()
-        if len(self.credentials.latest) >= MAX_CREDENTIALS and credential.creator != _SELF:
-            raise FailedPreconditionError(f"there are already {MAX_CREDENTIALS} credentials, which is the limit")
-        credential.create_time.CopyFrom(timestamp(self.clock.now_ns()))
-        self.journal.put(self.credentials, credential, action)
-
     def _count(self, before: pb.Credential | None, after: pb.Credential | None) -> None:
         for credential, step in ((before, -1), (after, 1)):
-            if credential is not None:
+            if credential is not None and credential.kind != pb.CREDENTIAL_KIND_SIGN_IN:
                 self._by_tenant[credential.tenant] += step
 
 

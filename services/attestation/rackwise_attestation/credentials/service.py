@@ -14,6 +14,7 @@ from rackwise.runtime.server.surroundings import Surroundings
 from rackwise.runtime.startup import StartupError
 from rackwise.runtime.timing.clock import Clock, every
 from rackwise.v1 import credential_pb2 as pb
+from rackwise.v1 import sign_in_pb2
 from rackwise_attestation.bookings import Bookings
 from rackwise_attestation.credentials import terms
 from rackwise_attestation.credentials.api import CredentialServicer, NoCredentials
@@ -22,14 +23,26 @@ from rackwise_attestation.credentials.followers import Followers
 from rackwise_attestation.credentials.issuer import Issuer, has_ended
 from rackwise_attestation.credentials.members import Members
 from rackwise_attestation.credentials.settings import CredentialSettings
-from rackwise_attestation.credentials.store import MIGRATIONS, barred_collection, credential_collection
+from rackwise_attestation.credentials.sign_in.api import SignInServicer
+from rackwise_attestation.credentials.sign_in.checks import Checks
+from rackwise_attestation.credentials.sign_in.configuration import Configuration
+from rackwise_attestation.credentials.sign_in.flows import Flows
+from rackwise_attestation.credentials.sign_in.roster import Roster
+from rackwise_attestation.credentials.sign_in.vault import Vault
+from rackwise_attestation.credentials.store import (
+    MIGRATIONS,
+    barred_collection,
+    credential_collection,
+    sign_in_settings_collection,
+)
 
 log = logging.getLogger(__name__)
 
 _DESCRIPTOR = pb.DESCRIPTOR.services_by_name["CredentialService"]
+_SIGN_IN = sign_in_pb2.DESCRIPTOR.services_by_name["SignInService"]
 _TIDY_SECONDS = 30.0
 
-INSECURE = Service([(_DESCRIPTOR, NoCredentials())])
+INSECURE = Service([(_DESCRIPTOR, NoCredentials()), (_SIGN_IN, NoCredentials())])
 
 
 def standby_certificate(settings: CredentialSettings, clock: Clock, hosts: Sequence[str]) -> OwnCertificate:
@@ -51,20 +64,31 @@ def _authority(settings: CredentialSettings, clock: Clock) -> Authority:
 class Credentials:
     def __init__(self, settings: CredentialSettings, surroundings: Surroundings, hosted: Collection[str]) -> None:
         clock, collection, barred = surroundings.clock, credential_collection(), barred_collection()
-        authority = _authority(settings, clock)
-        journal = surroundings.open_journal("credentials", MIGRATIONS, [collection, barred])
+        authority, sign_in_settings = _authority(settings, clock), sign_in_settings_collection()
+        journal = surroundings.open_journal("credentials", MIGRATIONS, [collection, barred, sign_in_settings])
         self.issuer = Issuer(journal, collection, authority, clock, settings.certificate_seconds)
         self.known = KnownCredentials(authority.chain[0], clock)
         collection.observe_commits(lambda before, after: self.known.apply(before, collection.committed.get(after.id)))
         followers = Followers(journal, hosted, clock, settings.enforce_timeout_seconds)
         self._members = Members(self.issuer, barred)
-        servicer = CredentialServicer(self.issuer, followers, self.known, self._members, self._check_tenant)
+        vault, flows = Vault(journal, authority), Flows(clock)
+        self._sign_in = Configuration(journal, sign_in_settings, vault, clock)
+        roster = Roster(self.issuer, self._sign_in)
+        checks = Checks(self.issuer, self._sign_in, roster, vault)
+        servicer = CredentialServicer(
+            self.issuer, followers, self.known, self._members, self._sign_in, self._check_tenant
+        )
+        of_sign_in = SignInServicer(
+            self.issuer, followers, self._sign_in, roster, flows, checks, vault, self._check_tenant
+        )
         self.service = Service(
-            servicers=[(_DESCRIPTOR, servicer)],
+            servicers=[(_DESCRIPTOR, servicer), (_SIGN_IN, of_sign_in)],
             background=[
                 journal.supervise,
                 lambda: every(_TIDY_SECONDS, self.issuer.tidy),
                 self._members.keep_replacing,
+                lambda: every(_TIDY_SECONDS, flows.tidy),
+                checks.keep_checking,
             ],
         )
         self.close = journal.close
@@ -102,7 +126,11 @@ class Credentials:
         """Makes an admin's token when there is none, and not merely because its file was moved to a safer place."""
         issuer, path = self.issuer, self._settings.state / ADMIN_TOKEN_FILE
         await self._hold_restored_tokens()
-        admins = [each for each in issuer.credentials.latest.values() if each.role == pb.ROLE_ADMIN]
+        admins = [
+            each
+            for each in issuer.credentials.latest.values()
+            if each.role == pb.ROLE_ADMIN and not each.HasField("sign_in")
+        ]
         if self._settings.new_admin_token:
             issuer.revoke([each for each in admins if each.creator == "credentials"])
         elif not all(each.held or has_ended(each, issuer.clock.now_ns()) for each in admins):
@@ -131,4 +159,5 @@ class Credentials:
             ):
                 issuer.revoke([token])
         issuer.hold(issuer.credentials.latest.values())
+        self._sign_in.hold(lambda _: True)  # A mapping may have been removed since, too.
         await journal.clear_restore()

@@ -33,23 +33,31 @@ def new_token(request: pb.CreateTokenRequest, caller: Caller, now_ns: int) -> pb
         raise PermissionDeniedError(f"{caller.name} may make tokens only for its tenant's admins and users")
     elif tenant:
         raise invalid_field("tenant", "is only for a tenant's admins and users; the other roles see every tenant")
-    if not _HOLDER.fullmatch(name) or name.startswith("rw_"):
-        raise invalid_field(
-            "name",
-            f"is {quoted(name)}, but must start with a letter or digit, hold only those and . _ - @, "
-            f"have at most {MAX_NAME_CHARS} characters, and not look like a token",
-        )
-    if not tenant and name.lower() in _RESERVED:
-        raise invalid_field("name", f"is {name}, under which a service's own actions are recorded")
-    credential = pb.Credential(
-        kind=pb.CREDENTIAL_KIND_TOKEN, holder=f"{tenant}/{name}" if tenant else name, role=role, tenant=tenant
-    )
+    if problem := name_problem(name, tenant):
+        raise invalid_field("name", problem)
+    credential = pb.Credential(kind=pb.CREDENTIAL_KIND_TOKEN, holder=holder_of(name, tenant), role=role, tenant=tenant)
     credential.creator_id = caller.credential_id
     lifetime_ns = duration_ns("lifetime", request.lifetime) if request.HasField("lifetime") else DEFAULT_TOKEN_NS
     # Otherwise a token could make itself a successor, and never expire.
     if ends := [end for end in (lifetime_ns and now_ns + lifetime_ns, caller.expire_ns) if end]:
         credential.expire_time.FromNanoseconds(min(ends))
     return credential
+
+
+def name_problem(name: str, tenant: str) -> str:
+    """Empty if a person or a program may have this name."""
+    if not _HOLDER.fullmatch(name) or name.startswith("rw_"):
+        return (
+            f"is {quoted(name)}, but must start with a letter or digit, hold only those and . _ - @, "
+            f"have at most {MAX_NAME_CHARS} characters, and not look like a token"
+        )
+    if not tenant and name.lower() in _RESERVED:
+        return f"is {name}, under which a service's own actions are recorded"
+    return ""
+
+
+def holder_of(name: str, tenant: str) -> str:
+    return f"{tenant}/{name}" if tenant else name
 
 
 def new_join_token(request: pb.CreateJoinTokenRequest, caller: Caller, now_ns: int) -> pb.Credential:

@@ -1,0 +1,1 @@
+"""Signing in through an OpenID provider. docs/sign-in.md describes it."""
