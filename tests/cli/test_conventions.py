@@ -38,7 +38,7 @@ SERVE_OR_RUN = {
 }
 PRINT_A_DOCUMENT = {
     *("completion", "nanos", "kubernetes certificates", "ledger checkpoint"),
-    *("attest collect", "attest prove-pool", "attest fingerprint"),
+    *("attest collect", "attest prove-pool", "attest fingerprint", "sign-in token"),
 }
 ONLY_WRITE_FILES = {
     *("contexts use", "contexts remove", "identity logout", "ledger keygen", "ledger export"),

@@ -58,7 +58,7 @@ MODULES_BY_TOPIC = {
         "machines": "vm",
         "turns": "turns",
     },
-    "Trust": {"identity": "identity", "attest": "attest", "ledger": "ledger"},
+    "Trust": {"identity": "identity", "sign_in": "sign-in", "attest": "attest", "ledger": "ledger"},
     "Operations": {
         "health": "health",
         INSTALLED: "state first-start kubernetes replay",

@@ -86,7 +86,7 @@ def set_context(
 
 @contexts.command()
 def remove(name: Name) -> None:
-    """Forget a context and its token, which stays valid until revoked. Example: rackwise contexts remove prod"""
+    """Forget a context and its token or sign-in, which stays valid. Example: rackwise contexts remove prod"""
     with editing_contexts() as contexts:
         contexts.named(name)
         del contexts.by_name[name]

@@ -7,8 +7,15 @@ from rackwise.errors import RackwiseError
 
 _LOGIN = "`rackwise identity login`"
 _BY_REASON = {
-    "NO_CREDENTIAL": f"Keep a token with {_LOGIN}. An admin makes one with `rackwise identity token`.",
+    "NO_CREDENTIAL": f"Keep a token with {_LOGIN}, or sign in with it. `rackwise identity token` makes a token.",
     "BAD_CREDENTIAL": f"Ask an admin for a new one, from `rackwise identity token`, and keep it with {_LOGIN}.",
+    "TOKEN_EXPIRED": "`rackwise sign-in token` prints a new one. If you use a context, check this host's clock.",
+    "SIGN_IN_FAILED": f"Run {_LOGIN} again, or show this to an admin.",
+    "NO_MAPPING": "An admin maps a group with `rackwise sign-in map`.",
+    "BAD_USER_NAME": "An admin chooses the claim that names people with `rackwise sign-in set --user-claim`.",
+    "NO_PROVIDER": "An admin names one with `rackwise sign-in set`. Until then, ask for a token.",
+    "NO_DEVICE_FLOW": "Ask an admin to turn it on at the provider, or for a token.",
+    "PROVIDER_UNAVAILABLE": "Try again later. Those who are signed in, and tokens, go on working.",
     "SERVER_NOT_TRUSTED": "`rackwise identity login --ca-file ca.pem` keeps the authority for later commands.",
     "SERVER_WITHOUT_TLS": "If it does, call it without a token: unset RACKWISE_TOKEN, or choose another --context.",
     "MODEL_MISMATCH": "`rackwise devices` lists the models.",
@@ -35,6 +42,8 @@ _LISTINGS = {
     "accelerator": "accel",
     "chip": "attest chips",
     "credential": "identity",
+    "sign-in": "sign-in",
+    "mapping": "sign-in settings",
 }
 
 
@@ -50,6 +59,8 @@ def next_step(error: RackwiseError, context: str) -> str:
         return f"`rackwise {listing}` lists them."
     if error.reason in ("NO_CREDENTIAL", "SERVER_NOT_TRUSTED") and not context:
         return _BY_REASON[error.reason] + _unused_context()
+    if error.metadata.get("credential") == "sign-in":
+        return f"Sign in again with `rackwise identity login{f' --context {context}' * bool(context)}`."
     step = _BY_REASON.get(error.reason) or _BY_CODE.get(error.code, "") * ("`rackwise" not in error.message)
     return step + f" This command used the context {context}." * bool(context and error.code == "UNAUTHENTICATED")
 

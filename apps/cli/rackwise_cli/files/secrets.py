@@ -1,4 +1,4 @@
-"""A job's secrets, from the files that its command line names."""
+"""A job's secrets and the identity provider's, from the files that hold them."""
 
 import sys
 from pathlib import Path
@@ -19,6 +19,12 @@ def read_secrets(assignments: list[str]) -> dict[str, str]:
     if list(paths.values()).count("-") > 1:
         raise InvalidArgumentError("only one secret can come from the standard input")
     return {name: _read_secret(name, path) for name, path in paths.items()}
+
+
+def read_client_secret(path: Path) -> str:
+    if not (secret := _read_secret("for the identity provider", str(path)).strip()):
+        raise InvalidArgumentError("the file of the secret for the identity provider is empty")
+    return secret
 
 
 def _read_secret(name: str, path: str) -> str:

@@ -11,4 +11,5 @@ def describe(credential: pb.Credential) -> str:
 
 
 def expiry(credential: pb.Credential) -> str:
-    return local_time(credential.expire_time) or "never"
+    """A sign-in's expiry keeps moving, so its end says more."""
+    return local_time(credential.sign_in.end_time) or local_time(credential.expire_time) or "never"
