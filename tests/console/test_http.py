@@ -30,7 +30,11 @@ def visitor(fleet):
 @pytest.fixture(scope="module")
 def admin(fleet):
     with Visitor(fleet.url) as visitor:
-        assert visitor.sign_in(fleet.admin_token).json()["user"] == {"holder": "admin", "role": "admin"}
+        assert visitor.sign_in(fleet.admin_token).json()["user"] == {
+            "holder": "admin",
+            "role": "admin",
+            "kind": "token",
+        }
         yield visitor
 
 

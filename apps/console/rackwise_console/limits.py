@@ -15,6 +15,8 @@ REQUESTS_PER_SECOND, REQUEST_BURST = 20, 200
 MAX_RATE_KEYS = 4096
 
 CALL_SECONDS = 10.0
+OPTIONS_SECONDS = SIGN_OUT_SECONDS = 2.0
+OPTIONS_KEPT_SECONDS = 1.0
 REFRESH_SECONDS, SLOWEST_REFRESH_SECONDS = 1.0, 10.0
 REFRESH_SHARE = 0.1
 """The part of the time for which all the open pages together keep the control plane busy."""

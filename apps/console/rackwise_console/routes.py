@@ -5,8 +5,9 @@ import json
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
+from urllib.parse import urlsplit
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -30,6 +31,7 @@ log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info
 T = TypeVar("T")
 _TIDY_SECONDS = 60.0
 _STOP_SECONDS = 1.0
+_RETURN_PATH = "/signed-in"
 
 
 @asynccontextmanager
@@ -40,8 +42,10 @@ async def web_server(settings: ConsoleSettings, port: int, *, has_tls: bool) -> 
     app.add_routes(
         [
             web.get("/", assets.serve),
+            web.get(_RETURN_PATH, assets.serve),
             web.get("/static/{name:.+}", assets.serve),
             web.get("/api/console", api.describe),
+            web.post("/api/flows", api.begin_flow),
             web.post("/api/session", api.sign_in),
             web.get("/api/session", api.signed_in(api.who)),
             web.delete("/api/session", api.signed_in(api.sign_out)),
@@ -77,6 +81,7 @@ class _Api:
         self._insecure, self._has_tls = settings.insecure, has_tls
         # A browser keeps one cookie of a name for all the ports of a host, and a host can have several consoles.
         self._cookie = f"{'__Host-' if has_tls else ''}rackwise-{port}"
+        self._provider, self._provider_at, self._asking = "", float("-inf"), asyncio.Lock()
 
     def signed_in(self, handler: Callable[[web.Request, Session], Awaitable[web.Response]]) -> Handler:
         async def handle(request: web.Request) -> web.Response:
@@ -92,11 +97,24 @@ class _Api:
         return handle
 
     async def describe(self, _request: web.Request) -> web.Response:
-        return web.json_response({"insecure": self._insecure})
+        provider = "" if self._insecure else await self._provider_host()
+        return web.json_response({"insecure": self._insecure, "provider": provider})
+
+    async def begin_flow(self, request: web.Request) -> web.Response:
+        self._sign_ins.take(request.remote or "")
+        # The guard has held the Origin to this console's own, and the provider takes only a registered one.
+        begun = await self.sessions.anonymous().begin_sign_in(redirect_uri=request.headers["Origin"] + _RETURN_PATH)
+        return web.json_response({"flow": begun.flow_id, "url": begun.url})
 
     async def sign_in(self, request: web.Request) -> web.Response:
         self._sign_ins.take(request.remote or "")
-        session = await self.sessions.begin(str((await _body(request)).get("token", "")))
+        if "flow" in (body := await _body(request)):
+            texts = (str(body.get(name, "")) for name in ("flow", "query", "tenant", "role"))
+            session = await self.sessions.finish_flow(*(text.encode(errors="replace").decode() for text in texts))
+        else:
+            session = await self.sessions.begin(str(body.get("token", "")))
+        if not isinstance(session, Session):
+            return web.json_response({"choices": [plain(each) for each in session]})
         response = web.json_response({"csrf": session.csrf, "user": _user(session)})
         response.set_cookie(self._cookie, session.id, httponly=True, samesite="Strict", secure=self._has_tls)
         return response
@@ -120,6 +138,16 @@ class _Api:
     async def act(self, request: web.Request, session: Session) -> web.Response:
         return web.json_response(await _named(ACTIONS, request)(session.client, await _body(request)))
 
+    async def _provider_host(self) -> str:
+        """Anyone can ask, so the answer is shared. While attestation is down, the last one stands."""
+        async with self._asking:
+            if time.monotonic() - self._provider_at > limits.OPTIONS_KEPT_SECONDS:
+                with suppress(RackwiseError, TimeoutError):
+                    async with asyncio.timeout(limits.OPTIONS_SECONDS):
+                        self._provider = urlsplit((await self.sessions.anonymous().get_sign_in_options()).issuer).netloc
+                self._provider_at = time.monotonic()
+        return self._provider
+
 
 def _named(handlers: Mapping[str, T], request: web.Request) -> T:
     if (handler := handlers.get(request.match_info["name"])) is None:
@@ -128,7 +156,7 @@ def _named(handlers: Mapping[str, T], request: web.Request) -> T:
 
 
 def _user(session: Session) -> Json:
-    return plain(session.credential, "holder", "role", "tenant")
+    return plain(session.credential, "holder", "role", "tenant", "kind")
 
 
 async def _body(request: web.Request) -> Json:

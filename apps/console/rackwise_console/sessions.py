@@ -1,13 +1,16 @@
-"""Who is signed in. A session holds its user's token, in memory only, and the browser never sees that again."""
+"""Who is signed in. A session holds its user's token or sign-in key, in memory only, out of the browser's sight."""
 
+import asyncio
 import secrets
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from rackwise import AsyncClient, PermissionDeniedError, UnauthenticatedError
+from rackwise import AsyncClient, PermissionDeniedError, RackwiseError, UnauthenticatedError, new_sign_in_key
 from rackwise.facts.tokens import read_token
 from rackwise.v1 import credential_pb2 as pb
+from rackwise.v1.sign_in_pb2 import SignInChoice
 from rackwise_console import limits
 from rackwise_console.settings import ConsoleSettings
 
@@ -20,6 +23,8 @@ class Session:
     used_at: float
     id: str = field(default_factory=secrets.token_urlsafe, repr=False)
     csrf: str = field(default_factory=secrets.token_urlsafe, repr=False)
+    owns_sign_in: bool = False
+    """The console made its sign-in, which so ends with it."""
 
     @property
     def sees_fleet(self) -> bool:
@@ -35,6 +40,12 @@ class Sessions:
     def __init__(self, settings: ConsoleSettings, clock: Callable[[], float]) -> None:
         self._settings, self._clock = settings, clock
         self._by_id: dict[str, Session] = {}
+        self._anonymous: AsyncClient | None = None
+
+    def anonymous(self) -> AsyncClient:
+        """For the calls that need no credential. Its key is never registered, and so gives it no rights."""
+        self._anonymous = self._anonymous or self._client(new_sign_in_key())
+        return self._anonymous
 
     async def begin(self, token: str) -> Session:
         client = self._client(token)
@@ -43,10 +54,20 @@ class Sessions:
         except BaseException:
             await client.close()
             raise
-        session = Session(client, credential, self._clock(), self._clock())
-        self._by_id[session.id] = session
-        await self.tidy()
-        return session
+        return await self._add(Session(client, credential, self._clock(), self._clock()))
+
+    async def finish_flow(self, flow_id: str, query: str, tenant: str, role: str) -> Session | list[SignInChoice]:
+        """For a browser that is back from the identity provider, and may have to choose first."""
+        key, lifetime = new_sign_in_key(), limits.SESSION_SECONDS
+        answer = await self.anonymous().finish_sign_in(
+            flow_id, key, redirect_query=query, tenant=tenant, role=role, lifetime=lifetime
+        )
+        if answer.choices:
+            return list(answer.choices)
+        if not answer.HasField("credential"):
+            raise UnauthenticatedError("this sign-in was not started in a console", reason="SIGN_IN_FAILED")
+        now = self._clock()
+        return await self._add(Session(self._client(key), answer.credential, now, now, owns_sign_in=True))
 
     def find(self, session_id: str, csrf: str) -> Session:
         """Browsers send a cookie to every port of its host, so alone it is good for nothing, not even for reading."""
@@ -59,8 +80,14 @@ class Sessions:
         return session
 
     async def end(self, session: Session) -> None:
-        self._by_id.pop(session.id, None)
-        await session.client.close()
+        try:
+            if self._by_id.pop(session.id, None) and session.owns_sign_in:
+                # If this fails, its key is gone all the same, and the sign-in ends by its age.
+                with suppress(RackwiseError, TimeoutError):
+                    async with asyncio.timeout(limits.SIGN_OUT_SECONDS):
+                        await session.client.sign_out()
+        finally:
+            await session.client.close()
 
     async def tidy(self) -> None:
         for session in [each for each in self._by_id.values() if self._has_ended(each)]:
@@ -71,8 +98,14 @@ class Sessions:
             await self.end(min(self._by_id.values(), key=lambda each: (-counts[each.owner], each.used_at)))
 
     async def close(self) -> None:
-        for session in list(self._by_id.values()):
-            await self.end(session)
+        await asyncio.gather(*map(self.end, list(self._by_id.values())))
+        if self._anonymous:
+            await self._anonymous.close()
+
+    async def _add(self, session: Session) -> Session:
+        self._by_id[session.id] = session
+        await self.tidy()
+        return session
 
     def _has_ended(self, session: Session) -> bool:
         now = self._clock()

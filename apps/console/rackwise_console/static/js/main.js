@@ -1,18 +1,20 @@
 // Starts the console, and moves between the sign-in page and the views.
 
-import { CSRF_KEY, viewPath } from "./api.js";
+import { CSRF_KEY, Failure, viewPath } from "./api.js";
 import { draw, h } from "./dom.js";
 import { frame } from "./frame.js";
 import { follow, unfollow } from "./live.js";
 import { clearNotices } from "./notices.js";
 import { emptyState } from "./parts/blocks.js";
+import { finish, takeReturn } from "./provider.js";
 import { currentRoute } from "./route.js";
 import { resume, session, signOut } from "./session.js";
-import { signInPage } from "./sign_in.js";
+import { choicePage, signInPage } from "./sign_in.js";
 import { viewFor } from "./views/index.js";
 
 const RETRY_MS = 2000;
 const app = document.getElementById("app");
+let returned = takeReturn();
 let retry, shownPlace;
 
 async function start() {
@@ -24,8 +26,23 @@ async function start() {
     retry = setTimeout(start, RETRY_MS);
     return;
   }
-  if (session.user) showRoute();
+  if (returned) await finishSignIn();
+  else if (session.user) showRoute();
   else askToSignIn();
+}
+
+async function finishSignIn() {
+  const answer = returned;
+  returned = session.user = null;
+  try {
+    const choices = await finish(answer);
+    if (!choices.length) return showRoute();
+    draw(app, choicePage(answer, choices, showRoute, start));
+    app.querySelector("select").focus();
+  } catch (failure) {
+    if (!(failure instanceof Failure)) throw failure;
+    askToSignIn(failure.message);
+  }
 }
 
 function leave() {
@@ -40,7 +57,7 @@ function askToSignIn(why = "") {
   leave();
   document.title = "Sign in · Rackwise";
   draw(app, signInPage(why, showRoute));
-  app.querySelector("input").focus();
+  app.querySelector("button, input").focus();
 }
 
 function sessionEnded(failure) {
@@ -48,9 +65,8 @@ function sessionEnded(failure) {
     leave();
     retry = setTimeout(start, RETRY_MS / 4);
   } else {
-    const why =
-      failure.reason === "BAD_CREDENTIAL" ? "Your token was revoked, or has expired." : "Your session has ended.";
-    askToSignIn(why);
+    const hadToken = failure.reason === "BAD_CREDENTIAL" && session.user?.kind !== "sign_in";
+    askToSignIn(hadToken ? "Your token was revoked, or has expired." : "Your session has ended.");
   }
 }
 

@@ -2,7 +2,7 @@
 
 import { CSRF_KEY, send } from "./api.js";
 
-export const session = { user: null, insecure: false };
+export const session = { user: null, insecure: false, provider: "" };
 
 export const seesFleet = () => !session.user.tenant;
 export const mayOperate = () => ["admin", "operator"].includes(session.user.role);
@@ -11,7 +11,7 @@ export const mayRunJobs = () => session.user.role !== "viewer";
 /** Takes up the browser's session, if it has one. An insecure console needs no token for a new one. */
 export async function resume() {
   session.user = null;
-  session.insecure = (await send("GET", "console")).content.insecure;
+  Object.assign(session, (await send("GET", "console")).content);
   try {
     if (localStorage.getItem(CSRF_KEY)) session.user = (await send("GET", "session")).content.user;
   } catch (failure) {
@@ -21,9 +21,12 @@ export async function resume() {
 }
 
 export async function signIn(token) {
-  const { content } = await send("POST", "session", { body: { token } });
-  localStorage.setItem(CSRF_KEY, content.csrf);
-  session.user = content.user;
+  takeSession((await send("POST", "session", { body: { token } })).content);
+}
+
+export function takeSession({ csrf, user }) {
+  localStorage.setItem(CSRF_KEY, csrf);
+  session.user = user;
 }
 
 export async function signOut() {
