@@ -75,6 +75,8 @@ def login(
         with connect(key := new_sign_in_key()) as client:
             if with_provider or _has_provider(client):
                 credential = sign_in_by_device(client, key, tenant, role)
+            elif not sys.stdin.isatty():
+                raise InvalidArgumentError("the input holds no token, and the server has no identity provider")
     if credential is None:
         with connect(read_token(_typed_token() if sys.stdin.isatty() else piped, "the input")) as client:
             credential = client.who_am_i()

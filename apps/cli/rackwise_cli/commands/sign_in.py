@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from rackwise import Client, GroupMapping, IdentityProvider, InvalidArgumentError
+from rackwise import Client, GroupMapping, IdentityProvider, InvalidArgumentError, PermissionDeniedError
 from rackwise._sdk.credentials import read_authority
 from rackwise._sdk.identity_calls import role_if_named, role_word
 from rackwise._sdk.shapes import duration
@@ -25,6 +25,8 @@ sign_in = Group("sign-in", "Who is signed in, the identity provider, and its gro
 GroupName = Annotated[str, Argument(metavar="GROUP", help="Exactly as the provider names it.")]
 MappedTenant = Annotated[str, Option("--tenant", help="Left out for admin, operator and viewer.")]
 _RESET_NAMES = {"ca_file": "ca_pem", "client_secret_file": "client_secret", "scope": "scopes"}
+_FLAG_OF_FIELD = {field: f"--{name.replace('_', '-')}" for name, field in _RESET_NAMES.items()}
+_FLAG_OF_FIELD |= {"reset_fields": "--clear", "group": "GROUP", "mappings": "the list of mappings"}
 
 
 @sign_in.command("list")
@@ -36,7 +38,10 @@ def list_sign_ins(client: Connected, tenant: OnlyTenant = "", output: Output = F
         times = local_time(each.create_time), local_time(each.sign_in.end_time)
         return each.id, each.holder, role, ",".join(each.sign_in.groups), way, *times
 
-    response = credential_pb2.ListCredentialsResponse(credentials=client.list_sign_ins(tenant=tenant))
+    try:
+        response = credential_pb2.ListCredentialsResponse(credentials=client.list_sign_ins(tenant=tenant))
+    except PermissionDeniedError as error:
+        raise PermissionDeniedError(f"{error.message}\nTo sign in yourself, run `rackwise identity login`.") from None
     show_list(output, response, ("id", "holder", "role", "groups", "flow", "since", "until"), row, "No sign-ins.")
 
 
@@ -100,7 +105,7 @@ def set_provider(
 ) -> None:
     """Name the identity provider, or change what is named and leave the rest.
 
-    Example: rackwise sign-in set --issuer https://login.example.com --client-id rackwise --client-secret-file secret
+    Example: rackwise sign-in set --issuer https://login.example.com --client-id gpus --client-secret-file secret
     """
     provider = IdentityProvider(
         issuer=issuer,
@@ -167,7 +172,14 @@ def token(client: Connected) -> None:
 
 
 def _apply(client: Client, request: pb.ApplySignInSettingsRequest, output: Format) -> None:
-    response, dry_run = client.call(request), request.validate_only
+    try:
+        response, dry_run = client.call(request), request.validate_only
+    except InvalidArgumentError as error:
+        if not (field := error.metadata.get("field", "")):
+            raise
+        name = field.rpartition(".")[2]
+        flag = _FLAG_OF_FIELD.get(name, f"--{name.replace('_', '-')}")
+        raise InvalidArgumentError(flag + error.message.removeprefix(field)) from None
     lines = applied_lines(response, dry_run=dry_run)
     lines = lines or ["The sign-in settings are already so."]
     show(output, response, "\n".join(lines + ["Dry run: nothing was changed."] * dry_run))

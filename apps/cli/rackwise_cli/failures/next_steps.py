@@ -60,7 +60,7 @@ def next_step(error: RackwiseError, context: str) -> str:
     if error.reason in ("NO_CREDENTIAL", "SERVER_NOT_TRUSTED") and not context:
         return _BY_REASON[error.reason] + _unused_context()
     if error.metadata.get("credential") == "sign-in":
-        return f"Sign in again with `rackwise identity login{f' --context {context}' * bool(context)}`."
+        return f"Sign in again with {_LOGIN}" + f" and --context {context}" * bool(context) + "."
     step = _BY_REASON.get(error.reason) or _BY_CODE.get(error.code, "") * ("`rackwise" not in error.message)
     return step + f" This command used the context {context}." * bool(context and error.code == "UNAUTHENTICATED")
 

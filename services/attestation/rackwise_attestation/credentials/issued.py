@@ -17,7 +17,7 @@ def issued_by(
     made_by: dict[str, list[pb.Credential]] = {}
     seen, found = {each.id for each in makers}, []
     for each in credentials:
-        if each.kind in (pb.CREDENTIAL_KIND_TOKEN, pb.CREDENTIAL_KIND_JOIN_TOKEN) and each.id != spared_id:
+        if each.kind not in (pb.CREDENTIAL_KIND_CERTIFICATE, pb.CREDENTIAL_KIND_SIGN_IN) and each.id != spared_id:
             # Without its maker's id, a token may have come from any credential of that holder.
             made_by.setdefault(each.creator_id or f"holder {each.creator}", []).append(each)
             if holder and each.creator == holder and each.id not in seen:

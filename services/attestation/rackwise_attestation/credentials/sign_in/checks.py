@@ -36,6 +36,7 @@ class Checks:
 
     def note_start(self, credential_id: str, vouched_ns: int) -> None:
         self._tried[credential_id] = vouched_ns, True
+        self.problem = ""  # The provider has just answered.
 
     def note_end(self, credential_id: str) -> None:
         self._tried.pop(credential_id, None)
