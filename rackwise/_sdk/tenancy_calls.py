@@ -81,7 +81,7 @@ def list_idle_jobs(
     *, least_seconds: float | None = None, tenant: str = "", pool: str = ""
 ) -> Listing[idle_pb2.IdleJob]:
     """The jobs whose cards have all done no work for that long: by default their pool's `idle_after`, or 30 minutes."""
-    request = idle_pb2.ListIdleJobsRequest(tenant=tenant, pool=pool, least_idle_time=duration(least_seconds))
+    request = idle_pb2.ListIdleJobsRequest(tenant=tenant, pool=pool, least_idle_duration=duration(least_seconds))
     return Listing(request, lambda response: response.jobs)
 
 

@@ -6,7 +6,7 @@ from tests.processes import eventually
 
 FLEET = {
     "nodes": [{"name": "n", "gpus": 8, "model": "H100-80GB", "readings": {"utilization_percent": 0}}],
-    "pools": [{"name": "default", "min_run_time": "1h"}],
+    "pools": [{"name": "default", "reclaim_after": "1h"}],
     "tenants": [{"name": "a", "guarantees": {"default": 2}, "default_duration": "2h"}, {"name": "b"}],
 }
 
@@ -59,7 +59,7 @@ def test_a_file_moves_a_guarantee_to_a_model_and_lifts_it(cli, client, tmp_path)
 
 def test_an_idle_job_is_listed_warned_and_evicted(cli, client):
     grant = client.allocate(job("forgotten", gpus=2, tenant="a", grace=0))
-    eventually(lambda: cli("idle", "--for", "0.2s").rows()[-1].startswith("a forgotten "))
+    eventually(lambda: cli("idle", "--at-least", "0.2s").rows()[-1].startswith("a forgotten "))
     assert cli("idle").rows() == ["No job has been idle for that long."]
     terms = cli("pools", "set", "default", "--idle-after", "0.2s", "--when-idle", "evict", "--idle-notice", "0s")
     assert "warns a job that is idle for 0.2s, and evicts it" in terms.out

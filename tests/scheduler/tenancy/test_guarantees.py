@@ -114,7 +114,7 @@ async def test_a_job_above_its_guarantee_takes_nothing_back_and_no_priority_take
 
 async def test_a_borrower_first_gets_its_minimum_running_time(rig):
     await guarantee(rig, a=0, b=8)
-    await set_pool(rig, min_run_time={"seconds": 600})
+    await set_pool(rig, reclaim_after={"seconds": 600})
     await borrow(rig, "a", 8)
     assert await victims_of(rig, "b") == set()
     await skip(rig, 590)
@@ -158,7 +158,7 @@ async def test_a_guarantee_counts_the_jobs_that_already_run_and_wait(rig):
 
 async def test_tenants_and_the_queue_show_who_borrows(rig):
     await guarantee(rig, a=2, b=4)
-    await set_pool(rig, min_run_time={"seconds": 600})
+    await set_pool(rig, reclaim_after={"seconds": 600})
     await borrow(rig, "a", 5)
     await take(rig, "outsider", 3, preemptible=True)
     await queue(rig, "more", tenant="a", preemptible=True, priority=-1)

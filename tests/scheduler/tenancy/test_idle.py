@@ -61,11 +61,11 @@ async def test_a_job_is_idle_from_its_grant_or_from_the_last_work_of_any_of_its_
     cards.work(lately)
     await cards.pass_time(10 * MINUTE)
     found = await idle(rig)
-    assert [(each.job_id, each.idle_time.seconds, each.wasted_gpu_hours) for each in found.jobs] == [
+    assert [(each.job_id, each.idle_duration.seconds, each.wasted_gpu_hours) for each in found.jobs] == [
         ("never", 2 * HOUR, 4),
         ("one-card", HOUR, 2),
     ]
-    assert len((await idle(rig, least_idle_time={"seconds": MINUTE})).jobs) == 3
+    assert len((await idle(rig, least_idle_duration={"seconds": MINUTE})).jobs) == 3
     first = await idle(rig, page_size=1)
     assert [each.job_id for each in (await idle(rig, page_size=1, page_token=first.next_page_token)).jobs] == [
         "one-card"

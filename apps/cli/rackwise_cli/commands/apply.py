@@ -14,7 +14,7 @@ from rackwise_cli.connection import Connected
 from rackwise_cli.options.shared import DryRun, Output
 from rackwise_cli.output import Format, warn
 from rackwise_cli.syntax import Option, command
-from rackwise_cli.text import pool_text, price_text, tenant_text
+from rackwise_cli.text import pool_text, price_text, sign_in_text, tenant_text
 from rackwise_cli.text.budget_text import print_applied, warn_of_budgets
 
 
@@ -33,6 +33,7 @@ def apply(
 ) -> None:
     """Set the fields that a fleet file gives, and keep the rest. Example: rackwise apply -f fleet.yaml --dry-run"""
     from rackwise_cli.files.fleet import read_fleet_file
+    from rackwise_cli.files.fleet_sign_in import apply_sign_in
 
     def call_scheduler(*, validate_only: bool) -> ApplyPricesResponse:
         """Its pools, tenants and prices go in one call, and so in one transaction."""
@@ -52,6 +53,8 @@ def apply(
         request.pools.CopyFrom(fleet.pools_request(prune=prune))
     of_budgets = fleet.budgets_request(prune=prune)
     of_budgets.validate_only, of_budgets.force = dry_run, force
+    of_sign_in = fleet.sign_in_request(prune=prune)
+    sign_in = apply_sign_in(client, of_sign_in, fleet.document, dry_run=True)
     try:
         # Two services cannot share a transaction, so the second's part is checked before the first's is set.
         prices = call_scheduler(validate_only=True)
@@ -64,6 +67,8 @@ def apply(
         if error.reason != "MONTH_CLOSED":
             raise
         raise FailedPreconditionError(fleet.locate(error).message, reason=error.reason) from None
+    if not dry_run:
+        sign_in = apply_sign_in(client, of_sign_in, fleet.document, dry_run=False)
     scheduler = copy(prices.tenants)
     prices.ClearField("tenants")
     warnings, of_pools = [*scheduler.pools.warnings, *scheduler.warnings, *prices.warnings], copy(scheduler.pools)
@@ -75,6 +80,9 @@ def apply(
         parts["tenants"] = scheduler, list(map(tenant_text.describe_difference, scheduler.differences))
     if of_prices is not None:
         parts["prices"] = prices, price_text.describe_changes(prices)
+    if of_sign_in is not None:
+        name = "signIn" if output is Format.JSON else "sign-in settings"
+        parts[name] = sign_in, sign_in_text.applied_lines(sign_in, dry_run=dry_run)
     if parts and output is Format.JSON:
         others = {name: MessageToDict(message) for name, (message, _) in parts.items()}
         print(json.dumps(MessageToDict(budgets) | others, indent=2))
@@ -83,4 +91,4 @@ def apply(
         for name, (_, lines) in parts.items():
             print("\n".join(lines) or f"The {name} are already as in the file.")
         print_applied(budgets, output, dry_run=dry_run)
-    warn(*warnings)
+    warn(*warnings, *sign_in.warnings)

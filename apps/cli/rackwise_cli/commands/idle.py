@@ -19,7 +19,7 @@ def idle(
     client: Connected,
     least: Annotated[
         float | None,
-        Option("--for", value=DURATION, help="Idle for at least this long. By default, the pool's time, or 30m."),
+        Option("--at-least", value=DURATION, help="Idle for at least this long. By default, the pool's time, or 30m."),
     ] = None,
     tenant: OnlyTenant = "",
     pool: OnlyPool = "",
@@ -29,9 +29,9 @@ def idle(
 
     `rackwise pools set --idle-after` warns and evicts them.
 
-    Example: rackwise idle --for 2h
+    Example: rackwise idle --at-least 2h
     """
-    request = ListIdleJobsRequest(page_size=MAX_PAGE_SIZE, tenant=tenant, pool=pool, least_idle_time=duration(least))
+    request = ListIdleJobsRequest(page_size=MAX_PAGE_SIZE, tenant=tenant, pool=pool, least_idle_duration=duration(least))
     found = ListIdleJobsResponse()
     while True:
         page = client.call(request)
@@ -52,7 +52,7 @@ def idle(
 
 
 def _row(job: IdleJob) -> tuple[object, ...]:
-    amounts = format_gpus(job.gpu_milli), format_seconds(job.idle_time.ToSeconds()), f"{job.wasted_gpu_hours:.2f}"
+    amounts = format_gpus(job.gpu_milli), format_seconds(job.idle_duration.ToSeconds()), f"{job.wasted_gpu_hours:.2f}"
     return job.tenant, job.job_id, job.user, job.pool, *amounts, _next(job)
 
 

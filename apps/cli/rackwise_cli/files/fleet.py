@@ -19,6 +19,9 @@ from rackwise.v1.power_pb2 import Budget, OverBudgetAction
 from rackwise.v1.price_pb2 import ApplyPricesRequest
 from rackwise.v1.tenant_pb2 import ApplyTenantsRequest, Tenant
 from rackwise_cli.files.fleet_prices import Currency, PriceEntry
+from rackwise.v1.sign_in_pb2 import ApplySignInSettingsRequest
+from rackwise.v1.tenant_pb2 import ApplyTenantsRequest, Tenant
+from rackwise_cli.files import fleet_sign_in
 from rackwise_cli.files.fleet_terms import PoolEntry, QuotaEntry, TenantEntry
 from rackwise_cli.files.schema import Section, amount
 from rackwise_cli.files.yaml_document import YamlDocument
@@ -100,6 +103,7 @@ class _Content(Section):
     tenants: list[TenantEntry] = Field(default_factory=list)
     currency: Currency = ""
     prices: list[PriceEntry] = Field(default_factory=list)
+    sign_in: fleet_sign_in.SignInEntry | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,6 +136,10 @@ class FleetFile:
         entries = self._content.tenants
         given = [each.given() for each in entries]
         return ApplyTenantsRequest(tenants=given, resets=_resets(entries), prune=prune and self.has("tenants"))
+
+    def sign_in_request(self, *, prune: bool = False) -> ApplySignInSettingsRequest | None:
+        entry, tenants = self._content.sign_in, [each.name for each in self.tenants]
+        return fleet_sign_in.sign_in_request(entry, self.document, tenants, prune=prune) if entry else None
 
     def prices_request(self, *, prune: bool = False) -> ApplyPricesRequest | None:
         """None if the file has neither prices nor a currency."""
@@ -180,4 +188,4 @@ def _resets(entries: Sequence[PoolEntry | TenantEntry]) -> list[FieldReset]:
 
 def _known_fields() -> list[str]:
     sections = (_Content, NodeGroup, SimulatedReadings, BudgetEntry, PoolEntry, TenantEntry, QuotaEntry, PriceEntry)
-    return [name for section in sections for name in section.model_fields]
+    return [name for section in sections for name in section.model_fields] + fleet_sign_in.KNOWN_FIELDS

@@ -14,7 +14,7 @@ from rackwise.v1.tenant_pb2 import Guarantee, Quota, Tenant, TenantUser
 from rackwise_cli.files.schema import LISTED, Names, Ratio, Section, amount, or_none
 
 _Seconds = Annotated[int | None, or_none(amount(units.SECONDS, limits.MAX_DURATION_SECONDS))]
-_POOL_TIMES = ("min_run_time", "default_duration", "max_duration", "idle_after", "idle_notice")
+_POOL_TIMES = ("reclaim_after", "default_duration", "max_duration", "idle_after", "idle_notice")
 _TENANT_TIMES = ("max_grace", "default_duration", "max_duration")
 
 
@@ -41,7 +41,7 @@ class PoolEntry(Section):
     batch_hard_cap: Ratio = None
     internal_reserve: Ratio = None
     max_owner_load: Ratio = None
-    min_run_time: _Seconds = None
+    reclaim_after: _Seconds = None
     default_duration: _Seconds = None
     max_duration: _Seconds = None
     idle_after: _Seconds = None

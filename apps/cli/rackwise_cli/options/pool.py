@@ -96,7 +96,7 @@ class PoolOptions(OptionSet, heading="The pool"):
     max_owner_load: Annotated[
         float | None, Option(value=_RATIO, help="Above this load of its owner, outside work gets nothing.")
     ] = None
-    min_run_time: Annotated[
+    reclaim_after: Annotated[
         float | None, Option(value=_TIME, help="A borrower runs for this long before a guarantee is taken back.")
     ] = None
     default_duration: Annotated[

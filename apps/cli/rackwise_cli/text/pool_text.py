@@ -55,7 +55,7 @@ def terms(pool: Pool) -> str:
         "tenants share MPS" * pool.tenants_share_mps,
         f"trust tier {enum_word(pool, 'min_trust_tier')}" * bool(pool.min_trust_tier),
         "evicts on a failed verdict" * pool.evict_on_failed_verdict,
-        f"borrowers run for {_time(pool.min_run_time)}" * pool.HasField("min_run_time"),
+        f"borrowers run for {_time(pool.reclaim_after)}" * pool.HasField("reclaim_after"),
         *time_limits(pool),
         _idle_terms(pool) * pool.HasField("idle_after"),
         *(

@@ -10,7 +10,7 @@ from rackwise_attestation.credentials.authority import KEY_FILE
 from rackwise_server.suite.settings import SuiteSettings
 
 _OWN_CERTIFICATE, _OWN_KEY = "own-ca.pem", "own-ca.key"
-_APPLIED = tuple(f"simulated-{part}.sha256" for part in ("budgets", "pools", "tenants"))
+_APPLIED = tuple(f"simulated-{part}.sha256" for part in ("budgets", "pools", "tenants", "sign-in"))
 
 
 def _places(settings: SuiteSettings) -> dict[str, Path | None]:

@@ -28,7 +28,7 @@ class IdleServicer:
 
     async def ListIdleJobs(self, request: pb.ListIdleJobsRequest) -> pb.ListIdleJobsResponse:
         pager, tenant = Pager(request), own_tenant(request.tenant)
-        duration_ns("least_idle_time", request.least_idle_time)
+        duration_ns("least_idle_duration", request.least_idle_duration)
         if tenant:
             check_name("tenant", tenant)
         if request.pool:
@@ -58,8 +58,8 @@ class IdleServicer:
         return pb.ListIdleJobsResponse(jobs=jobs, next_page_token=token, unknown_jobs=unknown)
 
     def _least_ns(self, request: pb.ListIdleJobsRequest, pool: str) -> int:
-        if request.HasField("least_idle_time"):
-            return request.least_idle_time.ToNanoseconds()
+        if request.HasField("least_idle_duration"):
+            return request.least_idle_duration.ToNanoseconds()
         return self.state.sharing.pool(pool).idle_after.ToNanoseconds() or _DEFAULT_LEAST_NS
 
     def _idle_job(self, allocation: Allocation, gpu_milli: int, idle_ns: int) -> pb.IdleJob:
@@ -75,7 +75,7 @@ class IdleServicer:
             warning=allocation.idle_warning if allocation.HasField("idle_warning") else None,
             why_left_alone=rules.why_left_alone(allocation) or "its spread group is at its min_available" * is_needed,
         )
-        found.idle_time.FromNanoseconds(idle_ns)
+        found.idle_duration.FromNanoseconds(idle_ns)
         return found
 
 

@@ -70,8 +70,8 @@ def read_pool(field: str, given: Pool) -> Pool:
     _check_ratios(field, pool)
     check_time_limits(field, pool)
     _read_idle_terms(field, pool)
-    if not duration_ns(f"{field}.min_run_time", pool.min_run_time):
-        pool.ClearField("min_run_time")
+    if not duration_ns(f"{field}.reclaim_after", pool.reclaim_after):
+        pool.ClearField("reclaim_after")
     pool.modes[:] = sorted(set(pool.modes))
     pool.sharing_ratio, pool.time_quantum_ms = (
         pool.sharing_ratio or 1,
@@ -132,7 +132,7 @@ def _check_ratios(field: str, pool: Pool) -> None:
 
 def reserves_of(pool: Pool) -> PoolTerms:
     ratios = {field.name: exact(value) for field, value in pool.ListFields() if field.name in _RATIOS}
-    return PoolTerms(**ratios, min_run_ns=pool.min_run_time.ToNanoseconds())
+    return PoolTerms(**ratios, min_run_ns=pool.reclaim_after.ToNanoseconds())
 
 
 def is_open_to(pool: Pool, tenant: str) -> bool:
