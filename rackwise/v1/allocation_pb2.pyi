@@ -366,6 +366,7 @@ class DeviceGrant(_message.Message):
     COUNTED_MILLI_FIELD_NUMBER: _builtins.int
     SPILL_MIB_FIELD_NUMBER: _builtins.int
     MOST_POWER_WATTS_FIELD_NUMBER: _builtins.int
+    POWER_WAS_ASSUMED_FIELD_NUMBER: _builtins.int
     uuid: _builtins.str
     """The device's id."""
     mig_profile: _builtins.str
@@ -408,6 +409,8 @@ class DeviceGrant(_message.Message):
     """The host memory that is booked for what does not fit in memory_mib."""
     most_power_watts: _builtins.int
     """For POWER_BASIS_SHARED, the card's own limit, which is the most that it is given. Quotas of watts count this."""
+    power_was_assumed: _builtins.bool
+    """Its basis was POWER_BASIS_ASSUMED until a cap lowered it, so still no energy is estimated for it."""
     def __init__(
         self,
         *,
@@ -431,10 +434,11 @@ class DeviceGrant(_message.Message):
         counted_milli: _builtins.int = ...,
         spill_mib: _builtins.int = ...,
         most_power_watts: _builtins.int = ...,
+        power_was_assumed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "_mig_start", b"_mig_start", "_power_cap_watts", b"_power_cap_watts", "_power_watts", b"_power_watts", "memory_mib", b"memory_mib", "mig_start", b"mig_start", "power_cap_watts", b"power_cap_watts", "power_watts", b"power_watts"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "_mig_start", b"_mig_start", "_power_cap_watts", b"_power_cap_watts", "_power_watts", b"_power_watts", "compute_milli", b"compute_milli", "counted_milli", b"counted_milli", "granted_power_watts", b"granted_power_watts", "memory_mib", b"memory_mib", "mig_profile", b"mig_profile", "mig_size", b"mig_size", "mig_start", b"mig_start", "mode", b"mode", "model", b"model", "most_power_watts", b"most_power_watts", "optimization", b"optimization", "power_basis", b"power_basis", "power_cap_watts", b"power_cap_watts", "power_watts", b"power_watts", "request", b"request", "simulated", b"simulated", "spill_mib", b"spill_mib", "time_quantum_ms", b"time_quantum_ms", "time_slice_ms", b"time_slice_ms", "uuid", b"uuid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "_mig_start", b"_mig_start", "_power_cap_watts", b"_power_cap_watts", "_power_watts", b"_power_watts", "compute_milli", b"compute_milli", "counted_milli", b"counted_milli", "granted_power_watts", b"granted_power_watts", "memory_mib", b"memory_mib", "mig_profile", b"mig_profile", "mig_size", b"mig_size", "mig_start", b"mig_start", "mode", b"mode", "model", b"model", "most_power_watts", b"most_power_watts", "optimization", b"optimization", "power_basis", b"power_basis", "power_cap_watts", b"power_cap_watts", "power_was_assumed", b"power_was_assumed", "power_watts", b"power_watts", "request", b"request", "simulated", b"simulated", "spill_mib", b"spill_mib", "time_quantum_ms", b"time_quantum_ms", "time_slice_ms", b"time_slice_ms", "uuid", b"uuid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__memory_mib: _TypeAlias = _typing.Literal["memory_mib"]  # noqa: Y015
     _WhichOneofArgType__memory_mib: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib"]  # noqa: Y015
@@ -473,6 +477,7 @@ class Shard(_message.Message):
     CAPS_PENDING_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
     SHARE_USE_FIELD_NUMBER: _builtins.int
+    SITE_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     """The node's name."""
     power_watts: _builtins.int
@@ -491,6 +496,8 @@ class Shard(_message.Message):
     """What is booked beside its cards, as for its cores."""
     caps_pending: _builtins.bool
     """Its caps were lowered, and its node has not confirmed them. Until it does, the earlier watts stay booked."""
+    site: _builtins.str
+    """Its node's site at the grant, which metering goes by; empty if it had none."""
     @_builtins.property
     def devices(self) -> _containers.RepeatedCompositeFieldContainer[Global___DeviceGrant]:
         """Empty for a CPU-only job."""
@@ -518,10 +525,11 @@ class Shard(_message.Message):
         caps_pending: _builtins.bool = ...,
         run: Global___ShardRun | None = ...,
         share_use: Global___ShareUse | None = ...,
+        site: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run", "share_use", b"share_use"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caps_pending", b"caps_pending", "cpu_milli", b"cpu_milli", "devices", b"devices", "host_memory_mib", b"host_memory_mib", "host_watts", b"host_watts", "node", b"node", "power_watts", b"power_watts", "reset_error", b"reset_error", "run", b"run", "share_use", b"share_use", "simulated", b"simulated", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caps_pending", b"caps_pending", "cpu_milli", b"cpu_milli", "devices", b"devices", "host_memory_mib", b"host_memory_mib", "host_watts", b"host_watts", "node", b"node", "power_watts", b"power_watts", "reset_error", b"reset_error", "run", b"run", "share_use", b"share_use", "simulated", b"simulated", "site", b"site", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -995,6 +1003,8 @@ class Allocation(_message.Message):
     ATTEMPT_FIELD_NUMBER: _builtins.int
     POWER_FIELD_NUMBER: _builtins.int
     IDLE_WARNING_FIELD_NUMBER: _builtins.int
+    METERED_FROM_TIME_FIELD_NUMBER: _builtins.int
+    METERED_UNTIL_TIME_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Never used twice. Empty in the answer to validate_only."""
     state: Global___AllocationState.ValueType
@@ -1099,6 +1109,14 @@ class Allocation(_message.Message):
     def idle_warning(self) -> Global___IdleWarning:
         """Absent unless it has been warned that it is idle. Its alerts say the same in words."""
 
+    @_builtins.property
+    def metered_from_time(self) -> _timestamp_pb2.Timestamp:
+        """Set only if it was granted while the clock showed a closed month. It is metered from this, that month's end."""
+
+    @_builtins.property
+    def metered_until_time(self) -> _timestamp_pb2.Timestamp:
+        """The same, if it was stopped then."""
+
     def __init__(
         self,
         *,
@@ -1134,10 +1152,12 @@ class Allocation(_message.Message):
         attempt: Global___AttemptTerms | None = ...,
         power: Global___PowerShare | None = ...,
         idle_warning: Global___IdleWarning | None = ...,
+        metered_from_time: _timestamp_pb2.Timestamp | None = ...,
+        metered_until_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "basis", b"basis", "end_time", b"end_time", "eviction_deadline", b"eviction_deadline", "eviction_time", b"eviction_time", "explanation", b"explanation", "grant_time", b"grant_time", "idle_warning", b"idle_warning", "job", b"job", "power", b"power", "queue_deadline", b"queue_deadline", "queue_time", b"queue_time", "stop_time", b"stop_time", "unconfirmed_time", b"unconfirmed_time", "waiting", b"waiting"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "basis", b"basis", "end_time", b"end_time", "eviction_deadline", b"eviction_deadline", "eviction_time", b"eviction_time", "explanation", b"explanation", "grant_time", b"grant_time", "idle_warning", b"idle_warning", "job", b"job", "metered_from_time", b"metered_from_time", "metered_until_time", b"metered_until_time", "power", b"power", "queue_deadline", b"queue_deadline", "queue_time", b"queue_time", "stop_time", b"stop_time", "unconfirmed_time", b"unconfirmed_time", "waiting", b"waiting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "alerts", b"alerts", "allowed_nodes", b"allowed_nodes", "asked_by_tenant", b"asked_by_tenant", "attempt", b"attempt", "basis", b"basis", "end_message", b"end_message", "end_reason", b"end_reason", "end_time", b"end_time", "eviction_deadline", b"eviction_deadline", "eviction_time", b"eviction_time", "explanation", b"explanation", "grant_time", b"grant_time", "id", b"id", "idle_warning", b"idle_warning", "job", b"job", "lease_declined", b"lease_declined", "lease_from_holder", b"lease_from_holder", "power", b"power", "power_trusted", b"power_trusted", "queue_deadline", b"queue_deadline", "queue_time", b"queue_time", "request_ids", b"request_ids", "requeues", b"requeues", "revision", b"revision", "shards", b"shards", "state", b"state", "stays_first", b"stays_first", "stop_time", b"stop_time", "successor_id", b"successor_id", "unconfirmed_time", b"unconfirmed_time", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "alerts", b"alerts", "allowed_nodes", b"allowed_nodes", "asked_by_tenant", b"asked_by_tenant", "attempt", b"attempt", "basis", b"basis", "end_message", b"end_message", "end_reason", b"end_reason", "end_time", b"end_time", "eviction_deadline", b"eviction_deadline", "eviction_time", b"eviction_time", "explanation", b"explanation", "grant_time", b"grant_time", "id", b"id", "idle_warning", b"idle_warning", "job", b"job", "lease_declined", b"lease_declined", "lease_from_holder", b"lease_from_holder", "metered_from_time", b"metered_from_time", "metered_until_time", b"metered_until_time", "power", b"power", "power_trusted", b"power_trusted", "queue_deadline", b"queue_deadline", "queue_time", b"queue_time", "request_ids", b"request_ids", "requeues", b"requeues", "revision", b"revision", "shards", b"shards", "state", b"state", "stays_first", b"stays_first", "stop_time", b"stop_time", "successor_id", b"successor_id", "unconfirmed_time", b"unconfirmed_time", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -80,6 +80,8 @@ class _CredentialKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Creden
     """In the same header, but only to Join."""
     CREDENTIAL_KIND_CERTIFICATE: _CredentialKind.ValueType  # 3
     """In mutual TLS. One credential lasts through all the renewals of its certificate."""
+    CREDENTIAL_KIND_SIGN_IN: _CredentialKind.ValueType  # 4
+    """In the same header as a token, through short-lived tokens that its holder signs."""
 
 class CredentialKind(_CredentialKind, metaclass=_CredentialKindEnumTypeWrapper):
     """How a credential is presented."""
@@ -92,6 +94,8 @@ CREDENTIAL_KIND_JOIN_TOKEN: CredentialKind.ValueType  # 2
 """In the same header, but only to Join."""
 CREDENTIAL_KIND_CERTIFICATE: CredentialKind.ValueType  # 3
 """In mutual TLS. One credential lasts through all the renewals of its certificate."""
+CREDENTIAL_KIND_SIGN_IN: CredentialKind.ValueType  # 4
+"""In the same header as a token, through short-lived tokens that its holder signs."""
 Global___CredentialKind: _TypeAlias = CredentialKind  # noqa: Y015
 
 @_typing.final
@@ -115,6 +119,7 @@ class Credential(_message.Message):
     CREATOR_ID_FIELD_NUMBER: _builtins.int
     REPLACED_IDS_FIELD_NUMBER: _builtins.int
     HELD_FIELD_NUMBER: _builtins.int
+    SIGN_IN_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Its public id."""
     kind: Global___CredentialKind.ValueType
@@ -151,11 +156,15 @@ class Credential(_message.Message):
 
     @_builtins.property
     def expire_time(self) -> _timestamp_pb2.Timestamp:
-        """When it ends; absent if never. Each renewal moves a certificate's."""
+        """When it ends; absent if never. Each renewal moves a certificate's, and the provider's word a sign-in's."""
 
     @_builtins.property
     def replaced_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Of a node's certificate: the earlier ones, which end when inventory accepts the node under this one."""
+
+    @_builtins.property
+    def sign_in(self) -> Global___SignIn:
+        """Of a sign-in."""
 
     def __init__(
         self,
@@ -175,14 +184,61 @@ class Credential(_message.Message):
         creator_id: _builtins.str = ...,
         replaced_ids: _abc.Iterable[_builtins.str] | None = ...,
         held: _builtins.bool = ...,
+        sign_in: Global___SignIn | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "expire_time", b"expire_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "expire_time", b"expire_time", "sign_in", b"sign_in"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "creator", b"creator", "creator_id", b"creator_id", "expire_time", b"expire_time", "held", b"held", "holder", b"holder", "id", b"id", "joined_key_sha256", b"joined_key_sha256", "kind", b"kind", "nodes", b"nodes", "replaced_ids", b"replaced_ids", "role", b"role", "services", b"services", "tenant", b"tenant", "token_sha256", b"token_sha256"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "creator", b"creator", "creator_id", b"creator_id", "expire_time", b"expire_time", "held", b"held", "holder", b"holder", "id", b"id", "joined_key_sha256", b"joined_key_sha256", "kind", b"kind", "nodes", b"nodes", "replaced_ids", b"replaced_ids", "role", b"role", "services", b"services", "sign_in", b"sign_in", "tenant", b"tenant", "token_sha256", b"token_sha256"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Credential: _TypeAlias = Credential  # noqa: Y015
+
+@_typing.final
+class SignIn(_message.Message):
+    """What Rackwise knows of a person who has signed in through the identity provider."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PUBLIC_KEY_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
+    FROM_BROWSER_FIELD_NUMBER: _builtins.int
+    END_REASON_FIELD_NUMBER: _builtins.int
+    public_key: _builtins.bytes
+    """The Ed25519 key that signs its tokens."""
+    subject: _builtins.str
+    """The provider's own id of the person."""
+    from_browser: _builtins.bool
+    """It came through the code flow, as the console's do, and not the device flow."""
+    end_reason: _builtins.str
+    """In the event that ends it: why, unless it was revoked or has expired."""
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The person's groups that give this tenant and role."""
+
+    @_builtins.property
+    def end_time(self) -> _timestamp_pb2.Timestamp:
+        """When the person must sign in again."""
+
+    def __init__(
+        self,
+        *,
+        public_key: _builtins.bytes = ...,
+        subject: _builtins.str = ...,
+        groups: _abc.Iterable[_builtins.str] | None = ...,
+        end_time: _timestamp_pb2.Timestamp | None = ...,
+        from_browser: _builtins.bool = ...,
+        end_reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_reason", b"end_reason", "end_time", b"end_time", "from_browser", b"from_browser", "groups", b"groups", "public_key", b"public_key", "subject", b"subject"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SignIn: _TypeAlias = SignIn  # noqa: Y015
 
 @_typing.final
 class CreateTokenRequest(_message.Message):
@@ -434,6 +490,7 @@ class ListCredentialsRequest(_message.Message):
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     ROLE_FIELD_NUMBER: _builtins.int
     TENANT_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
     page_size: _builtins.int
     """At most this many; 0 means 100, and more than 1000 means 1000. A page may hold fewer, or none."""
     page_token: _builtins.str
@@ -442,6 +499,8 @@ class ListCredentialsRequest(_message.Message):
     """Only those of this role."""
     tenant: _builtins.str
     """Only those of this tenant."""
+    kind: Global___CredentialKind.ValueType
+    """Only those of this kind."""
     def __init__(
         self,
         *,
@@ -449,10 +508,11 @@ class ListCredentialsRequest(_message.Message):
         page_token: _builtins.str = ...,
         role: Global___Role.ValueType = ...,
         tenant: _builtins.str = ...,
+        kind: Global___CredentialKind.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token", "role", b"role", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "page_size", b"page_size", "page_token", b"page_token", "role", b"role", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -494,19 +554,23 @@ class RevokeCredentialsRequest(_message.Message):
 
     ID_OR_HOLDER_FIELD_NUMBER: _builtins.int
     KEEP_ISSUED_FIELD_NUMBER: _builtins.int
+    ONLY_SIGN_INS_FIELD_NUMBER: _builtins.int
     id_or_holder: _builtins.str
     """One credential's id; a holder, for all that it has; or a token itself, such as one that has leaked."""
     keep_issued: _builtins.bool
     """Spare the tokens that were made with them. The caller's own token, and hosts that have joined, are always spared."""
+    only_sign_ins: _builtins.bool
+    """Of a holder's credentials, end only the sign-ins."""
     def __init__(
         self,
         *,
         id_or_holder: _builtins.str = ...,
         keep_issued: _builtins.bool = ...,
+        only_sign_ins: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id_or_holder", b"id_or_holder", "keep_issued", b"keep_issued"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id_or_holder", b"id_or_holder", "keep_issued", b"keep_issued", "only_sign_ins", b"only_sign_ins"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -555,7 +619,7 @@ class ConfirmTokensRequest(_message.Message):
     IDS_OR_HOLDERS_FIELD_NUMBER: _builtins.int
     ALL_FIELD_NUMBER: _builtins.int
     all: _builtins.bool
-    """Every held token that the caller can see."""
+    """Every held token that the caller can see. An admin's call also confirms the groups' mappings."""
     @_builtins.property
     def ids_or_holders(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Credentials' ids, or holders."""

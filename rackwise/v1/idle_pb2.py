@@ -26,7 +26,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from rackwise.v1 import allocation_pb2 as rackwise_dot_v1_dot_allocation__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16rackwise/v1/idle.proto\x12\x0brackwise.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1crackwise/v1/allocation.proto\"\xfa\x01\n\x07IdleJob\x12\x15\n\rallocation_id\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\t\x12\x0c\n\x04user\x18\x04 \x01(\t\x12\x0c\n\x04pool\x18\x05 \x01(\t\x12\x11\n\tgpu_milli\x18\x06 \x01(\x03\x12,\n\tidle_time\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x18\n\x10wasted_gpu_hours\x18\x08 \x01(\x01\x12)\n\x07warning\x18\t \x01(\x0b\x32\x18.rackwise.v1.IdleWarning\x12\x16\n\x0ewhy_left_alone\x18\n \x01(\t\"\x8e\x01\n\x13ListIdleJobsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\t\x12\x0c\n\x04pool\x18\x04 \x01(\t\x12\x32\n\x0fleast_idle_time\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\"i\n\x14ListIdleJobsResponse\x12\"\n\x04jobs\x18\x01 \x03(\x0b\x32\x14.rackwise.v1.IdleJob\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x14\n\x0cunknown_jobs\x18\x03 \x01(\x05\x32\x62\n\x0bIdleService\x12S\n\x0cListIdleJobs\x12 .rackwise.v1.ListIdleJobsRequest\x1a!.rackwise.v1.ListIdleJobsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16rackwise/v1/idle.proto\x12\x0brackwise.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1crackwise/v1/allocation.proto\"\xfe\x01\n\x07IdleJob\x12\x15\n\rallocation_id\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\t\x12\x0c\n\x04user\x18\x04 \x01(\t\x12\x0c\n\x04pool\x18\x05 \x01(\t\x12\x11\n\tgpu_milli\x18\x06 \x01(\x03\x12\x30\n\ridle_duration\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x18\n\x10wasted_gpu_hours\x18\x08 \x01(\x01\x12)\n\x07warning\x18\t \x01(\x0b\x32\x18.rackwise.v1.IdleWarning\x12\x16\n\x0ewhy_left_alone\x18\n \x01(\t\"\x92\x01\n\x13ListIdleJobsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\t\x12\x0c\n\x04pool\x18\x04 \x01(\t\x12\x36\n\x13least_idle_duration\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\"i\n\x14ListIdleJobsResponse\x12\"\n\x04jobs\x18\x01 \x03(\x0b\x32\x14.rackwise.v1.IdleJob\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x14\n\x0cunknown_jobs\x18\x03 \x01(\x05\x32\x62\n\x0bIdleService\x12S\n\x0cListIdleJobs\x12 .rackwise.v1.ListIdleJobsRequest\x1a!.rackwise.v1.ListIdleJobsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,11 +34,11 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rackwise.v1.idle_pb2', _glo
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_IDLEJOB']._serialized_start=102
-  _globals['_IDLEJOB']._serialized_end=352
-  _globals['_LISTIDLEJOBSREQUEST']._serialized_start=355
-  _globals['_LISTIDLEJOBSREQUEST']._serialized_end=497
-  _globals['_LISTIDLEJOBSRESPONSE']._serialized_start=499
-  _globals['_LISTIDLEJOBSRESPONSE']._serialized_end=604
-  _globals['_IDLESERVICE']._serialized_start=606
-  _globals['_IDLESERVICE']._serialized_end=704
+  _globals['_IDLEJOB']._serialized_end=356
+  _globals['_LISTIDLEJOBSREQUEST']._serialized_start=359
+  _globals['_LISTIDLEJOBSREQUEST']._serialized_end=505
+  _globals['_LISTIDLEJOBSRESPONSE']._serialized_start=507
+  _globals['_LISTIDLEJOBSRESPONSE']._serialized_end=612
+  _globals['_IDLESERVICE']._serialized_start=614
+  _globals['_IDLESERVICE']._serialized_end=712
 # @@protoc_insertion_point(module_scope)

@@ -32,7 +32,7 @@ class IdleJob(_message.Message):
     USER_FIELD_NUMBER: _builtins.int
     POOL_FIELD_NUMBER: _builtins.int
     GPU_MILLI_FIELD_NUMBER: _builtins.int
-    IDLE_TIME_FIELD_NUMBER: _builtins.int
+    IDLE_DURATION_FIELD_NUMBER: _builtins.int
     WASTED_GPU_HOURS_FIELD_NUMBER: _builtins.int
     WARNING_FIELD_NUMBER: _builtins.int
     WHY_LEFT_ALONE_FIELD_NUMBER: _builtins.int
@@ -53,7 +53,7 @@ class IdleJob(_message.Message):
     why_left_alone: _builtins.str
     """Why no pool would warn or evict it; empty for most jobs."""
     @_builtins.property
-    def idle_time(self) -> _duration_pb2.Duration:
+    def idle_duration(self) -> _duration_pb2.Duration:
         """For how long none of its cards has done any work. It counts from the job's start at the earliest."""
 
     @_builtins.property
@@ -69,14 +69,14 @@ class IdleJob(_message.Message):
         user: _builtins.str = ...,
         pool: _builtins.str = ...,
         gpu_milli: _builtins.int = ...,
-        idle_time: _duration_pb2.Duration | None = ...,
+        idle_duration: _duration_pb2.Duration | None = ...,
         wasted_gpu_hours: _builtins.float = ...,
         warning: _allocation_pb2.IdleWarning | None = ...,
         why_left_alone: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["idle_time", b"idle_time", "warning", b"warning"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["idle_duration", b"idle_duration", "warning", b"warning"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation_id", b"allocation_id", "gpu_milli", b"gpu_milli", "idle_time", b"idle_time", "job_id", b"job_id", "pool", b"pool", "tenant", b"tenant", "user", b"user", "warning", b"warning", "wasted_gpu_hours", b"wasted_gpu_hours", "why_left_alone", b"why_left_alone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation_id", b"allocation_id", "gpu_milli", b"gpu_milli", "idle_duration", b"idle_duration", "job_id", b"job_id", "pool", b"pool", "tenant", b"tenant", "user", b"user", "warning", b"warning", "wasted_gpu_hours", b"wasted_gpu_hours", "why_left_alone", b"why_left_alone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -92,7 +92,7 @@ class ListIdleJobsRequest(_message.Message):
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     TENANT_FIELD_NUMBER: _builtins.int
     POOL_FIELD_NUMBER: _builtins.int
-    LEAST_IDLE_TIME_FIELD_NUMBER: _builtins.int
+    LEAST_IDLE_DURATION_FIELD_NUMBER: _builtins.int
     page_size: _builtins.int
     """At most this many; 0 means 100, and more than 1000 means 1000. A page may hold fewer, or none."""
     page_token: _builtins.str
@@ -102,7 +102,7 @@ class ListIdleJobsRequest(_message.Message):
     pool: _builtins.str
     """Only this pool's; empty means all."""
     @_builtins.property
-    def least_idle_time(self) -> _duration_pb2.Duration:
+    def least_idle_duration(self) -> _duration_pb2.Duration:
         """Only jobs that have been idle for this long. Absent means their pool's idle_after, or else 30 minutes."""
 
     def __init__(
@@ -112,11 +112,11 @@ class ListIdleJobsRequest(_message.Message):
         page_token: _builtins.str = ...,
         tenant: _builtins.str = ...,
         pool: _builtins.str = ...,
-        least_idle_time: _duration_pb2.Duration | None = ...,
+        least_idle_duration: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["least_idle_time", b"least_idle_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["least_idle_duration", b"least_idle_duration"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["least_idle_time", b"least_idle_time", "page_size", b"page_size", "page_token", b"page_token", "pool", b"pool", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["least_idle_duration", b"least_idle_duration", "page_size", b"page_size", "page_token", b"page_token", "pool", b"pool", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -108,7 +108,7 @@ class Pool(_message.Message):
     MAX_OWNER_LOAD_FIELD_NUMBER: _builtins.int
     PACKING_FIELD_NUMBER: _builtins.int
     SPILL_MIB_FIELD_NUMBER: _builtins.int
-    MIN_RUN_TIME_FIELD_NUMBER: _builtins.int
+    RECLAIM_AFTER_FIELD_NUMBER: _builtins.int
     DEFAULT_DURATION_FIELD_NUMBER: _builtins.int
     MAX_DURATION_FIELD_NUMBER: _builtins.int
     IDLE_AFTER_FIELD_NUMBER: _builtins.int
@@ -181,7 +181,7 @@ class Pool(_message.Message):
         """The modes that a job may ask for by name; empty means all. Virtual GPUs are always offered."""
 
     @_builtins.property
-    def min_run_time(self) -> _duration_pb2.Duration:
+    def reclaim_after(self) -> _duration_pb2.Duration:
         """A job is not evicted for another tenant's guarantee until it has held its place for this long."""
 
     @_builtins.property
@@ -225,16 +225,16 @@ class Pool(_message.Message):
         max_owner_load: _builtins.float | None = ...,
         packing: Global___Packing.ValueType = ...,
         spill_mib: _builtins.int = ...,
-        min_run_time: _duration_pb2.Duration | None = ...,
+        reclaim_after: _duration_pb2.Duration | None = ...,
         default_duration: _duration_pb2.Duration | None = ...,
         max_duration: _duration_pb2.Duration | None = ...,
         idle_after: _duration_pb2.Duration | None = ...,
         when_idle: Global___IdleAction.ValueType = ...,
         idle_notice: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_batch_hard_cap", b"_batch_hard_cap", "_high_water_mark", b"_high_water_mark", "_interactive_ratio", b"_interactive_ratio", "_max_owner_load", b"_max_owner_load", "batch_hard_cap", b"batch_hard_cap", "default_duration", b"default_duration", "high_water_mark", b"high_water_mark", "idle_after", b"idle_after", "idle_notice", b"idle_notice", "interactive_ratio", b"interactive_ratio", "max_duration", b"max_duration", "max_owner_load", b"max_owner_load", "min_run_time", b"min_run_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_batch_hard_cap", b"_batch_hard_cap", "_high_water_mark", b"_high_water_mark", "_interactive_ratio", b"_interactive_ratio", "_max_owner_load", b"_max_owner_load", "batch_hard_cap", b"batch_hard_cap", "default_duration", b"default_duration", "high_water_mark", b"high_water_mark", "idle_after", b"idle_after", "idle_notice", b"idle_notice", "interactive_ratio", b"interactive_ratio", "max_duration", b"max_duration", "max_owner_load", b"max_owner_load", "reclaim_after", b"reclaim_after"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_batch_hard_cap", b"_batch_hard_cap", "_high_water_mark", b"_high_water_mark", "_interactive_ratio", b"_interactive_ratio", "_max_owner_load", b"_max_owner_load", "batch_hard_cap", b"batch_hard_cap", "default_duration", b"default_duration", "device_uuids", b"device_uuids", "evict_on_failed_verdict", b"evict_on_failed_verdict", "fixed_mig_only", b"fixed_mig_only", "high_water_mark", b"high_water_mark", "idle_after", b"idle_after", "idle_notice", b"idle_notice", "interactive_ratio", b"interactive_ratio", "internal_reserve", b"internal_reserve", "max_duration", b"max_duration", "max_owner_load", b"max_owner_load", "min_run_time", b"min_run_time", "min_trust_tier", b"min_trust_tier", "modes", b"modes", "name", b"name", "nodes", b"nodes", "optimization", b"optimization", "packing", b"packing", "selector", b"selector", "sharing_ratio", b"sharing_ratio", "site", b"site", "spill_mib", b"spill_mib", "tenant", b"tenant", "tenants_share_mps", b"tenants_share_mps", "time_quantum_ms", b"time_quantum_ms", "users", b"users", "when_idle", b"when_idle"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_batch_hard_cap", b"_batch_hard_cap", "_high_water_mark", b"_high_water_mark", "_interactive_ratio", b"_interactive_ratio", "_max_owner_load", b"_max_owner_load", "batch_hard_cap", b"batch_hard_cap", "default_duration", b"default_duration", "device_uuids", b"device_uuids", "evict_on_failed_verdict", b"evict_on_failed_verdict", "fixed_mig_only", b"fixed_mig_only", "high_water_mark", b"high_water_mark", "idle_after", b"idle_after", "idle_notice", b"idle_notice", "interactive_ratio", b"interactive_ratio", "internal_reserve", b"internal_reserve", "max_duration", b"max_duration", "max_owner_load", b"max_owner_load", "min_trust_tier", b"min_trust_tier", "modes", b"modes", "name", b"name", "nodes", b"nodes", "optimization", b"optimization", "packing", b"packing", "reclaim_after", b"reclaim_after", "selector", b"selector", "sharing_ratio", b"sharing_ratio", "site", b"site", "spill_mib", b"spill_mib", "tenant", b"tenant", "tenants_share_mps", b"tenants_share_mps", "time_quantum_ms", b"time_quantum_ms", "users", b"users", "when_idle", b"when_idle"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__batch_hard_cap: _TypeAlias = _typing.Literal["batch_hard_cap"]  # noqa: Y015
     _WhichOneofArgType__batch_hard_cap: _TypeAlias = _typing.Literal["_batch_hard_cap", b"_batch_hard_cap"]  # noqa: Y015

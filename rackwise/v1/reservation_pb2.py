@@ -26,37 +26,37 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from rackwise.v1 import event_pb2 as rackwise_dot_v1_dot_event__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1drackwise/v1/reservation.proto\x12\x0brackwise.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17rackwise/v1/event.proto\"\xba\x03\n\x0bReservation\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0c\n\x04pool\x18\x03 \x01(\t\x12\r\n\x05model\x18\x04 \x01(\t\x12\x0c\n\x04gpus\x18\x05 \x01(\x05\x12.\n\nstart_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x05state\x18\x08 \x01(\x0e\x32\x1d.rackwise.v1.ReservationState\x12\x14\n\x0c\x64\x65vice_uuids\x18\t \x03(\t\x12\x19\n\x11lost_device_uuids\x18\n \x03(\t\x12/\n\x0b\x63reate_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x63\x61ncel_time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tsimulated\x18\r \x01(\x08\x12\x32\n\x0creplacements\x18\x0e \x03(\x0b\x32\x1c.rackwise.v1.CardReplacement\"_\n\x0f\x43\x61rdReplacement\x12\x10\n\x08old_uuid\x18\x01 \x01(\t\x12\x10\n\x08new_uuid\x18\x02 \x01(\t\x12(\n\x04time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"`\n\x18\x43reateReservationRequest\x12-\n\x0breservation\x18\x01 \x01(\x0b\x32\x18.rackwise.v1.Reservation\x12\x15\n\rvalidate_only\x18\x02 \x01(\x08\"J\n\x19\x43reateReservationResponse\x12-\n\x0breservation\x18\x01 \x01(\x0b\x32\x18.rackwise.v1.Reservation\"6\n\x18\x43\x61ncelReservationRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\"J\n\x19\x43\x61ncelReservationResponse\x12-\n\x0breservation\x18\x01 \x01(\x0b\x32\x18.rackwise.v1.Reservation\"f\n\x17ListReservationsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\t\x12\x14\n\x0cinclude_past\x18\x04 \x01(\x08\"c\n\x18ListReservationsResponse\x12.\n\x0creservations\x18\x01 \x03(\x0b\x32\x18.rackwise.v1.Reservation\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"e\n\x11ReservationChange\x12!\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.rackwise.v1.Event\x12-\n\x0breservation\x18\x02 \x01(\x0b\x32\x18.rackwise.v1.Reservation\"B\n\x18WatchReservationsRequest\x12&\n\x05start\x18\x01 \x01(\x0b\x32\x17.rackwise.v1.WatchStart\"z\n\x19WatchReservationsResponse\x12,\n\x08position\x18\x01 \x01(\x0b\x32\x1a.rackwise.v1.WatchPosition\x12/\n\x07\x63hanges\x18\x02 \x03(\x0b\x32\x1e.rackwise.v1.ReservationChange*\xb2\x01\n\x10ReservationState\x12!\n\x1dRESERVATION_STATE_UNSPECIFIED\x10\x00\x12\x1f\n\x1bRESERVATION_STATE_SCHEDULED\x10\x01\x12\x1c\n\x18RESERVATION_STATE_ACTIVE\x10\x02\x12\x1b\n\x17RESERVATION_STATE_ENDED\x10\x03\x12\x1f\n\x1bRESERVATION_STATE_CANCELLED\x10\x04\x32\xa3\x03\n\x12ReservationService\x12\x62\n\x11\x43reateReservation\x12%.rackwise.v1.CreateReservationRequest\x1a&.rackwise.v1.CreateReservationResponse\x12\x62\n\x11\x43\x61ncelReservation\x12%.rackwise.v1.CancelReservationRequest\x1a&.rackwise.v1.CancelReservationResponse\x12_\n\x10ListReservations\x12$.rackwise.v1.ListReservationsRequest\x1a%.rackwise.v1.ListReservationsResponse\x12\x64\n\x11WatchReservations\x12%.rackwise.v1.WatchReservationsRequest\x1a&.rackwise.v1.WatchReservationsResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1drackwise/v1/reservation.proto\x12\x0brackwise.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17rackwise/v1/event.proto\"\xc8\x03\n\x0bReservation\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0c\n\x04pool\x18\x03 \x01(\t\x12\r\n\x05model\x18\x04 \x01(\t\x12\x0c\n\x04gpus\x18\x05 \x01(\x05\x12.\n\nstart_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x05state\x18\x08 \x01(\x0e\x32\x1d.rackwise.v1.ReservationState\x12\x14\n\x0c\x64\x65vice_uuids\x18\t \x03(\t\x12\x19\n\x11lost_device_uuids\x18\n \x03(\t\x12/\n\x0b\x63reate_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x63\x61ncel_time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tsimulated\x18\r \x01(\x08\x12\x32\n\x0creplacements\x18\x0e \x03(\x0b\x32\x1c.rackwise.v1.CardReplacement\x12\x0c\n\x04site\x18\x0f \x01(\t\"_\n\x0f\x43\x61rdReplacement\x12\x10\n\x08old_uuid\x18\x01 \x01(\t\x12\x10\n\x08new_uuid\x18\x02 \x01(\t\x12(\n\x04time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"`\n\x18\x43reateReservationRequest\x12-\n\x0breservation\x18\x01 \x01(\x0b\x32\x18.rackwise.v1.Reservation\x12\x15\n\rvalidate_only\x18\x02 \x01(\x08\"J\n\x19\x43reateReservationResponse\x12-\n\x0breservation\x18\x01 \x01(\x0b\x32\x18.rackwise.v1.Reservation\"6\n\x18\x43\x61ncelReservationRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\"J\n\x19\x43\x61ncelReservationResponse\x12-\n\x0breservation\x18\x01 \x01(\x0b\x32\x18.rackwise.v1.Reservation\"f\n\x17ListReservationsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\t\x12\x14\n\x0cinclude_past\x18\x04 \x01(\x08\"c\n\x18ListReservationsResponse\x12.\n\x0creservations\x18\x01 \x03(\x0b\x32\x18.rackwise.v1.Reservation\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"e\n\x11ReservationChange\x12!\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.rackwise.v1.Event\x12-\n\x0breservation\x18\x02 \x01(\x0b\x32\x18.rackwise.v1.Reservation\"B\n\x18WatchReservationsRequest\x12&\n\x05start\x18\x01 \x01(\x0b\x32\x17.rackwise.v1.WatchStart\"z\n\x19WatchReservationsResponse\x12,\n\x08position\x18\x01 \x01(\x0b\x32\x1a.rackwise.v1.WatchPosition\x12/\n\x07\x63hanges\x18\x02 \x03(\x0b\x32\x1e.rackwise.v1.ReservationChange*\xb2\x01\n\x10ReservationState\x12!\n\x1dRESERVATION_STATE_UNSPECIFIED\x10\x00\x12\x1f\n\x1bRESERVATION_STATE_SCHEDULED\x10\x01\x12\x1c\n\x18RESERVATION_STATE_ACTIVE\x10\x02\x12\x1b\n\x17RESERVATION_STATE_ENDED\x10\x03\x12\x1f\n\x1bRESERVATION_STATE_CANCELLED\x10\x04\x32\xa3\x03\n\x12ReservationService\x12\x62\n\x11\x43reateReservation\x12%.rackwise.v1.CreateReservationRequest\x1a&.rackwise.v1.CreateReservationResponse\x12\x62\n\x11\x43\x61ncelReservation\x12%.rackwise.v1.CancelReservationRequest\x1a&.rackwise.v1.CancelReservationResponse\x12_\n\x10ListReservations\x12$.rackwise.v1.ListReservationsRequest\x1a%.rackwise.v1.ListReservationsResponse\x12\x64\n\x11WatchReservations\x12%.rackwise.v1.WatchReservationsRequest\x1a&.rackwise.v1.WatchReservationsResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rackwise.v1.reservation_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_RESERVATIONSTATE']._serialized_start=1453
-  _globals['_RESERVATIONSTATE']._serialized_end=1631
+  _globals['_RESERVATIONSTATE']._serialized_start=1467
+  _globals['_RESERVATIONSTATE']._serialized_end=1645
   _globals['_RESERVATION']._serialized_start=105
-  _globals['_RESERVATION']._serialized_end=547
-  _globals['_CARDREPLACEMENT']._serialized_start=549
-  _globals['_CARDREPLACEMENT']._serialized_end=644
-  _globals['_CREATERESERVATIONREQUEST']._serialized_start=646
-  _globals['_CREATERESERVATIONREQUEST']._serialized_end=742
-  _globals['_CREATERESERVATIONRESPONSE']._serialized_start=744
-  _globals['_CREATERESERVATIONRESPONSE']._serialized_end=818
-  _globals['_CANCELRESERVATIONREQUEST']._serialized_start=820
-  _globals['_CANCELRESERVATIONREQUEST']._serialized_end=874
-  _globals['_CANCELRESERVATIONRESPONSE']._serialized_start=876
-  _globals['_CANCELRESERVATIONRESPONSE']._serialized_end=950
-  _globals['_LISTRESERVATIONSREQUEST']._serialized_start=952
-  _globals['_LISTRESERVATIONSREQUEST']._serialized_end=1054
-  _globals['_LISTRESERVATIONSRESPONSE']._serialized_start=1056
-  _globals['_LISTRESERVATIONSRESPONSE']._serialized_end=1155
-  _globals['_RESERVATIONCHANGE']._serialized_start=1157
-  _globals['_RESERVATIONCHANGE']._serialized_end=1258
-  _globals['_WATCHRESERVATIONSREQUEST']._serialized_start=1260
-  _globals['_WATCHRESERVATIONSREQUEST']._serialized_end=1326
-  _globals['_WATCHRESERVATIONSRESPONSE']._serialized_start=1328
-  _globals['_WATCHRESERVATIONSRESPONSE']._serialized_end=1450
-  _globals['_RESERVATIONSERVICE']._serialized_start=1634
-  _globals['_RESERVATIONSERVICE']._serialized_end=2053
+  _globals['_RESERVATION']._serialized_end=561
+  _globals['_CARDREPLACEMENT']._serialized_start=563
+  _globals['_CARDREPLACEMENT']._serialized_end=658
+  _globals['_CREATERESERVATIONREQUEST']._serialized_start=660
+  _globals['_CREATERESERVATIONREQUEST']._serialized_end=756
+  _globals['_CREATERESERVATIONRESPONSE']._serialized_start=758
+  _globals['_CREATERESERVATIONRESPONSE']._serialized_end=832
+  _globals['_CANCELRESERVATIONREQUEST']._serialized_start=834
+  _globals['_CANCELRESERVATIONREQUEST']._serialized_end=888
+  _globals['_CANCELRESERVATIONRESPONSE']._serialized_start=890
+  _globals['_CANCELRESERVATIONRESPONSE']._serialized_end=964
+  _globals['_LISTRESERVATIONSREQUEST']._serialized_start=966
+  _globals['_LISTRESERVATIONSREQUEST']._serialized_end=1068
+  _globals['_LISTRESERVATIONSRESPONSE']._serialized_start=1070
+  _globals['_LISTRESERVATIONSRESPONSE']._serialized_end=1169
+  _globals['_RESERVATIONCHANGE']._serialized_start=1171
+  _globals['_RESERVATIONCHANGE']._serialized_end=1272
+  _globals['_WATCHRESERVATIONSREQUEST']._serialized_start=1274
+  _globals['_WATCHRESERVATIONSREQUEST']._serialized_end=1340
+  _globals['_WATCHRESERVATIONSRESPONSE']._serialized_start=1342
+  _globals['_WATCHRESERVATIONSRESPONSE']._serialized_end=1464
+  _globals['_RESERVATIONSERVICE']._serialized_start=1648
+  _globals['_RESERVATIONSERVICE']._serialized_end=2067
 # @@protoc_insertion_point(module_scope)

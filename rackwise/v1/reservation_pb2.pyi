@@ -73,6 +73,7 @@ class Reservation(_message.Message):
     CANCEL_TIME_FIELD_NUMBER: _builtins.int
     SIMULATED_FIELD_NUMBER: _builtins.int
     REPLACEMENTS_FIELD_NUMBER: _builtins.int
+    SITE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The caller's name for it. It is never used twice within a tenant."""
     tenant: _builtins.str
@@ -87,6 +88,8 @@ class Reservation(_message.Message):
     """Set by the scheduler, as are the rest."""
     simulated: _builtins.bool
     """Its cards are not real hardware."""
+    site: _builtins.str
+    """The site of its cards when it was made, which metering goes by. Several are joined by commas."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """Absent means now."""
@@ -132,10 +135,11 @@ class Reservation(_message.Message):
         cancel_time: _timestamp_pb2.Timestamp | None = ...,
         simulated: _builtins.bool = ...,
         replacements: _abc.Iterable[Global___CardReplacement] | None = ...,
+        site: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cancel_time", b"cancel_time", "create_time", b"create_time", "end_time", b"end_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel_time", b"cancel_time", "create_time", b"create_time", "device_uuids", b"device_uuids", "end_time", b"end_time", "gpus", b"gpus", "id", b"id", "lost_device_uuids", b"lost_device_uuids", "model", b"model", "pool", b"pool", "replacements", b"replacements", "simulated", b"simulated", "start_time", b"start_time", "state", b"state", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel_time", b"cancel_time", "create_time", b"create_time", "device_uuids", b"device_uuids", "end_time", b"end_time", "gpus", b"gpus", "id", b"id", "lost_device_uuids", b"lost_device_uuids", "model", b"model", "pool", b"pool", "replacements", b"replacements", "simulated", b"simulated", "site", b"site", "start_time", b"start_time", "state", b"state", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

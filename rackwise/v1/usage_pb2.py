@@ -23,9 +23,10 @@ _sym_db = _symbol_database.Default()
 
 
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
+from rackwise.v1 import job_pb2 as rackwise_dot_v1_dot_job__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17rackwise/v1/usage.proto\x12\x0brackwise.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf0\x02\n\x0bUsageAmount\x12\x14\n\x0cgpu_milli_ms\x18\x01 \x01(\x03\x12\x1d\n\x15reserved_gpu_milli_ms\x18\x02 \x01(\x03\x12\x1c\n\x14measured_millijoules\x18\x03 \x01(\x03\x12\x1d\n\x15\x65stimated_millijoules\x18\x04 \x01(\x03\x12\x11\n\tgpu_hours\x18\x05 \x01(\x01\x12\x1a\n\x12reserved_gpu_hours\x18\x06 \x01(\x01\x12\x12\n\nwatt_hours\x18\x07 \x01(\x01\x12.\n\x0c\x65nergy_basis\x18\x08 \x01(\x0e\x32\x18.rackwise.v1.EnergyBasis\x12 \n\x18unavailable_gpu_milli_ms\x18\t \x01(\x03\x12\x1d\n\x15unavailable_gpu_hours\x18\n \x01(\x01\x12\x1e\n\x16held_back_gpu_milli_ms\x18\x0b \x01(\x03\x12\x1b\n\x13held_back_gpu_hours\x18\x0c \x01(\x01\"\x82\x01\n\x0cUsageAccount\x12$\n\x04kind\x18\x01 \x01(\x0e\x32\x16.rackwise.v1.UsageKind\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x0c\n\x04pool\x18\x04 \x01(\t\x12\r\n\x05model\x18\x05 \x01(\t\x12\x11\n\tsimulated\x18\x06 \x01(\x08\"\xee\x01\n\tUsageLine\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12*\n\x07\x61\x63\x63ount\x18\x03 \x01(\x0b\x32\x19.rackwise.v1.UsageAccount\x12\x11\n\tgpu_milli\x18\x04 \x01(\x03\x12.\n\nstart_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\x06\x61mount\x18\x07 \x01(\x0b\x32\x18.rackwise.v1.UsageAmount\"b\n\nUsageTotal\x12*\n\x07\x61\x63\x63ount\x18\x01 \x01(\x0b\x32\x19.rackwise.v1.UsageAccount\x12(\n\x06\x61mount\x18\x02 \x01(\x0b\x32\x18.rackwise.v1.UsageAmount\"\x97\x01\n\x0bUsageFilter\x12.\n\nstart_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06tenant\x18\x03 \x01(\t\x12\x0c\n\x04user\x18\x04 \x01(\t\x12\x0c\n\x04pool\x18\x05 \x01(\t\"c\n\x10ListUsageRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12(\n\x06\x66ilter\x18\x03 \x01(\x0b\x32\x18.rackwise.v1.UsageFilter\"S\n\x11ListUsageResponse\x12%\n\x05lines\x18\x01 \x03(\x0b\x32\x16.rackwise.v1.UsageLine\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"A\n\x15GetUsageTotalsRequest\x12(\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x18.rackwise.v1.UsageFilter\"\xa0\x01\n\x16GetUsageTotalsResponse\x12\'\n\x06totals\x18\x01 \x03(\x0b\x32\x17.rackwise.v1.UsageTotal\x12,\n\x08\x65nd_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\rwithout_lines\x18\x03 \x01(\x0b\x32\x18.rackwise.v1.UsageAmount\"\x9e\x02\n\x08UsageDay\x12*\n\x07\x61\x63\x63ount\x18\x01 \x01(\x0b\x32\x19.rackwise.v1.UsageAccount\x12/\n\x05hours\x18\x02 \x03(\x0b\x32 .rackwise.v1.UsageDay.HoursEntry\x12:\n\x0bmeasured_ms\x18\x03 \x03(\x0b\x32%.rackwise.v1.UsageDay.MeasuredMsEntry\x1a\x46\n\nHoursEntry\x12\x0b\n\x03key\x18\x01 \x01(\x05\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.rackwise.v1.UsageAmount:\x02\x38\x01\x1a\x31\n\x0fMeasuredMsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x05\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\xaf\x01\n\x08\x44owntime\x12\r\n\x05owner\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\x03\x12\x0e\n\x06shards\x18\x03 \x03(\x05\x12\x14\n\x0c\x64\x65vice_uuids\x18\x04 \x03(\t\x12.\n\nstart_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"f\n\tRecentUse\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x11\n\tgpu_milli\x18\x03 \x01(\x01\x12(\n\x04time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp*^\n\tUsageKind\x12\x1a\n\x16USAGE_KIND_UNSPECIFIED\x10\x00\x12\x19\n\x15USAGE_KIND_ALLOCATION\x10\x01\x12\x1a\n\x16USAGE_KIND_RESERVATION\x10\x02*z\n\x0b\x45nergyBasis\x12\x1c\n\x18\x45NERGY_BASIS_UNSPECIFIED\x10\x00\x12\x19\n\x15\x45NERGY_BASIS_MEASURED\x10\x01\x12\x1a\n\x16\x45NERGY_BASIS_ESTIMATED\x10\x02\x12\x16\n\x12\x45NERGY_BASIS_MIXED\x10\x03\x32\xb5\x01\n\x0cUsageService\x12J\n\tListUsage\x12\x1d.rackwise.v1.ListUsageRequest\x1a\x1e.rackwise.v1.ListUsageResponse\x12Y\n\x0eGetUsageTotals\x12\".rackwise.v1.GetUsageTotalsRequest\x1a#.rackwise.v1.GetUsageTotalsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17rackwise/v1/usage.proto\x12\x0brackwise.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15rackwise/v1/job.proto\"\x97\x04\n\x0bUsageAmount\x12\x14\n\x0cgpu_milli_ms\x18\x01 \x01(\x03\x12\x1d\n\x15reserved_gpu_milli_ms\x18\x02 \x01(\x03\x12\x1c\n\x14measured_millijoules\x18\x03 \x01(\x03\x12\x1d\n\x15\x65stimated_millijoules\x18\x04 \x01(\x03\x12\x11\n\tgpu_hours\x18\x05 \x01(\x01\x12\x1a\n\x12reserved_gpu_hours\x18\x06 \x01(\x01\x12\x12\n\nwatt_hours\x18\x07 \x01(\x01\x12.\n\x0c\x65nergy_basis\x18\x08 \x01(\x0e\x32\x18.rackwise.v1.EnergyBasis\x12 \n\x18unavailable_gpu_milli_ms\x18\t \x01(\x03\x12\x1d\n\x15unavailable_gpu_hours\x18\n \x01(\x01\x12\x1e\n\x16held_back_gpu_milli_ms\x18\x0b \x01(\x03\x12\x1b\n\x13held_back_gpu_hours\x18\x0c \x01(\x01\x12\x0c\n\x04\x63ost\x18\r \x01(\t\x12\x10\n\x08gpu_cost\x18\x0e \x01(\t\x12\x13\n\x0b\x65nergy_cost\x18\x0f \x01(\t\x12\x1d\n\x15unpriced_gpu_milli_ms\x18\x10 \x01(\x03\x12\x1a\n\x12unpriced_gpu_hours\x18\x11 \x01(\x01\x12\x1c\n\x14unpriced_millijoules\x18\x12 \x01(\x03\x12\x17\n\x0fgpu_mib_seconds\x18\x13 \x01(\x03\"\xd5\x01\n\x0cUsageAccount\x12$\n\x04kind\x18\x01 \x01(\x0e\x32\x16.rackwise.v1.UsageKind\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x0c\n\x04pool\x18\x04 \x01(\t\x12\r\n\x05model\x18\x05 \x01(\t\x12\x11\n\tsimulated\x18\x06 \x01(\x08\x12\x0c\n\x04site\x18\x07 \x01(\t\x12.\n\x0csharing_mode\x18\x08 \x01(\x0e\x32\x18.rackwise.v1.SharingMode\x12\x13\n\x0bpreemptible\x18\t \x01(\x08\"\xaf\x02\n\tUsageLine\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12*\n\x07\x61\x63\x63ount\x18\x03 \x01(\x0b\x32\x19.rackwise.v1.UsageAccount\x12\x11\n\tgpu_milli\x18\x04 \x01(\x03\x12.\n\nstart_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\x06\x61mount\x18\x07 \x01(\x0b\x32\x18.rackwise.v1.UsageAmount\x12\x17\n\nmemory_mib\x18\x08 \x01(\x03H\x00\x88\x01\x01\x12\x17\n\x0fgpu_hour_prices\x18\t \x03(\tB\r\n\x0b_memory_mib\"{\n\nUsageTotal\x12*\n\x07\x61\x63\x63ount\x18\x01 \x01(\x0b\x32\x19.rackwise.v1.UsageAccount\x12(\n\x06\x61mount\x18\x02 \x01(\x0b\x32\x18.rackwise.v1.UsageAmount\x12\x17\n\x0fgpu_hour_prices\x18\x03 \x03(\t\"\x97\x01\n\x0bUsageFilter\x12.\n\nstart_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06tenant\x18\x03 \x01(\t\x12\x0c\n\x04user\x18\x04 \x01(\t\x12\x0c\n\x04pool\x18\x05 \x01(\t\"c\n\x10ListUsageRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12(\n\x06\x66ilter\x18\x03 \x01(\x0b\x32\x18.rackwise.v1.UsageFilter\"S\n\x11ListUsageResponse\x12%\n\x05lines\x18\x01 \x03(\x0b\x32\x16.rackwise.v1.UsageLine\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"A\n\x15GetUsageTotalsRequest\x12(\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x18.rackwise.v1.UsageFilter\"\xfb\x01\n\x16GetUsageTotalsResponse\x12\'\n\x06totals\x18\x01 \x03(\x0b\x32\x17.rackwise.v1.UsageTotal\x12,\n\x08\x65nd_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\rwithout_lines\x18\x03 \x01(\x0b\x32\x18.rackwise.v1.UsageAmount\x12%\n\x03sum\x18\x04 \x01(\x0b\x32\x18.rackwise.v1.UsageAmount\x12\x10\n\x08\x63urrency\x18\x05 \x01(\t\x12\x0e\n\x06\x63losed\x18\x06 \x01(\x08\x12\x10\n\x08why_open\x18\x07 \x01(\t\"\xd4\x02\n\x08UsageDay\x12*\n\x07\x61\x63\x63ount\x18\x01 \x01(\x0b\x32\x19.rackwise.v1.UsageAccount\x12/\n\x05hours\x18\x02 \x03(\x0b\x32 .rackwise.v1.UsageDay.HoursEntry\x12:\n\x0bmeasured_ms\x18\x03 \x03(\x0b\x32%.rackwise.v1.UsageDay.MeasuredMsEntry\x12\x11\n\thas_costs\x18\x04 \x01(\x08\x12\x10\n\x08\x66irst_ms\x18\x05 \x01(\x03\x12\x0f\n\x07last_ms\x18\x06 \x01(\x03\x1a\x46\n\nHoursEntry\x12\x0b\n\x03key\x18\x01 \x01(\x05\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.rackwise.v1.UsageAmount:\x02\x38\x01\x1a\x31\n\x0fMeasuredMsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x05\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\xaf\x01\n\x08\x44owntime\x12\r\n\x05owner\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\x03\x12\x0e\n\x06shards\x18\x03 \x03(\x05\x12\x14\n\x0c\x64\x65vice_uuids\x18\x04 \x03(\t\x12.\n\nstart_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"f\n\tRecentUse\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x11\n\tgpu_milli\x18\x03 \x01(\x01\x12(\n\x04time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp*^\n\tUsageKind\x12\x1a\n\x16USAGE_KIND_UNSPECIFIED\x10\x00\x12\x19\n\x15USAGE_KIND_ALLOCATION\x10\x01\x12\x1a\n\x16USAGE_KIND_RESERVATION\x10\x02*z\n\x0b\x45nergyBasis\x12\x1c\n\x18\x45NERGY_BASIS_UNSPECIFIED\x10\x00\x12\x19\n\x15\x45NERGY_BASIS_MEASURED\x10\x01\x12\x1a\n\x16\x45NERGY_BASIS_ESTIMATED\x10\x02\x12\x16\n\x12\x45NERGY_BASIS_MIXED\x10\x03\x32\xb5\x01\n\x0cUsageService\x12J\n\tListUsage\x12\x1d.rackwise.v1.ListUsageRequest\x1a\x1e.rackwise.v1.ListUsageResponse\x12Y\n\x0eGetUsageTotals\x12\".rackwise.v1.GetUsageTotalsRequest\x1a#.rackwise.v1.GetUsageTotalsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,38 +37,38 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_USAGEDAY_HOURSENTRY']._serialized_options = b'8\001'
   _globals['_USAGEDAY_MEASUREDMSENTRY']._loaded_options = None
   _globals['_USAGEDAY_MEASUREDMSENTRY']._serialized_options = b'8\001'
-  _globals['_USAGEKIND']._serialized_start=2059
-  _globals['_USAGEKIND']._serialized_end=2153
-  _globals['_ENERGYBASIS']._serialized_start=2155
-  _globals['_ENERGYBASIS']._serialized_end=2277
-  _globals['_USAGEAMOUNT']._serialized_start=74
-  _globals['_USAGEAMOUNT']._serialized_end=442
-  _globals['_USAGEACCOUNT']._serialized_start=445
-  _globals['_USAGEACCOUNT']._serialized_end=575
-  _globals['_USAGELINE']._serialized_start=578
-  _globals['_USAGELINE']._serialized_end=816
-  _globals['_USAGETOTAL']._serialized_start=818
-  _globals['_USAGETOTAL']._serialized_end=916
-  _globals['_USAGEFILTER']._serialized_start=919
-  _globals['_USAGEFILTER']._serialized_end=1070
-  _globals['_LISTUSAGEREQUEST']._serialized_start=1072
-  _globals['_LISTUSAGEREQUEST']._serialized_end=1171
-  _globals['_LISTUSAGERESPONSE']._serialized_start=1173
-  _globals['_LISTUSAGERESPONSE']._serialized_end=1256
-  _globals['_GETUSAGETOTALSREQUEST']._serialized_start=1258
-  _globals['_GETUSAGETOTALSREQUEST']._serialized_end=1323
-  _globals['_GETUSAGETOTALSRESPONSE']._serialized_start=1326
-  _globals['_GETUSAGETOTALSRESPONSE']._serialized_end=1486
-  _globals['_USAGEDAY']._serialized_start=1489
-  _globals['_USAGEDAY']._serialized_end=1775
-  _globals['_USAGEDAY_HOURSENTRY']._serialized_start=1654
-  _globals['_USAGEDAY_HOURSENTRY']._serialized_end=1724
-  _globals['_USAGEDAY_MEASUREDMSENTRY']._serialized_start=1726
-  _globals['_USAGEDAY_MEASUREDMSENTRY']._serialized_end=1775
-  _globals['_DOWNTIME']._serialized_start=1778
-  _globals['_DOWNTIME']._serialized_end=1953
-  _globals['_RECENTUSE']._serialized_start=1955
-  _globals['_RECENTUSE']._serialized_end=2057
-  _globals['_USAGESERVICE']._serialized_start=2280
-  _globals['_USAGESERVICE']._serialized_end=2461
+  _globals['_USAGEKIND']._serialized_start=2567
+  _globals['_USAGEKIND']._serialized_end=2661
+  _globals['_ENERGYBASIS']._serialized_start=2663
+  _globals['_ENERGYBASIS']._serialized_end=2785
+  _globals['_USAGEAMOUNT']._serialized_start=97
+  _globals['_USAGEAMOUNT']._serialized_end=632
+  _globals['_USAGEACCOUNT']._serialized_start=635
+  _globals['_USAGEACCOUNT']._serialized_end=848
+  _globals['_USAGELINE']._serialized_start=851
+  _globals['_USAGELINE']._serialized_end=1154
+  _globals['_USAGETOTAL']._serialized_start=1156
+  _globals['_USAGETOTAL']._serialized_end=1279
+  _globals['_USAGEFILTER']._serialized_start=1282
+  _globals['_USAGEFILTER']._serialized_end=1433
+  _globals['_LISTUSAGEREQUEST']._serialized_start=1435
+  _globals['_LISTUSAGEREQUEST']._serialized_end=1534
+  _globals['_LISTUSAGERESPONSE']._serialized_start=1536
+  _globals['_LISTUSAGERESPONSE']._serialized_end=1619
+  _globals['_GETUSAGETOTALSREQUEST']._serialized_start=1621
+  _globals['_GETUSAGETOTALSREQUEST']._serialized_end=1686
+  _globals['_GETUSAGETOTALSRESPONSE']._serialized_start=1689
+  _globals['_GETUSAGETOTALSRESPONSE']._serialized_end=1940
+  _globals['_USAGEDAY']._serialized_start=1943
+  _globals['_USAGEDAY']._serialized_end=2283
+  _globals['_USAGEDAY_HOURSENTRY']._serialized_start=2162
+  _globals['_USAGEDAY_HOURSENTRY']._serialized_end=2232
+  _globals['_USAGEDAY_MEASUREDMSENTRY']._serialized_start=2234
+  _globals['_USAGEDAY_MEASUREDMSENTRY']._serialized_end=2283
+  _globals['_DOWNTIME']._serialized_start=2286
+  _globals['_DOWNTIME']._serialized_end=2461
+  _globals['_RECENTUSE']._serialized_start=2463
+  _globals['_RECENTUSE']._serialized_end=2565
+  _globals['_USAGESERVICE']._serialized_start=2788
+  _globals['_USAGESERVICE']._serialized_end=2969
 # @@protoc_insertion_point(module_scope)

@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from rackwise.v1 import job_pb2 as _job_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -74,7 +75,9 @@ Global___EnergyBasis: _TypeAlias = EnergyBasis  # noqa: Y015
 
 @_typing.final
 class UsageAmount(_message.Message):
-    """An amount of use. The integers are exact, and the rest are derived from them."""
+    """An amount of use. The integers and the costs are exact, and the doubles are derived from them. A cost is a decimal of
+    up to six places, in the prices' currency.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -90,6 +93,13 @@ class UsageAmount(_message.Message):
     UNAVAILABLE_GPU_HOURS_FIELD_NUMBER: _builtins.int
     HELD_BACK_GPU_MILLI_MS_FIELD_NUMBER: _builtins.int
     HELD_BACK_GPU_HOURS_FIELD_NUMBER: _builtins.int
+    COST_FIELD_NUMBER: _builtins.int
+    GPU_COST_FIELD_NUMBER: _builtins.int
+    ENERGY_COST_FIELD_NUMBER: _builtins.int
+    UNPRICED_GPU_MILLI_MS_FIELD_NUMBER: _builtins.int
+    UNPRICED_GPU_HOURS_FIELD_NUMBER: _builtins.int
+    UNPRICED_MILLIJOULES_FIELD_NUMBER: _builtins.int
+    GPU_MIB_SECONDS_FIELD_NUMBER: _builtins.int
     gpu_milli_ms: _builtins.int
     """Milli-GPUs times milliseconds, to be billed. It adds up over any lines, and counts no time twice."""
     reserved_gpu_milli_ms: _builtins.int
@@ -114,6 +124,20 @@ class UsageAmount(_message.Message):
     """Of the time above, that in which a card that shares power would have drawn more than its limit allowed."""
     held_back_gpu_hours: _builtins.float
     """held_back_gpu_milli_ms, in GPU-hours."""
+    cost: _builtins.str
+    """gpu_cost and energy_cost together. Empty, and never "0.00", if it has GPU time and nothing in it has a price."""
+    gpu_cost: _builtins.str
+    """Of the part of gpu_milli_ms that has a price; empty if all of it is unpriced."""
+    energy_cost: _builtins.str
+    """Of the energy that has a price; empty if none has."""
+    unpriced_gpu_milli_ms: _builtins.int
+    """The part of gpu_milli_ms that no price applies to, and that the cost leaves out."""
+    unpriced_gpu_hours: _builtins.float
+    """unpriced_gpu_milli_ms, in GPU-hours."""
+    unpriced_millijoules: _builtins.int
+    """The part of the energy that no price applies to."""
+    gpu_mib_seconds: _builtins.int
+    """The GPU memory that jobs held, times the seconds for which they held it, billed or not."""
     def __init__(
         self,
         *,
@@ -129,10 +153,17 @@ class UsageAmount(_message.Message):
         unavailable_gpu_hours: _builtins.float = ...,
         held_back_gpu_milli_ms: _builtins.int = ...,
         held_back_gpu_hours: _builtins.float = ...,
+        cost: _builtins.str = ...,
+        gpu_cost: _builtins.str = ...,
+        energy_cost: _builtins.str = ...,
+        unpriced_gpu_milli_ms: _builtins.int = ...,
+        unpriced_gpu_hours: _builtins.float = ...,
+        unpriced_millijoules: _builtins.int = ...,
+        gpu_mib_seconds: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["energy_basis", b"energy_basis", "estimated_millijoules", b"estimated_millijoules", "gpu_hours", b"gpu_hours", "gpu_milli_ms", b"gpu_milli_ms", "held_back_gpu_hours", b"held_back_gpu_hours", "held_back_gpu_milli_ms", b"held_back_gpu_milli_ms", "measured_millijoules", b"measured_millijoules", "reserved_gpu_hours", b"reserved_gpu_hours", "reserved_gpu_milli_ms", b"reserved_gpu_milli_ms", "unavailable_gpu_hours", b"unavailable_gpu_hours", "unavailable_gpu_milli_ms", b"unavailable_gpu_milli_ms", "watt_hours", b"watt_hours"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cost", b"cost", "energy_basis", b"energy_basis", "energy_cost", b"energy_cost", "estimated_millijoules", b"estimated_millijoules", "gpu_cost", b"gpu_cost", "gpu_hours", b"gpu_hours", "gpu_mib_seconds", b"gpu_mib_seconds", "gpu_milli_ms", b"gpu_milli_ms", "held_back_gpu_hours", b"held_back_gpu_hours", "held_back_gpu_milli_ms", b"held_back_gpu_milli_ms", "measured_millijoules", b"measured_millijoules", "reserved_gpu_hours", b"reserved_gpu_hours", "reserved_gpu_milli_ms", b"reserved_gpu_milli_ms", "unavailable_gpu_hours", b"unavailable_gpu_hours", "unavailable_gpu_milli_ms", b"unavailable_gpu_milli_ms", "unpriced_gpu_hours", b"unpriced_gpu_hours", "unpriced_gpu_milli_ms", b"unpriced_gpu_milli_ms", "unpriced_millijoules", b"unpriced_millijoules", "watt_hours", b"watt_hours"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -150,6 +181,9 @@ class UsageAccount(_message.Message):
     POOL_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     SIMULATED_FIELD_NUMBER: _builtins.int
+    SITE_FIELD_NUMBER: _builtins.int
+    SHARING_MODE_FIELD_NUMBER: _builtins.int
+    PREEMPTIBLE_FIELD_NUMBER: _builtins.int
     kind: Global___UsageKind.ValueType
     """What it is for."""
     tenant: _builtins.str
@@ -162,6 +196,12 @@ class UsageAccount(_message.Message):
     """The cards' model; empty for a job without GPUs."""
     simulated: _builtins.bool
     """The cards are not real hardware."""
+    site: _builtins.str
+    """Its nodes' site at the grant; empty if they had none."""
+    sharing_mode: _job_pb2.SharingMode.ValueType
+    """How the cards were held; unspecified for a job without GPUs."""
+    preemptible: _builtins.bool
+    """The job was preemptible."""
     def __init__(
         self,
         *,
@@ -171,10 +211,13 @@ class UsageAccount(_message.Message):
         pool: _builtins.str = ...,
         model: _builtins.str = ...,
         simulated: _builtins.bool = ...,
+        site: _builtins.str = ...,
+        sharing_mode: _job_pb2.SharingMode.ValueType = ...,
+        preemptible: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "model", b"model", "pool", b"pool", "simulated", b"simulated", "tenant", b"tenant", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "model", b"model", "pool", b"pool", "preemptible", b"preemptible", "sharing_mode", b"sharing_mode", "simulated", b"simulated", "site", b"site", "tenant", b"tenant", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -193,12 +236,16 @@ class UsageLine(_message.Message):
     START_TIME_FIELD_NUMBER: _builtins.int
     END_TIME_FIELD_NUMBER: _builtins.int
     AMOUNT_FIELD_NUMBER: _builtins.int
+    MEMORY_MIB_FIELD_NUMBER: _builtins.int
+    GPU_HOUR_PRICES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The allocation's id, or the reservation's."""
     job_id: _builtins.str
     """The job's id; empty for a reservation."""
     gpu_milli: _builtins.int
-    """Its share: 1000 to a whole GPU, over all its cards of this model."""
+    """Its share: 1000 to a whole GPU, over all the cards of this line."""
+    memory_mib: _builtins.int
+    """The GPU memory of its cards or shares; absent for a reservation, and where no card's memory is known."""
     @_builtins.property
     def account(self) -> Global___UsageAccount:
         """Whose it is."""
@@ -215,6 +262,10 @@ class UsageLine(_message.Message):
     def amount(self) -> Global___UsageAmount:
         """Its use between those times."""
 
+    @_builtins.property
+    def gpu_hour_prices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What a GPU-hour cost between those times, in order. There are several if the price changed."""
+
     def __init__(
         self,
         *,
@@ -225,12 +276,16 @@ class UsageLine(_message.Message):
         start_time: _timestamp_pb2.Timestamp | None = ...,
         end_time: _timestamp_pb2.Timestamp | None = ...,
         amount: Global___UsageAmount | None = ...,
+        memory_mib: _builtins.int | None = ...,
+        gpu_hour_prices: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "amount", b"amount", "end_time", b"end_time", "start_time", b"start_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "account", b"account", "amount", b"amount", "end_time", b"end_time", "memory_mib", b"memory_mib", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "amount", b"amount", "end_time", b"end_time", "gpu_milli", b"gpu_milli", "id", b"id", "job_id", b"job_id", "start_time", b"start_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib", "account", b"account", "amount", b"amount", "end_time", b"end_time", "gpu_hour_prices", b"gpu_hour_prices", "gpu_milli", b"gpu_milli", "id", b"id", "job_id", b"job_id", "memory_mib", b"memory_mib", "start_time", b"start_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__memory_mib: _TypeAlias = _typing.Literal["memory_mib"]  # noqa: Y015
+    _WhichOneofArgType__memory_mib: _TypeAlias = _typing.Literal["_memory_mib", b"_memory_mib"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_mib) -> _WhichOneofReturnType__memory_mib | None: ...
 
 Global___UsageLine: _TypeAlias = UsageLine  # noqa: Y015
 
@@ -242,6 +297,7 @@ class UsageTotal(_message.Message):
 
     ACCOUNT_FIELD_NUMBER: _builtins.int
     AMOUNT_FIELD_NUMBER: _builtins.int
+    GPU_HOUR_PRICES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def account(self) -> Global___UsageAccount:
         """Whose it is."""
@@ -250,15 +306,20 @@ class UsageTotal(_message.Message):
     def amount(self) -> Global___UsageAmount:
         """Its use."""
 
+    @_builtins.property
+    def gpu_hour_prices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The prices of a GPU-hour that were in force from its first use in the period to its last, in order."""
+
     def __init__(
         self,
         *,
         account: Global___UsageAccount | None = ...,
         amount: Global___UsageAmount | None = ...,
+        gpu_hour_prices: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "amount", b"amount"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "amount", b"amount"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "amount", b"amount", "gpu_hour_prices", b"gpu_hour_prices"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -399,6 +460,16 @@ class GetUsageTotalsResponse(_message.Message):
     TOTALS_FIELD_NUMBER: _builtins.int
     END_TIME_FIELD_NUMBER: _builtins.int
     WITHOUT_LINES_FIELD_NUMBER: _builtins.int
+    SUM_FIELD_NUMBER: _builtins.int
+    CURRENCY_FIELD_NUMBER: _builtins.int
+    CLOSED_FIELD_NUMBER: _builtins.int
+    WHY_OPEN_FIELD_NUMBER: _builtins.int
+    currency: _builtins.str
+    """Of every cost; empty if none is set."""
+    closed: _builtins.bool
+    """The period lies within closed months, so these totals never change."""
+    why_open: _builtins.str
+    """Otherwise, why they still can."""
     @_builtins.property
     def totals(self) -> _containers.RepeatedCompositeFieldContainer[Global___UsageTotal]:
         """One for each account, in order; at most 100,000."""
@@ -411,16 +482,24 @@ class GetUsageTotalsResponse(_message.Message):
     def without_lines(self) -> Global___UsageAmount:
         """The part of the totals that is past the retention, and has no lines."""
 
+    @_builtins.property
+    def sum(self) -> Global___UsageAmount:
+        """All the totals together."""
+
     def __init__(
         self,
         *,
         totals: _abc.Iterable[Global___UsageTotal] | None = ...,
         end_time: _timestamp_pb2.Timestamp | None = ...,
         without_lines: Global___UsageAmount | None = ...,
+        sum: Global___UsageAmount | None = ...,
+        currency: _builtins.str = ...,
+        closed: _builtins.bool = ...,
+        why_open: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "without_lines", b"without_lines"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "sum", b"sum", "without_lines", b"without_lines"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "totals", b"totals", "without_lines", b"without_lines"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["closed", b"closed", "currency", b"currency", "end_time", b"end_time", "sum", b"sum", "totals", b"totals", "why_open", b"why_open", "without_lines", b"without_lines"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -476,6 +555,15 @@ class UsageDay(_message.Message):
     ACCOUNT_FIELD_NUMBER: _builtins.int
     HOURS_FIELD_NUMBER: _builtins.int
     MEASURED_MS_FIELD_NUMBER: _builtins.int
+    HAS_COSTS_FIELD_NUMBER: _builtins.int
+    FIRST_MS_FIELD_NUMBER: _builtins.int
+    LAST_MS_FIELD_NUMBER: _builtins.int
+    has_costs: _builtins.bool
+    """Its hours have their costs. One that was stored before there were prices lacks them, and is all unpriced."""
+    first_ms: _builtins.int
+    """For an account: when its first use of the day began, in milliseconds since 1970."""
+    last_ms: _builtins.int
+    """When its last one ended."""
     @_builtins.property
     def account(self) -> Global___UsageAccount:
         """Whose it is."""
@@ -494,10 +582,13 @@ class UsageDay(_message.Message):
         account: Global___UsageAccount | None = ...,
         hours: _abc.Mapping[_builtins.int, Global___UsageAmount] | None = ...,
         measured_ms: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
+        has_costs: _builtins.bool = ...,
+        first_ms: _builtins.int = ...,
+        last_ms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["account", b"account"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "hours", b"hours", "measured_ms", b"measured_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "first_ms", b"first_ms", "has_costs", b"has_costs", "hours", b"hours", "last_ms", b"last_ms", "measured_ms", b"measured_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -53,7 +53,8 @@ class UsageServiceServicer:
 
     def ListUsage(self, request, context):
         """Lists a line for each allocation, oldest first, and then for each reservation. An allocation with cards of
-        several models has a line for each. Allocations past the retention have none.
+        several models, sites or sharing modes has a line for each.
+        Allocations past the retention have none.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -35,7 +35,8 @@ class UsageServiceStub:
     def __new__(cls, channel: _aio.Channel) -> UsageServiceAsyncStub: ...
     ListUsage: _grpc.UnaryUnaryMultiCallable[_usage_pb2.ListUsageRequest, _usage_pb2.ListUsageResponse]
     """Lists a line for each allocation, oldest first, and then for each reservation. An allocation with cards of
-    several models has a line for each. Allocations past the retention have none.
+    several models, sites or sharing modes has a line for each.
+    Allocations past the retention have none.
     """
     GetUsageTotals: _grpc.UnaryUnaryMultiCallable[_usage_pb2.GetUsageTotalsRequest, _usage_pb2.GetUsageTotalsResponse]
     """Adds up a period, allocations past the retention included. Those are known by the hour, so an hour that the
@@ -49,7 +50,8 @@ class UsageServiceAsyncStub(UsageServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListUsage: _aio.UnaryUnaryMultiCallable[_usage_pb2.ListUsageRequest, _usage_pb2.ListUsageResponse]  # type: ignore[assignment]
     """Lists a line for each allocation, oldest first, and then for each reservation. An allocation with cards of
-    several models has a line for each. Allocations past the retention have none.
+    several models, sites or sharing modes has a line for each.
+    Allocations past the retention have none.
     """
     GetUsageTotals: _aio.UnaryUnaryMultiCallable[_usage_pb2.GetUsageTotalsRequest, _usage_pb2.GetUsageTotalsResponse]  # type: ignore[assignment]
     """Adds up a period, allocations past the retention included. Those are known by the hour, so an hour that the
@@ -66,7 +68,8 @@ class UsageServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_usage_pb2.ListUsageResponse, _abc.Awaitable[_usage_pb2.ListUsageResponse]]:
         """Lists a line for each allocation, oldest first, and then for each reservation. An allocation with cards of
-        several models has a line for each. Allocations past the retention have none.
+        several models, sites or sharing modes has a line for each.
+        Allocations past the retention have none.
         """
 
     @_abc_1.abstractmethod

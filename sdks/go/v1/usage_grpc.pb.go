@@ -18,7 +18,8 @@ const _ = grpc.SupportPackageIsVersion7
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 type UsageServiceClient interface {
 	// Lists a line for each allocation, oldest first, and then for each reservation. An allocation with cards of
-	// several models has a line for each. Allocations past the retention have none.
+	// several models, sites or sharing modes has a line for each.
+	// Allocations past the retention have none.
 	ListUsage(ctx context.Context, in *ListUsageRequest, opts ...grpc.CallOption) (*ListUsageResponse, error)
 	// Adds up a period, allocations past the retention included. Those are known by the hour, so an hour that the
 	// period cuts counts in proportion.
@@ -56,7 +57,8 @@ func (c *usageServiceClient) GetUsageTotals(ctx context.Context, in *GetUsageTot
 // for forward compatibility
 type UsageServiceServer interface {
 	// Lists a line for each allocation, oldest first, and then for each reservation. An allocation with cards of
-	// several models has a line for each. Allocations past the retention have none.
+	// several models, sites or sharing modes has a line for each.
+	// Allocations past the retention have none.
 	ListUsage(context.Context, *ListUsageRequest) (*ListUsageResponse, error)
 	// Adds up a period, allocations past the retention included. Those are known by the hour, so an hour that the
 	// period cuts counts in proportion.

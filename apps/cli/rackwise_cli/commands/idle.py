@@ -31,7 +31,9 @@ def idle(
 
     Example: rackwise idle --at-least 2h
     """
-    request = ListIdleJobsRequest(page_size=MAX_PAGE_SIZE, tenant=tenant, pool=pool, least_idle_duration=duration(least))
+    request = ListIdleJobsRequest(
+        page_size=MAX_PAGE_SIZE, tenant=tenant, pool=pool, least_idle_duration=duration(least)
+    )
     found = ListIdleJobsResponse()
     while True:
         page = client.call(request)

@@ -16,14 +16,13 @@ from rackwise_cli.files.secrets import read_secrets
 from rackwise_cli.launch import remote
 from rackwise_cli.launch.asking import PULL_SECONDS, asked_job
 from rackwise_cli.launch.attempts import RemoteRun
-from rackwise_cli.launch.holding import LEASE_SECONDS, Wanted, run_held, say
+from rackwise_cli.launch.holding import LEASE_SECONDS, Wanted, run_held, say, unasked_time_limit
 from rackwise_cli.options.job import JobOptions
 from rackwise_cli.options.launch import LaunchOptions, require_program
 from rackwise_cli.options.shared import JobOrAllocation, Tenant, Wait, WaitTimeout
 from rackwise_cli.options.workload import WorkloadOptions, nodes_here, variables
 from rackwise_cli.submitted import find_place
 from rackwise_cli.syntax import Option, command
-from rackwise_cli.text.allocation_text import unasked_time_limit
 
 
 @command(context_settings={"allow_interspersed_args": False})

@@ -14,6 +14,7 @@ from rackwise_cli.connection import Server, connect
 from rackwise_cli.files.script import capture_script
 from rackwise_cli.files.secrets import read_secrets
 from rackwise_cli.launch.asking import PULL_SECONDS, asked_job
+from rackwise_cli.launch.holding import unasked_time_limit
 from rackwise_cli.options.job import JobOptions
 from rackwise_cli.options.launch import LaunchOptions, require_program
 from rackwise_cli.options.shared import DryRun
@@ -22,7 +23,7 @@ from rackwise_cli.options.workload import WorkloadOptions
 from rackwise_cli.output import printable, show, warn
 from rackwise_cli.syntax import Option, command
 from rackwise_cli.syntax.values import DURATION
-from rackwise_cli.text import allocation_text, job_text
+from rackwise_cli.text import job_text
 
 _STEM_CHARS = 24
 
@@ -84,7 +85,7 @@ def submit(
             validate_only=dry_run,
         )
     if not what.timeout:
-        warn(*allocation_text.unasked_time_limit(job, stored.job))
+        warn(*unasked_time_limit(job, stored.job))
     if stored.stopping:
         warn(job_text.summary(stored))
     show(form, SubmitResponse(submission=stored), stored.job.id + " would be accepted" * dry_run)

@@ -17,11 +17,10 @@ from rackwise.v1.patch_pb2 import FieldReset
 from rackwise.v1.pool_pb2 import ApplyPoolsRequest, Pool
 from rackwise.v1.power_pb2 import Budget, OverBudgetAction
 from rackwise.v1.price_pb2 import ApplyPricesRequest
-from rackwise.v1.tenant_pb2 import ApplyTenantsRequest, Tenant
-from rackwise_cli.files.fleet_prices import Currency, PriceEntry
 from rackwise.v1.sign_in_pb2 import ApplySignInSettingsRequest
 from rackwise.v1.tenant_pb2 import ApplyTenantsRequest, Tenant
 from rackwise_cli.files import fleet_sign_in
+from rackwise_cli.files.fleet_prices import Currency, PriceEntry
 from rackwise_cli.files.fleet_terms import PoolEntry, QuotaEntry, TenantEntry
 from rackwise_cli.files.schema import Section, amount
 from rackwise_cli.files.yaml_document import YamlDocument

@@ -12,6 +12,7 @@ from functools import partial
 from rackwise import Allocation, AlreadyExistsError, Client, Grant, Job, RackwiseError
 from rackwise._sdk.waiting import wait
 from rackwise.facts.annotations import LAUNCH
+from rackwise.units import format_duration
 from rackwise.v1.allocation_pb2 import (
     ALLOCATION_STATE_ACTIVE,
     ALLOCATION_STATE_PENDING,
@@ -20,7 +21,6 @@ from rackwise.v1.allocation_pb2 import (
 )
 from rackwise_cli.launch.signals import Aside, leaving_in_order
 from rackwise_cli.output import printable, warn
-from rackwise_cli.text.allocation_text import unasked_time_limit
 
 LEASE_SECONDS = 60
 RESET_SECONDS = 120.0
@@ -40,6 +40,14 @@ def say(text: str) -> None:
     """The workload has standard output to itself. A full disk or a closed terminal is no reason to end it."""
     with suppress(OSError):
         print(printable(f"rackwise: {text}"), file=sys.stderr, flush=True)
+
+
+def unasked_time_limit(asked: Job, given: Job) -> list[str]:
+    """A warning, if its pool or its tenant has given the job one."""
+    if asked.HasField("max_duration") or not given.HasField("max_duration"):
+        return []
+    limit = format_duration(given.max_duration.ToTimedelta().total_seconds())
+    return [f"{given.id} is stopped after {limit}, which is the time limit that its pool or its tenant gives it"]
 
 
 def acquire(client: Client, wanted: Wanted) -> Allocation:

@@ -98,14 +98,6 @@ def notes(allocation: pb.Allocation) -> list[str]:
     return list(filter(None, found))
 
 
-def unasked_time_limit(asked: Job, given: Job) -> list[str]:
-    """A warning, if its pool or its tenant has given the job one."""
-    if asked.HasField("max_duration") or not given.HasField("max_duration"):
-        return []
-    limit = format_duration(given.max_duration.ToTimedelta().total_seconds())
-    return [f"{given.id} is stopped after {limit}, which is the time limit that its pool or its tenant gives it"]
-
-
 def describe(allocation: pb.Allocation) -> str:
     job = f"{allocation.job.tenant}/{allocation.job.id}"
     trial = f"{job} would {'wait in the queue' if allocation.state == pb.ALLOCATION_STATE_PENDING else 'fit'}"

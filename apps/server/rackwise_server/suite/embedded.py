@@ -45,7 +45,9 @@ async def start_embedded(process: Process, simulation: Simulation | None) -> Non
             await give_guarantees()
 
 
-async def _apply_file(client: AsyncClient, simulation: Simulation, settings: SuiteSettings) -> Callable[[], Awaitable[None]]:
+async def _apply_file(
+    client: AsyncClient, simulation: Simulation, settings: SuiteSettings
+) -> Callable[[], Awaitable[None]]:
     """Each part only if it or its service's store is new, so that a restart does not undo `rackwise apply`.
 
     What it gives sets the guarantees, which a pool takes only once it has the cards.
@@ -78,7 +80,11 @@ async def _apply_file(client: AsyncClient, simulation: Simulation, settings: Sui
         async with aclosing(client.watch_allocations(job_id="-")) as updates:
             scheduler_id = (await anext(updates)).position.store_id
         # They go in one call, since a pool can name a new tenant and a tenant a new pool.
-        request = file.tenants_request() if file.tenants and is_new("tenants", file.tenants, scheduler_id) else ApplyTenantsRequest()
+        request = (
+            file.tenants_request()
+            if file.tenants and is_new("tenants", file.tenants, scheduler_id)
+            else ApplyTenantsRequest()
+        )
         for tenant in request.tenants:
             tenant.ClearField("guarantees")
         if file.pools and is_new("pools", file.pools, scheduler_id):

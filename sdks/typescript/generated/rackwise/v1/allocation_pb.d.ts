@@ -162,6 +162,13 @@ export declare type DeviceGrant = Message<"rackwise.v1.DeviceGrant"> & {
    * @generated from field: int32 most_power_watts = 20;
    */
   mostPowerWatts: number;
+
+  /**
+   * Its basis was POWER_BASIS_ASSUMED until a cap lowered it, so still no energy is estimated for it.
+   *
+   * @generated from field: bool power_was_assumed = 25;
+   */
+  powerWasAssumed: boolean;
 };
 
 /**
@@ -259,6 +266,13 @@ export declare type Shard = Message<"rackwise.v1.Shard"> & {
    * @generated from field: rackwise.v1.ShareUse share_use = 12;
    */
   shareUse?: ShareUse | undefined;
+
+  /**
+   * Its node's site at the grant, which metering goes by; empty if it had none.
+   *
+   * @generated from field: string site = 15;
+   */
+  site: string;
 };
 
 /**
@@ -695,6 +709,40 @@ export declare type DecisionBasis = Message<"rackwise.v1.DecisionBasis"> & {
 export declare const DecisionBasisSchema: GenMessage<DecisionBasis>;
 
 /**
+ * That a job's cards have done no work for its pool's idle_after. Work, or an unknown reading, takes it away.
+ *
+ * @generated from message rackwise.v1.IdleWarning
+ */
+export declare type IdleWarning = Message<"rackwise.v1.IdleWarning"> & {
+  /**
+   * When the job was warned.
+   *
+   * @generated from field: google.protobuf.Timestamp time = 1;
+   */
+  time?: Timestamp | undefined;
+
+  /**
+   * From when it may be evicted; absent if it will not be.
+   *
+   * @generated from field: google.protobuf.Timestamp eviction_time = 2;
+   */
+  evictionTime?: Timestamp | undefined;
+
+  /**
+   * It is evicted only once that lets a queued job start.
+   *
+   * @generated from field: bool only_if_wanted = 3;
+   */
+  onlyIfWanted: boolean;
+};
+
+/**
+ * Describes the message rackwise.v1.IdleWarning.
+ * Use `create(IdleWarningSchema)` to create a new message.
+ */
+export declare const IdleWarningSchema: GenMessage<IdleWarning>;
+
+/**
  * Why a pending job has not started.
  *
  * @generated from message rackwise.v1.Waiting
@@ -742,6 +790,13 @@ export declare type Waiting = Message<"rackwise.v1.Waiting"> & {
    * @generated from field: string why_no_expected_start = 6;
    */
   whyNoExpectedStart: string;
+
+  /**
+   * Whether it would borrow.
+   *
+   * @generated from field: rackwise.v1.GuaranteeStanding guarantee = 7;
+   */
+  guarantee: GuaranteeStanding;
 };
 
 /**
@@ -973,6 +1028,27 @@ export declare type Allocation = Message<"rackwise.v1.Allocation"> & {
    * @generated from field: rackwise.v1.PowerShare power = 33;
    */
   power?: PowerShare | undefined;
+
+  /**
+   * Absent unless it has been warned that it is idle. Its alerts say the same in words.
+   *
+   * @generated from field: rackwise.v1.IdleWarning idle_warning = 34;
+   */
+  idleWarning?: IdleWarning | undefined;
+
+  /**
+   * Set only if it was granted while the clock showed a closed month. It is metered from this, that month's end.
+   *
+   * @generated from field: google.protobuf.Timestamp metered_from_time = 40;
+   */
+  meteredFromTime?: Timestamp | undefined;
+
+  /**
+   * The same, if it was stopped then.
+   *
+   * @generated from field: google.protobuf.Timestamp metered_until_time = 41;
+   */
+  meteredUntilTime?: Timestamp | undefined;
 };
 
 /**
@@ -1153,7 +1229,7 @@ export enum EndReason {
   QUEUE_TIMEOUT = 11,
 
   /**
-   * A queued job of higher priority needed its place.
+   * A queued job of higher priority, or within its tenant's guarantee, needed its place.
    *
    * @generated from enum value: END_REASON_PREEMPTED = 12;
    */
@@ -1207,6 +1283,13 @@ export enum EndReason {
    * @generated from enum value: END_REASON_OVER_SHARE = 19;
    */
   OVER_SHARE = 19,
+
+  /**
+   * Its cards did no work for longer than its pool allows.
+   *
+   * @generated from enum value: END_REASON_IDLE = 20;
+   */
+  IDLE = 20,
 }
 
 /**
@@ -1398,7 +1481,7 @@ export enum EndCause {
   STOPPED = 5,
 
   /**
-   * A job of higher priority, or a reservation, needed its place.
+   * A job of higher priority, a guarantee or a reservation needed its place.
    *
    * @generated from enum value: END_CAUSE_PREEMPTED = 6;
    */
@@ -1438,10 +1521,50 @@ export enum EndCause {
    * @generated from enum value: END_CAUSE_OVER_SHARE = 11;
    */
   OVER_SHARE = 11,
+
+  /**
+   * Its cards did no work for longer than its pool allows.
+   *
+   * @generated from enum value: END_CAUSE_IDLE = 12;
+   */
+  IDLE = 12,
 }
 
 /**
  * Describes the enum rackwise.v1.EndCause.
  */
 export declare const EndCauseSchema: GenEnum<EndCause>;
+
+/**
+ * How a pending job stands to its tenant's guarantee.
+ *
+ * @generated from enum rackwise.v1.GuaranteeStanding
+ */
+export enum GuaranteeStanding {
+  /**
+   * Its pool has no guarantees, it needs no GPU, or it has no guarantee and would not borrow.
+   *
+   * @generated from enum value: GUARANTEE_STANDING_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * The guarantee has room for it, so it comes before all that are above theirs.
+   *
+   * @generated from enum value: GUARANTEE_STANDING_WITHIN = 1;
+   */
+  WITHIN = 1,
+
+  /**
+   * It would take its tenant above its guarantee, so the tenant would borrow.
+   *
+   * @generated from enum value: GUARANTEE_STANDING_ABOVE = 2;
+   */
+  ABOVE = 2,
+}
+
+/**
+ * Describes the enum rackwise.v1.GuaranteeStanding.
+ */
+export declare const GuaranteeStandingSchema: GenEnum<GuaranteeStanding>;
 

@@ -77,7 +77,7 @@ export declare type Credential = Message<"rackwise.v1.Credential"> & {
   createTime?: Timestamp | undefined;
 
   /**
-   * When it ends; absent if never. Each renewal moves a certificate's.
+   * When it ends; absent if never. Each renewal moves a certificate's, and the provider's word a sign-in's.
    *
    * @generated from field: google.protobuf.Timestamp expire_time = 9;
    */
@@ -125,6 +125,13 @@ export declare type Credential = Message<"rackwise.v1.Credential"> & {
    * @generated from field: bool held = 15;
    */
   held: boolean;
+
+  /**
+   * Of a sign-in.
+   *
+   * @generated from field: rackwise.v1.SignIn sign_in = 16;
+   */
+  signIn?: SignIn | undefined;
 };
 
 /**
@@ -132,6 +139,61 @@ export declare type Credential = Message<"rackwise.v1.Credential"> & {
  * Use `create(CredentialSchema)` to create a new message.
  */
 export declare const CredentialSchema: GenMessage<Credential>;
+
+/**
+ * What Rackwise knows of a person who has signed in through the identity provider.
+ *
+ * @generated from message rackwise.v1.SignIn
+ */
+export declare type SignIn = Message<"rackwise.v1.SignIn"> & {
+  /**
+   * The Ed25519 key that signs its tokens.
+   *
+   * @generated from field: bytes public_key = 1;
+   */
+  publicKey: Uint8Array;
+
+  /**
+   * The provider's own id of the person.
+   *
+   * @generated from field: string subject = 2;
+   */
+  subject: string;
+
+  /**
+   * The person's groups that give this tenant and role.
+   *
+   * @generated from field: repeated string groups = 3;
+   */
+  groups: string[];
+
+  /**
+   * When the person must sign in again.
+   *
+   * @generated from field: google.protobuf.Timestamp end_time = 4;
+   */
+  endTime?: Timestamp | undefined;
+
+  /**
+   * It came through the code flow, as the console's do, and not the device flow.
+   *
+   * @generated from field: bool from_browser = 5;
+   */
+  fromBrowser: boolean;
+
+  /**
+   * In the event that ends it: why, unless it was revoked or has expired.
+   *
+   * @generated from field: string end_reason = 6;
+   */
+  endReason: string;
+};
+
+/**
+ * Describes the message rackwise.v1.SignIn.
+ * Use `create(SignInSchema)` to create a new message.
+ */
+export declare const SignInSchema: GenMessage<SignIn>;
 
 /**
  * Asks for a bearer token.
@@ -417,6 +479,13 @@ export declare type ListCredentialsRequest = Message<"rackwise.v1.ListCredential
    * @generated from field: string tenant = 4;
    */
   tenant: string;
+
+  /**
+   * Only those of this kind.
+   *
+   * @generated from field: rackwise.v1.CredentialKind kind = 5;
+   */
+  kind: CredentialKind;
 };
 
 /**
@@ -471,6 +540,13 @@ export declare type RevokeCredentialsRequest = Message<"rackwise.v1.RevokeCreden
    * @generated from field: bool keep_issued = 2;
    */
   keepIssued: boolean;
+
+  /**
+   * Of a holder's credentials, end only the sign-ins.
+   *
+   * @generated from field: bool only_sign_ins = 3;
+   */
+  onlySignIns: boolean;
 };
 
 /**
@@ -527,7 +603,7 @@ export declare type ConfirmTokensRequest = Message<"rackwise.v1.ConfirmTokensReq
   idsOrHolders: string[];
 
   /**
-   * Every held token that the caller can see.
+   * Every held token that the caller can see. An admin's call also confirms the groups' mappings.
    *
    * @generated from field: bool all = 2;
    */
@@ -871,6 +947,13 @@ export enum CredentialKind {
    * @generated from enum value: CREDENTIAL_KIND_CERTIFICATE = 3;
    */
   CERTIFICATE = 3,
+
+  /**
+   * In the same header as a token, through short-lived tokens that its holder signs.
+   *
+   * @generated from enum value: CREDENTIAL_KIND_SIGN_IN = 4;
+   */
+  SIGN_IN = 4,
 }
 
 /**

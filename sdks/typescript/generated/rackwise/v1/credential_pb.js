@@ -12,7 +12,7 @@ import { file_rackwise_v1_event } from "./event_pb.js";
  * Describes the file rackwise/v1/credential.proto.
  */
 export const file_rackwise_v1_credential = /*@__PURE__*/
-  fileDesc("ChxyYWNrd2lzZS92MS9jcmVkZW50aWFsLnByb3RvEgtyYWNrd2lzZS52MSKBAwoKQ3JlZGVudGlhbBIKCgJpZBgBIAEoCRIpCgRraW5kGAIgASgOMhsucmFja3dpc2UudjEuQ3JlZGVudGlhbEtpbmQSDgoGaG9sZGVyGAMgASgJEh8KBHJvbGUYBCABKA4yES5yYWNrd2lzZS52MS5Sb2xlEg4KBnRlbmFudBgFIAEoCRINCgVub2RlcxgGIAMoCRIQCghzZXJ2aWNlcxgHIAMoCRIvCgtjcmVhdGVfdGltZRgIIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLwoLZXhwaXJlX3RpbWUYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg8KB2NyZWF0b3IYCiABKAkSFAoMdG9rZW5fc2hhMjU2GAsgASgMEhkKEWpvaW5lZF9rZXlfc2hhMjU2GAwgASgMEhIKCmNyZWF0b3JfaWQYDSABKAkSFAoMcmVwbGFjZWRfaWRzGA4gAygJEgwKBGhlbGQYDyABKAgilAEKEkNyZWF0ZVRva2VuUmVxdWVzdBIMCgRuYW1lGAEgASgJEh8KBHJvbGUYAiABKA4yES5yYWNrd2lzZS52MS5Sb2xlEg4KBnRlbmFudBgDIAEoCRIrCghsaWZldGltZRgEIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhISCgpyZXF1ZXN0X2lkGAUgASgJImEKE0NyZWF0ZVRva2VuUmVzcG9uc2USKwoKY3JlZGVudGlhbBgBIAEoCzIXLnJhY2t3aXNlLnYxLkNyZWRlbnRpYWwSDQoFdG9rZW4YAiABKAkSDgoGY2FfcGVtGAMgASgJIpEBChZDcmVhdGVKb2luVG9rZW5SZXF1ZXN0Eg0KBW5vZGVzGAEgAygJEg8KB3NlcnZpY2UYAiABKAkSKwoIbGlmZXRpbWUYAyABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEgoKcmVxdWVzdF9pZBgEIAEoCRIWCg51bmxlc3NfcmV2b2tlZBgFIAEoCCJaChdDcmVhdGVKb2luVG9rZW5SZXNwb25zZRIrCgpjcmVkZW50aWFsGAEgASgLMhcucmFja3dpc2UudjEuQ3JlZGVudGlhbBISCgpqb2luX3Rva2VuGAIgASgJIk4KC0pvaW5SZXF1ZXN0Eh8KF2NlcnRpZmljYXRlX3JlcXVlc3RfcGVtGAEgASgJEg0KBW5vZGVzGAIgAygJEg8KB3NlcnZpY2UYAyABKAkiIQoMSm9pblJlc3BvbnNlEhEKCWNoYWluX3BlbRgBIAEoCSI6ChdSZW5ld0NlcnRpZmljYXRlUmVxdWVzdBIfChdjZXJ0aWZpY2F0ZV9yZXF1ZXN0X3BlbRgBIAEoCSItChhSZW5ld0NlcnRpZmljYXRlUmVzcG9uc2USEQoJY2hhaW5fcGVtGAEgASgJInAKFkxpc3RDcmVkZW50aWFsc1JlcXVlc3QSEQoJcGFnZV9zaXplGAEgASgFEhIKCnBhZ2VfdG9rZW4YAiABKAkSHwoEcm9sZRgDIAEoDjIRLnJhY2t3aXNlLnYxLlJvbGUSDgoGdGVuYW50GAQgASgJImAKF0xpc3RDcmVkZW50aWFsc1Jlc3BvbnNlEiwKC2NyZWRlbnRpYWxzGAEgAygLMhcucmFja3dpc2UudjEuQ3JlZGVudGlhbBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiRQoYUmV2b2tlQ3JlZGVudGlhbHNSZXF1ZXN0EhQKDGlkX29yX2hvbGRlchgBIAEoCRITCgtrZWVwX2lzc3VlZBgCIAEoCCJ5ChlSZXZva2VDcmVkZW50aWFsc1Jlc3BvbnNlEiwKC2NyZWRlbnRpYWxzGAEgAygLMhcucmFja3dpc2UudjEuQ3JlZGVudGlhbBIQCghlbmZvcmNlZBgCIAEoCBIcChR1bmNvbmZpcm1lZF9zZXJ2aWNlcxgDIAMoCSI7ChRDb25maXJtVG9rZW5zUmVxdWVzdBIWCg5pZHNfb3JfaG9sZGVycxgBIAMoCRILCgNhbGwYAiABKAgiRQoVQ29uZmlybVRva2Vuc1Jlc3BvbnNlEiwKC2NyZWRlbnRpYWxzGAEgAygLMhcucmFja3dpc2UudjEuQ3JlZGVudGlhbCIsChlSZXZva2VUZW5hbnRUb2tlbnNSZXF1ZXN0Eg8KB3RlbmFudHMYASADKAkiHAoaUmV2b2tlVGVuYW50VG9rZW5zUmVzcG9uc2UiGQoXSG9sZFRlbmFudFRva2Vuc1JlcXVlc3QiGgoYSG9sZFRlbmFudFRva2Vuc1Jlc3BvbnNlIkEKF1dhdGNoQ3JlZGVudGlhbHNSZXF1ZXN0EiYKBXN0YXJ0GAEgASgLMhcucmFja3dpc2UudjEuV2F0Y2hTdGFydCJiChBDcmVkZW50aWFsQ2hhbmdlEiEKBWV2ZW50GAEgASgLMhIucmFja3dpc2UudjEuRXZlbnQSKwoKY3JlZGVudGlhbBgCIAEoCzIXLnJhY2t3aXNlLnYxLkNyZWRlbnRpYWwieAoYV2F0Y2hDcmVkZW50aWFsc1Jlc3BvbnNlEiwKCHBvc2l0aW9uGAEgASgLMhoucmFja3dpc2UudjEuV2F0Y2hQb3NpdGlvbhIuCgdjaGFuZ2VzGAIgAygLMh0ucmFja3dpc2UudjEuQ3JlZGVudGlhbENoYW5nZSJWCh1BY2tub3dsZWRnZUNyZWRlbnRpYWxzUmVxdWVzdBI1Cg9hY2tub3dsZWRnZW1lbnQYASABKAsyHC5yYWNrd2lzZS52MS5BY2tub3dsZWRnZW1lbnQiTAoeQWNrbm93bGVkZ2VDcmVkZW50aWFsc1Jlc3BvbnNlEioKBmxhdGVzdBgBIAEoCzIaLnJhY2t3aXNlLnYxLldhdGNoUG9zaXRpb24iDwoNV2hvQW1JUmVxdWVzdCI9Cg5XaG9BbUlSZXNwb25zZRIrCgpjcmVkZW50aWFsGAEgASgLMhcucmFja3dpc2UudjEuQ3JlZGVudGlhbCqeAQoEUm9sZRIUChBST0xFX1VOU1BFQ0lGSUVEEAASDgoKUk9MRV9BRE1JThABEhEKDVJPTEVfT1BFUkFUT1IQAhIPCgtST0xFX1ZJRVdFUhADEhUKEVJPTEVfVEVOQU5UX0FETUlOEAQSFAoQUk9MRV9URU5BTlRfVVNFUhAFEg0KCVJPTEVfTk9ERRAGEhAKDFJPTEVfU0VSVklDRRAHKo0BCg5DcmVkZW50aWFsS2luZBIfChtDUkVERU5USUFMX0tJTkRfVU5TUEVDSUZJRUQQABIZChVDUkVERU5USUFMX0tJTkRfVE9LRU4QARIeChpDUkVERU5USUFMX0tJTkRfSk9JTl9UT0tFThACEh8KG0NSRURFTlRJQUxfS0lORF9DRVJUSUZJQ0FURRADMpkIChFDcmVkZW50aWFsU2VydmljZRJQCgtDcmVhdGVUb2tlbhIfLnJhY2t3aXNlLnYxLkNyZWF0ZVRva2VuUmVxdWVzdBogLnJhY2t3aXNlLnYxLkNyZWF0ZVRva2VuUmVzcG9uc2USXAoPQ3JlYXRlSm9pblRva2VuEiMucmFja3dpc2UudjEuQ3JlYXRlSm9pblRva2VuUmVxdWVzdBokLnJhY2t3aXNlLnYxLkNyZWF0ZUpvaW5Ub2tlblJlc3BvbnNlEjsKBEpvaW4SGC5yYWNrd2lzZS52MS5Kb2luUmVxdWVzdBoZLnJhY2t3aXNlLnYxLkpvaW5SZXNwb25zZRJfChBSZW5ld0NlcnRpZmljYXRlEiQucmFja3dpc2UudjEuUmVuZXdDZXJ0aWZpY2F0ZVJlcXVlc3QaJS5yYWNrd2lzZS52MS5SZW5ld0NlcnRpZmljYXRlUmVzcG9uc2USXAoPTGlzdENyZWRlbnRpYWxzEiMucmFja3dpc2UudjEuTGlzdENyZWRlbnRpYWxzUmVxdWVzdBokLnJhY2t3aXNlLnYxLkxpc3RDcmVkZW50aWFsc1Jlc3BvbnNlEmIKEVJldm9rZUNyZWRlbnRpYWxzEiUucmFja3dpc2UudjEuUmV2b2tlQ3JlZGVudGlhbHNSZXF1ZXN0GiYucmFja3dpc2UudjEuUmV2b2tlQ3JlZGVudGlhbHNSZXNwb25zZRJWCg1Db25maXJtVG9rZW5zEiEucmFja3dpc2UudjEuQ29uZmlybVRva2Vuc1JlcXVlc3QaIi5yYWNrd2lzZS52MS5Db25maXJtVG9rZW5zUmVzcG9uc2USZQoSUmV2b2tlVGVuYW50VG9rZW5zEiYucmFja3dpc2UudjEuUmV2b2tlVGVuYW50VG9rZW5zUmVxdWVzdBonLnJhY2t3aXNlLnYxLlJldm9rZVRlbmFudFRva2Vuc1Jlc3BvbnNlEl8KEEhvbGRUZW5hbnRUb2tlbnMSJC5yYWNrd2lzZS52MS5Ib2xkVGVuYW50VG9rZW5zUmVxdWVzdBolLnJhY2t3aXNlLnYxLkhvbGRUZW5hbnRUb2tlbnNSZXNwb25zZRJhChBXYXRjaENyZWRlbnRpYWxzEiQucmFja3dpc2UudjEuV2F0Y2hDcmVkZW50aWFsc1JlcXVlc3QaJS5yYWNrd2lzZS52MS5XYXRjaENyZWRlbnRpYWxzUmVzcG9uc2UwARJxChZBY2tub3dsZWRnZUNyZWRlbnRpYWxzEioucmFja3dpc2UudjEuQWNrbm93bGVkZ2VDcmVkZW50aWFsc1JlcXVlc3QaKy5yYWNrd2lzZS52MS5BY2tub3dsZWRnZUNyZWRlbnRpYWxzUmVzcG9uc2UyUgoNQ2FsbGVyU2VydmljZRJBCgZXaG9BbUkSGi5yYWNrd2lzZS52MS5XaG9BbUlSZXF1ZXN0GhsucmFja3dpc2UudjEuV2hvQW1JUmVzcG9uc2VCiwEKD2NvbS5yYWNrd2lzZS52MUIPQ3JlZGVudGlhbFByb3RvUAFaGnJhY2t3aXNlL3Nkay92MTtyYWNrd2lzZXYxogIDUlhYqgILUmFja3dpc2UuVjHKAgtSYWNrd2lzZVxWMeICF1JhY2t3aXNlXFYxXEdQQk1ldGFkYXRh6gIMUmFja3dpc2U6OlYxYgZwcm90bzM", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_rackwise_v1_event]);
+  fileDesc("ChxyYWNrd2lzZS92MS9jcmVkZW50aWFsLnByb3RvEgtyYWNrd2lzZS52MSKnAwoKQ3JlZGVudGlhbBIKCgJpZBgBIAEoCRIpCgRraW5kGAIgASgOMhsucmFja3dpc2UudjEuQ3JlZGVudGlhbEtpbmQSDgoGaG9sZGVyGAMgASgJEh8KBHJvbGUYBCABKA4yES5yYWNrd2lzZS52MS5Sb2xlEg4KBnRlbmFudBgFIAEoCRINCgVub2RlcxgGIAMoCRIQCghzZXJ2aWNlcxgHIAMoCRIvCgtjcmVhdGVfdGltZRgIIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLwoLZXhwaXJlX3RpbWUYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg8KB2NyZWF0b3IYCiABKAkSFAoMdG9rZW5fc2hhMjU2GAsgASgMEhkKEWpvaW5lZF9rZXlfc2hhMjU2GAwgASgMEhIKCmNyZWF0b3JfaWQYDSABKAkSFAoMcmVwbGFjZWRfaWRzGA4gAygJEgwKBGhlbGQYDyABKAgSJAoHc2lnbl9pbhgQIAEoCzITLnJhY2t3aXNlLnYxLlNpZ25JbiKVAQoGU2lnbkluEhIKCnB1YmxpY19rZXkYASABKAwSDwoHc3ViamVjdBgCIAEoCRIOCgZncm91cHMYAyADKAkSLAoIZW5kX3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhQKDGZyb21fYnJvd3NlchgFIAEoCBISCgplbmRfcmVhc29uGAYgASgJIpQBChJDcmVhdGVUb2tlblJlcXVlc3QSDAoEbmFtZRgBIAEoCRIfCgRyb2xlGAIgASgOMhEucmFja3dpc2UudjEuUm9sZRIOCgZ0ZW5hbnQYAyABKAkSKwoIbGlmZXRpbWUYBCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEgoKcmVxdWVzdF9pZBgFIAEoCSJhChNDcmVhdGVUb2tlblJlc3BvbnNlEisKCmNyZWRlbnRpYWwYASABKAsyFy5yYWNrd2lzZS52MS5DcmVkZW50aWFsEg0KBXRva2VuGAIgASgJEg4KBmNhX3BlbRgDIAEoCSKRAQoWQ3JlYXRlSm9pblRva2VuUmVxdWVzdBINCgVub2RlcxgBIAMoCRIPCgdzZXJ2aWNlGAIgASgJEisKCGxpZmV0aW1lGAMgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhIKCnJlcXVlc3RfaWQYBCABKAkSFgoOdW5sZXNzX3Jldm9rZWQYBSABKAgiWgoXQ3JlYXRlSm9pblRva2VuUmVzcG9uc2USKwoKY3JlZGVudGlhbBgBIAEoCzIXLnJhY2t3aXNlLnYxLkNyZWRlbnRpYWwSEgoKam9pbl90b2tlbhgCIAEoCSJOCgtKb2luUmVxdWVzdBIfChdjZXJ0aWZpY2F0ZV9yZXF1ZXN0X3BlbRgBIAEoCRINCgVub2RlcxgCIAMoCRIPCgdzZXJ2aWNlGAMgASgJIiEKDEpvaW5SZXNwb25zZRIRCgljaGFpbl9wZW0YASABKAkiOgoXUmVuZXdDZXJ0aWZpY2F0ZVJlcXVlc3QSHwoXY2VydGlmaWNhdGVfcmVxdWVzdF9wZW0YASABKAkiLQoYUmVuZXdDZXJ0aWZpY2F0ZVJlc3BvbnNlEhEKCWNoYWluX3BlbRgBIAEoCSKbAQoWTGlzdENyZWRlbnRpYWxzUmVxdWVzdBIRCglwYWdlX3NpemUYASABKAUSEgoKcGFnZV90b2tlbhgCIAEoCRIfCgRyb2xlGAMgASgOMhEucmFja3dpc2UudjEuUm9sZRIOCgZ0ZW5hbnQYBCABKAkSKQoEa2luZBgFIAEoDjIbLnJhY2t3aXNlLnYxLkNyZWRlbnRpYWxLaW5kImAKF0xpc3RDcmVkZW50aWFsc1Jlc3BvbnNlEiwKC2NyZWRlbnRpYWxzGAEgAygLMhcucmFja3dpc2UudjEuQ3JlZGVudGlhbBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiXAoYUmV2b2tlQ3JlZGVudGlhbHNSZXF1ZXN0EhQKDGlkX29yX2hvbGRlchgBIAEoCRITCgtrZWVwX2lzc3VlZBgCIAEoCBIVCg1vbmx5X3NpZ25faW5zGAMgASgIInkKGVJldm9rZUNyZWRlbnRpYWxzUmVzcG9uc2USLAoLY3JlZGVudGlhbHMYASADKAsyFy5yYWNrd2lzZS52MS5DcmVkZW50aWFsEhAKCGVuZm9yY2VkGAIgASgIEhwKFHVuY29uZmlybWVkX3NlcnZpY2VzGAMgAygJIjsKFENvbmZpcm1Ub2tlbnNSZXF1ZXN0EhYKDmlkc19vcl9ob2xkZXJzGAEgAygJEgsKA2FsbBgCIAEoCCJFChVDb25maXJtVG9rZW5zUmVzcG9uc2USLAoLY3JlZGVudGlhbHMYASADKAsyFy5yYWNrd2lzZS52MS5DcmVkZW50aWFsIiwKGVJldm9rZVRlbmFudFRva2Vuc1JlcXVlc3QSDwoHdGVuYW50cxgBIAMoCSIcChpSZXZva2VUZW5hbnRUb2tlbnNSZXNwb25zZSIZChdIb2xkVGVuYW50VG9rZW5zUmVxdWVzdCIaChhIb2xkVGVuYW50VG9rZW5zUmVzcG9uc2UiQQoXV2F0Y2hDcmVkZW50aWFsc1JlcXVlc3QSJgoFc3RhcnQYASABKAsyFy5yYWNrd2lzZS52MS5XYXRjaFN0YXJ0ImIKEENyZWRlbnRpYWxDaGFuZ2USIQoFZXZlbnQYASABKAsyEi5yYWNrd2lzZS52MS5FdmVudBIrCgpjcmVkZW50aWFsGAIgASgLMhcucmFja3dpc2UudjEuQ3JlZGVudGlhbCJ4ChhXYXRjaENyZWRlbnRpYWxzUmVzcG9uc2USLAoIcG9zaXRpb24YASABKAsyGi5yYWNrd2lzZS52MS5XYXRjaFBvc2l0aW9uEi4KB2NoYW5nZXMYAiADKAsyHS5yYWNrd2lzZS52MS5DcmVkZW50aWFsQ2hhbmdlIlYKHUFja25vd2xlZGdlQ3JlZGVudGlhbHNSZXF1ZXN0EjUKD2Fja25vd2xlZGdlbWVudBgBIAEoCzIcLnJhY2t3aXNlLnYxLkFja25vd2xlZGdlbWVudCJMCh5BY2tub3dsZWRnZUNyZWRlbnRpYWxzUmVzcG9uc2USKgoGbGF0ZXN0GAEgASgLMhoucmFja3dpc2UudjEuV2F0Y2hQb3NpdGlvbiIPCg1XaG9BbUlSZXF1ZXN0Ij0KDldob0FtSVJlc3BvbnNlEisKCmNyZWRlbnRpYWwYASABKAsyFy5yYWNrd2lzZS52MS5DcmVkZW50aWFsKp4BCgRSb2xlEhQKEFJPTEVfVU5TUEVDSUZJRUQQABIOCgpST0xFX0FETUlOEAESEQoNUk9MRV9PUEVSQVRPUhACEg8KC1JPTEVfVklFV0VSEAMSFQoRUk9MRV9URU5BTlRfQURNSU4QBBIUChBST0xFX1RFTkFOVF9VU0VSEAUSDQoJUk9MRV9OT0RFEAYSEAoMUk9MRV9TRVJWSUNFEAcqqgEKDkNyZWRlbnRpYWxLaW5kEh8KG0NSRURFTlRJQUxfS0lORF9VTlNQRUNJRklFRBAAEhkKFUNSRURFTlRJQUxfS0lORF9UT0tFThABEh4KGkNSRURFTlRJQUxfS0lORF9KT0lOX1RPS0VOEAISHwobQ1JFREVOVElBTF9LSU5EX0NFUlRJRklDQVRFEAMSGwoXQ1JFREVOVElBTF9LSU5EX1NJR05fSU4QBDKZCAoRQ3JlZGVudGlhbFNlcnZpY2USUAoLQ3JlYXRlVG9rZW4SHy5yYWNrd2lzZS52MS5DcmVhdGVUb2tlblJlcXVlc3QaIC5yYWNrd2lzZS52MS5DcmVhdGVUb2tlblJlc3BvbnNlElwKD0NyZWF0ZUpvaW5Ub2tlbhIjLnJhY2t3aXNlLnYxLkNyZWF0ZUpvaW5Ub2tlblJlcXVlc3QaJC5yYWNrd2lzZS52MS5DcmVhdGVKb2luVG9rZW5SZXNwb25zZRI7CgRKb2luEhgucmFja3dpc2UudjEuSm9pblJlcXVlc3QaGS5yYWNrd2lzZS52MS5Kb2luUmVzcG9uc2USXwoQUmVuZXdDZXJ0aWZpY2F0ZRIkLnJhY2t3aXNlLnYxLlJlbmV3Q2VydGlmaWNhdGVSZXF1ZXN0GiUucmFja3dpc2UudjEuUmVuZXdDZXJ0aWZpY2F0ZVJlc3BvbnNlElwKD0xpc3RDcmVkZW50aWFscxIjLnJhY2t3aXNlLnYxLkxpc3RDcmVkZW50aWFsc1JlcXVlc3QaJC5yYWNrd2lzZS52MS5MaXN0Q3JlZGVudGlhbHNSZXNwb25zZRJiChFSZXZva2VDcmVkZW50aWFscxIlLnJhY2t3aXNlLnYxLlJldm9rZUNyZWRlbnRpYWxzUmVxdWVzdBomLnJhY2t3aXNlLnYxLlJldm9rZUNyZWRlbnRpYWxzUmVzcG9uc2USVgoNQ29uZmlybVRva2VucxIhLnJhY2t3aXNlLnYxLkNvbmZpcm1Ub2tlbnNSZXF1ZXN0GiIucmFja3dpc2UudjEuQ29uZmlybVRva2Vuc1Jlc3BvbnNlEmUKElJldm9rZVRlbmFudFRva2VucxImLnJhY2t3aXNlLnYxLlJldm9rZVRlbmFudFRva2Vuc1JlcXVlc3QaJy5yYWNrd2lzZS52MS5SZXZva2VUZW5hbnRUb2tlbnNSZXNwb25zZRJfChBIb2xkVGVuYW50VG9rZW5zEiQucmFja3dpc2UudjEuSG9sZFRlbmFudFRva2Vuc1JlcXVlc3QaJS5yYWNrd2lzZS52MS5Ib2xkVGVuYW50VG9rZW5zUmVzcG9uc2USYQoQV2F0Y2hDcmVkZW50aWFscxIkLnJhY2t3aXNlLnYxLldhdGNoQ3JlZGVudGlhbHNSZXF1ZXN0GiUucmFja3dpc2UudjEuV2F0Y2hDcmVkZW50aWFsc1Jlc3BvbnNlMAEScQoWQWNrbm93bGVkZ2VDcmVkZW50aWFscxIqLnJhY2t3aXNlLnYxLkFja25vd2xlZGdlQ3JlZGVudGlhbHNSZXF1ZXN0GisucmFja3dpc2UudjEuQWNrbm93bGVkZ2VDcmVkZW50aWFsc1Jlc3BvbnNlMlIKDUNhbGxlclNlcnZpY2USQQoGV2hvQW1JEhoucmFja3dpc2UudjEuV2hvQW1JUmVxdWVzdBobLnJhY2t3aXNlLnYxLldob0FtSVJlc3BvbnNlQosBCg9jb20ucmFja3dpc2UudjFCD0NyZWRlbnRpYWxQcm90b1ABWhpyYWNrd2lzZS9zZGsvdjE7cmFja3dpc2V2MaICA1JYWKoCC1JhY2t3aXNlLlYxygILUmFja3dpc2VcVjHiAhdSYWNrd2lzZVxWMVxHUEJNZXRhZGF0YeoCDFJhY2t3aXNlOjpWMWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_rackwise_v1_event]);
 
 /**
  * Describes the message rackwise.v1.Credential.
@@ -22,179 +22,186 @@ export const CredentialSchema = /*@__PURE__*/
   messageDesc(file_rackwise_v1_credential, 0);
 
 /**
+ * Describes the message rackwise.v1.SignIn.
+ * Use `create(SignInSchema)` to create a new message.
+ */
+export const SignInSchema = /*@__PURE__*/
+  messageDesc(file_rackwise_v1_credential, 1);
+
+/**
  * Describes the message rackwise.v1.CreateTokenRequest.
  * Use `create(CreateTokenRequestSchema)` to create a new message.
  */
 export const CreateTokenRequestSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_credential, 1);
+  messageDesc(file_rackwise_v1_credential, 2);
 
 /**
  * Describes the message rackwise.v1.CreateTokenResponse.
  * Use `create(CreateTokenResponseSchema)` to create a new message.
  */
 export const CreateTokenResponseSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_credential, 2);
+  messageDesc(file_rackwise_v1_credential, 3);
 
 /**
  * Describes the message rackwise.v1.CreateJoinTokenRequest.
  * Use `create(CreateJoinTokenRequestSchema)` to create a new message.
  */
 export const CreateJoinTokenRequestSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_credential, 3);
+  messageDesc(file_rackwise_v1_credential, 4);
 
 /**
  * Describes the message rackwise.v1.CreateJoinTokenResponse.
  * Use `create(CreateJoinTokenResponseSchema)` to create a new message.
  */
 export const CreateJoinTokenResponseSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_credential, 4);
+  messageDesc(file_rackwise_v1_credential, 5);
 
 /**
  * Describes the message rackwise.v1.JoinRequest.
  * Use `create(JoinRequestSchema)` to create a new message.
  */
 export const JoinRequestSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_credential, 5);
+  messageDesc(file_rackwise_v1_credential, 6);
 
 /**
  * Describes the message rackwise.v1.JoinResponse.
  * Use `create(JoinResponseSchema)` to create a new message.
  */
 export const JoinResponseSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_credential, 6);
+  messageDesc(file_rackwise_v1_credential, 7);
 
 /**
  * Describes the message rackwise.v1.RenewCertificateRequest.
  * Use `create(RenewCertificateRequestSchema)` to create a new message.
  */
 export const RenewCertificateRequestSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_credential, 7);
+  messageDesc(file_rackwise_v1_credential, 8);
 
 /**
  * Describes the message rackwise.v1.RenewCertificateResponse.
  * Use `create(RenewCertificateResponseSchema)` to create a new message.
  */
 export const RenewCertificateResponseSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_credential, 8);
+  messageDesc(file_rackwise_v1_credential, 9);
 
 /**
  * Describes the message rackwise.v1.ListCredentialsRequest.
  * Use `create(ListCredentialsRequestSchema)` to create a new message.
  */
 export const ListCredentialsRequestSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_credential, 9);
+  messageDesc(file_rackwise_v1_credential, 10);
 
 /**
  * Describes the message rackwise.v1.ListCredentialsResponse.
  * Use `create(ListCredentialsResponseSchema)` to create a new message.
  */
 export const ListCredentialsResponseSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_credential, 10);
+  messageDesc(file_rackwise_v1_credential, 11);
 
 /**
  * Describes the message rackwise.v1.RevokeCredentialsRequest.
  * Use `create(RevokeCredentialsRequestSchema)` to create a new message.
  */
 export const RevokeCredentialsRequestSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_credential, 11);
+  messageDesc(file_rackwise_v1_credential, 12);
 
 /**
  * Describes the message rackwise.v1.RevokeCredentialsResponse.
  * Use `create(RevokeCredentialsResponseSchema)` to create a new message.
  */
 export const RevokeCredentialsResponseSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_credential, 12);
+  messageDesc(file_rackwise_v1_credential, 13);
 
 /**
  * Describes the message rackwise.v1.ConfirmTokensRequest.
  * Use `create(ConfirmTokensRequestSchema)` to create a new message.
  */
 export const ConfirmTokensRequestSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_credential, 13);
+  messageDesc(file_rackwise_v1_credential, 14);
 
 /**
  * Describes the message rackwise.v1.ConfirmTokensResponse.
  * Use `create(ConfirmTokensResponseSchema)` to create a new message.
  */
 export const ConfirmTokensResponseSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_credential, 14);
+  messageDesc(file_rackwise_v1_credential, 15);
 
 /**
  * Describes the message rackwise.v1.RevokeTenantTokensRequest.
  * Use `create(RevokeTenantTokensRequestSchema)` to create a new message.
  */
 export const RevokeTenantTokensRequestSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_credential, 15);
+  messageDesc(file_rackwise_v1_credential, 16);
 
 /**
  * Describes the message rackwise.v1.RevokeTenantTokensResponse.
  * Use `create(RevokeTenantTokensResponseSchema)` to create a new message.
  */
 export const RevokeTenantTokensResponseSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_credential, 16);
+  messageDesc(file_rackwise_v1_credential, 17);
 
 /**
  * Describes the message rackwise.v1.HoldTenantTokensRequest.
  * Use `create(HoldTenantTokensRequestSchema)` to create a new message.
  */
 export const HoldTenantTokensRequestSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_credential, 17);
+  messageDesc(file_rackwise_v1_credential, 18);
 
 /**
  * Describes the message rackwise.v1.HoldTenantTokensResponse.
  * Use `create(HoldTenantTokensResponseSchema)` to create a new message.
  */
 export const HoldTenantTokensResponseSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_credential, 18);
+  messageDesc(file_rackwise_v1_credential, 19);
 
 /**
  * Describes the message rackwise.v1.WatchCredentialsRequest.
  * Use `create(WatchCredentialsRequestSchema)` to create a new message.
  */
 export const WatchCredentialsRequestSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_credential, 19);
+  messageDesc(file_rackwise_v1_credential, 20);
 
 /**
  * Describes the message rackwise.v1.CredentialChange.
  * Use `create(CredentialChangeSchema)` to create a new message.
  */
 export const CredentialChangeSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_credential, 20);
+  messageDesc(file_rackwise_v1_credential, 21);
 
 /**
  * Describes the message rackwise.v1.WatchCredentialsResponse.
  * Use `create(WatchCredentialsResponseSchema)` to create a new message.
  */
 export const WatchCredentialsResponseSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_credential, 21);
+  messageDesc(file_rackwise_v1_credential, 22);
 
 /**
  * Describes the message rackwise.v1.AcknowledgeCredentialsRequest.
  * Use `create(AcknowledgeCredentialsRequestSchema)` to create a new message.
  */
 export const AcknowledgeCredentialsRequestSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_credential, 22);
+  messageDesc(file_rackwise_v1_credential, 23);
 
 /**
  * Describes the message rackwise.v1.AcknowledgeCredentialsResponse.
  * Use `create(AcknowledgeCredentialsResponseSchema)` to create a new message.
  */
 export const AcknowledgeCredentialsResponseSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_credential, 23);
+  messageDesc(file_rackwise_v1_credential, 24);
 
 /**
  * Describes the message rackwise.v1.WhoAmIRequest.
  * Use `create(WhoAmIRequestSchema)` to create a new message.
  */
 export const WhoAmIRequestSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_credential, 24);
+  messageDesc(file_rackwise_v1_credential, 25);
 
 /**
  * Describes the message rackwise.v1.WhoAmIResponse.
  * Use `create(WhoAmIResponseSchema)` to create a new message.
  */
 export const WhoAmIResponseSchema = /*@__PURE__*/
-  messageDesc(file_rackwise_v1_credential, 25);
+  messageDesc(file_rackwise_v1_credential, 26);
 
 /**
  * Describes the enum rackwise.v1.Role.

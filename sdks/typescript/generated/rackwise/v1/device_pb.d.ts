@@ -635,6 +635,13 @@ export declare type Reading = Message<"rackwise.v1.Reading"> & {
    * @generated from field: optional int32 power_limit_watts = 12;
    */
   powerLimitWatts?: number | undefined;
+
+  /**
+   * For how long every reading has shown no utilisation, and the same memory in use. Absent if that is unknown.
+   *
+   * @generated from field: optional int64 idle_ms = 13;
+   */
+  idleMs?: bigint | undefined;
 };
 
 /**

@@ -8,6 +8,7 @@ import type { GenEnum, GenFile, GenMessage, GenService } from "@bufbuild/protobu
 import type { Message } from "@bufbuild/protobuf";
 import type { Optimization, SharingMode } from "./job_pb.js";
 import type { TrustTier } from "./trust_pb.js";
+import type { Duration } from "@bufbuild/protobuf/wkt";
 import type { Event, WatchPosition, WatchStart } from "./event_pb.js";
 import type { FieldReset } from "./patch_pb.js";
 
@@ -181,6 +182,48 @@ export declare type Pool = Message<"rackwise.v1.Pool"> & {
    * @generated from field: int64 spill_mib = 22;
    */
   spillMib: bigint;
+
+  /**
+   * A job is not evicted for another tenant's guarantee until it has held its place for this long.
+   *
+   * @generated from field: google.protobuf.Duration reclaim_after = 23;
+   */
+  reclaimAfter?: Duration | undefined;
+
+  /**
+   * The max_duration of a job that gives none, unless its tenant has a default. Absent means max_duration.
+   *
+   * @generated from field: google.protobuf.Duration default_duration = 24;
+   */
+  defaultDuration?: Duration | undefined;
+
+  /**
+   * The greatest max_duration that a job may have here.
+   *
+   * @generated from field: google.protobuf.Duration max_duration = 25;
+   */
+  maxDuration?: Duration | undefined;
+
+  /**
+   * A job whose cards have all done no work for this long is warned. Absent means that none is.
+   *
+   * @generated from field: google.protobuf.Duration idle_after = 26;
+   */
+  idleAfter?: Duration | undefined;
+
+  /**
+   * What follows that warning. It needs idle_after.
+   *
+   * @generated from field: rackwise.v1.IdleAction when_idle = 27;
+   */
+  whenIdle: IdleAction;
+
+  /**
+   * From the warning until the job may be evicted; absent means 15 minutes.
+   *
+   * @generated from field: google.protobuf.Duration idle_notice = 28;
+   */
+  idleNotice?: Duration | undefined;
 };
 
 /**
@@ -335,7 +378,7 @@ export declare type ApplyPoolsRequest = Message<"rackwise.v1.ApplyPoolsRequest">
 
   /**
    * Also remove every pool that is not listed, and reset the fields that the listed ones leave out, apart from
-   * `tenant` and `users`. FAILED_PRECONDITION if a pool to be removed still has a job.
+   * `tenant`, `users` and `max_duration`. FAILED_PRECONDITION if a pool to be removed still has a job or a guarantee.
    *
    * @generated from field: bool prune = 2;
    */
@@ -605,6 +648,46 @@ export declare type WatchPoolMembersResponse = Message<"rackwise.v1.WatchPoolMem
  * Use `create(WatchPoolMembersResponseSchema)` to create a new message.
  */
 export declare const WatchPoolMembersResponseSchema: GenMessage<WatchPoolMembersResponse>;
+
+/**
+ * What a pool does with a job that stays idle after its warning.
+ *
+ * @generated from enum rackwise.v1.IdleAction
+ */
+export enum IdleAction {
+  /**
+   * The same as IDLE_ACTION_WARN.
+   *
+   * @generated from enum value: IDLE_ACTION_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * Nothing more.
+   *
+   * @generated from enum value: IDLE_ACTION_WARN = 1;
+   */
+  WARN = 1,
+
+  /**
+   * It is evicted once that lets a queued job start.
+   *
+   * @generated from enum value: IDLE_ACTION_EVICT_IF_WANTED = 2;
+   */
+  EVICT_IF_WANTED = 2,
+
+  /**
+   * It is evicted.
+   *
+   * @generated from enum value: IDLE_ACTION_EVICT = 3;
+   */
+  EVICT = 3,
+}
+
+/**
+ * Describes the enum rackwise.v1.IdleAction.
+ */
+export declare const IdleActionSchema: GenEnum<IdleAction>;
 
 /**
  * A packing policy.

@@ -117,6 +117,13 @@ export declare type Reservation = Message<"rackwise.v1.Reservation"> & {
    * @generated from field: repeated rackwise.v1.CardReplacement replacements = 14;
    */
   replacements: CardReplacement[];
+
+  /**
+   * The site of its cards when it was made, which metering goes by. Several are joined by commas.
+   *
+   * @generated from field: string site = 15;
+   */
+  site: string;
 };
 
 /**

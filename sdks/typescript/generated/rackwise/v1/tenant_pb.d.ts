@@ -59,6 +59,41 @@ export declare type Quota = Message<"rackwise.v1.Quota"> & {
 export declare const QuotaSchema: GenMessage<Quota>;
 
 /**
+ * The GPUs of one pool that a tenant can always get back. Only its preemptible jobs may hold more there.
+ * A pool's guarantees are all of any model, or all by model.
+ *
+ * @generated from message rackwise.v1.Guarantee
+ */
+export declare type Guarantee = Message<"rackwise.v1.Guarantee"> & {
+  /**
+   * The pool's name.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * Of any model, 1000 to a whole GPU.
+   *
+   * @generated from field: optional int64 gpu_milli = 2;
+   */
+  gpuMilli?: bigint | undefined;
+
+  /**
+   * Of the cards that each name matches, as in Job.models. It is guaranteed none of the others.
+   *
+   * @generated from field: map<string, int64> gpu_milli_by_model = 3;
+   */
+  gpuMilliByModel: { [key: string]: bigint };
+};
+
+/**
+ * Describes the message rackwise.v1.Guarantee.
+ * Use `create(GuaranteeSchema)` to create a new message.
+ */
+export declare const GuaranteeSchema: GenMessage<Guarantee>;
+
+/**
  * One user of a tenant.
  *
  * @generated from message rackwise.v1.TenantUser
@@ -197,6 +232,35 @@ export declare type Tenant = Message<"rackwise.v1.Tenant"> & {
    * @generated from field: bool implicit = 14;
    */
   implicit: boolean;
+
+  /**
+   * At most one for each pool. Those of a pool may not add up to more than it has.
+   *
+   * @generated from field: repeated rackwise.v1.Guarantee guarantees = 15;
+   */
+  guarantees: Guarantee[];
+
+  /**
+   * The max_duration of a job that gives none; absent means its pool's.
+   *
+   * @generated from field: google.protobuf.Duration default_duration = 16;
+   */
+  defaultDuration?: Duration | undefined;
+
+  /**
+   * The greatest max_duration that its jobs may have. Its pool's applies as well.
+   *
+   * @generated from field: google.protobuf.Duration max_duration = 17;
+   */
+  maxDuration?: Duration | undefined;
+
+  /**
+   * Once its use in a UTC month has cost this much, its new work is refused. A decimal such as "1500.00", in the
+   * prices' currency; empty is no limit.
+   *
+   * @generated from field: string monthly_spending_limit = 18;
+   */
+  monthlySpendingLimit: string;
 };
 
 /**
@@ -268,6 +332,54 @@ export declare type QuotaUse = Message<"rackwise.v1.QuotaUse"> & {
 export declare const QuotaUseSchema: GenMessage<QuotaUse>;
 
 /**
+ * What a tenant holds of a pool that has guarantees, or of one model there.
+ *
+ * @generated from message rackwise.v1.GuaranteeUse
+ */
+export declare type GuaranteeUse = Message<"rackwise.v1.GuaranteeUse"> & {
+  /**
+   * The pool.
+   *
+   * @generated from field: string pool = 1;
+   */
+  pool: string;
+
+  /**
+   * As a guarantee names it; empty for any model, or where guarantees are by model, for those that none names.
+   *
+   * @generated from field: string model = 2;
+   */
+  model: string;
+
+  /**
+   * What it is guaranteed.
+   *
+   * @generated from field: int64 guaranteed_gpu_milli = 3;
+   */
+  guaranteedGpuMilli: bigint;
+
+  /**
+   * What it holds. Without a guarantee, only its preemptible jobs count.
+   *
+   * @generated from field: int64 gpu_milli = 4;
+   */
+  gpuMilli: bigint;
+
+  /**
+   * What it holds above its guarantee.
+   *
+   * @generated from field: int64 borrowed_gpu_milli = 5;
+   */
+  borrowedGpuMilli: bigint;
+};
+
+/**
+ * Describes the message rackwise.v1.GuaranteeUse.
+ * Use `create(GuaranteeUseSchema)` to create a new message.
+ */
+export declare const GuaranteeUseSchema: GenMessage<GuaranteeUse>;
+
+/**
  * A tenant, with what it holds.
  *
  * @generated from message rackwise.v1.TenantStatus
@@ -293,6 +405,20 @@ export declare type TenantStatus = Message<"rackwise.v1.TenantStatus"> & {
    * @generated from field: map<string, rackwise.v1.QuotaUse> use_by_user = 3;
    */
   useByUser: { [key: string]: QuotaUse };
+
+  /**
+   * Where it has a guarantee, or borrows.
+   *
+   * @generated from field: repeated rackwise.v1.GuaranteeUse guarantees = 4;
+   */
+  guarantees: GuaranteeUse[];
+
+  /**
+   * What its use has cost so far in this UTC month, as a decimal; empty unless it has a spending limit.
+   *
+   * @generated from field: string spent_this_month = 5;
+   */
+  spentThisMonth: string;
 };
 
 /**
@@ -317,8 +443,9 @@ export declare type ApplyTenantsRequest = Message<"rackwise.v1.ApplyTenantsReque
 
   /**
    * Also remove every tenant that is not listed, but for "default", and reset the fields that the listed ones leave out,
-   * unless that would lift a restriction: a quota, a user's quota, a confinement, a suspension, classes, external_only,
-   * or a max_priority or max_grace below the default. Only `resets` lifts those.
+   * unless that would lift a restriction: a quota, a user's quota, a guarantee, a limit on time or spending, a
+   * confinement, a suspension, classes, external_only, or a max_priority or max_grace below the default. Only
+   * `resets` lifts those.
    *
    * @generated from field: bool prune = 2;
    */
@@ -469,6 +596,13 @@ export declare type SetTenantUserRequest = Message<"rackwise.v1.SetTenantUserReq
    * @generated from field: repeated rackwise.v1.FieldReset resets = 4;
    */
   resets: FieldReset[];
+
+  /**
+   * Give the tenant as it would be, and change nothing.
+   *
+   * @generated from field: bool validate_only = 5;
+   */
+  validateOnly: boolean;
 };
 
 /**

@@ -6,6 +6,7 @@
 
 import type { GenEnum, GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import type { Message } from "@bufbuild/protobuf";
+import type { SharingMode } from "./job_pb.js";
 import type { Timestamp } from "@bufbuild/protobuf/wkt";
 
 /**
@@ -14,7 +15,8 @@ import type { Timestamp } from "@bufbuild/protobuf/wkt";
 export declare const file_rackwise_v1_usage: GenFile;
 
 /**
- * An amount of use. The integers are exact, and the rest are derived from them.
+ * An amount of use. The integers and the costs are exact, and the doubles are derived from them. A cost is a decimal of
+ * up to six places, in the prices' currency.
  *
  * @generated from message rackwise.v1.UsageAmount
  */
@@ -102,6 +104,55 @@ export declare type UsageAmount = Message<"rackwise.v1.UsageAmount"> & {
    * @generated from field: double held_back_gpu_hours = 12;
    */
   heldBackGpuHours: number;
+
+  /**
+   * gpu_cost and energy_cost together. Empty, and never "0.00", if it has GPU time and nothing in it has a price.
+   *
+   * @generated from field: string cost = 13;
+   */
+  cost: string;
+
+  /**
+   * Of the part of gpu_milli_ms that has a price; empty if all of it is unpriced.
+   *
+   * @generated from field: string gpu_cost = 14;
+   */
+  gpuCost: string;
+
+  /**
+   * Of the energy that has a price; empty if none has.
+   *
+   * @generated from field: string energy_cost = 15;
+   */
+  energyCost: string;
+
+  /**
+   * The part of gpu_milli_ms that no price applies to, and that the cost leaves out.
+   *
+   * @generated from field: int64 unpriced_gpu_milli_ms = 16;
+   */
+  unpricedGpuMilliMs: bigint;
+
+  /**
+   * unpriced_gpu_milli_ms, in GPU-hours.
+   *
+   * @generated from field: double unpriced_gpu_hours = 17;
+   */
+  unpricedGpuHours: number;
+
+  /**
+   * The part of the energy that no price applies to.
+   *
+   * @generated from field: int64 unpriced_millijoules = 18;
+   */
+  unpricedMillijoules: bigint;
+
+  /**
+   * The GPU memory that jobs held, times the seconds for which they held it, billed or not.
+   *
+   * @generated from field: int64 gpu_mib_seconds = 19;
+   */
+  gpuMibSeconds: bigint;
 };
 
 /**
@@ -157,6 +208,27 @@ export declare type UsageAccount = Message<"rackwise.v1.UsageAccount"> & {
    * @generated from field: bool simulated = 6;
    */
   simulated: boolean;
+
+  /**
+   * Its nodes' site at the grant; empty if they had none.
+   *
+   * @generated from field: string site = 7;
+   */
+  site: string;
+
+  /**
+   * How the cards were held; unspecified for a job without GPUs.
+   *
+   * @generated from field: rackwise.v1.SharingMode sharing_mode = 8;
+   */
+  sharingMode: SharingMode;
+
+  /**
+   * The job was preemptible.
+   *
+   * @generated from field: bool preemptible = 9;
+   */
+  preemptible: boolean;
 };
 
 /**
@@ -193,7 +265,7 @@ export declare type UsageLine = Message<"rackwise.v1.UsageLine"> & {
   account?: UsageAccount | undefined;
 
   /**
-   * Its share: 1000 to a whole GPU, over all its cards of this model.
+   * Its share: 1000 to a whole GPU, over all the cards of this line.
    *
    * @generated from field: int64 gpu_milli = 4;
    */
@@ -219,6 +291,20 @@ export declare type UsageLine = Message<"rackwise.v1.UsageLine"> & {
    * @generated from field: rackwise.v1.UsageAmount amount = 7;
    */
   amount?: UsageAmount | undefined;
+
+  /**
+   * The GPU memory of its cards or shares; absent for a reservation, and where no card's memory is known.
+   *
+   * @generated from field: optional int64 memory_mib = 8;
+   */
+  memoryMib?: bigint | undefined;
+
+  /**
+   * What a GPU-hour cost between those times, in order. There are several if the price changed.
+   *
+   * @generated from field: repeated string gpu_hour_prices = 9;
+   */
+  gpuHourPrices: string[];
 };
 
 /**
@@ -246,6 +332,13 @@ export declare type UsageTotal = Message<"rackwise.v1.UsageTotal"> & {
    * @generated from field: rackwise.v1.UsageAmount amount = 2;
    */
   amount?: UsageAmount | undefined;
+
+  /**
+   * The prices of a GPU-hour that were in force from its first use in the period to its last, in order.
+   *
+   * @generated from field: repeated string gpu_hour_prices = 3;
+   */
+  gpuHourPrices: string[];
 };
 
 /**
@@ -409,6 +502,34 @@ export declare type GetUsageTotalsResponse = Message<"rackwise.v1.GetUsageTotals
    * @generated from field: rackwise.v1.UsageAmount without_lines = 3;
    */
   withoutLines?: UsageAmount | undefined;
+
+  /**
+   * All the totals together.
+   *
+   * @generated from field: rackwise.v1.UsageAmount sum = 4;
+   */
+  sum?: UsageAmount | undefined;
+
+  /**
+   * Of every cost; empty if none is set.
+   *
+   * @generated from field: string currency = 5;
+   */
+  currency: string;
+
+  /**
+   * The period lies within closed months, so these totals never change.
+   *
+   * @generated from field: bool closed = 6;
+   */
+  closed: boolean;
+
+  /**
+   * Otherwise, why they still can.
+   *
+   * @generated from field: string why_open = 7;
+   */
+  whyOpen: string;
 };
 
 /**
@@ -443,6 +564,27 @@ export declare type UsageDay = Message<"rackwise.v1.UsageDay"> & {
    * @generated from field: map<int32, int64> measured_ms = 3;
    */
   measuredMs: { [key: number]: bigint };
+
+  /**
+   * Its hours have their costs. One that was stored before there were prices lacks them, and is all unpriced.
+   *
+   * @generated from field: bool has_costs = 4;
+   */
+  hasCosts: boolean;
+
+  /**
+   * For an account: when its first use of the day began, in milliseconds since 1970.
+   *
+   * @generated from field: int64 first_ms = 5;
+   */
+  firstMs: bigint;
+
+  /**
+   * When its last one ended.
+   *
+   * @generated from field: int64 last_ms = 6;
+   */
+  lastMs: bigint;
 };
 
 /**
@@ -628,7 +770,8 @@ export declare const EnergyBasisSchema: GenEnum<EnergyBasis>;
 export declare const UsageService: GenService<{
   /**
    * Lists a line for each allocation, oldest first, and then for each reservation. An allocation with cards of
-   * several models has a line for each. Allocations past the retention have none.
+   * several models, sites or sharing modes has a line for each.
+   * Allocations past the retention have none.
    *
    * @generated from rpc rackwise.v1.UsageService.ListUsage
    */

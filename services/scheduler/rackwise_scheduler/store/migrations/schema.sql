@@ -1,5 +1,6 @@
 -- Generated from the migrations by `make generate`.
 CREATE TABLE allocations ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, tenant VARCHAR NOT NULL, job_id VARCHAR NOT NULL, user VARCHAR NOT NULL, state INTEGER NOT NULL, live BOOLEAN NOT NULL, revision BIGINT NOT NULL, start_ns BIGINT, stop_ns BIGINT, PRIMARY KEY ("key") );
+CREATE TABLE billing ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
 CREATE TABLE curtailment_reports ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
 CREATE TABLE downtimes ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, live BOOLEAN NOT NULL, PRIMARY KEY ("key") );
 CREATE TABLE energy_days ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
@@ -14,12 +15,14 @@ CREATE TABLE pool_members ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY 
 CREATE TABLE pools ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
 CREATE TABLE power_alarms ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
 CREATE TABLE power_limits ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
+CREATE TABLE prices ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
 CREATE TABLE recent_use ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
 CREATE TABLE removed_tenants ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
 CREATE TABLE reservations ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
 CREATE TABLE runtime_version ( version_num VARCHAR(32) NOT NULL, CONSTRAINT runtime_version_pkc PRIMARY KEY (version_num) );
 CREATE TABLE service_version ( version_num VARCHAR(32) NOT NULL, CONSTRAINT service_version_pkc PRIMARY KEY (version_num) );
 CREATE TABLE shards ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
+CREATE TABLE spending_tallies ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
 CREATE TABLE submissions ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, tenant VARCHAR NOT NULL, name VARCHAR NOT NULL, user VARCHAR NOT NULL, live BOOLEAN NOT NULL, end_ns BIGINT, PRIMARY KEY ("key") );
 CREATE TABLE tenants ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
 CREATE TABLE upgrade_steps ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
@@ -36,4 +39,4 @@ CREATE INDEX kept_outputs_by_age ON kept_outputs (tenant, time_ns);
 CREATE INDEX submissions_by_end ON submissions (live, end_ns);
 CREATE INDEX submissions_by_name ON submissions (tenant, name, "key");
 INSERT INTO runtime_version VALUES ('0003');
-INSERT INTO service_version VALUES ('0008');
+INSERT INTO service_version VALUES ('0009');
