@@ -18,6 +18,7 @@ from rackwise import (
     PermissionDeniedError,
     Quota,
     RefusedError,
+    Tenant,
     TenantUser,
     UnavailableError,
     job,
@@ -32,7 +33,7 @@ from rackwise.v1 import sign_in_pb2 as pb
 from rackwise_attestation.credentials.sign_in import roster
 from tests.secure import DAY, everything, refusal, until
 from tests.sign_in.identity_provider import CLIENT_SECRET, REDIRECT_URI
-from tests.sign_in.organisation import Organisation, quick_site
+from tests.sign_in.organisation import MAPPINGS, Organisation, quick_site
 
 pytestmark = [pytest.mark.oidc, pytest.mark.asyncio(loop_scope="module")]
 
@@ -127,6 +128,7 @@ async def test_a_code_is_of_no_use_in_another_flow_or_with_another_state_or_issu
         ({"claims": {"iss": "another-issuer"}}, "is from another issuer"),
         ({"claims": {"aud": "another-client"}}, "is for another audience"),
         ({"claims": {"aud": ["rackwise", "another-client"], "azp": "another-client"}}, "given to another client"),
+        ({"claims": {"aud": "another-client", "azp": "rackwise"}}, "is for another audience"),
         ({"claims": {"nonce": "replayed"}}, "has another nonce"),
         ({"claims": {"nonce": None}}, "nonce"),
         ({"claims": {"exp": 1_700_000_000}}, "has expired"),
@@ -288,6 +290,21 @@ async def test_a_person_who_leaves_is_out_at_the_next_check_with_their_tokens_an
     await org.admin.release(grant.allocation)
 
 
+@pytest.mark.parametrize("keep_issued", [False, True])
+async def test_no_token_is_kept_or_spared_when_it_would_escape_its_sign_ins_checks(org, keep_issued):
+    async def made_by(maker):
+        return org.site.client((await maker.create_token("bot", "tenant-admin")).token)
+
+    bo = await org.sign_in("bo", tenant="research")
+    first, sibling = await made_by(bo), await made_by(bo)
+    second = await made_by(first)
+    for maker, made in ((first, second), (bo, sibling)):
+        ids = [(await each.who_am_i()).id for each in (maker, made)]
+        answer = await (org.admin if keep_issued else made).revoke_credentials(ids[0], keep_issued=keep_issued)
+        assert [each.id for each in answer.credentials] == ids
+        assert (await refusal(made.who_am_i())).reason == "BAD_CREDENTIAL"
+
+
 async def test_a_provider_that_is_down_stops_no_grant_until_max_outage(org):
     ana, bo = await org.sign_in("ana"), await org.sign_in("bo", tenant="apps")
     org.provider.change(down=True)
@@ -373,10 +390,21 @@ async def test_a_suspended_or_removed_tenant_is_as_for_tokens(org):
     assert (await refusal(org.admin.apply_tenants([], remove="apps"))).reason == "TENANT_IN_USE"
     await org.admin.apply_tenants([], remove="apps", force=True)
     assert (await refusal(bo.who_am_i())).reason == "BAD_CREDENTIAL"
-    assert (await refusal(org.sign_in("bo", tenant="apps"))).reason == "UNKNOWN_TENANT"
+    assert (await refusal(org.sign_in("bo", tenant="apps"))).reason == "NO_MAPPING"
     assert (await (await org.sign_in("bo")).who_am_i()).tenant == "research"
     slip = await refusal(org.admin.apply_sign_in_settings(mappings=[GroupMapping(group="g", tenant="reserch")]))
     assert (type(slip), "did you mean research" in slip.message) == (NotFoundError, True)
+
+
+async def test_a_removed_tenants_groups_get_nothing_in_a_later_tenant_of_its_name(org):
+    await org.admin.apply_tenants([], remove="apps", validate_only=True)
+    assert len((await org.admin.get_sign_in_settings()).settings.mappings) == len(MAPPINGS)
+    await org.admin.apply_tenants([], remove="apps")
+    await org.admin.apply_tenants([Tenant(name="apps")])
+    assert (await refusal(org.sign_in("bo", tenant="apps"))).reason == "NO_MAPPING"
+    planned = [GroupMapping(group="sales", tenant="planned")]
+    await org.admin.call(pb.ApplySignInSettingsRequest(mappings=planned, planned_tenants=["planned"]))
+    assert (await refusal(org.sign_in("eve"))).reason == "UNKNOWN_TENANT"
 
 
 async def test_an_admin_ends_sign_ins_and_spares_tokens_and_a_tenants_admin_only_its_own(org, monkeypatch):

@@ -18,7 +18,7 @@ from rackwise.v1 import credential_pb2 as pb
 from rackwise_attestation.credentials import terms
 from rackwise_attestation.credentials.authority import read_request
 from rackwise_attestation.credentials.followers import Followers
-from rackwise_attestation.credentials.issued import issued_by
+from rackwise_attestation.credentials.issued import issued_by, rests_on_sign_in
 from rackwise_attestation.credentials.issuer import Issuer, has_ended
 from rackwise_attestation.credentials.members import Members
 from rackwise_attestation.credentials.sign_in.configuration import Configuration
@@ -102,6 +102,10 @@ class CredentialServicer:
         if not request.keep_issued:
             holder = name if not request.only_sign_ins and any(each.holder == name for each in found) else ""
             found += issued_by(found, self.issuer.credentials.latest.values(), caller.credential_id, holder)
+        # A token that had lost its link to its sign-in would go on after its maker has left the group.
+        stored, ids = self.issuer.credentials.latest, {each.id for each in found}
+        if signed_in := [each for each in found if rests_on_sign_in(each, stored)]:
+            found += [each for each in issued_by(signed_in, stored.values(), spared_id="") if each.id not in ids]
         self.issuer.revoke(found)
         self.members.bar(found)
         self.followers.forget(found)
@@ -135,6 +139,7 @@ class CredentialServicer:
         self._require_scheduler("ends a tenant's tokens, when it removes the tenant")
         tenants = set(request.tenants) - {""}
         self.issuer.revoke([each for each in self.issuer.credentials.latest.values() if each.tenant in tenants])
+        self.sign_in.unmap(tenants)  # Or their groups would get into a later tenant of the same name.
         await self.followers.spread()
         return pb.RevokeTenantTokensResponse()
 

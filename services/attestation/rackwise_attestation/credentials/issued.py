@@ -1,6 +1,6 @@
 """Pure rule: which tokens end with the credentials that made them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from rackwise.v1 import credential_pb2 as pb
 
@@ -34,3 +34,10 @@ def issued_by(
                 found.append(each)
                 left.append(each)
     return found
+
+
+def rests_on_sign_in(credential: pb.Credential, by_id: Mapping[str, pb.Credential]) -> bool:
+    """Whether it is a sign-in, or goes back to one through its makers."""
+    while credential.kind == pb.CREDENTIAL_KIND_TOKEN and credential.creator_id in by_id:
+        credential = by_id[credential.creator_id]
+    return credential.kind == pb.CREDENTIAL_KIND_SIGN_IN

@@ -57,8 +57,8 @@ class TenantServicer:
         elif self.tokens and request.tenants and not tenancy.set_by_operators:
             with suppress(UnavailableError):  # Here they only make a warning.
                 counts = await self.tokens.counts()
-        if self.tokens and request.force and not request.validate_only:
-            # The tokens go first, so that no failure can leave them working without the tenant's limits.
+        if self.tokens and (request.prune or request.removed_names) and not request.validate_only:
+            # The tokens and mapped groups go first, so that no failure can leave them working without the limits.
             checked = await commits.durably(lambda: apply(validate_only=True))
             if removed := removed_by(checked.differences):
                 await self.tokens.revoke(removed)

@@ -1,7 +1,7 @@
 """The stored sign-in settings, and the client of the provider that they name."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import TYPE_CHECKING
 
 from rackwise.errors import FailedPreconditionError
@@ -40,6 +40,13 @@ class Configuration:
             stored.provider.client_secret_time.CopyFrom(since)
             stored.provider.client_secret, stored.sealed_client_secret = "", self._vault.seal_client_secret(secret)
         self._journal.put(self._stored, stored, "sign_in_settings.changed")
+
+    def unmap(self, tenants: Set[str]) -> None:
+        left = copy_of(self.settings)
+        left.ClearField("mappings")
+        left.mappings.extend(each for each in self.settings.mappings if each.tenant not in tenants)
+        if left != self.settings:
+            self._journal.put(self._stored, left, "sign_in_settings.changed")
 
     def hold(self, which: Callable[[pb.GroupMapping], object]) -> None:
         self._mark(which, held=True)
