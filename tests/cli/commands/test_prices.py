@@ -94,5 +94,6 @@ def test_costs_add_up_in_every_format_across_a_new_price_and_a_kill_and_the_limi
     end = datetime.now(UTC)
     assert costs(began, end) == (before_kill + costs(changed, end)[0], "3600.00 then 7777.777777")
     assert "have no price, and the costs leave them out" in cli("usage").err
+    assert "did you mean acme?" in cli("usage", "--tenant", "acne", "-o", "csv").err
     refused = cli("allocate", "more", "--gpus", "1", "--tenant", "acme")
     assert (refused.status, "its monthly spending limit is 0.50 EUR" in refused.err) == (1, True)

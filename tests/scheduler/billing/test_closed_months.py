@@ -171,6 +171,21 @@ async def test_a_month_stays_open_while_a_job_from_a_backup_is_unconfirmed(rig):
     assert (answer.closed, answer.sum.cost) == (True, "672.00")
 
 
+async def test_a_period_that_a_restore_has_cut_into_says_so_for_good(rig):
+    await go_to(rig, MARCH - DAY)
+    await restore(rig)
+    await rig.restart()
+    await report(rig, final=True)
+    await rig.scheduler.restores.run()
+    await go_to(rig, MARCH)
+    await close_months(rig)
+    await rig.restart()
+    answer = await totals(rig, FEBRUARY, MARCH)
+    spans = [(each.backup_time.seconds, each.restore_time.seconds) for each in answer.gaps]
+    assert (answer.closed, spans) == (True, [(MARCH - DAY + 1, MARCH - DAY + 2)])
+    assert [len((await totals(rig, *period)).gaps) for period in ((FEBRUARY, MARCH - DAY), (MARCH, APRIL))] == [0, 0]
+
+
 async def test_totals_that_were_folded_before_there_were_prices_are_unpriced(rig, tmp_path):
     whose = {"kind": "USAGE_KIND_ALLOCATION", "tenant": "acme", "pool": "default", "model": "H100"}
     hour = {"gpu_milli_ms": 7_200_001_000, "reserved_gpu_milli_ms": 1000, "estimated_millijoules": 7}

@@ -25,7 +25,7 @@ from rackwise_cli.options.shared import OnlyTenant, Output
 from rackwise_cli.output import Format, local_time, print_json, print_table, show, warn
 from rackwise_cli.syntax import Argument, Group, Option
 from rackwise_cli.syntax.values import TIME, Time
-from rackwise_cli.text.price_text import utc_time
+from rackwise_cli.text.price_text import describe_gap, utc_time
 
 ledger = Group("ledger", "The sealed record of who did what. Example: rackwise ledger list")
 
@@ -140,6 +140,8 @@ def _row(entry: pb.LedgerEntry) -> Sequence[object]:
         subject = f"{resource.tenant}/{resource.job_id} ({record.key}): {resource.message}"
     elif isinstance(resource, Price):
         subject = f"{describe_scope(resource)}, from {utc_time(resource.start_time)}: {resource.amount}"
+    elif isinstance(resource, BillingTerms) and record.event.action == "usage.forgotten":
+        subject = describe_gap(resource.gaps[-1])
     elif isinstance(resource, BillingTerms):
         is_closing = record.event.action == "month.closed"
         subject = f"before {utc_time(resource.closed_until_time)}" if is_closing else resource.currency

@@ -15,7 +15,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from rackwise import InvalidArgumentError
 from rackwise.facts.money import DECIMALS, format_money, parse_money
-from rackwise.facts.names import quoted
+from rackwise.facts.names import nearest, quoted
 from rackwise.units import format_gpus
 from rackwise.v1 import usage_pb2 as pb
 from rackwise_cli.connection import Connected
@@ -24,6 +24,7 @@ from rackwise_cli.options.shared import OnlyPool, OnlyTenant, OnlyUser
 from rackwise_cli.output import enum_word, local_time, optional, print_table, warn
 from rackwise_cli.syntax import Option, command
 from rackwise_cli.syntax.values import TIME, Time
+from rackwise_cli.text.price_text import describe_gap
 
 Row = tuple[str, ...]
 
@@ -73,6 +74,10 @@ def usage(
         _print_tables(None if totals_only else lines, totals)
     if not totals_only and (hours := totals.without_lines.gpu_hours):
         warn(f"{hours:.3f} GPU-hours of this period are past the retention: they are in the totals, and have no lines")
+    for gap in totals.gaps:
+        warn(f"a restored backup lacks the work that began {describe_gap(gap)}, so earlier reports may differ")
+    if tenant and not totals.totals and tenant not in (names := {each.tenant.name for each in client.list_tenants()}):
+        warn(f"tenant {tenant} used nothing in this period, and is not set{nearest(tenant, names)}")
     if totals.currency:
         _warn_of_costs(totals, is_for_invoice=month is not None)
 

@@ -7,12 +7,17 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from rackwise.facts.money import NO_PRICE
 from rackwise.facts.price_words import describe_scope
 from rackwise.v1 import price_pb2 as pb
+from rackwise.v1.usage_pb2 import UsageGap
 from rackwise_cli.output import printable
 
 
 def utc_time(time: Timestamp) -> str:
     """As --valid-from takes it."""
     return f"{time.ToDatetime(UTC):%Y-%m-%dT%H:%M:%SZ}".removesuffix("T00:00:00Z")
+
+
+def describe_gap(gap: UsageGap) -> str:
+    return f"from {utc_time(gap.backup_time)} to {utc_time(gap.restore_time)}"
 
 
 def unit_of(price: pb.Price) -> str:

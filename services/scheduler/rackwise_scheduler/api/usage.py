@@ -74,6 +74,11 @@ class UsageServicer:
         response.currency, response.closed = self.billing.terms.currency, asked_end_ms <= closed_until_ms
         if not response.closed:
             response.why_open = self.books.closing.why_open(asked_end_ms)
+        response.gaps.extend(
+            gap
+            for gap in self.billing.terms.gaps
+            if gap.backup_time.ToMilliseconds() < period[1] and period[0] < gap.restore_time.ToMilliseconds()
+        )
         for account in sorted(totals, key=lambda each: (each.tenant, each)):
             total = response.totals.add(account=account.message(), amount=totals[account].message())
             total.gpu_hour_prices.extend(map(format_money, account.gpu_rates(prices).within(*spans[account])))

@@ -3,15 +3,20 @@
 from dataclasses import dataclass
 
 from rackwise.runtime.messages import copy_of
+from rackwise.runtime.store.database import Restore
+from rackwise.runtime.timing.clock import timestamp
 from rackwise.v1 import price_pb2 as pb
+from rackwise.v1.usage_pb2 import UsageGap
 from rackwise_scheduler.spec.price_changes import Frozen, PricePlan, plan_prices
 from rackwise_scheduler.state.state import State
 from rackwise_scheduler.store.tables import Store
 
+MAX_GAPS = 100
+
 
 @dataclass(frozen=True, slots=True)
 class PriceWriter:
-    """Sets and removes prices, and closes months."""
+    """Sets and removes prices, closes months, and records the use that a restore has lost."""
 
     _store: Store
     _state: State
@@ -33,6 +38,17 @@ class PriceWriter:
                 store.journal.put(store.prices, difference.before, "price.removed", removed=True)
 
     def close_until(self, time_ms: int) -> None:
-        terms = pb.BillingTerms(currency=self._state.billing.latest_terms.currency)
+        terms = copy_of(self._state.billing.latest_terms)
         terms.closed_until_time.FromMilliseconds(time_ms)
         self._store.journal.put(self._store.billing, terms, "month.closed")
+
+    def record_gap(self, restore: Restore) -> None:
+        """Does nothing for one that is recorded, since each start repeats it until the restore is settled."""
+        terms = copy_of(self._state.billing.latest_terms)
+        gap = UsageGap(backup_time=timestamp(restore.backup_time_ns), restore_time=timestamp(restore.restore_time_ns))
+        if gap not in terms.gaps:
+            terms.gaps.append(gap)
+            if len(terms.gaps) > MAX_GAPS:
+                terms.gaps[1].backup_time.CopyFrom(terms.gaps[0].backup_time)
+                del terms.gaps[0]
+            self._store.journal.put(self._store.billing, terms, "usage.forgotten")

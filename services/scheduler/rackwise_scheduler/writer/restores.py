@@ -20,6 +20,7 @@ from rackwise_scheduler.state.state import State
 from rackwise_scheduler.store.archive import Archive
 from rackwise_scheduler.store.tables import Store
 from rackwise_scheduler.writer.allocations import AllocationWriter
+from rackwise_scheduler.writer.prices import PriceWriter
 from rackwise_scheduler.writer.shards import ShardWriter
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ class Restores:
         assignments: Assignments,
         planner: Updates,
     ) -> None:
-        self._planner = planner
+        self._planner, self._prices = planner, PriceWriter(store, state)
         self._state, self._allocations, self._shards, self._assignments = state, allocations, shards, assignments
         self._journal, self._archive = store.journal, Archive(store.journal.database)
         self._restore = store.journal.database.restore
@@ -119,6 +120,7 @@ class Restores:
     def _doubt_all(self) -> None:
         assert self._restore is not None
         self._rollbacks_seen = self._state.commits.rollbacks
+        self._prices.record_gap(self._restore)
         for allocation in list(self._state.allocations.latest.values()):
             asked = allocation.queue_time if allocation.HasField("queue_time") else allocation.grant_time
             if asked.ToNanoseconds() <= self._restore.restore_time_ns:
