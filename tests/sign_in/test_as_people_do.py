@@ -146,6 +146,11 @@ def test_the_commands_and_the_file_set_the_same_settings(cli, head, provider, tm
     assert "new" not in [each.tenant.name for each in head.admin.list_tenants()]
     file.write_text(new)
     assert "+ sign-in group 'g' in tenant new: tenant-user" in admin("apply", "-f", file).rows()
+    file.write_text(new.replace("tenant: new", "tenant: nwe"))
+    assert "line 4: there is no tenant nwe" in admin("apply", "-f", file).err
+    file.write_text(new.replace("{name: new}", "{name: research}, {name: apps}"))
+    assert "line 4: tenant new is pruned" in admin("apply", "-f", file, "--prune").err
+    assert "new" in [each.tenant.name for each in head.admin.list_tenants()]
 
 
 def at_provider(tab, name, button="Allow"):
@@ -217,6 +222,7 @@ def test_the_console_says_why_a_sign_in_fails_or_has_ended(chromium, head, provi
         at_provider(tab, "ana")
         expect(tab.page.get_by_text("research/ana")).to_be_visible()
         head.admin.end_sign_ins("research/ana")
+        tab.page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")  # The page refreshes at once.
         says("Your session has ended.")
         provider.change(answers={"/token": {"status": 503}})
         start()

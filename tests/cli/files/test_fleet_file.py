@@ -65,7 +65,7 @@ def test_the_sample_is_read_however_it_was_saved(simulate, encoding, newline):
         ('"rack:r01"', '"rack:r1"', "line 11: .*did you mean rack:r01"),
         ('"rack:r01"', "r99", "line 11: .*r99"),
         ("budgets:", "---\nbudgets:", "line 10: is not valid YAML.*document"),
-        (SAMPLE, "", "no nodes, budgets, pools, tenants or prices"),
+        (SAMPLE, "", "no nodes, budgets, pools, tenants, prices or sign_in"),
         (SAMPLE, "- a", "must hold keys"),
         (SAMPLE, "nodes: &loop [*loop]", "nested deeper"),
     ],

@@ -8,7 +8,6 @@ from typing import Annotated
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
-from rackwise import FailedPreconditionError, InvalidArgumentError
 from rackwise.v1.price_pb2 import ApplyPricesResponse
 from rackwise_cli.connection import Connected
 from rackwise_cli.options.shared import DryRun, Output
@@ -33,7 +32,7 @@ def apply(
 ) -> None:
     """Set the fields that a fleet file gives, and keep the rest. Example: rackwise apply -f fleet.yaml --dry-run"""
     from rackwise_cli.files.fleet import read_fleet_file
-    from rackwise_cli.files.fleet_sign_in import apply_sign_in
+    from rackwise_cli.files.fleet_sign_in import apply_sign_in, require_not_pruned
 
     def call_scheduler(*, validate_only: bool) -> ApplyPricesResponse:
         """Its pools, tenants and prices go in one call, and so in one transaction."""
@@ -55,18 +54,16 @@ def apply(
     of_budgets.validate_only, of_budgets.force = dry_run, force
     of_sign_in = fleet.sign_in_request(prune=prune)
     sign_in = apply_sign_in(client, of_sign_in, fleet.document, dry_run=True)
-    try:
-        # Two services cannot share a transaction, so the second's part is checked before the first's is set.
+    # Services cannot share a transaction, so the later ones' parts are checked before the first's is set.
+    with fleet.locating():
         prices = call_scheduler(validate_only=True)
+    if of_sign_in is not None:
+        pruned = {each.before.name for each in prices.tenants.differences if not each.HasField("after")}
+        require_not_pruned(of_sign_in, pruned, fleet.document)
+    with fleet.locating():
         budgets = client.call(of_budgets)
         if not dry_run:
             prices = call_scheduler(validate_only=False)
-    except InvalidArgumentError as error:
-        raise fleet.locate(error) from None
-    except FailedPreconditionError as error:
-        if error.reason != "MONTH_CLOSED":
-            raise
-        raise FailedPreconditionError(fleet.locate(error).message, reason=error.reason) from None
     if not dry_run:
         sign_in = apply_sign_in(client, of_sign_in, fleet.document, dry_run=False)
     scheduler = copy(prices.tenants)
@@ -91,4 +88,4 @@ def apply(
         for name, (_, lines) in parts.items():
             print("\n".join(lines) or f"The {name} are already as in the file.")
         print_applied(budgets, output, dry_run=dry_run)
-    warn(*warnings, *sign_in.warnings)
+    warn(*warnings, *sign_in_text.applied_warnings(sign_in, dry_run=dry_run))

@@ -18,7 +18,7 @@ from rackwise_cli.options.shared import DryRun, OnlyTenant, Output
 from rackwise_cli.output import Format, local_time, print_json, print_table, show, show_list, warn
 from rackwise_cli.syntax import Argument, Group, Option
 from rackwise_cli.syntax.values import DURATION
-from rackwise_cli.text.sign_in_text import applied_lines, describe_provider
+from rackwise_cli.text.sign_in_text import applied_lines, applied_warnings, describe_provider
 
 sign_in = Group("sign-in", "Who is signed in, the identity provider, and its groups. Example: rackwise sign-in")
 
@@ -183,6 +183,4 @@ def _apply(client: Client, request: pb.ApplySignInSettingsRequest, output: Forma
     lines = applied_lines(response, dry_run=dry_run)
     lines = lines or ["The sign-in settings are already so."]
     show(output, response, "\n".join(lines + ["Dry run: nothing was changed."] * dry_run))
-    warn(*response.warnings)
-    if response.ended_sign_ins and not (dry_run or response.enforced):
-        warn("stored, but not confirmed by the scheduler, where it holds once that reaches attestation again")
+    warn(*applied_warnings(response, dry_run=dry_run))

@@ -1,6 +1,7 @@
-"""The fleet file: simulated nodes, budgets, pools, tenants and prices. docs/fleet-file.md describes it."""
+"""The fleet file: simulated nodes, budgets, pools, tenants, prices and sign-in. docs/fleet-file.md describes it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -8,7 +9,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from rackwise import limits, units
-from rackwise.errors import InvalidArgumentError, RackwiseError
+from rackwise.errors import FailedPreconditionError, InvalidArgumentError, RackwiseError
 from rackwise.facts.domains import check_location
 from rackwise.facts.names import check_labels, check_name, check_text
 from rackwise.patches import only_fields
@@ -147,6 +148,18 @@ class FleetFile:
         prices = [each.price() for each in self._content.prices]
         return ApplyPricesRequest(prices=prices, currency=self._content.currency, prune=prune and self.has("prices"))
 
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        """For the calls that set the budgets, pools, tenants or prices."""
+        try:
+            yield
+        except InvalidArgumentError as error:
+            raise self.locate(error) from None
+        except FailedPreconditionError as error:
+            if error.reason != "MONTH_CLOSED":
+                raise
+            raise FailedPreconditionError(self.locate(error).message, reason=error.reason) from None
+
     def locate(self, error: RackwiseError) -> InvalidArgumentError:
         """Adds the file and line to a service's complaint about one of the budgets, pools, tenants or prices."""
         section, _, rest = (
@@ -159,7 +172,8 @@ class FleetFile:
 def read_fleet_file(path: Path) -> FleetFile:
     document = YamlDocument(path)
     if not document.content:
-        raise document.error((), "has no nodes, budgets, pools, tenants or prices; to mean none, write `budgets: []`")
+        sections = "nodes, budgets, pools, tenants, prices or sign_in"
+        raise document.error((), f"has no {sections}; to mean none, write `budgets: []`")
     try:
         content = _Content.model_validate(document.content)
     except ValidationError as error:

@@ -1,6 +1,6 @@
 """The fleet file's section `sign_in`: the identity provider, and what its groups may be."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,7 +11,7 @@ from rackwise import Client, units
 from rackwise._sdk.credentials import read_authority
 from rackwise._sdk.identity_calls import role_if_named
 from rackwise._sdk.shapes import duration
-from rackwise.errors import InvalidArgumentError
+from rackwise.errors import InvalidArgumentError, NotFoundError
 from rackwise.v1 import sign_in_pb2 as pb
 from rackwise_cli.files.schema import Names, Section, or_none
 from rackwise_cli.files.secrets import read_client_secret
@@ -77,12 +77,25 @@ def sign_in_request(
 
 
 @contextmanager
-def locating(document: YamlDocument) -> Iterator[None]:
+def locating(request: pb.ApplySignInSettingsRequest, document: YamlDocument) -> Iterator[None]:
     """For a call with the section's request."""
     try:
         yield
     except InvalidArgumentError as error:
         raise _located(error, document) from None
+    except NotFoundError as error:
+        for index, mapping in enumerate(request.mappings):
+            if mapping.tenant and mapping.tenant == error.metadata.get("tenant"):
+                raise document.error(("sign_in", "groups", index), error.message) from None
+        raise
+
+
+def require_not_pruned(request: pb.ApplySignInSettingsRequest, pruned: Collection[str], document: YamlDocument) -> None:
+    """Attestation would find this only once the scheduler has removed the tenant."""
+    for index, mapping in enumerate(request.mappings):
+        if mapping.tenant in pruned:
+            problem = f"tenant {mapping.tenant} is pruned, since `tenants` lacks it, so no group can be mapped to it"
+            raise document.error(("sign_in", "groups", index), problem)
 
 
 def apply_sign_in(
@@ -92,7 +105,7 @@ def apply_sign_in(
     if request is None:
         return pb.ApplySignInSettingsResponse()
     request.validate_only = dry_run
-    with locating(document):
+    with locating(request, document):
         response: pb.ApplySignInSettingsResponse = client.call(request)
     return response
 

@@ -34,6 +34,11 @@ def applied_lines(response: pb.ApplySignInSettingsResponse, *, dry_run: bool) ->
     return lines
 
 
+def applied_warnings(response: pb.ApplySignInSettingsResponse, *, dry_run: bool) -> list[str]:
+    lagging = "stored, but not confirmed by the scheduler, where it holds once that reaches attestation again"
+    return [*response.warnings, *[lagging] * bool(response.ended_sign_ins and not (dry_run or response.enforced))]
+
+
 def _describe_difference(difference: pb.SignInDifference) -> str:
     subject, before, after = f"sign-in {difference.subject}", difference.before, difference.after
     if before and after:

@@ -8,14 +8,14 @@ from rackwise._sdk.credentials import ADMIN_TOKEN_FILE, CA_FILE
 from rackwise.private_files import replace_file
 from rackwise_attestation.credentials.authority import KEY_FILE
 from rackwise_server.suite.settings import SuiteSettings
+from rackwise_server.suite.simulated_terms import RECORD_FILES
 
 _OWN_CERTIFICATE, _OWN_KEY = "own-ca.pem", "own-ca.key"
-_APPLIED = tuple(f"simulated-{part}.sha256" for part in ("budgets", "pools", "tenants", "sign-in"))
 
 
 def _places(settings: SuiteSettings) -> dict[str, Path | None]:
     return {
-        **{name: settings.state / name for name in (KEY_FILE, CA_FILE, ADMIN_TOKEN_FILE, *_APPLIED)},
+        **{name: settings.state / name for name in (KEY_FILE, CA_FILE, ADMIN_TOKEN_FILE, *RECORD_FILES.values())},
         **{name: settings.ledger_keys_folder / name for name in ("sealing.keys", "signing.key")},
         "shared.key": settings.shared_key_path,
         _OWN_CERTIFICATE: settings.ca_certificate_file,
