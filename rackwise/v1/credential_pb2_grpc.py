@@ -148,7 +148,7 @@ class CredentialServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RevokeTenantTokens(self, request, context):
-        """Ends every token of tenants that are being removed. Only the scheduler calls it.
+        """Ends every token of tenants that are being removed, and unmaps their groups. Only the scheduler calls it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

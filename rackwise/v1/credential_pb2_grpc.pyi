@@ -52,7 +52,7 @@ class CredentialServiceStub:
     ConfirmTokens: _grpc.UnaryUnaryMultiCallable[_credential_pb2.ConfirmTokensRequest, _credential_pb2.ConfirmTokensResponse]
     """Lets tokens work again that have been held since a backup was restored, or the scheduler's store was lost."""
     RevokeTenantTokens: _grpc.UnaryUnaryMultiCallable[_credential_pb2.RevokeTenantTokensRequest, _credential_pb2.RevokeTenantTokensResponse]
-    """Ends every token of tenants that are being removed. Only the scheduler calls it."""
+    """Ends every token of tenants that are being removed, and unmaps their groups. Only the scheduler calls it."""
     HoldTenantTokens: _grpc.UnaryUnaryMultiCallable[_credential_pb2.HoldTenantTokensRequest, _credential_pb2.HoldTenantTokensResponse]
     """Holds every token of every tenant. Only the scheduler calls it, when it has lost its store and so their limits."""
     WatchCredentials: _grpc.UnaryStreamMultiCallable[_credential_pb2.WatchCredentialsRequest, _credential_pb2.WatchCredentialsResponse]
@@ -84,7 +84,7 @@ class CredentialServiceAsyncStub(CredentialServiceStub):
     ConfirmTokens: _aio.UnaryUnaryMultiCallable[_credential_pb2.ConfirmTokensRequest, _credential_pb2.ConfirmTokensResponse]  # type: ignore[assignment]
     """Lets tokens work again that have been held since a backup was restored, or the scheduler's store was lost."""
     RevokeTenantTokens: _aio.UnaryUnaryMultiCallable[_credential_pb2.RevokeTenantTokensRequest, _credential_pb2.RevokeTenantTokensResponse]  # type: ignore[assignment]
-    """Ends every token of tenants that are being removed. Only the scheduler calls it."""
+    """Ends every token of tenants that are being removed, and unmaps their groups. Only the scheduler calls it."""
     HoldTenantTokens: _aio.UnaryUnaryMultiCallable[_credential_pb2.HoldTenantTokensRequest, _credential_pb2.HoldTenantTokensResponse]  # type: ignore[assignment]
     """Holds every token of every tenant. Only the scheduler calls it, when it has lost its store and so their limits."""
     WatchCredentials: _aio.UnaryStreamMultiCallable[_credential_pb2.WatchCredentialsRequest, _credential_pb2.WatchCredentialsResponse]  # type: ignore[assignment]
@@ -161,7 +161,7 @@ class CredentialServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _credential_pb2.RevokeTenantTokensRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_credential_pb2.RevokeTenantTokensResponse, _abc.Awaitable[_credential_pb2.RevokeTenantTokensResponse]]:
-        """Ends every token of tenants that are being removed. Only the scheduler calls it."""
+        """Ends every token of tenants that are being removed, and unmaps their groups. Only the scheduler calls it."""
 
     @_abc_1.abstractmethod
     def HoldTenantTokens(

@@ -10,6 +10,7 @@ from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from rackwise.v1 import tenant_pb2 as _tenant_pb2
+from rackwise.v1 import usage_pb2 as _usage_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -325,21 +326,27 @@ class BillingTerms(_message.Message):
 
     CURRENCY_FIELD_NUMBER: _builtins.int
     CLOSED_UNTIL_TIME_FIELD_NUMBER: _builtins.int
+    GAPS_FIELD_NUMBER: _builtins.int
     currency: _builtins.str
     """Empty if none is set."""
     @_builtins.property
     def closed_until_time(self) -> _timestamp_pb2.Timestamp:
         """The end of the last closed month."""
 
+    @_builtins.property
+    def gaps(self) -> _containers.RepeatedCompositeFieldContainer[_usage_pb2.UsageGap]:
+        """What restores have lost, oldest first. Past 100, the oldest two become one."""
+
     def __init__(
         self,
         *,
         currency: _builtins.str = ...,
         closed_until_time: _timestamp_pb2.Timestamp | None = ...,
+        gaps: _abc.Iterable[_usage_pb2.UsageGap] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["closed_until_time", b"closed_until_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["closed_until_time", b"closed_until_time", "currency", b"currency"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["closed_until_time", b"closed_until_time", "currency", b"currency", "gaps", b"gaps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

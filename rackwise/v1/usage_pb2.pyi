@@ -464,6 +464,7 @@ class GetUsageTotalsResponse(_message.Message):
     CURRENCY_FIELD_NUMBER: _builtins.int
     CLOSED_FIELD_NUMBER: _builtins.int
     WHY_OPEN_FIELD_NUMBER: _builtins.int
+    GAPS_FIELD_NUMBER: _builtins.int
     currency: _builtins.str
     """Of every cost; empty if none is set."""
     closed: _builtins.bool
@@ -486,6 +487,10 @@ class GetUsageTotalsResponse(_message.Message):
     def sum(self) -> Global___UsageAmount:
         """All the totals together."""
 
+    @_builtins.property
+    def gaps(self) -> _containers.RepeatedCompositeFieldContainer[Global___UsageGap]:
+        """Those that the period overlaps. Its figures can differ from the ones that were reported before the restore."""
+
     def __init__(
         self,
         *,
@@ -496,14 +501,45 @@ class GetUsageTotalsResponse(_message.Message):
         currency: _builtins.str = ...,
         closed: _builtins.bool = ...,
         why_open: _builtins.str = ...,
+        gaps: _abc.Iterable[Global___UsageGap] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "sum", b"sum", "without_lines", b"without_lines"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["closed", b"closed", "currency", b"currency", "end_time", b"end_time", "sum", b"sum", "totals", b"totals", "why_open", b"why_open", "without_lines", b"without_lines"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["closed", b"closed", "currency", b"currency", "end_time", b"end_time", "gaps", b"gaps", "sum", b"sum", "totals", b"totals", "why_open", b"why_open", "without_lines", b"without_lines"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetUsageTotalsResponse: _TypeAlias = GetUsageTotalsResponse  # noqa: Y015
+
+@_typing.final
+class UsageGap(_message.Message):
+    """A time that the store has forgotten, since a backup was restored. Work that began in it is not metered."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BACKUP_TIME_FIELD_NUMBER: _builtins.int
+    RESTORE_TIME_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def backup_time(self) -> _timestamp_pb2.Timestamp:
+        """When the backup was taken."""
+
+    @_builtins.property
+    def restore_time(self) -> _timestamp_pb2.Timestamp:
+        """When it was restored."""
+
+    def __init__(
+        self,
+        *,
+        backup_time: _timestamp_pb2.Timestamp | None = ...,
+        restore_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["backup_time", b"backup_time", "restore_time", b"restore_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backup_time", b"backup_time", "restore_time", b"restore_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UsageGap: _TypeAlias = UsageGap  # noqa: Y015
 
 @_typing.final
 class UsageDay(_message.Message):

@@ -33,7 +33,7 @@ type CredentialServiceClient interface {
 	RevokeCredentials(ctx context.Context, in *RevokeCredentialsRequest, opts ...grpc.CallOption) (*RevokeCredentialsResponse, error)
 	// Lets tokens work again that have been held since a backup was restored, or the scheduler's store was lost.
 	ConfirmTokens(ctx context.Context, in *ConfirmTokensRequest, opts ...grpc.CallOption) (*ConfirmTokensResponse, error)
-	// Ends every token of tenants that are being removed. Only the scheduler calls it.
+	// Ends every token of tenants that are being removed, and unmaps their groups. Only the scheduler calls it.
 	RevokeTenantTokens(ctx context.Context, in *RevokeTenantTokensRequest, opts ...grpc.CallOption) (*RevokeTenantTokensResponse, error)
 	// Holds every token of every tenant. Only the scheduler calls it, when it has lost its store and so their limits.
 	HoldTenantTokens(ctx context.Context, in *HoldTenantTokensRequest, opts ...grpc.CallOption) (*HoldTenantTokensResponse, error)
@@ -193,7 +193,7 @@ type CredentialServiceServer interface {
 	RevokeCredentials(context.Context, *RevokeCredentialsRequest) (*RevokeCredentialsResponse, error)
 	// Lets tokens work again that have been held since a backup was restored, or the scheduler's store was lost.
 	ConfirmTokens(context.Context, *ConfirmTokensRequest) (*ConfirmTokensResponse, error)
-	// Ends every token of tenants that are being removed. Only the scheduler calls it.
+	// Ends every token of tenants that are being removed, and unmaps their groups. Only the scheduler calls it.
 	RevokeTenantTokens(context.Context, *RevokeTenantTokensRequest) (*RevokeTenantTokensResponse, error)
 	// Holds every token of every tenant. Only the scheduler calls it, when it has lost its store and so their limits.
 	HoldTenantTokens(context.Context, *HoldTenantTokensRequest) (*HoldTenantTokensResponse, error)

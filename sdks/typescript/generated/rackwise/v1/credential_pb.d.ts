@@ -1040,7 +1040,7 @@ export declare const CredentialService: GenService<{
     output: typeof ConfirmTokensResponseSchema;
   },
   /**
-   * Ends every token of tenants that are being removed. Only the scheduler calls it.
+   * Ends every token of tenants that are being removed, and unmaps their groups. Only the scheduler calls it.
    *
    * @generated from rpc rackwise.v1.CredentialService.RevokeTenantTokens
    */

@@ -8,6 +8,7 @@ import type { GenEnum, GenFile, GenMessage, GenService } from "@bufbuild/protobu
 import type { Message } from "@bufbuild/protobuf";
 import type { Timestamp } from "@bufbuild/protobuf/wkt";
 import type { ApplyTenantsRequest, ApplyTenantsResponse } from "./tenant_pb.js";
+import type { UsageGap } from "./usage_pb.js";
 
 /**
  * Describes the file rackwise/v1/price.proto.
@@ -314,6 +315,13 @@ export declare type BillingTerms = Message<"rackwise.v1.BillingTerms"> & {
    * @generated from field: google.protobuf.Timestamp closed_until_time = 2;
    */
   closedUntilTime?: Timestamp | undefined;
+
+  /**
+   * What restores have lost, oldest first. Past 100, the oldest two become one.
+   *
+   * @generated from field: repeated rackwise.v1.UsageGap gaps = 3;
+   */
+  gaps: UsageGap[];
 };
 
 /**

@@ -530,6 +530,13 @@ export declare type GetUsageTotalsResponse = Message<"rackwise.v1.GetUsageTotals
    * @generated from field: string why_open = 7;
    */
   whyOpen: string;
+
+  /**
+   * Those that the period overlaps. Its figures can differ from the ones that were reported before the restore.
+   *
+   * @generated from field: repeated rackwise.v1.UsageGap gaps = 8;
+   */
+  gaps: UsageGap[];
 };
 
 /**
@@ -537,6 +544,33 @@ export declare type GetUsageTotalsResponse = Message<"rackwise.v1.GetUsageTotals
  * Use `create(GetUsageTotalsResponseSchema)` to create a new message.
  */
 export declare const GetUsageTotalsResponseSchema: GenMessage<GetUsageTotalsResponse>;
+
+/**
+ * A time that the store has forgotten, since a backup was restored. Work that began in it is not metered.
+ *
+ * @generated from message rackwise.v1.UsageGap
+ */
+export declare type UsageGap = Message<"rackwise.v1.UsageGap"> & {
+  /**
+   * When the backup was taken.
+   *
+   * @generated from field: google.protobuf.Timestamp backup_time = 1;
+   */
+  backupTime?: Timestamp | undefined;
+
+  /**
+   * When it was restored.
+   *
+   * @generated from field: google.protobuf.Timestamp restore_time = 2;
+   */
+  restoreTime?: Timestamp | undefined;
+};
+
+/**
+ * Describes the message rackwise.v1.UsageGap.
+ * Use `create(UsageGapSchema)` to create a new message.
+ */
+export declare const UsageGapSchema: GenMessage<UsageGap>;
 
 /**
  * Stored: one UTC day of an account whose lines are past the retention, or of one line's readings.
