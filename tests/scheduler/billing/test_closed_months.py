@@ -186,6 +186,23 @@ async def test_a_period_that_a_restore_has_cut_into_says_so_for_good(rig):
     assert [len((await totals(rig, *period)).gaps) for period in ((FEBRUARY, MARCH - DAY), (MARCH, APRIL))] == [0, 0]
 
 
+async def test_a_price_that_a_restore_has_lost_can_be_set_again_until_its_month_closes(rig):
+    await set_prices(rig, price("1"))
+    held = await take(rig, "j", lease=10**7)
+    await go_to(rig, APRIL - 2)
+    await restore(rig)
+    await rig.call(RenewRequest(allocation_id=held.id))
+    await report(rig, final=True)
+    await rig.scheduler.restores.run()
+    await set_prices(rig, price("2", start=APRIL - DAY))
+    with pytest.raises(FailedPreconditionError, match="2027-02 and before are closed"):
+        await set_prices(rig, price("2", start=MARCH - 1))
+    await close_months(rig)
+    with pytest.raises(FailedPreconditionError, match="2027-03 and before are closed"):
+        await set_prices(rig, price("3", start=APRIL - DAY))
+    assert (await totals(rig, MARCH, APRIL)).sum.cost == "768.00"
+
+
 async def test_totals_that_were_folded_before_there_were_prices_are_unpriced(rig, tmp_path):
     whose = {"kind": "USAGE_KIND_ALLOCATION", "tenant": "acme", "pool": "default", "model": "H100"}
     hour = {"gpu_milli_ms": 7_200_001_000, "reserved_gpu_milli_ms": 1000, "estimated_millijoules": 7}

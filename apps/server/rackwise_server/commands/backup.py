@@ -28,6 +28,8 @@ The fleet has forgotten all that was done since then. Before you let work in, re
   nodes and GPUs that were taken offline or retired    rackwise nodes, rackwise devices
   lowered quotas, suspended and removed tenants        rackwise tenants
   pools that were restricted, and reservations         rackwise pools, rackwise reservations
+  prices and spending limits                           rackwise prices, rackwise tenants
+  groups that were unmapped, and a changed provider    rackwise sign-in settings
   revoked nodes and services                           rackwise identity list
 Every older token is held until an admin runs `rackwise identity confirm`. The next start writes a new admin.token.
 Jobs that began since then run on, and keep their GPUs. Those in the backup are not billed until they are confirmed:

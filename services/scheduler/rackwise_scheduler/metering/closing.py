@@ -54,7 +54,11 @@ class Closing:
 
     def _frozen_now(self) -> Frozen:
         now_ns = self._state.clock.now_ns()
-        month_ms = max(month_at(now_ns // 10**6).start_ms, self._state.billing.closed_until_ms)
+        billing, month_ms = self._state.billing, month_at(now_ns // 10**6).start_ms
+        # Prices that a restore has just lost can be set again, until their months close.
+        lost = (gap.backup_time for gap in billing.latest_terms.gaps if gap.restore_time.ToMilliseconds() >= month_ms)
+        month_ms = min([month_ms, *(month_at(each.ToMilliseconds()).start_ms for each in lost)])
+        month_ms = max(month_ms, billing.closed_until_ms)
         # Rounded up, so that it stands still while the store is asked.
         minutes = -((self._retention_ns - now_ns) // (60 * NS_PER_SECOND))
         if (kept_from_ms := min(minutes * 60_000, now_ns // NS_PER_SECOND * 1000)) > month_ms:
