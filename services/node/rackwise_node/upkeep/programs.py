@@ -12,6 +12,8 @@ from rackwise_node.processes.children import Child
 
 _KEPT_BYTES = 1 << 16
 _DYING_SECONDS = 5.0
+# It reads a process group's id, and kills that group when its input ends, as that does with this service's death.
+_GUARD = ("/bin/sh", "-c", 'read -r group || exit; read -r never; kill -s KILL -- "-$group"')
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +27,19 @@ class Ending:
 
 
 async def run_program(command: Sequence[str], variables: Mapping[str, str], timeout_seconds: float) -> Ending:
+    """A program that outlived a killed service would keep its card, with nothing to time it. So each has a guard."""
+    quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
+    try:
+        guard = await Child.start(_GUARD, stdin=subprocess.PIPE, env={}, start_new_session=True, **quiet)
+    except OSError as error:
+        return Ending(None, f"{_GUARD[0]} cannot be started: {error.strerror}")
+    try:
+        return await _run(command, variables, timeout_seconds, guard)
+    finally:
+        guard.kill()
+
+
+async def _run(command: Sequence[str], variables: Mapping[str, str], timeout_seconds: float, guard: Child) -> Ending:
     """The service's own variables may hold its credentials, so the program gets none of them."""
     inherited = {key: value for key, value in os.environ.items() if not key.startswith(("CUDA_", "RACKWISE_"))}
     try:
@@ -38,6 +53,7 @@ async def run_program(command: Sequence[str], variables: Mapping[str, str], time
         )
     except OSError as error:
         return Ending(None, f"{command[0]} cannot be started: {error.strerror}")
+    guard.write(b"%d\n" % child.pid)
     output = bytearray()
     reading = asyncio.create_task(_keep_end(child.stdout, output))
     try:
