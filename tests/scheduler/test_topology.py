@@ -31,7 +31,7 @@ async def test_a_grant_says_what_it_spans_and_keeps_its_ranks_over_a_restart(rig
     publish(rig, a=1, b=3, c=2)
     granted = await take(rig, "j", 2, nodes=5, prefer_within=[NVLINK, "switch"])
     assert granted.explanation.notes == [
-        "its 5 nodes span 2 values of nvlink-domain and 0 values of switch (the label is missing on 5)"
+        "its 5 nodes span 2 values of nvlink-domain and 0 values of switch (no node has that label)"
     ]
     await rig.restart()
     assert domains(await find(rig, "j")) == "bbbcc"

@@ -2,14 +2,18 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 
-from rackwise import Allocation, Client, NotFoundError
+from rackwise import Allocation, Client, NotFoundError, RackwiseError
 from rackwise.errors import missing
-from rackwise.facts.names import NAME_PATTERN
+from rackwise.facts.names import NAME_PATTERN, nearest
 from rackwise.v1.allocation_pb2 import SHARD_STATE_FREED
+from rackwise.v1.inventory_pb2 import ListNodesRequest
 
 _ALLOCATION_ID = re.compile(r"a[0-9a-f]{9}-[0-9a-f]{8}")
+_NODES_FOR_A_GUESS = 100
 TENANT_AND_JOB = re.compile(f"({NAME_PATTERN})/(.+)")
 
 
@@ -39,6 +43,15 @@ def is_device(client: Client, name: str) -> bool:
     except NotFoundError:
         return False
     return True
+
+
+def label_warnings(client: Client, preferred: Iterable[str] | None) -> Iterator[str]:
+    """A preference never refuses a job, so a mistyped key would only cost it its closeness."""
+    for key in preferred or ():
+        with suppress(RackwiseError):  # The job's own call then says what is wrong.
+            if not client.call(ListNodesRequest(selector=key, page_size=1)).nodes:
+                known = {each for node in islice(client.list_nodes(), _NODES_FOR_A_GUESS) for each in node.labels}
+                yield f"no node has the label {key}, so --prefer-within {key} does nothing{nearest(key, known)}"
 
 
 def holders_by_device(client: Client, node: str = "") -> dict[str, list[str]]:

@@ -162,7 +162,15 @@ def test_the_placement_flags_reach_the_job(cli, client):
 def test_the_flags_for_closeness_reach_the_job_and_it_is_told_what_it_got(cli):
     flags = "--nodes 2 --prefer-within rack --prefer-within room --segment-nodes 2 --segment-within rack"
     note = "note: its 2 nodes span 1 value of rack and 1 value of room, in segments of 2"
-    assert note in cli("allocate", "j", *flags.split()).out
+    granted = cli("allocate", "j", *flags.split())
+    assert (note in granted.out, granted.err) == (True, "")
+
+
+@pytest.mark.parametrize("command", ["allocate j --dry-run", "explain", "submit --dry-run"])
+def test_a_preferred_label_that_no_node_has_gets_a_warning(cli, command):
+    program = ["--", "true"] * command.startswith("submit")
+    said = cli(*command.split(), "--prefer-within", "rakc", *program).err
+    assert "no node has the label rakc, so --prefer-within rakc does nothing; did you mean rack?" in said
 
 
 def test_a_domain_over_its_budget_is_flagged_and_watched(cli, client, building, tmp_path):

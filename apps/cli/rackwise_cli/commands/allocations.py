@@ -14,7 +14,7 @@ from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_PENDING, AllocationState
 from rackwise_cli.connection import Connected, ConnectedHere
 from rackwise_cli.launch.mps import require_mps_reach
 from rackwise_cli.launch.signals import Aside, leaving_in_order
-from rackwise_cli.lookup import find_job
+from rackwise_cli.lookup import find_job, label_warnings
 from rackwise_cli.options.job import JobOptions
 from rackwise_cli.options.shared import (
     DryRun,
@@ -30,7 +30,7 @@ from rackwise_cli.options.shared import (
     Wait,
     WaitTimeout,
 )
-from rackwise_cli.output import Format, show, show_list
+from rackwise_cli.output import Format, show, show_list, warn
 from rackwise_cli.syntax import Argument, Group, Option, command
 from rackwise_cli.text import allocation_text
 from rackwise_cli.text.allocation_text import show_allocation
@@ -55,6 +55,7 @@ def allocate(
     Example: rackwise allocate notebook --memory 20GiB --max-duration 2h --wait
     """
     job, allowed_nodes = options.job(job_id), options.node or ()
+    warn(*label_warnings(client, job.prefer_within))
     wait = wait or (wait_timeout is not None and not queue)
     if dry_run:
         show_allocation(output, client.validate(job, allowed_nodes=allowed_nodes, queue=queue or wait))

@@ -6,10 +6,10 @@ from typing import Annotated
 from rackwise import InvalidArgumentError
 from rackwise.v1.scheduler_pb2 import ExplainResponse
 from rackwise_cli.connection import Connected
-from rackwise_cli.lookup import find_job
+from rackwise_cli.lookup import find_job, label_warnings
 from rackwise_cli.options.job import JobOptions
 from rackwise_cli.options.shared import Output
-from rackwise_cli.output import Format, printable, show
+from rackwise_cli.output import Format, printable, show, warn
 from rackwise_cli.syntax import Argument, command
 from rackwise_cli.text import allocation_text
 
@@ -29,6 +29,7 @@ def explain(
     if name is not None and replace(options, tenant="") != JobOptions():
         raise InvalidArgumentError("give either a job that was granted, or the options of a job to try")
     if name is None:
+        warn(*label_warnings(client, options.prefer_within))
         response = client.explain(options.job(_TRIAL_ID), allowed_nodes=options.node or ())
     else:
         response = client.explain(find_job(client, name, options.tenant))

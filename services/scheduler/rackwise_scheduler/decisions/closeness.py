@@ -25,6 +25,7 @@ def _closeness(allocation: Allocation, job: JobDemand, planner: Planner) -> str:
         codes = planner.capacity.domain_codes(key)[rows].tolist()
         domains, lacking = len(set(codes) - {NO_DOMAIN}), codes.count(NO_DOMAIN)
         span = f"{domains} {'value' if domains == 1 else 'values'} of {key}"
-        spans.append(f"{span} (the label is missing on {lacking})" if lacking else span)
+        gap = f"the label is missing on {lacking}" if planner.fleet.labels.has(key) else "no node has that label"
+        spans.append(f"{span} ({gap})" if lacking else span)
     segments = f", in segments of {job.segment_nodes}" if job.segment_nodes else ""
     return f"its {job.nodes} nodes span {' and '.join(spans)}{segments}"
