@@ -115,10 +115,16 @@ class Assignment(_message.Message):
     SHARDS_FIELD_NUMBER: _builtins.int
     MIG_LAYOUTS_FIELD_NUMBER: _builtins.int
     BACKUP_TIME_FIELD_NUMBER: _builtins.int
+    OFFLINE_FIELD_NUMBER: _builtins.int
+    OFFLINE_DEVICE_UUIDS_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     """The node's name."""
     generation: _builtins.int
     """The scheduler revision that it reflects. It never goes down."""
+    offline: _builtins.bool
+    """The node has an offline mark, so it makes no repair. Also set while the scheduler cannot tell which of the
+    devices that have marks are the node's.
+    """
     @_builtins.property
     def shards(self) -> _containers.RepeatedCompositeFieldContainer[Global___AssignedShard]:
         """The shards booked there."""
@@ -131,6 +137,10 @@ class Assignment(_message.Message):
     def backup_time(self) -> _timestamp_pb2.Timestamp:
         """The scheduler was restored from a backup of this time, and grants nothing here until it has the node's holdings."""
 
+    @_builtins.property
+    def offline_device_uuids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Its devices that have offline marks and are not retired. It neither resets them nor reboots."""
+
     def __init__(
         self,
         *,
@@ -139,10 +149,12 @@ class Assignment(_message.Message):
         shards: _abc.Iterable[Global___AssignedShard] | None = ...,
         mig_layouts: _abc.Iterable[_mig_pb2.MigLayout] | None = ...,
         backup_time: _timestamp_pb2.Timestamp | None = ...,
+        offline: _builtins.bool = ...,
+        offline_device_uuids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["backup_time", b"backup_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backup_time", b"backup_time", "generation", b"generation", "mig_layouts", b"mig_layouts", "node", b"node", "shards", b"shards"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backup_time", b"backup_time", "generation", b"generation", "mig_layouts", b"mig_layouts", "node", b"node", "offline", b"offline", "offline_device_uuids", b"offline_device_uuids", "shards", b"shards"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -26,25 +26,27 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17rackwise/v1/check.proto\x12\x0brackwise.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"V\n\tCheckStep\x12\x0c\n\x04name\x18\x01 \x01(\t\x12*\n\x07outcome\x18\x02 \x01(\x0e\x32\x19.rackwise.v1.CheckOutcome\x12\x0f\n\x07message\x18\x03 \x01(\t\"\x91\x02\n\x05\x43heck\x12\n\n\x02id\x18\x01 \x01(\t\x12(\n\x06reason\x18\x02 \x01(\x0e\x32\x18.rackwise.v1.CheckReason\x12*\n\x07outcome\x18\x03 \x01(\x0e\x32\x19.rackwise.v1.CheckOutcome\x12.\n\nstart_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12+\n\x08\x64uration\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12%\n\x05steps\x18\x06 \x03(\x0b\x32\x16.rackwise.v1.CheckStep\x12\x12\n\nrequest_id\x18\x07 \x01(\t\x12\x0e\n\x06spared\x18\x08 \x01(\x08\"\x97\x02\n\x06Repair\x12\n\n\x02id\x18\x01 \x01(\t\x12\'\n\x05state\x18\x02 \x01(\x0e\x32\x18.rackwise.v1.RepairState\x12)\n\x06method\x18\x03 \x01(\x0e\x32\x19.rackwise.v1.RepairMethod\x12\x14\n\x0c\x64\x65vice_uuids\x18\x04 \x03(\t\x12\x16\n\x0erepaired_uuids\x18\x05 \x03(\t\x12\r\n\x05\x63\x61use\x18\x06 \x01(\t\x12\x0f\n\x07message\x18\x07 \x01(\t\x12.\n\nstart_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bpermit_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp*\xae\x01\n\x0b\x43heckReason\x12\x1c\n\x18\x43HECK_REASON_UNSPECIFIED\x10\x00\x12\x14\n\x10\x43HECK_REASON_NEW\x10\x01\x12\x1a\n\x16\x43HECK_REASON_GPU_ERROR\x10\x02\x12\x18\n\x14\x43HECK_REASON_CLEARED\x10\x03\x12\x1a\n\x16\x43HECK_REASON_REQUESTED\x10\x04\x12\x19\n\x15\x43HECK_REASON_REPAIRED\x10\x05*|\n\x0c\x43heckOutcome\x12\x1d\n\x19\x43HECK_OUTCOME_UNSPECIFIED\x10\x00\x12\x18\n\x14\x43HECK_OUTCOME_PASSED\x10\x01\x12\x18\n\x14\x43HECK_OUTCOME_FAILED\x10\x02\x12\x19\n\x15\x43HECK_OUTCOME_NOT_RUN\x10\x03*`\n\x0cRepairMethod\x12\x1d\n\x19REPAIR_METHOD_UNSPECIFIED\x10\x00\x12\x17\n\x13REPAIR_METHOD_RESET\x10\x01\x12\x18\n\x14REPAIR_METHOD_REBOOT\x10\x02*\xc8\x01\n\x0bRepairState\x12\x1c\n\x18REPAIR_STATE_UNSPECIFIED\x10\x00\x12\x18\n\x14REPAIR_STATE_WAITING\x10\x01\x12\x19\n\x15REPAIR_STATE_DRAINING\x10\x02\x12\x1b\n\x17REPAIR_STATE_RESTARTING\x10\x03\x12\x19\n\x15REPAIR_STATE_CHECKING\x10\x04\x12\x15\n\x11REPAIR_STATE_DONE\x10\x05\x12\x17\n\x13REPAIR_STATE_FAILED\x10\x06\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17rackwise/v1/check.proto\x12\x0brackwise.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"V\n\tCheckStep\x12\x0c\n\x04name\x18\x01 \x01(\t\x12*\n\x07outcome\x18\x02 \x01(\x0e\x32\x19.rackwise.v1.CheckOutcome\x12\x0f\n\x07message\x18\x03 \x01(\t\"\x91\x02\n\x05\x43heck\x12\n\n\x02id\x18\x01 \x01(\t\x12(\n\x06reason\x18\x02 \x01(\x0e\x32\x18.rackwise.v1.CheckReason\x12*\n\x07outcome\x18\x03 \x01(\x0e\x32\x19.rackwise.v1.CheckOutcome\x12.\n\nstart_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12+\n\x08\x64uration\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12%\n\x05steps\x18\x06 \x03(\x0b\x32\x16.rackwise.v1.CheckStep\x12\x12\n\nrequest_id\x18\x07 \x01(\t\x12\x0e\n\x06spared\x18\x08 \x01(\x08\"\xa8\x02\n\x06Repair\x12\n\n\x02id\x18\x01 \x01(\t\x12\'\n\x05state\x18\x02 \x01(\x0e\x32\x18.rackwise.v1.RepairState\x12)\n\x06method\x18\x03 \x01(\x0e\x32\x19.rackwise.v1.RepairMethod\x12\x14\n\x0c\x64\x65vice_uuids\x18\x04 \x03(\t\x12\x16\n\x0erepaired_uuids\x18\x05 \x03(\t\x12\r\n\x05\x63\x61use\x18\x06 \x01(\t\x12\x0f\n\x07message\x18\x07 \x01(\t\x12.\n\nstart_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bpermit_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07relapse\x18\n \x01(\x08*\xae\x01\n\x0b\x43heckReason\x12\x1c\n\x18\x43HECK_REASON_UNSPECIFIED\x10\x00\x12\x14\n\x10\x43HECK_REASON_NEW\x10\x01\x12\x1a\n\x16\x43HECK_REASON_GPU_ERROR\x10\x02\x12\x18\n\x14\x43HECK_REASON_CLEARED\x10\x03\x12\x1a\n\x16\x43HECK_REASON_REQUESTED\x10\x04\x12\x19\n\x15\x43HECK_REASON_REPAIRED\x10\x05*|\n\x0c\x43heckOutcome\x12\x1d\n\x19\x43HECK_OUTCOME_UNSPECIFIED\x10\x00\x12\x18\n\x14\x43HECK_OUTCOME_PASSED\x10\x01\x12\x18\n\x14\x43HECK_OUTCOME_FAILED\x10\x02\x12\x19\n\x15\x43HECK_OUTCOME_NOT_RUN\x10\x03*s\n\tCheckTurn\x12\x1a\n\x16\x43HECK_TURN_UNSPECIFIED\x10\x00\x12\x16\n\x12\x43HECK_TURN_GRANTED\x10\x01\x12\x19\n\x15\x43HECK_TURN_NOT_NEEDED\x10\x02\x12\x17\n\x13\x43HECK_TURN_DEFERRED\x10\x03*`\n\x0cRepairMethod\x12\x1d\n\x19REPAIR_METHOD_UNSPECIFIED\x10\x00\x12\x17\n\x13REPAIR_METHOD_RESET\x10\x01\x12\x18\n\x14REPAIR_METHOD_REBOOT\x10\x02*\xe5\x01\n\x0bRepairState\x12\x1c\n\x18REPAIR_STATE_UNSPECIFIED\x10\x00\x12\x18\n\x14REPAIR_STATE_WAITING\x10\x01\x12\x19\n\x15REPAIR_STATE_DRAINING\x10\x02\x12\x1b\n\x17REPAIR_STATE_RESTARTING\x10\x03\x12\x19\n\x15REPAIR_STATE_CHECKING\x10\x04\x12\x15\n\x11REPAIR_STATE_DONE\x10\x05\x12\x17\n\x13REPAIR_STATE_FAILED\x10\x06\x12\x1b\n\x17REPAIR_STATE_CALLED_OFF\x10\x07\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rackwise.v1.check_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_CHECKREASON']._serialized_start=752
-  _globals['_CHECKREASON']._serialized_end=926
-  _globals['_CHECKOUTCOME']._serialized_start=928
-  _globals['_CHECKOUTCOME']._serialized_end=1052
-  _globals['_REPAIRMETHOD']._serialized_start=1054
-  _globals['_REPAIRMETHOD']._serialized_end=1150
-  _globals['_REPAIRSTATE']._serialized_start=1153
-  _globals['_REPAIRSTATE']._serialized_end=1353
+  _globals['_CHECKREASON']._serialized_start=769
+  _globals['_CHECKREASON']._serialized_end=943
+  _globals['_CHECKOUTCOME']._serialized_start=945
+  _globals['_CHECKOUTCOME']._serialized_end=1069
+  _globals['_CHECKTURN']._serialized_start=1071
+  _globals['_CHECKTURN']._serialized_end=1186
+  _globals['_REPAIRMETHOD']._serialized_start=1188
+  _globals['_REPAIRMETHOD']._serialized_end=1284
+  _globals['_REPAIRSTATE']._serialized_start=1287
+  _globals['_REPAIRSTATE']._serialized_end=1516
   _globals['_CHECKSTEP']._serialized_start=105
   _globals['_CHECKSTEP']._serialized_end=191
   _globals['_CHECK']._serialized_start=194
   _globals['_CHECK']._serialized_end=467
   _globals['_REPAIR']._serialized_start=470
-  _globals['_REPAIR']._serialized_end=749
+  _globals['_REPAIR']._serialized_end=766
 # @@protoc_insertion_point(module_scope)

@@ -85,6 +85,34 @@ CHECK_OUTCOME_NOT_RUN: CheckOutcome.ValueType  # 3
 """It could not be run, and says nothing of the device."""
 Global___CheckOutcome: _TypeAlias = CheckOutcome  # noqa: Y015
 
+class _CheckTurn:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _CheckTurnEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_CheckTurn.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CHECK_TURN_UNSPECIFIED: _CheckTurn.ValueType  # 0
+    """It awaits none."""
+    CHECK_TURN_GRANTED: _CheckTurn.ValueType  # 1
+    """It was taken out of service for the check, and its node has a place in the fleet's limit."""
+    CHECK_TURN_NOT_NEEDED: _CheckTurn.ValueType  # 2
+    """It was not in service, as when it is new, so the check takes nothing out and needs no place."""
+    CHECK_TURN_DEFERRED: _CheckTurn.ValueType  # 3
+    """The limit has no room, so it stays in service and is checked later."""
+
+class CheckTurn(_CheckTurn, metaclass=_CheckTurnEnumTypeWrapper):
+    """Whether a device that awaits a check may be kept from work for it."""
+
+CHECK_TURN_UNSPECIFIED: CheckTurn.ValueType  # 0
+"""It awaits none."""
+CHECK_TURN_GRANTED: CheckTurn.ValueType  # 1
+"""It was taken out of service for the check, and its node has a place in the fleet's limit."""
+CHECK_TURN_NOT_NEEDED: CheckTurn.ValueType  # 2
+"""It was not in service, as when it is new, so the check takes nothing out and needs no place."""
+CHECK_TURN_DEFERRED: CheckTurn.ValueType  # 3
+"""The limit has no room, so it stays in service and is checked later."""
+Global___CheckTurn: _TypeAlias = CheckTurn  # noqa: Y015
+
 class _RepairMethod:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -129,6 +157,8 @@ class _RepairStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RepairSta
     """None of its devices is quarantined any more."""
     REPAIR_STATE_FAILED: _RepairState.ValueType  # 6
     """Some stay out, until an operator clears them."""
+    REPAIR_STATE_CALLED_OFF: _RepairState.ValueType  # 7
+    """An operator cleared or retired its devices first, or set them or their node offline."""
 
 class RepairState(_RepairState, metaclass=_RepairStateEnumTypeWrapper):
     """How far a repair has come."""
@@ -147,6 +177,8 @@ REPAIR_STATE_DONE: RepairState.ValueType  # 5
 """None of its devices is quarantined any more."""
 REPAIR_STATE_FAILED: RepairState.ValueType  # 6
 """Some stay out, until an operator clears them."""
+REPAIR_STATE_CALLED_OFF: RepairState.ValueType  # 7
+"""An operator cleared or retired its devices first, or set them or their node offline."""
 Global___RepairState: _TypeAlias = RepairState  # noqa: Y015
 
 @_typing.final
@@ -250,6 +282,7 @@ class Repair(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     START_TIME_FIELD_NUMBER: _builtins.int
     PERMIT_TIME_FIELD_NUMBER: _builtins.int
+    RELAPSE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Tells it from all others."""
     state: Global___RepairState.ValueType
@@ -260,6 +293,8 @@ class Repair(_message.Message):
     """The fault for which it began."""
     message: _builtins.str
     """What it waits for, or why it failed."""
+    relapse: _builtins.bool
+    """Nothing was tried, since its devices had failed again soon after their last repair."""
     @_builtins.property
     def device_uuids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The devices that are still out."""
@@ -288,10 +323,11 @@ class Repair(_message.Message):
         message: _builtins.str = ...,
         start_time: _timestamp_pb2.Timestamp | None = ...,
         permit_time: _timestamp_pb2.Timestamp | None = ...,
+        relapse: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["permit_time", b"permit_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "device_uuids", b"device_uuids", "id", b"id", "message", b"message", "method", b"method", "permit_time", b"permit_time", "repaired_uuids", b"repaired_uuids", "start_time", b"start_time", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "device_uuids", b"device_uuids", "id", b"id", "message", b"message", "method", b"method", "permit_time", b"permit_time", "relapse", b"relapse", "repaired_uuids", b"repaired_uuids", "start_time", b"start_time", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -425,6 +425,9 @@ class Device(_message.Message):
     SUPPORTS_SPILL_FIELD_NUMBER: _builtins.int
     LAST_CHECK_FIELD_NUMBER: _builtins.int
     WANTED_CHECK_ID_FIELD_NUMBER: _builtins.int
+    AWAITS_CHECK_FIELD_NUMBER: _builtins.int
+    CHECK_TURN_FIELD_NUMBER: _builtins.int
+    REPAIR_FAILED_FIELD_NUMBER: _builtins.int
     uuid: _builtins.str
     """Its stable id: the vendor's UUID, or one derived from the host and the PCI address."""
     node: _builtins.str
@@ -485,6 +488,12 @@ class Device(_message.Message):
     """Its node has tried the shim on its driver, and a share of it can spill to host memory."""
     wanted_check_id: _builtins.str
     """Changes each time that an operator asks for a check. Set by inventory."""
+    awaits_check: _builtins.bool
+    """It is idle and due for a check, which its node begins once check_turn allows."""
+    check_turn: _check_pb2.CheckTurn.ValueType
+    """Whether it may be kept from work for that check. Set by inventory."""
+    repair_failed: _builtins.bool
+    """A repair did not mend it for good, so its node keeps a place in the fleet's limit. Set by inventory."""
     @_builtins.property
     def mig(self) -> Global___Mig:
         """Absent where the card has no MIG, or does not say."""
@@ -548,10 +557,13 @@ class Device(_message.Message):
         supports_spill: _builtins.bool = ...,
         last_check: _check_pb2.Check | None = ...,
         wanted_check_id: _builtins.str = ...,
+        awaits_check: _builtins.bool = ...,
+        check_turn: _check_pb2.CheckTurn.ValueType = ...,
+        repair_failed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_compute_units", b"_compute_units", "_grantable_memory_mib", b"_grantable_memory_mib", "_max_power_limit_watts", b"_max_power_limit_watts", "_memory_mib", b"_memory_mib", "_min_power_limit_watts", b"_min_power_limit_watts", "_numa_node", b"_numa_node", "_power_limit_watts", b"_power_limit_watts", "compute_units", b"compute_units", "foreign_use", b"foreign_use", "grantable_memory_mib", b"grantable_memory_mib", "last_check", b"last_check", "max_power_limit_watts", b"max_power_limit_watts", "memory_mib", b"memory_mib", "mig", b"mig", "min_power_limit_watts", b"min_power_limit_watts", "numa_node", b"numa_node", "power_limit_watts", b"power_limit_watts"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_compute_units", b"_compute_units", "_grantable_memory_mib", b"_grantable_memory_mib", "_max_power_limit_watts", b"_max_power_limit_watts", "_memory_mib", b"_memory_mib", "_min_power_limit_watts", b"_min_power_limit_watts", "_numa_node", b"_numa_node", "_power_limit_watts", b"_power_limit_watts", "architecture", b"architecture", "cleared_fault_id", b"cleared_fault_id", "compute_units", b"compute_units", "cuda_version", b"cuda_version", "driver_version", b"driver_version", "fault_id", b"fault_id", "foreign_use", b"foreign_use", "grantable_memory_mib", b"grantable_memory_mib", "health", b"health", "health_reason", b"health_reason", "kind", b"kind", "last_check", b"last_check", "links", b"links", "max_power_limit_watts", b"max_power_limit_watts", "memory_mib", b"memory_mib", "mig", b"mig", "min_power_limit_watts", b"min_power_limit_watts", "model", b"model", "mps_client_limit", b"mps_client_limit", "node", b"node", "numa_node", b"numa_node", "pci_address", b"pci_address", "power_cappable", b"power_cappable", "power_limit_watts", b"power_limit_watts", "revision", b"revision", "runtimes", b"runtimes", "simulated", b"simulated", "state", b"state", "supports_mps", b"supports_mps", "supports_spill", b"supports_spill", "supports_swapping", b"supports_swapping", "supports_time_slicing", b"supports_time_slicing", "unmarked_use", b"unmarked_use", "uuid", b"uuid", "vendor", b"vendor", "wanted_check_id", b"wanted_check_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_compute_units", b"_compute_units", "_grantable_memory_mib", b"_grantable_memory_mib", "_max_power_limit_watts", b"_max_power_limit_watts", "_memory_mib", b"_memory_mib", "_min_power_limit_watts", b"_min_power_limit_watts", "_numa_node", b"_numa_node", "_power_limit_watts", b"_power_limit_watts", "architecture", b"architecture", "awaits_check", b"awaits_check", "check_turn", b"check_turn", "cleared_fault_id", b"cleared_fault_id", "compute_units", b"compute_units", "cuda_version", b"cuda_version", "driver_version", b"driver_version", "fault_id", b"fault_id", "foreign_use", b"foreign_use", "grantable_memory_mib", b"grantable_memory_mib", "health", b"health", "health_reason", b"health_reason", "kind", b"kind", "last_check", b"last_check", "links", b"links", "max_power_limit_watts", b"max_power_limit_watts", "memory_mib", b"memory_mib", "mig", b"mig", "min_power_limit_watts", b"min_power_limit_watts", "model", b"model", "mps_client_limit", b"mps_client_limit", "node", b"node", "numa_node", b"numa_node", "pci_address", b"pci_address", "power_cappable", b"power_cappable", "power_limit_watts", b"power_limit_watts", "repair_failed", b"repair_failed", "revision", b"revision", "runtimes", b"runtimes", "simulated", b"simulated", "state", b"state", "supports_mps", b"supports_mps", "supports_spill", b"supports_spill", "supports_swapping", b"supports_swapping", "supports_time_slicing", b"supports_time_slicing", "unmarked_use", b"unmarked_use", "uuid", b"uuid", "vendor", b"vendor", "wanted_check_id", b"wanted_check_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__compute_units: _TypeAlias = _typing.Literal["compute_units"]  # noqa: Y015
     _WhichOneofArgType__compute_units: _TypeAlias = _typing.Literal["_compute_units", b"_compute_units"]  # noqa: Y015

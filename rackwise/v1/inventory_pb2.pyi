@@ -542,7 +542,7 @@ class HeartbeatResponse(_message.Message):
     HEARTBEAT_INTERVAL_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def unregistered_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The nodes that must call RegisterNode again before their heartbeats count."""
+        """The nodes that must call RegisterNode again: before their heartbeats count, or to get their turn for a check."""
 
     @_builtins.property
     def heartbeat_interval(self) -> _duration_pb2.Duration:
@@ -1383,11 +1383,13 @@ class GetRepairLimitResponse(_message.Message):
     OUT_NODES_FIELD_NUMBER: _builtins.int
     WAITING_NODES_FIELD_NUMBER: _builtins.int
     SPARED_NODES_FIELD_NUMBER: _builtins.int
+    CHECKING_NODES_FIELD_NUMBER: _builtins.int
+    DEFERRED_NODES_FIELD_NUMBER: _builtins.int
     most_nodes: _builtins.int
     """How many nodes may be out at once."""
     @_builtins.property
     def out_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Those that are being repaired, or have a device that a check took out."""
+        """Those that are being repaired, or have a device that a check took out or a repair did not mend."""
 
     @_builtins.property
     def waiting_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -1397,6 +1399,14 @@ class GetRepairLimitResponse(_message.Message):
     def spared_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Those with a device that failed its check and was left in service."""
 
+    @_builtins.property
+    def checking_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those with a device that is kept from work until the result of its check, new ones too."""
+
+    @_builtins.property
+    def deferred_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those with a device that stays in service until there is room for its check."""
+
     def __init__(
         self,
         *,
@@ -1404,10 +1414,12 @@ class GetRepairLimitResponse(_message.Message):
         out_nodes: _abc.Iterable[_builtins.str] | None = ...,
         waiting_nodes: _abc.Iterable[_builtins.str] | None = ...,
         spared_nodes: _abc.Iterable[_builtins.str] | None = ...,
+        checking_nodes: _abc.Iterable[_builtins.str] | None = ...,
+        deferred_nodes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["most_nodes", b"most_nodes", "out_nodes", b"out_nodes", "spared_nodes", b"spared_nodes", "waiting_nodes", b"waiting_nodes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checking_nodes", b"checking_nodes", "deferred_nodes", b"deferred_nodes", "most_nodes", b"most_nodes", "out_nodes", b"out_nodes", "spared_nodes", b"spared_nodes", "waiting_nodes", b"waiting_nodes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

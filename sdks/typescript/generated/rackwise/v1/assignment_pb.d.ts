@@ -161,6 +161,21 @@ export declare type Assignment = Message<"rackwise.v1.Assignment"> & {
    * @generated from field: google.protobuf.Timestamp backup_time = 5;
    */
   backupTime?: Timestamp | undefined;
+
+  /**
+   * The node has an offline mark, so it makes no repair. Also set while the scheduler cannot tell which of the
+   * devices that have marks are the node's.
+   *
+   * @generated from field: bool offline = 6;
+   */
+  offline: boolean;
+
+  /**
+   * Its devices that have offline marks and are not retired. It neither resets them nor reboots.
+   *
+   * @generated from field: repeated string offline_device_uuids = 7;
+   */
+  offlineDeviceUuids: string[];
 };
 
 /**

@@ -184,6 +184,13 @@ export declare type Repair = Message<"rackwise.v1.Repair"> & {
    * @generated from field: google.protobuf.Timestamp permit_time = 9;
    */
   permitTime?: Timestamp | undefined;
+
+  /**
+   * Nothing was tried, since its devices had failed again soon after their last repair.
+   *
+   * @generated from field: bool relapse = 10;
+   */
+  relapse: boolean;
 };
 
 /**
@@ -287,6 +294,46 @@ export enum CheckOutcome {
 export declare const CheckOutcomeSchema: GenEnum<CheckOutcome>;
 
 /**
+ * Whether a device that awaits a check may be kept from work for it.
+ *
+ * @generated from enum rackwise.v1.CheckTurn
+ */
+export enum CheckTurn {
+  /**
+   * It awaits none.
+   *
+   * @generated from enum value: CHECK_TURN_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * It was taken out of service for the check, and its node has a place in the fleet's limit.
+   *
+   * @generated from enum value: CHECK_TURN_GRANTED = 1;
+   */
+  GRANTED = 1,
+
+  /**
+   * It was not in service, as when it is new, so the check takes nothing out and needs no place.
+   *
+   * @generated from enum value: CHECK_TURN_NOT_NEEDED = 2;
+   */
+  NOT_NEEDED = 2,
+
+  /**
+   * The limit has no room, so it stays in service and is checked later.
+   *
+   * @generated from enum value: CHECK_TURN_DEFERRED = 3;
+   */
+  DEFERRED = 3,
+}
+
+/**
+ * Describes the enum rackwise.v1.CheckTurn.
+ */
+export declare const CheckTurnSchema: GenEnum<CheckTurn>;
+
+/**
  * How a repair goes about it.
  *
  * @generated from enum rackwise.v1.RepairMethod
@@ -373,6 +420,13 @@ export enum RepairState {
    * @generated from enum value: REPAIR_STATE_FAILED = 6;
    */
   FAILED = 6,
+
+  /**
+   * An operator cleared or retired its devices first, or set them or their node offline.
+   *
+   * @generated from enum value: REPAIR_STATE_CALLED_OFF = 7;
+   */
+  CALLED_OFF = 7,
 }
 
 /**

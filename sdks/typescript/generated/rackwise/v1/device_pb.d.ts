@@ -6,7 +6,7 @@
 
 import type { GenEnum, GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
 import type { Message } from "@bufbuild/protobuf";
-import type { Check } from "./check_pb.js";
+import type { Check, CheckTurn } from "./check_pb.js";
 
 /**
  * Describes the file rackwise/v1/device.proto.
@@ -538,6 +538,27 @@ export declare type Device = Message<"rackwise.v1.Device"> & {
    * @generated from field: string wanted_check_id = 36;
    */
   wantedCheckId: string;
+
+  /**
+   * It is idle and due for a check, which its node begins once check_turn allows.
+   *
+   * @generated from field: bool awaits_check = 37;
+   */
+  awaitsCheck: boolean;
+
+  /**
+   * Whether it may be kept from work for that check. Set by inventory.
+   *
+   * @generated from field: rackwise.v1.CheckTurn check_turn = 38;
+   */
+  checkTurn: CheckTurn;
+
+  /**
+   * A repair did not mend it for good, so its node keeps a place in the fleet's limit. Set by inventory.
+   *
+   * @generated from field: bool repair_failed = 39;
+   */
+  repairFailed: boolean;
 };
 
 /**

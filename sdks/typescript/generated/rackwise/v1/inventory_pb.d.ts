@@ -451,7 +451,7 @@ export declare const HeartbeatRequestSchema: GenMessage<HeartbeatRequest>;
  */
 export declare type HeartbeatResponse = Message<"rackwise.v1.HeartbeatResponse"> & {
   /**
-   * The nodes that must call RegisterNode again before their heartbeats count.
+   * The nodes that must call RegisterNode again: before their heartbeats count, or to get their turn for a check.
    *
    * @generated from field: repeated string unregistered_nodes = 1;
    */
@@ -1264,7 +1264,7 @@ export declare type GetRepairLimitResponse = Message<"rackwise.v1.GetRepairLimit
   mostNodes: number;
 
   /**
-   * Those that are being repaired, or have a device that a check took out.
+   * Those that are being repaired, or have a device that a check took out or a repair did not mend.
    *
    * @generated from field: repeated string out_nodes = 2;
    */
@@ -1283,6 +1283,20 @@ export declare type GetRepairLimitResponse = Message<"rackwise.v1.GetRepairLimit
    * @generated from field: repeated string spared_nodes = 4;
    */
   sparedNodes: string[];
+
+  /**
+   * Those with a device that is kept from work until the result of its check, new ones too.
+   *
+   * @generated from field: repeated string checking_nodes = 5;
+   */
+  checkingNodes: string[];
+
+  /**
+   * Those with a device that stays in service until there is room for its check.
+   *
+   * @generated from field: repeated string deferred_nodes = 6;
+   */
+  deferredNodes: string[];
 };
 
 /**
