@@ -4,7 +4,7 @@ import pytest
 
 from rackwise import FailedPreconditionError, InvalidArgumentError, NotFoundError, RefusedError, job
 from rackwise.v1 import allocation_pb2 as states
-from rackwise.v1 import device_pb2, inventory_pb2, scheduler_pb2
+from rackwise.v1 import assignment_pb2, device_pb2, inventory_pb2, scheduler_pb2
 from rackwise.v1 import maintenance_pb2 as pb
 from rackwise.v1.event_pb2 import WatchStart
 from tests.scheduler.rig import node
@@ -123,6 +123,30 @@ async def test_a_node_whose_rdma_port_is_down_takes_only_jobs_of_one_node(rig):
     with pytest.raises(RefusedError, match="mlx5_0:1 is down"):
         await rig.allocate(job("wide", nodes=2))
     await rig.allocate(job("narrow", uuids="n-1"))
+
+
+async def test_a_node_is_told_what_is_offline_and_counts_as_offline_while_that_cannot_be_told(rig):
+    def watch():
+        return rig.scheduler.servicers[4][1].WatchAssignments(assignment_pb2.WatchAssignmentsRequest(nodes=["n"]))
+
+    async def told():
+        (assignment,) = (await anext(stream)).assignments
+        return assignment.offline, assignment.offline_device_uuids
+
+    stream = watch()
+    assert await told() == (False, [])
+    await rig.call(pb.TakeOfflineRequest(node="n"))
+    assert await told() == (True, [])
+    await rig.call(pb.BringOnlineRequest(node="n"))
+    await rig.call(pb.TakeOfflineRequest(device_uuid="n-1"))
+    assert await told() == (False, ["n-1"])
+    await stream.aclose()
+    await rig.restart(with_views=False)
+    stream = watch()
+    assert await told() == (True, [])
+    rig.publish(node("n"))
+    assert await told() == (False, ["n-1"])
+    await stream.aclose()
 
 
 async def test_a_repair_drains_its_card_once_it_is_permitted_and_its_node_for_a_reboot(rig):

@@ -55,6 +55,7 @@ from rackwise_scheduler.planner import Planner, PowerRates
 from rackwise_scheduler.relay import service as relay_service
 from rackwise_scheduler.settings import SchedulerSettings
 from rackwise_scheduler.state.assignments import Assignments
+from rackwise_scheduler.state.offline_hardware import OfflineHardware
 from rackwise_scheduler.state.records import Records
 from rackwise_scheduler.state.state import State
 from rackwise_scheduler.store.archive import Archive
@@ -106,7 +107,8 @@ class Scheduler:
         admission = Admission(planner := Planner(rates), half_life_ns, lead_ns, PATIENCE)
         self.state = state = State(store, admission, surroundings.peers, surroundings.clock, settings)
         decider = Decider(admission, state.pending, state.sharing, state.views, state.clock)
-        assignments = Assignments(state.commits, state.allocations, state.sharing.layouts)
+        offline = OfflineHardware(state.marks, state.views.nodes, state.fleet)
+        assignments = Assignments(state.commits, state.allocations, state.sharing.layouts, offline)
 
         allocations = AllocationWriter(store, state, ended)
         plans = Plans(decider, settings)

@@ -14,6 +14,7 @@ from rackwise.v1.mig_pb2 import MigLayout
 from rackwise.v1.power_sharing_pb2 import PowerOrder
 from rackwise_scheduler.state.allocations import Allocations, PlacedShard
 from rackwise_scheduler.state.lifecycle import eviction_grace_ns, is_unconfirmed
+from rackwise_scheduler.state.offline_hardware import OfflineHardware
 from rackwise_scheduler.state.records import Commits, Records
 
 # A burst of grants on one node costs its watcher one message. A small message is cheap, so the next may follow sooner.
@@ -51,29 +52,35 @@ class _Watcher:
 class Assignments:
     """What the scheduler wants of each node, and the streams that tell the nodes."""
 
-    def __init__(self, commits: Commits, allocations: Allocations, layouts: Records[MigLayout]) -> None:
+    def __init__(
+        self, commits: Commits, allocations: Allocations, layouts: Records[MigLayout], offline: OfflineHardware
+    ) -> None:
         self.backup_time_ns = 0
         """After a restore, the backup's time. Each node is then asked for its holdings."""
         self._heard: set[str] = set()
         self._commits, self._committed = commits, allocations.committed
         self._on_node: dict[str, dict[str, None]] = {}  # The allocations' ids, in the order of their grants.
         self._watchers: dict[str, set[_Watcher]] = {}
-        self._layouts = layouts
+        self._layouts, self._offline = layouts, offline
         self._power_orders: dict[str, PowerOrder] = {}
         self._partitioned: dict[str, set[str]] = {}
         allocations.observe_commits(self._apply)
         allocations.observe_shard_commits(lambda _, each: self._apply_shard(each.allocation_id, each.shard))
         layouts.observe_commits(self._apply_layout)
+        offline.on_change = self._tell_watchers
 
     def of(self, node: str) -> Assignment:
         placed = (self._committed.shard(key, node) for key in self._on_node.get(node, ()))
         layouts = [self._layouts.committed[uuid] for uuid in sorted(self._partitioned.get(node, ()))]
+        is_offline, offline_uuids = self._offline.of(node)
         return Assignment(
             node=node,
             generation=self._commits.revision,
             shards=map(assigned_shard, filter(None, placed)),
             mig_layouts=layouts,
             backup_time=timestamp(self.backup_time_ns) if self.awaits(node) else None,
+            offline=is_offline,
+            offline_device_uuids=offline_uuids,
         )
 
     def awaits(self, node: str) -> bool:
