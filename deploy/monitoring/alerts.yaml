@@ -87,6 +87,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Checks and repairs have taken out as much of the fleet as they may, and have stopped.
+      - alert: RackwiseChecksBehind
+        expr: >-
+          max(rackwise_repair_nodes{state="deferred"}) > 0
+          or max(rackwise_repair_nodes{state="checking"}) > clamp_min(max(rackwise_repair_limit), 1)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: More of the fleet awaits checks than the limit has room for. A check may be slow or hung.
       - alert: RackwiseNodeFaulty
         expr: max by (node, kind) (rackwise_node_faulty)
         for: 5m

@@ -82,6 +82,7 @@ class InventoryServicer:
         unregistered = await self.journal.durably(
             lambda: [beat.node for beat in request.beats if not self.liveness.beat(beat)]
         )
+        unregistered += self.registry.limit.could_be_checked(beat.node for beat in request.beats)
         return pb.HeartbeatResponse(unregistered_nodes=unregistered, heartbeat_interval=self.heartbeat_interval)
 
     async def GetNode(self, request: pb.GetNodeRequest) -> pb.GetNodeResponse:

@@ -66,6 +66,7 @@ class Liveness:
 
     def tick(self) -> None:
         self._registered.difference_update(self._registry.limit.could_go_on())
+        self._registry.limit.warn_if_behind()
         self._time.advance()
         too_old = self._time.seconds - self._silence_seconds
         for name, node in list(self._nodes.latest.items()):

@@ -14,7 +14,7 @@ NODE_SILENT = Gauge("rackwise.node.silent", "1 for each node whose heartbeats ha
 NODE_FAULTY = Gauge("rackwise.node.faulty", "1 for each node whose host has a fault, or whose RDMA ports are down.")
 VERSIONS = Gauge("rackwise.node.versions", "Nodes by the release that they run.")
 REPAIR_LIMIT = Gauge("rackwise.repair.limit", "How many nodes checks and repairs may take out of service at once.")
-REPAIR_NODES = Gauge("rackwise.repair.nodes", "Nodes that are out, that wait for room, or that were spared.")
+REPAIR_NODES = Gauge("rackwise.repair.nodes", "Nodes that checks and repairs have taken out, or want to.")
 GPUS = Gauge("rackwise.gpus", "GPUs by health. That of a silent node's is unknown.")
 GPU_FAULTY = Gauge("rackwise.gpu.faulty", "1 for each GPU that is unhealthy, quarantined or missing.")
 TEMPERATURE = Gauge("rackwise.gpu.temperature", "A GPU's temperature.", "Cel")
@@ -31,7 +31,7 @@ _MIB = 1 << 20
 
 async def inventory_gauges(nodes: Mapping[str, Node], readings: Readings, limit: RepairLimit) -> AsyncIterator[Sample]:
     yield REPAIR_LIMIT, limit.most, {}
-    for name, names in (("out", limit.out), ("waiting", limit.waiting), ("spared", limit.spared)):
+    for name, names in limit.by_state().items():
         yield REPAIR_NODES, len(names), {"state": name}
     versions: Counter[str] = Counter()
     node_counts: Counter[tuple[int, str]] = Counter()

@@ -116,6 +116,8 @@ def _merge_device(reported: Device, stored: Device | None, node: Node) -> Device
     device.simulated |= node.simulated
     device.state, device.revision, device.cleared_fault_id = devices.DEVICE_STATE_PRESENT, 0, ""
     device.wanted_check_id = stored.wanted_check_id if stored else ""
+    device.ClearField("check_turn")
+    device.repair_failed = stored.repair_failed if stored else False
     if stored and stored.HasField("last_check") and device.last_check.id in ("", stored.last_check.id):
         device.last_check.CopyFrom(stored.last_check)
     elif device.last_check.spared:
@@ -142,7 +144,7 @@ def _as_absent(stored: Device, node: Node) -> Device:
         device.state = devices.DEVICE_STATE_MISSING
     if not device.fault_id:
         device.health, device.health_reason = devices.HEALTH_UNKNOWN, "its node no longer reports it"
-    for of_a_present_card in ("foreign_use", "unmarked_use", "links", "mig"):
+    for of_a_present_card in ("foreign_use", "unmarked_use", "links", "mig", "awaits_check", "check_turn"):
         device.ClearField(of_a_present_card)
     return device
 

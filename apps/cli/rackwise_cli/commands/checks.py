@@ -1,6 +1,7 @@
 """Commands for active checks of GPUs, and for their repair."""
 
 import time
+from collections.abc import Sequence
 from typing import Annotated
 
 from rackwise import Client, Device, Node
@@ -18,6 +19,7 @@ checks = Group("checks", "Active tests of idle GPUs. Example: rackwise checks ru
 
 _COLUMNS = ("uuid", "node", "time", "reason", "outcome", "found")
 _LOOK_SECONDS = 0.25
+_NAMES_SHOWN = 20
 
 
 @checks.command("list")
@@ -82,10 +84,21 @@ def repairs(client: Connected, output: Output = Format.TABLE) -> None:
         print(
             f"Nodes that checks and repairs have taken out: {len(limit.out_nodes)} of at most {limit.most_nodes}{names}"
         )
+        if limit.checking_nodes:
+            print(f"Nodes with GPUs that are being checked: {_names(limit.checking_nodes)}")
+    if len(limit.checking_nodes) > max(limit.most_nodes, 1):
+        warn(f"GPUs of {len(limit.checking_nodes)} nodes take no work until their checks end")
+    if limit.deferred_nodes:
+        warn(f"the limit holds up the checks of {_names(limit.deferred_nodes)}")
     if limit.waiting_nodes:
         warn(f"the limit holds up the repair of {', '.join(limit.waiting_nodes)}")
     if limit.spared_nodes:
         warn(f"the limit has kept GPUs that failed their checks in service, on {', '.join(limit.spared_nodes)}")
+
+
+def _names(nodes: Sequence[str]) -> str:
+    rest = len(nodes) - _NAMES_SHOWN
+    return ", ".join(nodes[:_NAMES_SHOWN]) + f" and {rest} more" * (rest > 0)
 
 
 def _can_check(node: Node) -> bool:
@@ -108,6 +121,8 @@ def _is_pending(device: Device) -> bool:
 
 def _row(device: Device) -> tuple[str, ...]:
     check = device.last_check
+    if _is_pending(device) and device.check_turn == check_pb2.CHECK_TURN_DEFERRED:
+        return device.uuid, device.node, "", "requested", "pending", "it waits for room in `rackwise repairs`"
     if _is_pending(device):
         now = f"; for now, {device.health_reason}" * (device.health in (HEALTH_UNHEALTHY, HEALTH_UNKNOWN))
         return device.uuid, device.node, "", "requested", "pending", f"it is checked once it is idle and can work{now}"

@@ -197,7 +197,7 @@ class Agent:
         if device.health != HEALTH_QUARANTINED and (fault := self.monitor.host_fault_of(card)):
             device.health, device.health_reason = HEALTH_UNHEALTHY, clipped(f"on its host, {fault}")
         elif device.health == HEALTH_HEALTHY and (hold := self.checks.hold_on(card)):
-            device.health, device.health_reason = HEALTH_UNKNOWN, hold
+            device.health, device.health_reason, device.awaits_check = HEALTH_UNKNOWN, hold, True
         if check := self.checks.last(device.uuid):
             device.last_check.CopyFrom(check)
         if own_watts := self._caps.own_limit_watts(device.uuid):

@@ -50,7 +50,7 @@ def checks_file(path: Path) -> StateFile[dict[str, Any]]:
 
 
 class Checks:
-    """One node's checks. Whether a failure takes a working card out of service is for inventory to say."""
+    """One node's checks. Whether one, or its failure, takes a working card out of service is for inventory to say."""
 
     def __init__(
         self,
@@ -66,6 +66,7 @@ class Checks:
         self._holdings, self._monitor, self._file, self._clock = holdings, monitor, file, clock
         self._steps = CheckSteps(machine.name, settings)
         self._requests: dict[str, str] = {}
+        self._turns: dict[str, pb.CheckTurn.ValueType] = {}
         self._running: dict[str, asyncio.Task[None]] = {}
         self._unused: set[str] = set()  # Since their last check, so any error was that check's own doing.
         self._held: dict[str, str] = {}
@@ -79,12 +80,17 @@ class Checks:
             self._requests[uuid] = request_id
             self._holdings.pulse.fire()
 
+    def note_turn(self, uuid: str, turn: "pb.CheckTurn.ValueType") -> None:
+        if self._turns.get(uuid, pb.CHECK_TURN_UNSPECIFIED) != turn:
+            self._turns[uuid] = turn
+            self._holdings.pulse.fire()
+
     def is_running(self, uuid: str) -> bool:
         return uuid in self._running
 
     def hold_on(self, card: Card) -> str:
         """Why the card must take no work yet; empty if it may. A busy card works on, and is checked once it is idle."""
-        if not (due := self.due(card)):
+        if not (due := self.due(card)) or not (due in _ENDING_A_QUARANTINE or self._has_any_step(card)):
             return ""
         holders = self._holdings.of_card(card.facts.uuid) or ()
         is_busy = card.finding.foreign or any(self._holdings.is_running(each.allocation_id) for each in holders)
@@ -107,7 +113,7 @@ class Checks:
 
     def is_up_to_date(self) -> bool:
         """Whether every card that could have been checked by now has been."""
-        return not self._running and not self._startable()
+        return not self._running and all(self._is_deferred(card.facts.uuid) for card in self._ready())
 
     async def probe_host(self) -> None:
         """For cards whose driver does not say whether their fabric is up."""
@@ -155,9 +161,23 @@ class Checks:
     def _taken(self) -> list[str]:
         """A job that was granted a card just before its hold took effect comes first."""
         checked = [uuid for uuid, task in self._running.items() if not task.cancelling() and not task.done()]
-        return [uuid for uuid in {*checked, *self._unused} if self._holdings.of_card(uuid)]
+        granted = [uuid for uuid in {*checked, *self._unused} if self._holdings.of_card(uuid)]
+        return [*granted, *filter(self._is_deferred, checked)]
+
+    def _is_deferred(self, uuid: str) -> bool:
+        return self._turns.get(uuid) == pb.CHECK_TURN_DEFERRED
 
     def _startable(self) -> list[Card]:
+        return [card for card in self._ready() if self._has_turn(card)]
+
+    def _has_turn(self, card: Card) -> bool:
+        """Only a check that keeps a healthy card from work waits for one."""
+        if self._turns.get(card.facts.uuid) in (pb.CHECK_TURN_GRANTED, pb.CHECK_TURN_NOT_NEEDED):
+            return True
+        is_held = card.health.status.condition is Condition.HEALTHY and self.hold_on(card)
+        return not (is_held or self._is_deferred(card.facts.uuid))
+
+    def _ready(self) -> list[Card]:
         return [
             card
             for uuid, card in self._monitor.cards.items()
@@ -214,6 +234,7 @@ class Checks:
         if not self._machine.simulated:
             self._file.save_if_possible()
         self._unused.add(uuid)
+        self._turns.pop(uuid, None)
         if card.health.record.check_due in (noted, CheckDue.ERROR):  # One that was cleared meanwhile gets another.
             self._monitor.note_checked(card)
         self._monitor.report_soon()

@@ -145,6 +145,7 @@ def _follow(agent: Agent, response: pb.RegisterNodeResponse) -> None:
         if device.cleared_fault_id:
             agent.monitor.clear_fault(device.uuid, device.cleared_fault_id)
         agent.checks.request(device.uuid, device.wanted_check_id)
+        agent.checks.note_turn(device.uuid, device.check_turn)
         # A repaired card stays quarantined in inventory until it has passed its check.
         is_in_repair = agent.repairs.answers_for(device.uuid) or (
             is_open(repair) and device.uuid in repair.device_uuids
