@@ -104,6 +104,7 @@ class NodeSettings(SharedKeySettings):
     max_utilization_percent: int | None = Field(default=None, ge=1, le=100)
     good_samples: int = Field(default=3, ge=1)
     quarantine_xids: frozenset[int] = frozenset()
+    allow_unwatched_gpus: bool = False
     rdma_ports: Annotated[
         list[Annotated[str, Field(pattern=r"^[\w.-]+:[0-9]+$")]] | None, NoDecode, BeforeValidator(_names)
     ] = Field(default=None, max_length=64)

@@ -1,18 +1,23 @@
 """nvidia-smi and /proc, for hosts where NVML cannot be loaded."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
+from rackwise.v1.device_pb2 import HEALTH_HEALTHY, HEALTH_UNKNOWN
 from rackwise_node.backends.facts import DeviceFacts, GpuProcess, Link, LinkKind, Mig, MigInstance, Sample, Throttle
-from rackwise_node.backends.interface import BackendError, DeviceLostError, Outcome, UnsupportedError
+from rackwise_node.backends.interface import BackendError, DeviceLostError, Outcome, Probe, UnsupportedError
 from rackwise_node.backends.nvidia import smi_xml
+from rackwise_node.backends.nvidia.backend import NvidiaBackend
+from rackwise_node.backends.nvidia.nvml_source import NvmlSource
 from rackwise_node.backends.nvidia.proc_information import parse_card
 from rackwise_node.backends.nvidia.proc_source import ProcSource
-from rackwise_node.backends.nvidia.smi_source import SmiSource
+from rackwise_node.backends.nvidia.smi_source import WITHOUT_NVML, SmiSource
 from rackwise_node.backends.nvidia.smi_topology import with_topology
 from rackwise_node.backends.tool_output import OutputError
 from tests.node.backends.stand_in_tools import output
+from tests.node.fake_node import FakeNode
 from tests.public_data import public_data
 
 NEW, OLD = output("nvidia-smi-new.xml"), output("nvidia-smi-old.xml")
@@ -95,7 +100,7 @@ def test_no_bytes_in_a_process_name_change_what_is_read_of_its_card(tools, name)
     tools.script("nvidia-smi", f"/bin/cat {printed}")
     source = SmiSource()
     (card,) = source.probe().devices
-    assert source.sample(card.uuid) == smi_xml.parse_samples(NEW)[0]
+    assert source.sample(card.uuid) == replace(smi_xml.parse_samples(NEW)[0], unwatched=WITHOUT_NVML)
 
 
 def test_nvidia_smi_adds_links_and_numa_nodes_from_its_matrix(tools):
@@ -151,6 +156,7 @@ def test_nvidia_smi_samples_one_card_in_an_old_schema(tools, smi):
         corrected_ecc_errors=4,
         uncorrected_ecc_errors=0,
         processes=(),
+        unwatched=WITHOUT_NVML,
     )
     assert smi.processes(OLD_UUID) == ()
 
@@ -171,6 +177,24 @@ def test_a_card_that_nvidia_smi_cannot_read_does_not_pass_for_healthy(tools, smi
     with pytest.raises(BackendError) as raised:
         smi.sample(OLD_UUID)
     assert type(raised.value) is error
+
+
+@pytest.mark.parametrize("source", ["nvidia-smi", "proc"])
+@pytest.mark.parametrize(("allowed", "health"), [(False, HEALTH_UNKNOWN), (True, HEALTH_HEALTHY)])
+async def test_without_nvml_a_card_takes_work_only_if_the_operator_allows_it(
+    tools, tmp_path, monkeypatch, source, allowed, health
+):
+    monkeypatch.setattr(NvmlSource, "probe", lambda _: Probe("nvidia", Outcome.NO_TOOLCHAIN))
+    (entry := tmp_path / "proc/gpus/0000:3b:00.0").mkdir(parents=True)
+    (entry / "information").write_text(output("proc-information.txt"))
+    if source == "nvidia-smi":
+        tools.answer("nvidia-smi", "-q -x*", OLD.replace(">Active<", ">Not Active<"))
+    backend, settings = NvidiaBackend(proc_driver=tmp_path / "proc"), {"allow_unwatched_gpus": allowed}
+    node = await FakeNode(tmp_path, backend=backend, timeout_seconds=30, settings=settings).start()
+    (device,) = (card.message() for card in node.monitor.cards.values())
+    assert source in node.monitor.probes[0].source
+    assert device.health == health
+    assert WITHOUT_NVML in device.health_reason or (allowed and "no readings" in device.health_reason)
 
 
 def test_nvidia_smi_sets_a_power_limit_or_says_why_not(tools, smi):

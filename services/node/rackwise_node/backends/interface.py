@@ -74,6 +74,7 @@ class Backend(ABC):
     sets_power_limits = False
     self_test: Sequence[str] = ()  # A program that tests the device whose id is added, or without one the host.
     resets_hardware = False
+    without_readings = ""  # If set, a card that it cannot read at all has unknown health, for this reason.
     resets_by_scrubbing = False  # Its reset is only a scrub of the memory, which an operator can turn off.
     may_block = True  # False spares the threads, for a backend that touches no hardware.
 

@@ -43,6 +43,7 @@ class HealthPolicy:
     good_samples: int = 3
     quarantine_xids: frozenset[int] = frozenset()  # Besides HARDWARE_XIDS.
     check_when: frozenset[str] = frozenset()
+    allows_unwatched: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +55,7 @@ class FaultRecord:
     known_ecc_errors: int = 0  # Uncorrected errors that have already caused a quarantine.
     pcie_lanes: int = 0  # The most that it has had in this host.
     check_due: CheckDue | None = None
+    seen_in_boot: str = ""  # The last boot in which the host listed it while it was quarantined.
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +94,7 @@ class DeviceHealth:
         if sample.xids and sample == Sample(xids=sample.xids):
             self.blind(f"the driver gave only XID {sample.xids[0]}")
             return
-        if sample.unwatched:
+        if sample.unwatched and not self._policy.allows_unwatched:
             self._set_back(Condition.UNKNOWN, sample.unwatched)
             return
         if trouble := self._link_trouble(sample) or self._passing_fault(sample):
@@ -105,8 +107,10 @@ class DeviceHealth:
     def blind(self, cause: str) -> None:
         self._set_back(Condition.UNKNOWN, f"it cannot be read: {cause}")
 
-    def unmonitored(self) -> None:
-        self._passing = _UNMONITORED
+    def unmonitored(self, unwatched: str = "") -> None:
+        """`unwatched` says why, of a card whose faults ought to be watched."""
+        is_unknown = unwatched and not self._policy.allows_unwatched
+        self._passing = Status(Condition.UNKNOWN, unwatched) if is_unknown else _UNMONITORED
 
     def quarantine(self, reason: str, fault_id: str = "") -> None:
         if not self.record.fault_id:
@@ -202,6 +206,7 @@ class DeviceHealth:
         lanes, most_lanes = self.record.pcie_lanes, sample.most_pcie_lanes or 0
         warnings = (
             f"its PCIe link has {lanes} of {most_lanes} lanes" if 0 < lanes < most_lanes else "",
+            sample.unwatched,
             self._xid_warning,
             "it has had corrected ECC errors" if sample.corrected_ecc_errors else "",
             "a memory row will be remapped at its next reset" if sample.row_remap_pending else "",

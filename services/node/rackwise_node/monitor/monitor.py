@@ -64,6 +64,7 @@ class Monitor:
             settings.good_samples,
             settings.quarantine_xids,
             frozenset(settings.check_when),
+            settings.allow_unwatched_gpus,
         )
         self._scrubs = settings.scrub_memory and not machine.observe_only
         self._blind_vendors: set[str] = set()
@@ -106,12 +107,15 @@ class Monitor:
         probes = await asyncio.gather(*map(self._probe, backends))
         if probes == self.probes and not any(backend.may_block for backend in backends):
             return
-        notes_before, cards_before = detection_notes(self.probes), set(self.cards)
+        notes_before, cards_before = detection_notes(self.probes), dict(self.cards)
         self.probes = probes
         for backend, probe in zip(backends, probes, strict=True):
             self._apply_probe(backend, probe, limit_changes, mig_readings)
-        if detection_notes(probes) != notes_before or set(self.cards) != cards_before:
+        if detection_notes(probes) != notes_before or self.cards.keys() != cards_before.keys():
             self._on_change()
+        # A last reading tells a card that the driver has lost, which is a fault, from one that was taken away.
+        dropped = [card for uuid, card in cards_before.items() if uuid not in self.cards and card.takes_readings]
+        await asyncio.gather(*(self.read(card) for card in dropped if not card.health.status.fault_id))
 
     async def read(self, card: Card) -> None:
         def take_sample() -> tuple[Sample, dict[int, Identity]]:
@@ -160,6 +164,14 @@ class Monitor:
     def is_quarantined(self, uuid: str) -> bool:
         """A card that has gone missing keeps its fault."""
         return bool(self._faults.get(uuid).fault_id)
+
+    def fault_of(self, uuid: str) -> str:
+        return self._faults.get(uuid).reason
+
+    def was_lost(self, uuid: str) -> bool:
+        """Whether it went missing in quarantine, and the host has not been rebooted since."""
+        record = self._faults.get(uuid)
+        return uuid not in self.cards and bool(record.fault_id) and record.seen_in_boot == self._machine.boot_id
 
     def note_repaired(self, card: Card) -> None:
         with self._changing(card):
@@ -333,7 +345,7 @@ class Monitor:
         card.sample = None
         if isinstance(error, UnsupportedError):
             card.takes_readings = False
-            card.health.unmonitored()
+            card.health.unmonitored(card.backend.without_readings)
             return
         card.health.blind(str(error))
         if isinstance(error, DeviceLostError):
@@ -343,6 +355,8 @@ class Monitor:
     def _changing(self, card: Card) -> Iterator[None]:
         before, status_before = card.reportable(), card.health.status
         yield
+        if card.health.record.fault_id:
+            card.health.record = replace(card.health.record, seen_in_boot=self._machine.boot_id)
         self._faults.set(card.facts.uuid, card.health.record)
         self._processes.set(card.facts.uuid, self._machine.boot_id, card.sightings)
         if card.reportable() != before:

@@ -21,7 +21,7 @@ from rackwise_node.backends.nvidia.memory_holders import MemoryHolders
 from rackwise_node.backends.nvidia.nvml_source import DEVICE_TIMEOUT_SECONDS, NvmlSource
 from rackwise_node.backends.nvidia.proc_source import PROC_DRIVER, ProcSource
 from rackwise_node.backends.nvidia.scrub import scrub
-from rackwise_node.backends.nvidia.smi_source import SmiSource
+from rackwise_node.backends.nvidia.smi_source import WITHOUT_NVML, SmiSource
 from rackwise_node.backends.source_chain import SourceChain
 from rackwise_node.backends.tool import Tool
 
@@ -37,6 +37,7 @@ class NvidiaBackend(SourceChain):
     sets_power_limits = True
     resets_by_scrubbing = True
     resets_hardware = True
+    without_readings = WITHOUT_NVML
     self_test = (sys.executable, "-P", "-m", f"{__package__}.self_test")
 
     def __init__(

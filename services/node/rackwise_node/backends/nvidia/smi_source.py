@@ -12,6 +12,8 @@ from rackwise_node.backends.nvidia.smi_xml import parse_facts, parse_samples, wi
 from rackwise_node.backends.sysfs import with_numa_node
 from rackwise_node.backends.tool import Tool
 
+WITHOUT_NVML = "its XIDs cannot be watched without NVML (allow_unwatched_gpus lets it work regardless)"
+
 # Exit statuses, from nvidia-smi's manual.
 _NOT_SUPPORTED = 3
 _NOT_FOUND = 6
@@ -42,7 +44,7 @@ class SmiSource(Backend):
         samples = run.parsed(parse_samples)
         if len(samples) != 1:
             raise BackendError(f"`{run.command}` described {len(samples)} GPUs, not one")
-        return samples[0]
+        return replace(samples[0], unwatched=WITHOUT_NVML)
 
     def processes(self, uuid: str) -> tuple[GpuProcess, ...]:
         processes = self.sample(uuid).processes
