@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
@@ -59,6 +60,8 @@ def build(settings: NodeSettings, surroundings: Surroundings, machines: Sequence
     if settings.execute:
         _check_users(settings)
     _check_programs(settings)
+    if settings.allow_repair and os.geteuid() and not all(each.simulated or each.observe_only for each in machines):
+        raise StartupError("allow_repair needs root, without which the node would drain a card that it cannot reset")
     migrate(surroundings.state)
     for machine in machines:
         if not machine.simulated:

@@ -1,6 +1,7 @@
 """Repair without an operator, on real node processes whose cards are the NVML double's."""
 
 import json
+import os
 
 import pynvml
 import pytest
@@ -18,6 +19,7 @@ from tests.processes import Server, eventually, run_rackwise
 pytestmark = pytest.mark.slow
 
 CARD = Gpu(memory_mib=2000)
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, without which allow_repair is refused")
 
 
 def repair_once(host, state, **fields):
@@ -28,6 +30,7 @@ def repair_once(host, state, **fields):
     return eventually(reached)
 
 
+@needs_root
 def test_a_card_goes_from_xid_119_back_into_service_while_its_job_finishes_elsewhere(tmp_path):
     executing = ("--set=execute=commands", f"--set=execute_user={USER}")
     with GpuHost(tmp_path / "a", [CARD] * 2, name="a") as a:
@@ -60,10 +63,11 @@ def test_a_card_goes_from_xid_119_back_into_service_while_its_job_finishes_elsew
 
         a.double.raise_xid(0, 119)
         repair_once(a, pb.REPAIR_STATE_FAILED, message="has failed again")
-        assert a.device(0).health == HEALTH_QUARANTINED
+        assert (a.device(0).health, a.client.get_repair_limit().out_nodes) == (HEALTH_QUARANTINED, ["a"])
         assert sum("--gpu-reset" in each for each in calls(a, "nvidia-smi")) == 1
 
 
+@needs_root
 def test_a_reset_that_is_refused_leads_to_a_drain_of_the_node_and_one_reboot(tmp_path, workloads):
     with GpuHost(tmp_path, [CARD] * 2) as host:
         install_smi(host, resets=False)
@@ -89,12 +93,17 @@ def test_a_reset_that_is_refused_leads_to_a_drain_of_the_node_and_one_reboot(tmp
         assert calls(host, "reboot") == ["now"]
 
 
+@needs_root
 def test_a_card_that_fails_during_anothers_repair_is_repaired_next_and_both_come_back(tmp_path):
     with GpuHost(tmp_path, [CARD] * 2) as host:
         install_smi(host)
         host.start("--set=allow_repair=true")
         held = host.hold("j", 0, grace=600)
         host.double.raise_xid(0, 119)
+        repair_once(host, pb.REPAIR_STATE_DRAINING)
+        host.client.take_offline(node=host.name, drain=True)
+        repair_once(host, pb.REPAIR_STATE_CALLED_OFF, message="the node is offline")
+        host.client.bring_online(node=host.name)
         repair_once(host, pb.REPAIR_STATE_DRAINING)
         host.double.raise_xid(1, 119)
         host.device_once(1, HEALTH_QUARANTINED)
@@ -103,6 +112,7 @@ def test_a_card_that_fails_during_anothers_repair_is_repaired_next_and_both_come
         host.hold("next", 0, 1)
 
 
+@needs_root
 def test_a_card_that_cannot_be_reset_keeps_no_other_of_its_repair_out(tmp_path):
     with GpuHost(tmp_path, [Gpu(memory_mib=2000, uncorrected_ecc=1)] * 2) as host:
         install_smi(host, but_for=host.uuids[0])
@@ -112,6 +122,7 @@ def test_a_card_that_cannot_be_reset_keeps_no_other_of_its_repair_out(tmp_path):
         assert [host.device(slot).health for slot in (0, 1)] == [HEALTH_QUARANTINED, HEALTH_HEALTHY]
 
 
+@needs_root
 def test_retiring_a_card_calls_its_reboot_off_and_leaves_the_others_to_be_repaired(tmp_path):
     with GpuHost(tmp_path, [CARD] * 2) as host:
         install_smi(host)
@@ -120,7 +131,7 @@ def test_retiring_a_card_calls_its_reboot_off_and_leaves_the_others_to_be_repair
         host.double.update(0, recovery=pynvml.NVML_GPU_RECOVERY_ACTION_NODE_REBOOT)
         repair_once(host, pb.REPAIR_STATE_DRAINING, message="jobs to stop")
         host.client.retire_device(host.uuids[0])
-        repair_once(host, pb.REPAIR_STATE_DONE, message="retired")
+        repair_once(host, pb.REPAIR_STATE_CALLED_OFF, message="retired")
         host.client.release(neighbour)
         host.double.update(0, recovery=pynvml.NVML_GPU_RECOVERY_ACTION_NONE)
         host.double.raise_xid(1, 119)
@@ -128,6 +139,7 @@ def test_retiring_a_card_calls_its_reboot_off_and_leaves_the_others_to_be_repair
         assert calls(host, "reboot") == []
 
 
+@needs_root
 def test_a_card_that_fails_its_check_after_a_reset_stays_out_through_a_restart(tmp_path):
     with GpuHost(tmp_path, [CARD]) as host:
         install_smi(host)
@@ -145,7 +157,9 @@ def test_a_card_that_fails_its_check_after_a_reset_stays_out_through_a_restart(t
 def test_a_check_that_fails_on_every_node_takes_out_no_more_than_the_limit(tmp_path):
     (tmp_path / "fleet.yaml").write_text("nodes: [{name: n, count: 20, gpus: 2, model: H100-80GB}]")
     (broken := tmp_path / "broken").touch()
-    flags = ("--set", f"check_programs=/bin/sh -c '! test -e {broken}'", "--set=heartbeat_seconds=0.1")
+    hung = tmp_path / "hung"
+    program = f"/bin/sh -c 'while test -e {hung}; do sleep 0.05; done; ! test -e {broken}'"
+    flags = ("--set", f"check_programs={program}", "--set=heartbeat_seconds=0.1")
     fleet = ("--simulate", tmp_path / "fleet.yaml", "--state", tmp_path / "state", "--listen", "127.0.0.1:0")
     with Server(tmp_path / "log", "up", "--insecure", *fleet, *flags) as server:
         server.wait_ready()
@@ -157,5 +171,12 @@ def test_a_check_that_fails_on_every_node_takes_out_no_more_than_the_limit(tmp_p
             assert "have taken out as much of the fleet as they may" in (tmp_path / "log").read_text()
             assert "has kept GPUs that failed" in run_rackwise("repairs", "--server", server.address).stderr
             broken.unlink()
+            hung.touch()
+            for node in limit.spared_nodes:
+                client.request_check(node=node)
+            eventually(lambda: len(client.get_repair_limit().deferred_nodes) == 17)
+            assert len({device.node for device in client.list_devices() if device.health != HEALTH_HEALTHY}) == 3
+            eventually(lambda: "awaits checks than the limit has room for" in server.output)
+            hung.unlink()
             assert run_rackwise("checks", "run", "--all", "--server", server.address).returncode == 0
             assert not client.get_repair_limit().spared_nodes

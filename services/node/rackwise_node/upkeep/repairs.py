@@ -12,7 +12,7 @@ from rackwise.facts.names import clipped
 from rackwise.repairs import is_open
 from rackwise.runtime.timing.clock import NS_PER_SECOND, Clock, timestamp
 from rackwise.v1 import check_pb2 as pb
-from rackwise.v1.device_pb2 import DEVICE_STATE_RETIRED
+from rackwise.v1.device_pb2 import DEVICE_STATE_MISSING, DEVICE_STATE_RETIRED
 from rackwise.v1.inventory_pb2 import Node
 from rackwise_node.assignment.holdings import Holdings
 from rackwise_node.backends.driver_calls import DriverCalls
@@ -57,6 +57,8 @@ class Repairs:
         self._permitted: tuple[str, int] | None = None
         self._stored: tuple[str, int] | None = None
         self._retired: set[str] = set()
+        self._missing: set[str] = set()  # Inventory knows which have turned up in another node instead.
+        self._put_off: dict[str, pb.RepairMethod.ValueType] = {}  # By card, what an offline mark has prevented.
         self._driver = DriverCalls(_RESET_SECONDS)
         if is_open(self.repair) and not self.is_allowed:
             self._end("allow_repair was turned off")
@@ -65,6 +67,7 @@ class Repairs:
         """What inventory has on record."""
         self._stored = node.repair.id, node.repair.state
         self._retired = {device.uuid for device in node.devices if device.state == DEVICE_STATE_RETIRED}
+        self._missing = {device.uuid for device in node.devices if device.state == DEVICE_STATE_MISSING}
         self._holdings.pulse.fire()
 
     def permit(self, stored: pb.Repair) -> None:
@@ -89,23 +92,29 @@ class Repairs:
     async def _begin(self) -> None:
         """A report carries one repair, and inventory must hear of the last one's end to let its cards back in."""
         await self._holdings.pulse.until(lambda: self._stored == (self.repair.id, self.repair.state) and self._faulty())
-        cards = self._faulty()
-        self.repair = pb.Repair(id=secrets.token_hex(8), start_time=timestamp(self._clock.now_ns()))
-        hopeless = {card.facts.uuid: why for card in cards if (why := self._why_not(card))}
-        if len(hopeless) == len(cards):
-            self.repair.device_uuids.extend(hopeless)
-            self.repair.cause = clipped(cards[0].health.status.reason)
-            self._end(next(iter(hopeless.values())))
-            return
-        cards = [card for card in cards if card.facts.uuid not in hopeless]
-        self.repair.device_uuids.extend(card.facts.uuid for card in cards)
-        self.repair.cause = clipped(cards[0].health.status.reason)
-        self.repair.method = pb.REPAIR_METHOD_RESET if all(map(_could_be_reset, cards)) else pb.REPAIR_METHOD_REBOOT
-        self._enter(pb.REPAIR_STATE_WAITING)
+        faulty = self._faulty()
+        relapsed, hopeless = list(filter(self._has_relapsed, faulty)), list(filter(self._why_not, faulty))
+        marked = [uuid for uuid in faulty if self._offline(uuid, self._method_for([uuid]))]
+        uuids = relapsed or hopeless or marked[:1] or faulty
+        self.repair = pb.Repair(
+            id=secrets.token_hex(8),
+            start_time=timestamp(self._clock.now_ns()),
+            device_uuids=uuids,
+            cause=clipped(self._monitor.fault_of(uuids[0])),
+            relapse=bool(relapsed),
+        )
+        if relapsed:
+            self._end(f"{uuids[0]} has failed again since its last repair")
+        elif hopeless:
+            self._end(self._why_not(uuids[0]))
+        else:
+            self.repair.method = self._method_for(uuids)
+            if not self._yields_to_marks():
+                self._enter(pb.REPAIR_STATE_WAITING)
 
     async def _wait_for_permit(self) -> None:
         wanted = self.repair.id, self.repair.method
-        await self._holdings.pulse.until(lambda: self._permitted == wanted or not self._still_out())
+        await self._holdings.pulse.until(lambda: self._permitted == wanted or not self._still_wanted())
         if not self._is_called_off():
             self._enter(pb.REPAIR_STATE_DRAINING)
 
@@ -116,7 +125,7 @@ class Repairs:
             await asyncio.sleep(_GRANT_NEWS_SECONDS)
         while (obstacle := self._in_the_way()) and not self._is_called_off():
             self._enter(pb.REPAIR_STATE_DRAINING, obstacle)
-            await pulse.until(lambda: self._in_the_way() != obstacle or not self._still_out())
+            await pulse.until(lambda: self._in_the_way() != obstacle or not self._still_wanted())
         if is_open(self.repair):
             await pulse.until(lambda: not self._shards_here(), self._settings.reset_timeout_seconds)
             if not self._is_called_off() and not self._in_the_way():
@@ -126,6 +135,11 @@ class Repairs:
 
     async def _restart(self) -> None:
         refused: dict[str, str] = {}
+        if not self._record.rebooted_from:  # If the service has only just started, much may have changed.
+            pulse, count = self._holdings.pulse, len(self.repair.device_uuids)
+            await pulse.until(lambda: not self._in_the_way() or len(self._marked()) == count)
+            if self._yields_to_marks():
+                return
         try:
             if self.repair.method == pb.REPAIR_METHOD_REBOOT:
                 await self._reboot()
@@ -144,8 +158,6 @@ class Repairs:
 
     async def _reset(self) -> dict[str, str]:
         """Returns why each card that could not be reset was not, and raises if that is all of them."""
-        if self._in_the_way():  # As when the service has only just started.
-            await self._holdings.pulse.until(lambda: not self._in_the_way())
         refused, cards = {}, self._cards()
         for card in cards:
             uuid, backend = card.facts.uuid, card.backend
@@ -210,12 +222,37 @@ class Repairs:
             self._end(failure)
 
     def _is_called_off(self) -> bool:
-        """Ends it if an operator has cleared or retired all its cards."""
+        """Ends it if an operator has cleared or retired all its cards, or set them offline."""
         if is_open(self.repair):
             self.repair.device_uuids[:] = self._still_out()
             if not self.repair.device_uuids:
-                self._end("an operator cleared or retired its cards first")
-        return not is_open(self.repair)
+                self._enter(pb.REPAIR_STATE_CALLED_OFF, "an operator cleared or retired its cards first")
+        return not is_open(self.repair) or self._yields_to_marks()
+
+    def _yields_to_marks(self) -> bool:
+        """Leaves out the cards that an offline mark covers, and ends it if that is all. They get another later."""
+        marked = self._marked()
+        for uuid in marked:
+            self._put_off[uuid] = self.repair.method
+            self._record.tried_at_ns.pop(uuid, None)
+        if others := [uuid for uuid in self.repair.device_uuids if uuid not in marked]:
+            self.repair.device_uuids[:] = others
+            return False
+        why = next(iter(marked.values()))
+        self._enter(pb.REPAIR_STATE_CALLED_OFF, f"{why}; it begins anew after `rackwise online`")
+        return True
+
+    def _marked(self) -> dict[str, str]:
+        return {uuid: why for uuid in self.repair.device_uuids if (why := self._offline(uuid, self.repair.method))}
+
+    def _offline(self, uuid: str, method: "pb.RepairMethod.ValueType") -> str:
+        """Whoever set hardware offline may be at work on it, and a reboot restarts every card."""
+        assignment = self._holdings.assignment
+        if assignment.offline:
+            return "the node is offline"
+        takes_all = method == pb.REPAIR_METHOD_REBOOT
+        touched = (each for each in assignment.offline_device_uuids if takes_all or each == uuid)
+        return next((f"{each} is offline" for each in touched), "")
 
     def _end(self, message: str) -> None:
         self._record.given_up.update(self.repair.device_uuids)
@@ -237,23 +274,35 @@ class Repairs:
         self._file.records["node"] = self._record
         self._file.save_if_possible()
 
-    def _faulty(self) -> list[Card]:
-        cards, given_up = self._monitor.cards, self._record.given_up
+    def _faulty(self) -> list[str]:
+        """The cards that want a repair. That cannot be told before the scheduler has said what is offline."""
+        monitor, given_up = self._monitor, self._record.given_up
+        if not self._holdings.has_heard:
+            return []
         if cleared := {uuid for uuid in given_up if not self._monitor.is_quarantined(uuid)}:
             given_up -= cleared
             self._save()
-        left_alone = given_up | self._retired
-        return [card for uuid, card in cards.items() if card.health.status.fault_id and uuid not in left_alone]
+        self._put_off = {uuid: method for uuid, method in self._put_off.items() if self._offline(uuid, method)}
+        left_alone = given_up | self._retired | self._put_off.keys()
+        faulty = [*filter(monitor.is_quarantined, monitor.cards), *filter(monitor.was_lost, sorted(self._missing))]
+        return [uuid for uuid in faulty if uuid not in left_alone]
 
-    def _why_not(self, card: Card) -> str:
-        tried_at_ns, seconds = self._record.tried_at_ns.get(card.facts.uuid), self._settings.repair_interval_seconds
-        if tried_at_ns is not None and self._clock.now_ns() - tried_at_ns < seconds * NS_PER_SECOND:
-            return f"{card.facts.uuid} has failed again since its last repair"
-        if card.sample and card.sample.row_remap_failed:
-            return f"{card.facts.uuid} has run out of spare memory rows, and must be replaced"
-        if not (_could_be_reset(card) or self._settings.reboot_command):
-            return f"{card.facts.uuid} needs a reboot, and the node has no reboot_command"
+    def _has_relapsed(self, uuid: str) -> bool:
+        tried_at_ns, seconds = self._record.tried_at_ns.get(uuid), self._settings.repair_interval_seconds
+        return tried_at_ns is not None and self._clock.now_ns() - tried_at_ns < seconds * NS_PER_SECOND
+
+    def _why_not(self, uuid: str) -> str:
+        if (card := self._monitor.cards.get(uuid)) and card.sample and card.sample.row_remap_failed:
+            return f"{uuid} has run out of spare memory rows, and must be replaced"
+        if self._method_for([uuid]) == pb.REPAIR_METHOD_REBOOT and not self._settings.reboot_command:
+            return f"{uuid} needs a reboot, and the node has no reboot_command"
         return ""
+
+    def _method_for(self, uuids: list[str]) -> "pb.RepairMethod.ValueType":
+        """No reset can name a card that the driver no longer lists."""
+        cards = map(self._monitor.cards.get, uuids)
+        can_reset = all(card and _could_be_reset(card) for card in cards)
+        return pb.REPAIR_METHOD_RESET if can_reset else pb.REPAIR_METHOD_REBOOT
 
     def _cards(self) -> list[Card]:
         return [self._monitor.cards[uuid] for uuid in self.repair.device_uuids if uuid in self._monitor.cards]
@@ -261,6 +310,9 @@ class Repairs:
     def _still_out(self) -> list[str]:
         kept = (uuid for uuid in self.repair.device_uuids if uuid not in self._retired)
         return list(filter(self._monitor.is_quarantined, kept))
+
+    def _still_wanted(self) -> set[str]:
+        return set(self._still_out()) - self._marked().keys()
 
     def _is_fit(self, card: Card) -> bool:
         return (
