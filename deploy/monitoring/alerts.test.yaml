@@ -158,21 +158,18 @@ tests:
           - exp_labels: {severity: warning, node: n1, gpu: GPU-1, health: quarantined, simulated: "false"}
             exp_annotations: {summary: "GPU-1 in n1 is quarantined."}
 
-  - name: Checks hold many new nodes, then few, and then others wait for them
+  - name: Checks fall behind, and catch up
     interval: 1m
     input_series:
-      - {series: rackwise_repair_limit, values: 2x60}
-      - {series: 'rackwise_repair_nodes{state="checking"}', values: 20x19 2x40}
-      - {series: 'rackwise_repair_nodes{state="deferred"}', values: 0x39 18x20}
+      - {series: rackwise_checks_behind, values: 1x19 0x10}
     alert_rule_test:
       - {alertname: RackwiseChecksBehind, eval_time: 14m}
       - alertname: RackwiseChecksBehind
         eval_time: 16m
-        exp_alerts: &behind
+        exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "More of the fleet awaits checks than the limit has room for. A check may be slow or hung."}
-      - {alertname: RackwiseChecksBehind, eval_time: 39m}
-      - {alertname: RackwiseChecksBehind, eval_time: 56m, exp_alerts: *behind}
+      - {alertname: RackwiseChecksBehind, eval_time: 25m}
 
   - name: Repairs reach their limit, and a port goes down
     interval: 1m

@@ -88,9 +88,7 @@ groups:
         annotations:
           summary: Checks and repairs have taken out as much of the fleet as they may, and have stopped.
       - alert: RackwiseChecksBehind
-        expr: >-
-          max(rackwise_repair_nodes{state="deferred"}) > 0
-          or max(rackwise_repair_nodes{state="checking"}) > clamp_min(max(rackwise_repair_limit), 1)
+        expr: max(rackwise_checks_behind) > 0
         for: 15m
         labels: {severity: warning}
         annotations:

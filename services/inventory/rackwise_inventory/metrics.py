@@ -14,6 +14,7 @@ NODE_SILENT = Gauge("rackwise.node.silent", "1 for each node whose heartbeats ha
 NODE_FAULTY = Gauge("rackwise.node.faulty", "1 for each node whose host has a fault, or whose RDMA ports are down.")
 VERSIONS = Gauge("rackwise.node.versions", "Nodes by the release that they run.")
 REPAIR_LIMIT = Gauge("rackwise.repair.limit", "How many nodes checks and repairs may take out of service at once.")
+CHECKS_BEHIND = Gauge("rackwise.checks.behind", "1 while more nodes await checks than the limit has room for.")
 REPAIR_NODES = Gauge("rackwise.repair.nodes", "Nodes that checks and repairs have taken out, or want to.")
 GPUS = Gauge("rackwise.gpus", "GPUs by health. That of a silent node's is unknown.")
 GPU_FAULTY = Gauge("rackwise.gpu.faulty", "1 for each GPU that is unhealthy, quarantined or missing.")
@@ -31,6 +32,7 @@ _MIB = 1 << 20
 
 async def inventory_gauges(nodes: Mapping[str, Node], readings: Readings, limit: RepairLimit) -> AsyncIterator[Sample]:
     yield REPAIR_LIMIT, limit.most, {}
+    yield CHECKS_BEHIND, int(limit.is_behind), {}
     for name, names in limit.by_state().items():
         yield REPAIR_NODES, len(names), {"state": name}
     versions: Counter[str] = Counter()

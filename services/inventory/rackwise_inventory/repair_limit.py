@@ -52,6 +52,11 @@ class RepairLimit:
     def most(self) -> int:
         return max(self._nodes * self._percent // 100, min(self._percent, 1))
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether checks want more of the fleet than the limit. Slow or hung ones keep it so."""
+        return bool(self.deferred) or len(self.checking) > max(self.most, 1)
+
     def apply(self, before: Node | None, after: Node | None) -> None:
         if before is not None and before.state != NODE_STATE_RETIRED:
             self._nodes -= 1
@@ -106,12 +111,10 @@ class RepairLimit:
         return list(islice(filter(self.deferred.__contains__, names), self._free_turns()))
 
     def warn_if_behind(self) -> None:
-        """Once each time that checks come to want more of the fleet than the limit, which slow or hung ones keep up."""
-        is_behind = bool(self.deferred) or len(self.checking) > max(self.most, 1)
-        if is_behind and not self._was_behind:
+        if self.is_behind and not self._was_behind:
             extra = {"nodes_checking": len(self.checking), "nodes_deferred": len(self.deferred), "limit": self.most}
             log.warning("more of the fleet awaits checks than the limit has room for", extra=extra)
-        self._was_behind = is_behind
+        self._was_behind = self.is_behind
 
     def summary(self) -> GetRepairLimitResponse:
         lists = {f"{state}_nodes": sorted(names)[:_MOST_NAMES] for state, names in self.by_state().items()}
