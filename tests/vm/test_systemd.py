@@ -116,6 +116,17 @@ def test_the_service_may_do_what_repairs_and_checks_do(guest):
         run_as_the_service(guest, "touch /etc/changed")
 
 
+def test_the_service_may_do_what_passing_a_card_through_does(guest):
+    """No driver of the guest has an unbindLock, so another file of the same mount stands in for it."""
+    device, setting = "/sys/bus/pci/devices/0000:00:00.0", "/proc/irq/default_smp_affinity"
+    steps = [
+        f"[ $(stat -c %m /proc/driver) = $(stat -c %m {setting}) ] && echo 1 > {setting}",
+        f"echo vfio-pci > {device}/driver_override && cat {device}/driver_override && echo > {device}/driver_override",
+        "for each in bind unbind; do : >> /sys/bus/pci/drivers/virtio-pci/$each || exit 1; done",
+    ]
+    assert run_as_the_service(guest, "\n".join(f"{{ {each}; }} || exit 1" for each in steps)) == "vfio-pci"
+
+
 def test_the_gpu_container_of_compose_may_open_any_driver_after_systemd_reloads(guest):
     """A reload puts back the device rules that the engine knows, and so drops those that NVIDIA's hook added."""
     import_image(guest)
