@@ -24,3 +24,7 @@ def test_a_command_that_needs_a_shell_is_refused(text):
 
 def test_a_command_may_start_its_own_shell():
     assert read("reboot_command: sh -c 'sync && reboot'") == ["sh", "-c", "sync && reboot"]
+
+
+def test_only_an_empty_list_turns_the_watch_on_rdma_ports_off():
+    assert (read("rdma_ports: []"), read("rdma_ports:")) == ([], None)
