@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from dataclasses import replace
+from fractions import Fraction
 from itertools import combinations, product
 
 import pytest
@@ -28,9 +29,9 @@ SEEDS = range(40)
 class Lab:
     """Tenants x, y and z have guarantees, and w has none. The sums here are the test's own."""
 
-    def __init__(self, seed, sizes=(1, 1, 2, 4), most_nodes=2):
+    def __init__(self, seed, sizes=(1, 1, 2, 4), most_nodes=2, shares=()):
         self.chance = chance = random.Random(seed)
-        self.sizes, self.most_nodes, self.tenants = sizes, most_nodes, "wxyz"
+        self.sizes, self.most_nodes, self.shares, self.tenants = sizes, most_nodes, shares, "wxyz"
         self.nodes = {
             f"n{index}": (chance.choice([2, 4, 8]), chance.choice("AAB")) for index in range(chance.randint(2, 5))
         }
@@ -53,7 +54,10 @@ class Lab:
 
     def held(self, holders):
         shares = ((each, share) for each in holders for placement in each.placements for share in placement.devices)
-        return Counter((holder.owner.tenant, self.part(share.model)) for holder, share in shares)
+        held = Counter()
+        for holder, share in shares:
+            held[holder.owner.tenant, self.part(share.model)] += Fraction(share.counted_milli, 1000)
+        return held
 
     @property
     def staying(self):
@@ -69,6 +73,8 @@ class Lab:
         owner = Owner(tenant, grace_ns=chance.choice([0, 5, 30]) * SECOND, guaranteed=tenant != "w", **terms)
         shard = want(count=chance.choice(self.sizes), models=chance.choice([(), (), ("A",), ("B",)]) * self.by_model)
         demand = JobDemand(shard, chance.choice([1, 1, 1, self.most_nodes]))
+        if self.shares:
+            demand = demand.with_each_request(**chance.choice(self.shares))
         job = PendingJob(f"j{len(self.jobs)}", owner, demand, queued_at_ns=self.now_ns)
         self.jobs[job.id] = job
         if self.admission.idle.ever(job).placements:
@@ -215,6 +221,17 @@ def test_with_jobs_of_one_gpu_no_tenant_is_left_below_its_guarantee():
             assert not any(map(lab.nodes_within_guarantee, waiting)), f"seed {seed}"
 
         lab.play(10, check)
+
+
+def test_shares_are_taken_back_without_a_loop_and_never_from_within_a_guarantee():
+    slices = {"time_slice_ms": 50, "time_quantum_ms": 100, "compute_milli": 500}
+    shares = [{}, slices, {"compute_milli": 300}, {"memory_mib": 50_000}, {"memory_mib": 60_000, "compute_milli": 10}]
+    labs = [
+        Lab(seed, sizes=(1, 2), shares=shares) for seed in (*range(6), 35, 57, 370)
+    ]  # The last three have rare turns.
+    for lab in labs:
+        lab.play(12, lambda: None)
+    assert sum(lab.reclaims for lab in labs) > len(labs)
 
 
 def test_on_a_full_fleet_the_victims_are_the_best_that_any_node_has_and_none_are_missed():

@@ -22,7 +22,7 @@ from rackwise_scheduler.planner import shedding
 from rackwise_scheduler.planner.capacity import Capacity, Eligible, Spare
 from rackwise_scheduler.planner.fleet import Fleet
 from rackwise_scheduler.planner.footprints import Footprint
-from rackwise_scheduler.planner.index.card_kinds import is_display_chip
+from rackwise_scheduler.planner.index.card_kinds import CardKind, is_display_chip
 from rackwise_scheduler.planner.index.card_use import mig_obstacle
 from rackwise_scheduler.planner.index.levels import NO_DOMAIN
 from rackwise_scheduler.planner.index.transaction import Transaction
@@ -71,3 +71,4 @@ from rackwise_scheduler.planner.rules.entitlement import QUOTA_EXCEEDED
 from rackwise_scheduler.planner.rules.trust import TIER_NAMES, lack_of_trust
 from rackwise_scheduler.planner.search.explain import NO_NODES
 from rackwise_scheduler.planner.search.power import POWER_LIMIT
+from rackwise_scheduler.planner.sharing.shares import counted_milli

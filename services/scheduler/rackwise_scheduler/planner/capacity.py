@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rackwise.facts.selector import Selector
+from rackwise_scheduler.planner.index.card_kinds import CardKind
 from rackwise_scheduler.planner.index.columns import DeviceFlag, NodeFlag
 from rackwise_scheduler.planner.index.indexed_fleet import IndexedFleet
 from rackwise_scheduler.planner.index.levels import rows_by_area
@@ -82,6 +83,7 @@ class Capacity:
         self._facts_version = -1
         self._pool_cards: dict[tuple[str, str | None], _PoolCards] = {}
         self._cards_by_model: dict[str, dict[str, int]] = {}
+        self._kinds: dict[str, frozenset[CardKind]] = {}
         self._eligible: dict[ShardDemand, Eligible] = {}
 
     @property
@@ -209,6 +211,14 @@ class Capacity:
             self._cards_by_model[pool] = {model: n for model, n in zip(self.models, counts, strict=False) if n}
         return self._cards_by_model[pool]
 
+    def kinds_in(self, pool: str) -> frozenset[CardKind]:
+        """Whether or not they are in service."""
+        self._drop_what_is_stale()
+        if pool not in self._kinds:
+            counts = np.bincount(self._fleet.columns.kind_code[self._rows][self._cards_in(pool)])
+            self._kinds[pool] = frozenset(self._fleet.kinds.by_code[code] for code in np.flatnonzero(counts).tolist())
+        return self._kinds[pool]
+
     def cards_in_service(self, pool: str, model: str, sites: frozenset[str]) -> Mask:
         """Whether or not they are held. With no sites, any will do."""
         fleet = self._fleet
@@ -283,4 +293,5 @@ class Capacity:
             self._facts_version = self._fleet.facts_version
             self._pool_cards.clear()
             self._cards_by_model.clear()
+            self._kinds.clear()
             self._eligible.clear()

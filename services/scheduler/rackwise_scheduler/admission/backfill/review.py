@@ -19,7 +19,6 @@ from rackwise_scheduler.admission.context import Context
 from rackwise_scheduler.admission.fitting.prospects import Prospect
 from rackwise_scheduler.admission.fitting.set_aside import SetAside
 from rackwise_scheduler.admission.jobs import FEW_NODES, NEVER, NS_A_UNIT, PendingJob, Rank
-from rackwise_scheduler.admission.limits.borrowing import least_gpu_milli
 from rackwise_scheduler.planner import UNLIMITED, JobDemand, Mask, Mode, TooLongError
 
 T = TypeVar("T")
@@ -87,14 +86,18 @@ class Review:
             return Rank(False, job.owner.priority)
         if preemptor := self.backfill.preemptors.get(job.id):
             return preemptor.rank
+        if self.backfill.yields_to_its_own(job):
+            return Rank(False, job.owner.priority)
         return Rank(self.context.borrowing.is_within(job, self.backfill.promised_beside(job)), job.owner.priority)
 
     def constraints(self, job: PendingJob, rank: Rank | None = None) -> Iterator[Constraint]:
         """While they are small, only the reservations ahead of the job are forecast, since that is the costly part."""
         rank = rank or self.rank_of(job)
         ahead, own = self._ahead_of(job, rank), self.backfill.of(job.id) if job.id else None
-        yield Constraint(self._own_nodes(own), self._with_limits(job, rank, ahead, own))
-        if own and own.is_partial:
+        covered = self._covered_nodes(own)
+        yield Constraint(self._own_nodes(own) if covered is None else covered, self._with_limits(job, rank, ahead, own))
+        if own and (own.is_partial or covered is not None):
+            rank = rank if covered is None else rank._replace(is_within_guarantee=False)
             others = [each for each in self._ahead_of(replace(job, id=""), rank) if each.job.id != job.id]
             yield Constraint(None, self._with_limits(job, rank, others, own))
 
@@ -148,6 +151,14 @@ class Review:
         # Nodes may have joined since a review that stands.
         joined = len(self.context.fleet.nodes) - len(own.nominated)
         return np.pad(own.nominated, (0, joined)) if joined else own.nominated
+
+    def _covered_nodes(self, own: BackfillReservation | None) -> Mask | None:
+        """For a preemptor that is within its guarantee only on some cards. On others it would be a borrower again."""
+        if own is None or own.nominated is not None or not (own.is_within_guarantee and own.forecasts):
+            return None
+        if self.context.borrowing.is_within(own.job, self.backfill.promised_beside(own.job)):
+            return None
+        return self.context.planner.mask_of(own.forecasts[0].nodes)
 
     def _if_quick(self, step: Callable[["Review"], T]) -> T | None:
         context, backfill = self.context, self.backfill
@@ -302,7 +313,8 @@ class Review:
             return rank
         whose, ranked = (job.owner.tenant, job.owner.pool), self.backfill.ranked
         own = (each.job for each in ranked if each.is_within_guarantee)
-        kept_milli = sum(least_gpu_milli(each.demand) for each in own if (each.owner.tenant, each.owner.pool) == whose)
+        needs = (self.context.borrowing.need(each) for each in own if (each.owner.tenant, each.owner.pool) == whose)
+        kept_milli = sum(need.most_milli for need in needs)
         is_within = self.context.borrowing.is_within(job, self.backfill.promised_beside(job), kept_milli)
         return rank._replace(is_within_guarantee=is_within)
 

@@ -1,7 +1,7 @@
 """How each tenant stands to its guarantee: what is left of it, and what it holds above it."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,8 +9,9 @@ from rackwise.facts.gpu_models import model_matches
 from rackwise_scheduler.admission.holders import Accounts
 from rackwise_scheduler.admission.jobs import Account, Owner, PendingJob, Use
 from rackwise_scheduler.admission.limits.guarantees import ANY_MODEL
+from rackwise_scheduler.admission.limits.needs import Need, Shares, shard_need, shares_of
 from rackwise_scheduler.admission.limits.policy import Policy
-from rackwise_scheduler.planner import Capacity, JobDemand
+from rackwise_scheduler.planner import Capacity
 
 
 class Draw(NamedTuple):
@@ -71,11 +72,21 @@ class Borrowing:
         }
         return {part: guarantees.of(draw.tenant, part) - used[part] for part in parts}
 
+    def need(self, job: PendingJob) -> Need:
+        whole_milli, shares = job.demand.shard.least_gpu_milli, shares_of(job)
+        return (self.shard_need(shares) if shares else Need(whole_milli, whole_milli)).times(job.demand.nodes)
+
+    def shard_need(self, shares: Shares) -> Need:
+        return shard_need(shares, self.capacity.kinds_in(shares.pool))
+
     def is_within(self, job: PendingJob, promised: Iterable[Use] = (), kept_milli: int = 0) -> bool:
         """Whether its guarantee has room for it, whichever model it gets, and for so much more."""
-        draw, need_milli = draw_of(job), least_gpu_milli(job.demand)
+        draw, need_milli = draw_of(job), self.need(job).most_milli
         room = self.room(draw, promised) if draw and need_milli else {}
         return bool(room) and need_milli + kept_milli <= min(room.values())
+
+    def borrowers(self, pool: str) -> Set[str]:
+        return self.over(pool, ()).keys()
 
     def over(self, pool: str, leaving: Iterable[tuple[Owner, Use]]) -> dict[str, Counter[str]]:
         """By tenant and part, what each borrower will hold above its guarantee once these have left."""
@@ -91,8 +102,3 @@ class Borrowing:
                 held[owner.tenant] -= guarantees.parts(use)
         over = {tenant: parts - Counter(guarantees.by_tenant.get(tenant, {})) for tenant, parts in held.items()}
         return {tenant: parts for tenant, parts in over.items() if parts}
-
-
-def least_gpu_milli(demand: JobDemand) -> int:
-    """A share may count for more, once its card is known."""
-    return demand.nodes * demand.shard.least_gpu_milli

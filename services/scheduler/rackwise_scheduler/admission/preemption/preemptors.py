@@ -12,7 +12,7 @@ from rackwise_scheduler.admission.backfill.reservations import Backfill, Backfil
 from rackwise_scheduler.admission.backfill.review import Review
 from rackwise_scheduler.admission.context import Context
 from rackwise_scheduler.admission.jobs import NEVER, Holder, PendingJob, Rank, Use, use_of
-from rackwise_scheduler.admission.limits.borrowing import draw_of, least_gpu_milli
+from rackwise_scheduler.admission.limits.borrowing import draw_of
 from rackwise_scheduler.admission.preemption.candidates import Candidates, Grounds
 from rackwise_scheduler.admission.preemption.victims import cheapest_victims
 from rackwise_scheduler.planner import DeviceDemand, JobDemand, TooLongError
@@ -93,6 +93,7 @@ class Preemptors:
             return []
         reservation = BackfillReservation(job, self._now_ns, forecasts=[found.place], fresh_until_ns=NEVER)
         reservation.is_evicting, reservation.is_within_guarantee = bool(found.victims), found.is_within_guarantee
+        reservation.evicts_its_own = any(each.owner.tenant == job.owner.tenant for each in found.victims)
         self._backfill.set_preemptor(job.id, reservation)
         return found.victims
 
@@ -128,7 +129,7 @@ class Preemptors:
         """The grounds that it may have, the mildest first, each with the room in its guarantee that it rests on."""
         holders, owner = self._context.holders, job.owner
         has_idle = owner.pool in self._pools_with_idle_jobs()
-        if 0 < least_gpu_milli(job.demand) <= max((room := self._room(job)).values(), default=0):
+        if (room := self._room(job)) and 0 < self._context.borrowing.need(job).least_milli <= max(room.values()):
             if has_idle:
                 yield Grounds.IDLENESS, room
             yield Grounds.GUARANTEE, room
@@ -143,15 +144,17 @@ class Preemptors:
         return {each.owner.pool for each in idle if each and not each.leaving}
 
     def _room(self, job: PendingJob) -> dict[str, int]:
-        draw = draw_of(job)
-        return self._context.borrowing.room(draw, self._backfill.promised_beside(job)) if draw else {}
+        if (draw := draw_of(job)) is None or self._backfill.yields_to_its_own(job):
+            return {}
+        return self._context.borrowing.room(draw, self._backfill.promised_beside(job))
 
     def _is_covered(self, job: PendingJob, use: Use, room: Mapping[str, int]) -> bool:
         guarantees = self._context.policy.guarantees.get(job.owner.pool)
         return guarantees is not None and all(need <= room.get(part, 0) for part, need in guarantees.parts(use).items())
 
     def _on_guaranteed_models(self, job: PendingJob, demand: JobDemand, room: Mapping[str, int]) -> JobDemand:
-        guarantees, need_milli = self._context.policy.guarantees[job.owner.pool], least_gpu_milli(demand)
+        guarantees = self._context.policy.guarantees[job.owner.pool]
+        need_milli = self._context.borrowing.need(job).least_milli
         models = self._context.planner.capacity.cards_by_model(job.owner.pool) if guarantees.is_by_model else {}
         if not (avoided := frozenset(each for each in models if room.get(guarantees.part_of(each), 0) < need_milli)):
             return demand

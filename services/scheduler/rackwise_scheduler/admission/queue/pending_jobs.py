@@ -9,6 +9,7 @@ import numpy as np
 
 from rackwise_scheduler.admission.jobs import NEVER, Account, Owner, PendingJob
 from rackwise_scheduler.admission.limits.borrowing import Borrowing, Draw, draw_of
+from rackwise_scheduler.admission.limits.needs import Shares, shares_of
 from rackwise_scheduler.admission.limits.policy import NO_TENANT_TERMS, Policy
 from rackwise_scheduler.admission.queue.columns import Coded, JobColumns, empty_columns
 from rackwise_scheduler.admission.queue.fair_share import FairShare
@@ -38,7 +39,7 @@ class PendingJobs:
         """Jobs of one family ask the same, but for the amounts."""
         self.group = Coded[Hashable]()
         """Jobs of one group differ only in how long they run."""
-        self.draw = Coded[Draw | None]()
+        self.draw, self.shares = Coded[Draw | None](), Coded[Shares | None]()
         self._policy, self._fair_share, self._pace = policy, fair_share, pace
         self._jobs: list[PendingJob | None] = []
         self._free_slots: list[int] = []
@@ -82,6 +83,7 @@ class PendingJobs:
         self.family.put(slot, _family(job))
         self.group.put(slot, (job.demand, job.allowed_nodes, job.max_verdict_age_ns, owner))
         self.draw.put(slot, draw_of(job))
+        self.shares.put(slot, shares_of(job))
         values = JobColumns(
             priority=owner.priority,
             queued_at_ns=job.queued_at_ns,
@@ -197,9 +199,20 @@ class PendingJobs:
         for code, draw in self.draw.in_use():
             if draw:
                 rooms[code] = (min if on_any_model else max)(self.borrowing.room(draw).values(), default=0)
-        needs = self.columns.gpu_milli * self.columns.nodes
+        needs = self._shard_needs(at_most=on_any_model) * self.columns.nodes
         within: Mask = (needs > 0) & (needs <= rooms[self.draw.codes])
         return within
+
+    def _shard_needs(self, *, at_most: bool) -> Numbers:
+        if not (shapes := [(code, shares) for code, shares in self.shares.in_use() if shares]):
+            return self.columns.gpu_milli
+        self._pace.spend(len(shapes) // 32)
+        by_code = np.zeros(len(self.shares.values) + 1, np.int64)
+        for code, shares in shapes:
+            need = self.borrowing.shard_need(shares)
+            by_code[code] = need.most_milli if at_most else need.least_milli
+        of_shares = by_code[self.shares.codes]
+        return np.where(of_shares, of_shares, self.columns.gpu_milli)
 
     def ranks(self) -> Numbers:
         """By slot, a number that compares as the job's `Rank` does."""
