@@ -105,8 +105,8 @@ def format_seconds(seconds: float) -> str:
 
 def format_duration(seconds: float) -> str:
     """Exactly, as it would be typed."""
-    unit = next((unit for unit in "dhm" if not seconds % SECONDS[unit]), "s")
-    return f"{seconds / float(SECONDS[unit]):g}{unit}"
+    unit = next((unit for unit in "dhm" if seconds and not seconds % SECONDS[unit]), "s")
+    return f"{seconds / float(SECONDS[unit]):.15g}{unit}"
 
 
 def format_watts(watts: int) -> str:

@@ -65,3 +65,21 @@ def test_an_idle_job_is_listed_warned_and_evicted(cli, client):
     assert "warns a job that is idle for 0.2s, and evicts it" in terms.out
     eventually(lambda: "stayed idle" in client.get_allocation(grant.allocation).end_message)
     assert "idle" not in cli("pools", "set", "default", "--idle-after", "none").out.partition("->")[2]
+
+
+def test_a_file_that_lifts_idle_after_lifts_the_eviction_too(cli, client, tmp_path):
+    def apply(terms):
+        (tmp_path / "fleet.yaml").write_text(f"pools: [{{name: default, {terms}}}]\n")
+        return cli("apply", "-f", tmp_path / "fleet.yaml").out.partition("->")[2]
+
+    assert "evicts it 0s later" in apply("idle_after: 1h, when_idle: evict, idle_notice: 0")
+    assert apply("idle_after: none").startswith(" shared; quantum 100 ms; borrowers run for 1h\n")
+
+
+def test_mistakes_get_a_step_that_helps(cli, client, tmp_path):
+    (tmp_path / "fleet.yaml").write_text("tenants: [{name: a, guarantees: 4}]\n")
+    assert "by pool, as in {default: 4}" in cli("apply", "-f", tmp_path / "fleet.yaml").err
+    cli("tenants", "set", "b", "--max-duration", "1h")
+    refusal = cli("allocate", "long", "--tenant", "b", "--max-duration", "2h").err
+    cli("tenants", "set", "b", "--max-duration", "none")
+    assert ("at most 1h" in refusal, "shorter" in refusal, "token" in refusal) == (True, True, False)

@@ -1,9 +1,13 @@
+from dataclasses import asdict
+
 import pytest
 
 from rackwise import FailedPreconditionError, NotFoundError, Pool
 from rackwise.v1 import allocation_pb2 as pb
+from rackwise.v1.device_pb2 import Mig
 from rackwise.v1.pool_pb2 import ApplyPoolsRequest
 from rackwise.v1.tenant_pb2 import ApplyTenantsRequest, ListTenantsRequest
+from rackwise_node.backends.mig_catalogue import catalogue_profiles
 from tests.scheduler.building import states_of
 from tests.scheduler.rig import node
 from tests.scheduler.tenancy.calls import (
@@ -139,6 +143,81 @@ async def test_by_model_only_that_model_is_taken_back(rig):
     assert "guaranteed 0 NVIDIA A100 GPUs" in (await refused(rig, tenant="b", models="A100", wait=True)).message
     assert await victims_of(rig, "b", 1, "other", models="A100", preemptible=True) == set()
     assert await victims_of(rig, "b", 2) == {"a0"}
+
+
+async def test_a_tenants_own_victim_does_not_take_its_place_straight_back_by_the_guarantee(rig):
+    rig.publish(of_model("old", 4, "NVIDIA A100"))
+    await take(rig, "others", 4, models="A100")
+    await take(rig, "more-others", 4)
+    await guarantee(rig, b={"H100": 8})
+    await borrow(rig, "b", 4, models="H100", requeue=True, priority=-1)
+    assert await victims_of(rig, "b", 4) == {"b0"}
+    await rig.pass_time(12)
+    assert in_state(rig, "active") == {"others", "more-others", "own"}
+
+
+async def test_a_job_that_takes_back_one_model_does_not_use_that_rank_to_borrow_another(rig):
+    rig.publish(of_model("old", 4, "NVIDIA A100"))
+    await guarantee(rig, b={"H100": 2})
+    await make_tenants(rig, "a", "c")
+    await borrow(rig, "a", 8, grace=20)
+    await borrow(rig, "b", 2, grace=0, requeue=True)
+    await borrow(rig, "c", 2, grace=20)
+    await queue(rig, "urgent", 4, models="A100", priority=5, preemptible=True)
+    await rig.pass_time(10)
+    assert (in_state(rig, "evicting"), in_state(rig, "active")) == ({"a0", "c0"}, set())
+    await rig.pass_time(15)
+    assert [(await find(rig, *job)).shards[0].node for job in (["b0", "b"], ["urgent"])] == ["n", "old"]
+
+
+def with_mig(host):
+    profiles = list(map(asdict, catalogue_profiles("H100-80GB", 80_000)))
+    for device in host.devices:
+        device.mig.CopyFrom(Mig(profiles=profiles, manageable=True, switchable=True))
+    return host
+
+
+HALVES = [{"mig": "3g.40gb"}, {"mig": "large"}, {"time_slice_ms": 50}, {"compute_milli": 500}, {"memory_mib": 40_000}]
+
+
+@pytest.mark.parametrize("half", HALVES, ids=str)
+@pytest.mark.parametrize(
+    ("left_milli", "standing", "victims"),
+    [(500, pb.GUARANTEE_STANDING_WITHIN, {"a1"}), (499, pb.GUARANTEE_STANDING_ABOVE, set())],
+)
+async def test_a_share_of_any_kind_is_within_a_guarantee_that_has_room_for_what_it_counts_for(
+    rig, half, left_milli, standing, victims
+):
+    rig.publish(with_mig(node("n", 8)))
+    await set_tenant(rig, "b", guarantees=[{"name": "default", "gpu_milli": left_milli}])
+    await make_tenants(rig, "a")
+    await borrow(rig, "a", 7, 1)
+    assert (await queue(rig, "own", tenant="b", preemptible=True, **half)).waiting.guarantee == standing
+    await rig.pass_time(1)
+    assert in_state(rig, "evicting") == victims
+
+
+async def test_a_job_that_could_take_its_guarantee_back_is_told_why_it_does_not(rig):
+    await guarantee(rig, a=4, b=4)
+    await set_pool(rig, reclaim_after={"seconds": 600})
+    await borrow(rig, "a", 8)
+    assert "only a queued job takes back" in (await refused(rig, 4, tenant="b")).message
+    assert "guarantee" not in (await refused(rig, 5, tenant="b", preemptible=True)).message
+    assert "until they have run for 10m" in (await queue(rig, "own", 4, tenant="b")).waiting.message
+    assert "10m" not in (await queue(rig, "more", tenant="a", preemptible=True)).waiting.message
+
+
+async def test_a_guarantee_that_its_tenant_could_not_use_gets_a_warning(rig):
+    async def warnings(**others):
+        return " ".join((await set_tenant(rig, "a", guarantees=terms({"H100": 4}), **others)).warnings)
+
+    await make_tenants(rig, "b")
+    await set_pool(rig, "other")
+    assert not await warnings(pools=["other", "default"], quota={"gpu_milli_by_model": {"H100": 4000}})
+    assert "confined to other pools" in await warnings(pools=["other"])
+    assert "hold only 2" in await warnings(quota={"gpu_milli_by_model": {"H100": 2000}})
+    answer = await rig.call(ApplyPoolsRequest(pools=[Pool(name="default", tenant="b")]))
+    assert "tenant a has a guarantee in pool default, which is private to tenant b" in answer.warnings[0]
 
 
 async def test_a_guarantee_counts_the_jobs_that_already_run_and_wait(rig):

@@ -2,6 +2,8 @@ import pytest
 
 from rackwise import InvalidArgumentError, PermissionDeniedError, Pool, job
 from rackwise.v1.pool_pb2 import ApplyPoolsRequest
+from rackwise.v1.submission_pb2 import ScaleSubmissionRequest
+from tests.scheduler.submissions.fleet import Fleet, host
 from tests.scheduler.tenancy.calls import HOUR, find, in_state, queue, set_pool, set_tenant, skip, take
 
 
@@ -52,6 +54,17 @@ async def test_a_retry_gets_its_allocation_whatever_has_become_of_the_limits(rig
     for terms in (hours(most=1), hours()):
         await set_pool(rig, **terms)
         assert (await rig.allocate(job("j", gpus=1), request_id="r")).id == first.id
+
+
+async def test_a_service_can_grow_after_the_greatest_was_lowered_and_its_new_replicas_keep_to_that(rig):
+    rig.publish(host("a"))
+    await set_pool(rig, **hours(most=8))
+    await (fleet := Fleet(rig)).submit("web", needs={"gpus": 1}, service={"replicas": 1})
+    await fleet.settle()
+    await set_pool(rig, **hours(most=2))
+    await rig.call(ScaleSubmissionRequest(name="web", replicas=2))
+    await fleet.settle()
+    assert [(await find(rig, f"web.{index}")).job.max_duration.seconds // HOUR for index in (0, 1)] == [8, 2]
 
 
 async def test_pruning_keeps_the_greatest(rig):

@@ -21,6 +21,7 @@ _BY_REASON = {
     "MODEL_MISMATCH": "`rackwise devices` lists the models.",
     "NODE_NOT_ALLOWED": "`rackwise nodes` lists the nodes that --node can name.",
     "SPENDING_LIMIT": "`rackwise usage` shows what it was spent on.",
+    "TIME_LIMIT": "Ask for a shorter --max-duration or --timeout.",
     "NOT_LEADER": "Give all the service's addresses, joined by commas. `rackwise health` shows which one leads.",
 }
 _BY_CODE = {

@@ -62,7 +62,10 @@ class PoolEntry(Section):
         return only_fields(self.pool(), self.model_fields_set)
 
     def resets(self) -> list[Path]:
-        return _emptied(self)
+        paths = _emptied(self)
+        # An eviction needs its idle_after, and so goes with it.
+        lifts_eviction = ("idle_after",) in paths and "when_idle" not in self.model_fields_set
+        return [*paths, ("when_idle",)] if lifts_eviction else paths
 
 
 _Gpus = Annotated[int | None, or_none(amount(units.MILLI_GPUS, limits.MAX_AMOUNT_ASKED))]
@@ -86,6 +89,12 @@ class _GpuAmounts(Section):
 def _guarantee(value: object) -> object:
     """A number alone is of any model."""
     return {"gpus": value} if isinstance(value, str) else value
+
+
+def _by_pool(value: object) -> object:
+    if isinstance(value, str):
+        raise ValueError("must give the GPUs by pool, as in {default: 4}")
+    return value
 
 
 _Guarantee = Annotated[_GpuAmounts | None, BeforeValidator(_guarantee), or_none()]
@@ -122,7 +131,7 @@ class TenantEntry(Section):
     classes: Annotated[list[Literal["interactive", "batch"]], LISTED] = Field(default_factory=list)
     external_only: bool = False
     max_grace: _Seconds = None
-    guarantees: Annotated[dict[str, _Guarantee] | None, or_none()] = None
+    guarantees: Annotated[dict[str, _Guarantee] | None, or_none(BeforeValidator(_by_pool))] = None
     default_duration: _Seconds = None
     max_duration: _Seconds = None
     monthly_spending_limit: Annotated[str | None, or_none()] = None

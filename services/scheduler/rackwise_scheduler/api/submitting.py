@@ -18,6 +18,7 @@ from rackwise_scheduler.api.submission_lookup import SubmissionLookup
 from rackwise_scheduler.decisions.plans import Ask, Plans
 from rackwise_scheduler.settings import SchedulerSettings
 from rackwise_scheduler.spec.submission_terms import job_id_of, kind_of, read_submission, unmade
+from rackwise_scheduler.spec.time_limits import time_limits
 from rackwise_scheduler.state.state import State
 from rackwise_scheduler.state.submissions import MOST_QUEUED, places_of
 from rackwise_scheduler.writer.attachments import AttachmentWriter
@@ -71,7 +72,13 @@ class Submitting:
         """More replicas are a new request, on the terms that its tenant has now."""
         (scaled := copy_of(live)).service.replicas = replicas
         if replicas > live.service.replicas:
-            ask = read_ask(self.state, AllocateRequest(job=live.job), may_be_retry=False, submission=live)
+            # Its max_duration may be a greatest that has since been lowered, and a scale cannot give another.
+            job, state = scaled.job, self.state
+            allowed = time_limits(
+                state.sharing.pools.latest.get(job.pool), state.tenancy.tenants.latest.get(job.tenant)
+            )
+            allowed.shorten(job)
+            ask = read_ask(state, AllocateRequest(job=job), may_be_retry=False, submission=live)
             scaled.job.CopyFrom(ask.job)
             self._require_room(scaled, live)
         return self.writer.put(scaled, "submission.scaled")

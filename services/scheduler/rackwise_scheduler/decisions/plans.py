@@ -8,10 +8,10 @@ from rackwise.facts.names import quoted
 from rackwise.runtime.timing.slices import Steps
 from rackwise.v1 import allocation_pb2 as pb
 from rackwise.v1.job_pb2 import Job
-from rackwise_scheduler.admission import Outcome, PendingJob
+from rackwise_scheduler.admission import Admission, Outcome, PendingJob
 from rackwise_scheduler.decisions.answers import refusal_error
 from rackwise_scheduler.decisions.decider import Decider
-from rackwise_scheduler.planner import Fleet, JobDemand
+from rackwise_scheduler.planner import Fleet, JobDemand, Refusal
 from rackwise_scheduler.settings import SchedulerSettings
 
 
@@ -65,7 +65,10 @@ class Plans:
         job = ask.job
         outcome = decider.judge(job.id, pending_job, now_ns, arriving=arriving)
         if not (outcome.admitted or ask.queue):
-            raise refusal_error(job.id, outcome.refusal(examples))
+            refusal = outcome.refusal(examples)
+            if _could_reclaim(pending_job, refusal, decider.admission):
+                raise refusal_error(job.id, refusal, "cannot be placed, and only a queued job takes back a guarantee")
+            raise refusal_error(job.id, refusal)
         allocation = pb.Allocation(job=job, adopted=ask.demand.shard.adopting, asked_by_tenant=ask.by_tenant)
         allocation.lease_declined = ask.declines_lease
         if outcome.admitted:
@@ -93,6 +96,13 @@ class Plans:
             if count >= most:
                 message = f"job {quoted(job.id)} is not queued: {whose} is at its limit of {most} pending jobs"
                 raise RefusedError(message, reason="QUEUE_FULL")
+
+
+def _could_reclaim(job: PendingJob, refusal: Refusal, admission: Admission) -> bool:
+    if refusal.lasting or not refusal.rejections[0].cause.evicting_could_help:
+        return False
+    borrowing, owner = admission.borrowing, job.owner
+    return borrowing.is_within(job) and bool(borrowing.borrowers(owner.pool) - {owner.tenant})
 
 
 def _require_present(allocation: pb.Allocation, fleet: Fleet) -> None:

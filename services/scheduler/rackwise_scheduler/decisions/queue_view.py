@@ -1,12 +1,13 @@
 """Where each pending job stands, and what it waits for. It is worked out when someone asks, and changes nothing."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from rackwise.errors import RackwiseError
 from rackwise.runtime.messages import copy_of
+from rackwise.units import format_duration
 from rackwise.v1 import allocation_pb2 as pb
 from rackwise_scheduler.admission import NEVER, Backfill, BackfillReservation, PendingJob
 from rackwise_scheduler.decisions.answers import Obstacle, obstacle_of
@@ -36,6 +37,7 @@ class QueueView:
         self._reservations = {each.job.id: each for each in self._backfill.in_order() if each.forecasts}
         self._reserved = self._queue.mask_of(self._reservations)
         self._forecasts, self._can_plan = forecasts, bool(can_plan)
+        self._borrowers = cache(self._admission.borrowing.borrowers)
 
     @property
     def barred(self) -> list[str]:
@@ -70,6 +72,9 @@ class QueueView:
             shown.waiting.guarantee = self._guarantee(queue.job(slot))
         shown.waiting.position, shown.waiting.reason = position or 0, obstacle.reason
         shown.waiting.message = obstacle.message
+        rejections = obstacle.explanation.rejections if obstacle.explanation else ()
+        if shown.waiting.guarantee == pb.GUARANTEE_STANDING_WITHIN and rejections and rejections[0].evicting_could_help:
+            shown.waiting.message += self._why_borrowers_stay(shown.job.tenant, shown.job.pool)
         if obstacle.explanation is not None:
             shown.explanation.CopyFrom(obstacle.explanation)
         if reservation := self._reservations.get(allocation.id):
@@ -113,6 +118,12 @@ class QueueView:
         return (
             pb.GUARANTEE_STANDING_ABOVE if owner.guaranteed or owner.preemptible else pb.GUARANTEE_STANDING_UNSPECIFIED
         )
+
+    def _why_borrowers_stay(self, tenant: str, pool: str) -> str:
+        terms = self._admission.policy.pools.get(pool)
+        if not (terms and terms.min_run_ns and self._borrowers(pool) - {tenant}):
+            return ""
+        return f"; borrowers keep their place until they have run for {format_duration(terms.min_run_ns / 10**9)}"
 
     def _obstacle(self, job: PendingJob) -> Obstacle:
         try:

@@ -119,14 +119,28 @@ def not_yet_kept(pool: str, after: Guarantees, has: Mapping[str, int], firm: Map
             )
 
 
-def above_quotas(changes: Iterable[TenantDifference]) -> Iterator[str]:
-    """Warnings."""
-    for tenant in (each.after for each in changes if each.after.quota.HasField("gpu_milli")):
-        if (total := sum(sum(parts.values()) for parts in guarantees_of(tenant).values())) > tenant.quota.gpu_milli:
+def beyond_own_terms(tenant: Tenant) -> Iterator[str]:
+    """Warnings. What a tenant is guaranteed and cannot use, others can only borrow."""
+    by_pool, quota = guarantees_of(tenant), tenant.quota
+    totals = sum(map(Counter, by_pool.values()), Counter[str]())
+    quotas = {ANY_MODEL: quota.gpu_milli} if quota.HasField("gpu_milli") else {}
+    for name, most_milli in sorted({**quotas, **quota.gpu_milli_by_model}.items()):
+        total_milli = sum(milli for part, milli in totals.items() if not name or model_matches(name, part))
+        if total_milli > most_milli:
             yield (
-                f"tenant {tenant.name} is guaranteed {format_gpus(total)} GPUs, but its quota lets it hold only "
-                f"{format_gpus(tenant.quota.gpu_milli)}"
+                f"tenant {tenant.name} is guaranteed {format_gpus(total_milli)} {_gpus(name)}, but its quota lets it "
+                f"hold only {format_gpus(most_milli)}"
             )
+    for pool, parts in by_pool.items():
+        if any(parts.values()) and tenant.pools and pool not in tenant.pools:
+            yield f"tenant {tenant.name} has a guarantee in pool {pool}, but is confined to other pools"
+
+
+def shut_out(pool: Pool, guarantees: Guarantees) -> Iterator[str]:
+    """Warnings."""
+    for tenant, parts in sorted(guarantees.by_tenant.items()) if pool.tenant else ():
+        if any(parts.values()) and tenant != pool.tenant:
+            yield f"tenant {tenant} has a guarantee in pool {pool.name}, which is private to tenant {pool.tenant}"
 
 
 def _members(pool: Pool) -> object:

@@ -89,7 +89,7 @@ def _read_idle_terms(field: str, pool: Pool) -> None:
     if pool.when_idle and not pool.HasField("idle_after"):
         raise invalid_field(f"{field}.idle_after", "is needed for a when_idle that evicts")
     if not duration_ns(f"{field}.idle_after", pool.idle_after) and pool.HasField("idle_after"):
-        raise invalid_field(f"{field}.idle_after", "is 0, but must be longer; to have none, reset it")
+        raise invalid_field(f"{field}.idle_after", "is 0, but must be longer, or else none")
     duration_ns(f"{field}.idle_notice", pool.idle_notice)
 
 

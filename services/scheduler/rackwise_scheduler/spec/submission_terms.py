@@ -64,7 +64,7 @@ def limit_submission(submission: pb.Submission, job: Job, allowed: TimeLimits) -
     timeout_ns = submission.timeout.ToNanoseconds()
     if timeout_ns and allowed.most_ns and job.max_duration.ToNanoseconds() - timeout_ns in _PREPARING_NS.values():
         allowed.check("timeout", timeout_ns)
-        job.max_duration.FromNanoseconds(min(job.max_duration.ToNanoseconds(), allowed.most_ns))
+        allowed.shorten(job)
     allowed.apply(job, is_replica=submission.HasField("service"))
 
 

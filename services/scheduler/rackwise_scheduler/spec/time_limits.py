@@ -27,6 +27,10 @@ class TimeLimits(NamedTuple):
         else:
             self.check("max_duration", job.max_duration.ToNanoseconds())
 
+    def shorten(self, job: Job) -> None:
+        if 0 < self.most_ns < job.max_duration.ToNanoseconds():
+            job.max_duration.FromNanoseconds(self.most_ns)
+
     def check(self, what: str, asked_ns: int) -> None:
         if self.most_ns and asked_ns > self.most_ns:
             raise PermissionDeniedError(
@@ -57,7 +61,7 @@ def check_time_limits(field: str, terms: Pool | Tenant) -> None:
     default_ns, most_ns = (duration_ns(f"{field}.{name}", getattr(terms, name)) for name in _FIELDS)
     for name, given_ns in zip(_FIELDS, (default_ns, most_ns), strict=True):
         if terms.HasField(name) and not given_ns:  # type: ignore[arg-type]
-            raise invalid_field(f"{field}.{name}", "is 0, but must be longer; to have none, reset it")
+            raise invalid_field(f"{field}.{name}", "is 0, but must be longer, or else none")
     if most_ns and default_ns > most_ns:
         problem = f"is {_text(default_ns)}, which is longer than its max_duration of {_text(most_ns)}"
         raise invalid_field(f"{field}.default_duration", problem)

@@ -6,6 +6,7 @@ scheduler is down. So what was true before has to be stored.
 
 from collections.abc import Collection, Iterable, Sequence, Set
 from dataclasses import dataclass
+from itertools import islice
 
 from rackwise.errors import FailedPreconditionError
 from rackwise.runtime.timing.clock import timestamp
@@ -14,7 +15,13 @@ from rackwise.v1.capacity_pb2 import OwnerLoad
 from rackwise.v1.tenant_pb2 import TenantDifference
 from rackwise_scheduler.admission import Guarantees
 from rackwise_scheduler.planner import DEFAULT_POOL, NodeFacts
-from rackwise_scheduler.spec.guarantee_terms import cards_after, changed_guarantees, check_keepable, not_yet_kept
+from rackwise_scheduler.spec.guarantee_terms import (
+    cards_after,
+    changed_guarantees,
+    check_keepable,
+    not_yet_kept,
+    shut_out,
+)
 from rackwise_scheduler.spec.pool_changes import plan_pools
 from rackwise_scheduler.spec.pool_openings import check_openings
 from rackwise_scheduler.spec.pool_terms import quantum_resets
@@ -22,6 +29,8 @@ from rackwise_scheduler.state.state import State
 from rackwise_scheduler.state.views import require_fresh
 from rackwise_scheduler.store.tables import Store
 from rackwise_scheduler.writer.actor import as_scheduler
+
+_MOST_SHUT_OUT = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +90,11 @@ class PoolWriter:
         for pool, each in sorted(after.items()):
             check_keepable(pool, stored.get(pool) or Guarantees(), each, had(pool), has(pool))
         firm = state.tenancy.firm_use(changed.keys() & after.keys())
-        return [warning for pool in sorted(firm) for warning in not_yet_kept(pool, after[pool], has(pool), firm[pool])]
+        warnings = [text for pool in sorted(firm) for text in not_yet_kept(pool, after[pool], has(pool), firm[pool])]
+        terms = {name: state.sharing.pools.latest.get(name) for name in changed}
+        terms |= {each.after.name: each.after for each in pools}
+        private = (text for name in sorted(after) if (new := terms.get(name)) for text in shut_out(new, after[name]))
+        return [*warnings, *islice(private, _MOST_SHUT_OUT)]
 
     def report_owner_load(self, pool: str, load: float) -> OwnerLoad:
         stored = self._state.tenancy.owner_loads.latest.get(self._state.sharing.pool(pool).name)

@@ -11,7 +11,7 @@ from rackwise.v1 import tenant_pb2 as pb
 from rackwise.v1.allocation_pb2 import END_REASON_EVICTED, Allocation
 from rackwise.v1.pool_pb2 import ApplyPoolsResponse
 from rackwise.v1.reservation_pb2 import Reservation
-from rackwise_scheduler.spec.guarantee_terms import above_quotas
+from rackwise_scheduler.spec.guarantee_terms import beyond_own_terms
 from rackwise_scheduler.spec.jobs import DEFAULT_TENANT
 from rackwise_scheduler.spec.reservation_terms import is_open
 from rackwise_scheduler.spec.tenant_changes import absent_from_fleet, check_pools_exist, like_others, plan_tenants
@@ -55,7 +55,7 @@ class TenantWriter:
             _require_unused(removed, holdings)
         warnings = [f"removing tenant {name} ends its {what}" for name, what in holdings.items()]
         warnings += self._pools.check_guarantees(differences) if pools is None else ()
-        warnings += islice(above_quotas(differences), _NAMES_SHOWN)
+        warnings += islice((text for each in differences for text in beyond_own_terms(each.after)), _NAMES_SHOWN)
         warnings += _newly_refused(self._state, request, tokens)
         warnings += like_others(differences, tenancy.tenants.latest)
         if fleet.nodes:
