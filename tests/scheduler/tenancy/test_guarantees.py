@@ -170,6 +170,16 @@ async def test_a_job_that_takes_back_one_model_does_not_use_that_rank_to_borrow_
     assert [(await find(rig, *job)).shards[0].node for job in (["b0", "b"], ["urgent"])] == ["n", "old"]
 
 
+@pytest.mark.parametrize(("gpus", "preemptible", "victims"), [(4, True, {"b0"}), (4, False, {"b0"}), (5, True, set())])
+async def test_priority_replaces_a_tenants_own_guaranteed_work_only_within_the_guarantee(
+    rig, gpus, preemptible, victims
+):
+    await guarantee(rig, b=4)
+    await take(rig, "others", 3)
+    await borrow(rig, "b", 4, priority=-1)
+    assert await victims_of(rig, "b", gpus, preemptible=preemptible) == victims
+
+
 def with_mig(host):
     profiles = list(map(asdict, catalogue_profiles("H100-80GB", 80_000)))
     for device in host.devices:

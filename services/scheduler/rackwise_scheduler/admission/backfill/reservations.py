@@ -28,7 +28,6 @@ class BackfillReservation:
     lends_from_ns: int = 0
     is_evicting: bool = False  # Some of its victims have yet to be told.
     is_within_guarantee: bool = False
-    evicts_its_own: bool = False  # Some of its victims are its own tenant's.
 
     @property
     def rank(self) -> Rank:
@@ -120,13 +119,6 @@ class Backfill:
         whose = job.owner.tenant, job.owner.pool
         others = (each for key, each in self.preemptors.items() if key != job.id)
         return [each.forecasts[0].use for each in others if (each.job.owner.tenant, each.job.owner.pool) == whose]
-
-    def yields_to_its_own(self, job: PendingJob) -> bool:
-        """Whether it may be the victim of its own tenant's job, whose place its guarantee would take straight back."""
-        whose = job.owner.tenant, job.owner.pool
-        above = (each for each in self.preemptors.values() if each.evicts_its_own and not each.is_within_guarantee)
-        owners = (each.job.owner for each in above)
-        return any((each.tenant, each.pool) == whose and each.priority > job.owner.priority for each in owners)
 
     def job_ids(self) -> list[str]:
         return [*self.preemptors, *(each.job.id for each in self.ranked), *self.first_in.values()]

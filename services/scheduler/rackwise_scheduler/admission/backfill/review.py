@@ -86,8 +86,6 @@ class Review:
             return Rank(False, job.owner.priority)
         if preemptor := self.backfill.preemptors.get(job.id):
             return preemptor.rank
-        if self.backfill.yields_to_its_own(job):
-            return Rank(False, job.owner.priority)
         return Rank(self.context.borrowing.is_within(job, self.backfill.promised_beside(job)), job.owner.priority)
 
     def constraints(self, job: PendingJob, rank: Rank | None = None) -> Iterator[Constraint]:

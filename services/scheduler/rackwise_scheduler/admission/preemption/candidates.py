@@ -1,8 +1,8 @@
 """Which holders a pending job may evict, alone and together.
 
-A job of another tenant with a guarantee may go only if its tenant would be above that guarantee with it, even after
+A job of a tenant with a guarantee may go only if its tenant would be above that guarantee with it, even after
 all the other victims had left. So no victim is within its guarantee when it is queued again, and none can take its
-place straight back.
+place straight back. The exception is a job that `replaces_its_own` tenant's work within the guarantee.
 """
 
 from collections import Counter
@@ -29,7 +29,9 @@ class Grounds(Enum):
 class Candidates:
     """The holders that one pending job may evict on some grounds. It must be made outside a trial."""
 
-    def __init__(self, context: Context, job: PendingJob, grounds: Grounds, now_ns: int) -> None:
+    def __init__(
+        self, context: Context, job: PendingJob, grounds: Grounds, now_ns: int, *, replaces_its_own: bool = False
+    ) -> None:
         self.has_refused = False
         """Some holders could each have gone, but not together."""
         self.nodes: Container[str] | None = None
@@ -42,7 +44,7 @@ class Candidates:
         leaving = (holders.by_id[key] for key in holders.leaving)
         self._over = context.borrowing.over(pool, ((each.owner, each.use) for each in leaving if each.use))
         self._over_milli = Counter({tenant: parts.total() for tenant, parts in self._over.items()})
-        self._pace = context.pace
+        self._pace, self._replaces_its_own = context.pace, replaces_its_own
         self._tenants: Collection[str] | None = None
         self._only: Container[str] | None = None
 
@@ -136,8 +138,8 @@ class Candidates:
 
     def _is_protected(self, holder: Holder) -> bool:
         owner = holder.owner
-        is_others = owner.guaranteed and owner.tenant != self._job.owner.tenant
-        return is_others and holder.gpu_milli > 0 and holder.id not in self._holders.idle
+        is_guarded = owner.guaranteed and not (self._replaces_its_own and owner.tenant == self._job.owner.tenant)
+        return is_guarded and holder.gpu_milli > 0 and holder.id not in self._holders.idle
 
     def _is_chosen(self, holder: Holder) -> bool:
         return self._only is None or holder.id in self._only

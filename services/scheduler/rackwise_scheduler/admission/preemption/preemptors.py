@@ -33,6 +33,7 @@ class Preemption(NamedTuple):
     position: int  # The planner's, then.
     grounds: Grounds = Grounds.PRIORITY
     is_within_guarantee: bool = False
+    replaces_its_own: bool = False  # Its victims may be within its own tenant's guarantee.
 
 
 class Preemptors:
@@ -80,6 +81,8 @@ class Preemptors:
                 return nothing._replace(
                     victims=found[0], place=found[1], grounds=grounds, is_within_guarantee=is_within
                 )
+        if found := self._in_place_of_its_own(job, rank):
+            return nothing._replace(victims=found[0], place=found[1], is_within_guarantee=True, replaces_its_own=True)
         return nothing
 
     def record(self, found: Preemption) -> list[Holder]:
@@ -93,7 +96,6 @@ class Preemptors:
             return []
         reservation = BackfillReservation(job, self._now_ns, forecasts=[found.place], fresh_until_ns=NEVER)
         reservation.is_evicting, reservation.is_within_guarantee = bool(found.victims), found.is_within_guarantee
-        reservation.evicts_its_own = any(each.owner.tenant == job.owner.tenant for each in found.victims)
         self._backfill.set_preemptor(job.id, reservation)
         return found.victims
 
@@ -120,7 +122,7 @@ class Preemptors:
             return False
         if found.grounds is Grounds.GUARANTEE and not self._is_covered(job, found.place.use, self._room(job)):
             return True
-        evictable = Candidates(context, job, found.grounds, self._now_ns)
+        evictable = Candidates(context, job, found.grounds, self._now_ns, replaces_its_own=found.replaces_its_own)
         holders = (context.holders.by_id.get(each.id) for each in found.victims)
         victims = [each for each in holders if each and not each.leaving]
         return not (all(map(evictable.may_go, victims)) and evictable.may_go_together(victims))
@@ -138,15 +140,28 @@ class Preemptors:
         if any(pool == owner.pool and priority < owner.priority for pool, priority in holders.preemptible):
             yield Grounds.PRIORITY, {}
 
+    def _in_place_of_its_own(self, job: PendingJob, rank: Rank) -> tuple[list[Holder], Forecast] | None:
+        """A job takes over its victims' part of the guarantee. If it could then be evicted, they would take turns."""
+        context, owner, draw = self._context, job.owner, draw_of(job)
+        ids = context.holders.preemptible_ids.get((owner.pool, owner.tenant), ()) if draw else ()
+        priorities = (context.holders.by_id[key].owner.priority for key in context.pace.through(ids, 64))
+        if draw is None or not any(priority < owner.priority for priority in priorities):
+            return None
+        evictable = Candidates(context, job, Grounds.PRIORITY, self._now_ns, replaces_its_own=True)
+        if (found := self._search(job, rank, evictable, {})) is None or not owner.preemptible:
+            return found
+        freed = (each.use.times(-1) for each in found[0] if each.use and each.owner.tenant == owner.tenant)
+        room = context.borrowing.room(draw, [*self._backfill.promised_beside(job), *freed])
+        return found if self._is_covered(job, found[1].use, room) else None
+
     def _pools_with_idle_jobs(self) -> set[str]:
         holders = self._context.holders
         idle = map(holders.by_id.get, self._context.pace.through(holders.idle, 64))
         return {each.owner.pool for each in idle if each and not each.leaving}
 
     def _room(self, job: PendingJob) -> dict[str, int]:
-        if (draw := draw_of(job)) is None or self._backfill.yields_to_its_own(job):
-            return {}
-        return self._context.borrowing.room(draw, self._backfill.promised_beside(job))
+        draw = draw_of(job)
+        return self._context.borrowing.room(draw, self._backfill.promised_beside(job)) if draw else {}
 
     def _is_covered(self, job: PendingJob, use: Use, room: Mapping[str, int]) -> bool:
         guarantees = self._context.policy.guarantees.get(job.owner.pool)
