@@ -226,7 +226,7 @@ def test_with_jobs_of_one_gpu_no_tenant_is_left_below_its_guarantee():
 def test_shares_are_taken_back_without_a_loop_and_never_from_within_a_guarantee():
     slices = {"time_slice_ms": 50, "time_quantum_ms": 100, "compute_milli": 500}
     shares = [{}, slices, {"compute_milli": 300}, {"memory_mib": 50_000}, {"memory_mib": 60_000, "compute_milli": 10}]
-    seeds = (0, 1, 35, 57, 370, 586, 659)  # In the later ones, priorities and guarantees pull different ways.
+    seeds = (0, 1, 35, 57, 370, 586, 659, 1347)  # In the later ones, priorities, models and guarantees pull apart.
     labs = [Lab(seed, sizes=(1, 2), shares=shares) for seed in seeds]
     for lab in labs:
         lab.play(12, lambda: None)

@@ -315,7 +315,12 @@ class Admission:
 
     def _judge(self, job: PendingJob, now_ns: int, backfill: Backfill) -> Outcome:
         demand = self._context.prospects.demand(job, now_ns)
-        return self._place(job, demand, self.planner.mask_of(job.allowed_nodes), now_ns, backfill)
+        outcome = self._place(job, demand, self.planner.mask_of(job.allowed_nodes), now_ns, backfill)
+        if outcome.attempt.breach and (promised := backfill.preemptors.get(job.id)):
+            # The planner prefers one model, but the place that it was promised may be within its limits only on two.
+            there = self._place(job, demand, self.planner.mask_of(promised.forecasts[0].nodes), now_ns, backfill)
+            return there if there.admitted else outcome
+        return outcome
 
     def _place(
         self, job: PendingJob, demand: JobDemand, allowed: Mask | None, now_ns: int, backfill: Backfill

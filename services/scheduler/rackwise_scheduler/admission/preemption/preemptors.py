@@ -239,6 +239,10 @@ class Preemptors:
         try:
             with context.pace.at_most(context.patience.decision_units):
                 attempt = context.fitter.attempt(reservation.job.owner, demand, eligible.nodes)
+                if attempt.breach:
+                    attempt = context.fitter.attempt(
+                        reservation.job.owner, demand, context.planner.mask_of(place.nodes)
+                    )
         except TooLongError:  # Enough nodes have room, or it would have failed sooner.
             return now_ns < reservation.fresh_until_ns
         return now_ns < reservation.fresh_until_ns and not attempt.breach and not attempt.lacks_room()
