@@ -217,6 +217,9 @@ async def test_a_store_from_before_shards_had_records_opens_with_its_claims_and_
             "kept_outputs",
             "power_limits",
             "curtailment_reports",
+            "prices",
+            "billing",
+            "spending_tallies",
         ):
             connection.execute(text(f"DROP TABLE {table}"))
         connection.execute(text("UPDATE service_version SET version_num = '0004'"))
