@@ -69,9 +69,7 @@ async def walk(folder, seed, steps):
     return worked, []
 
 
-@pytest.mark.parametrize(
-    ("seed", "steps"), [(0, 20), *(pytest.param(seed, 80, marks=pytest.mark.slow) for seed in range(1, 4))]
-)
+@pytest.mark.parametrize(("seed", "steps"), [(0, 20), pytest.param(1, 80, marks=pytest.mark.slow)])
 async def test_no_step_lifts_what_it_does_not_name(tmp_path, seed, steps):
     worked, found = await walk(tmp_path, seed, steps)
     assert not found

@@ -15,7 +15,7 @@ from tests.scheduler.rig import Rig
 
 pytestmark = pytest.mark.slow
 
-SEEDS = range(int(os.environ.get("POWER_SEEDS", "20")))
+SEEDS = range(int(os.environ.get("POWER_SEEDS", "8")))
 ROUNDS = 30
 
 

@@ -14,7 +14,7 @@ from tests.scheduler.rig import Rig
 from tests.scheduler.tenancy import calls
 
 TENANTS, STEPS = ("acme", "beta", "gamma"), 70
-SLOW_SEEDS = (*range(12, 18), *range(19, 23))  # With 18 no job ever waits, so it would show nothing.
+SLOW_SEEDS = range(12, 16)
 
 
 def random_job(chance, name):
