@@ -7,6 +7,8 @@ from tests.deployments import Embedded
 from tests.facility.redfish.device import Device, hang, metrics
 from tests.processes import eventually
 
+pytestmark = pytest.mark.slow
+
 PATH = "/redfish/v1/PowerEquipment/RackPDUs/1/Metrics"
 FLEET = {
     "nodes": [{"name": "n", "gpus": 2, "model": "H100-80GB", "labels": {"site": "fra", "pdu": "p1"}}],

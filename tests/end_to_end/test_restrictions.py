@@ -11,6 +11,8 @@ from rackwise.v1.power_pb2 import Meter
 from tests.deployments import Embedded
 from tests.processes import eventually
 
+pytestmark = pytest.mark.slow
+
 
 def host(name):
     return {"name": name, "gpus": 8, "model": "H100-80GB", "labels": {"site": "fra", "rack": name, "pdu": name}}

@@ -24,6 +24,8 @@ from tests.scheduler.tenancy.calls import (
     take,
 )
 
+pytestmark = pytest.mark.slow
+
 NODES, LARGE = 160, 150
 
 

@@ -22,7 +22,7 @@ from tests.processes import RACKWISE, Server, clean_environment, free_pair
 from tests.secure import ONE_NODE
 from tests.sign_in.identity_provider import CLIENT_SECRET
 
-pytestmark = pytest.mark.oidc
+pytestmark = [pytest.mark.slow, pytest.mark.oidc]
 
 GROUPS = [
     {"group": "ml", "tenant": "research"},

@@ -35,7 +35,7 @@ from tests.secure import DAY, everything, refusal, until
 from tests.sign_in.identity_provider import CLIENT_SECRET, REDIRECT_URI
 from tests.sign_in.organisation import MAPPINGS, Organisation, quick_site
 
-pytestmark = [pytest.mark.oidc, pytest.mark.asyncio(loop_scope="module")]
+pytestmark = [pytest.mark.slow, pytest.mark.oidc, pytest.mark.asyncio(loop_scope="module")]
 
 HOUR = 3600
 

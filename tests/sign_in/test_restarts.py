@@ -12,7 +12,7 @@ from rackwise.v1.credential_pb2_grpc import CredentialServiceStub
 from tests.secure import refusal, until
 from tests.sign_in.organisation import Organisation, quick_site
 
-pytestmark = pytest.mark.oidc
+pytestmark = [pytest.mark.slow, pytest.mark.oidc]
 
 
 def query(site, statement):

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from rackwise.launchers import SHIM_VARIABLE, with_shim
-from rackwise_node.shim.folders import ShimFolders, drivers_libraries
+from rackwise_node.shim.folders import ShimFolders, build_digest, drivers_libraries
 from rackwise_node.shim.share_files import CardTerms
 from scripts import build_shim
 from tests.node.backends import nvml_double
@@ -33,6 +33,7 @@ def build(machines=()):
     with Path(build_shim.__file__).open() as lock:  # Another test process may be building it too.
         fcntl.flock(lock, fcntl.LOCK_EX)
         build_shim.build_package(machines or [platform.machine()])
+    build_digest.cache_clear()  # An earlier test of this process may have found no shim.
 
 
 def compile_driver(folder, *options):

@@ -26,7 +26,7 @@ from tests.node.shim.rig import OUT_OF_MEMORY, Client, build, driver_root
 from tests.node.workshop import USER
 from tests.processes import Server, eventually
 
-pytestmark = pytest.mark.shim
+pytestmark = [pytest.mark.slow, pytest.mark.shim]
 
 CARD_MIB, CONTEXT_MIB = 8192, 100
 
@@ -148,7 +148,6 @@ def test_a_task_larger_than_the_card_spills_and_its_record_says_how_much(host):
     assert ended.shards[0].share_use.peak_spilled_mib == 4000
 
 
-@pytest.mark.slow
 def test_a_submitted_job_has_the_shim_and_its_record_has_its_spill(host):
     require_groups(host)
     host.root.chmod(0o777)
@@ -163,7 +162,6 @@ def test_a_submitted_job_has_the_shim_and_its_record_has_its_spill(host):
     assert record.history[0].gpu_use.peak_spilled_mib == 2000
 
 
-@pytest.mark.slow
 @pytest.mark.container
 def test_a_container_has_the_shim_without_any_variable_at_each_of_its_starts(host, name):
     podman, scenario = host.podman.require(), Path(host.double.environment["NVML_DOUBLE_SCENARIO"])
@@ -190,7 +188,6 @@ def test_a_container_has_the_shim_without_any_variable_at_each_of_its_starts(hos
         podman.remove_containers()
 
 
-@pytest.mark.slow
 def test_the_node_stops_a_job_that_stays_over_its_share_while_the_scheduler_is_down(tmp_path):
     arguments = ("up", "--insecure", "--state", tmp_path / "plane", "--listen", "127.0.0.1:0", "--node-name", "head")
     with (
@@ -205,7 +202,6 @@ def test_the_node_stops_a_job_that_stays_over_its_share_while_the_scheduler_is_d
         eventually(lambda: not psutil.Process(greedy.process.pid).children())
 
 
-@pytest.mark.slow
 def test_a_trial_that_fails_leaves_shares_without_the_shim_and_doctor_says_why(tmp_path):
     with SharingHost(tmp_path) as host:
         host.double.update_host(errors={"cuInit": 999})
@@ -217,7 +213,6 @@ def test_a_trial_that_fails_leaves_shares_without_the_shim_and_doctor_says_why(t
         assert not host.device(0).supports_spill
 
 
-@pytest.mark.slow
 def test_the_trial_runs_the_real_nvidia_smi_is_kept_and_finds_a_spill_that_does_not_work(tmp_path):
     with SharingHost(tmp_path, corrupts_memory=True) as host:
         (host.tools / "nvidia-smi").unlink(missing_ok=True)
@@ -231,7 +226,6 @@ def test_the_trial_runs_the_real_nvidia_smi_is_kept_and_finds_a_spill_that_does_
         assert host.start().gaps() == [gap]
 
 
-@pytest.mark.slow
 def test_after_an_upgrade_the_old_pass_stands_until_a_card_is_idle_for_the_new_shims_trial(tmp_path):
     with SharingHost(tmp_path, used_mib=30) as host:
         host.start()

@@ -10,6 +10,8 @@ from rackwise_scheduler.admission.fitting import set_aside
 from rackwise_scheduler.planner import Pace, TooLongError
 from tests.scheduler.admission.worlds import SECOND, World
 
+pytestmark = pytest.mark.slow
+
 
 def busy_world(seed):
     world = World(seed)

@@ -22,6 +22,8 @@ from rackwise_scheduler.admission import (
 from rackwise_scheduler.planner import JobDemand
 from tests.scheduler.planner.builders import node, planner_of, want
 
+pytestmark = pytest.mark.slow
+
 SECOND, HOUR = 10**9, 3600 * 10**9
 SEEDS = range(40)
 

@@ -11,6 +11,8 @@ from rackwise.v1.usage_pb2 import ListUsageRequest
 from tests.scheduler.building import RACK, budget, read, states_of
 from tests.scheduler.power_sharing.site import FULL, IDLE, LEAST, sharing
 
+pytestmark = pytest.mark.slow
+
 
 async def three_busy_jobs(site, watts=2700, **fields):
     site.publish(sharing(watts, **fields))
