@@ -62,7 +62,7 @@ def test_every_watch_of_stored_state_can_be_resumed():
 
 
 def test_every_apply_can_remove_prune_and_be_tried():
-    assert len(named("Apply")) > 3
+    assert len(named("Apply")) == 5
     for method in named("Apply"):
         fields = set(method.input_type.fields_by_name)
         assert {"prune", "validate_only"} <= fields
