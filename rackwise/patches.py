@@ -55,11 +55,11 @@ def only_fields(message: M, names: Collection[str]) -> M:
     return type(message)(**{field.name: value for field, value in message.ListFields() if field.name in names})
 
 
-def _is_map(field: FieldDescriptor) -> bool:
+def is_map(field: FieldDescriptor) -> bool:
     return bool(field.message_type and field.message_type.GetOptions().map_entry)
 
 
-def _has_parts(field: FieldDescriptor) -> bool:
+def has_parts(field: FieldDescriptor) -> bool:
     """A Duration, for one, is a single value."""
     return bool(field.message_type and field.message_type.file.package != "google.protobuf")
 
@@ -71,7 +71,7 @@ def _check_path(where: str, kind: Descriptor, path: Path) -> None:
         known = set(kind.fields_by_name) - {"name"}
         raise invalid_field(where, f"has {quoted(path[0])}, which cannot be reset{nearest(path[0], known)}")
     rest = path[2:] if field.is_repeated and field.message_type else path[1:]
-    if rest and (_is_map(field) or not _has_parts(field)):
+    if rest and (is_map(field) or not has_parts(field)):
         raise invalid_field(where, f"goes on after {field.name}, which has no such part")
     if rest and field.message_type:
         _check_path(where, field.message_type, rest)
@@ -82,7 +82,7 @@ def _reset(message: Any, path: Path) -> None:
         message.Clear()
     elif len(path) == 1:
         message.ClearField(path[0])
-    elif _is_map(field := message.DESCRIPTOR.fields_by_name[path[0]]):
+    elif is_map(field := message.DESCRIPTOR.fields_by_name[path[0]]):
         getattr(message, field.name).pop(path[1], None)
     elif not field.is_repeated:
         if message.HasField(field.name):
@@ -97,7 +97,7 @@ def _reset(message: Any, path: Path) -> None:
 def _merge(message: Any, given: Message) -> None:
     for field, value in given.ListFields():
         stored = getattr(message, field.name)
-        if _is_map(field):
+        if is_map(field):
             stored.update(value)
         elif field.is_repeated and field.message_type:
             by_name = {each.name: each for each in stored}
@@ -105,7 +105,7 @@ def _merge(message: Any, given: Message) -> None:
                 _merge(by_name.get(each.name) or stored.add(), each)
         elif field.is_repeated:
             stored[:] = value
-        elif _has_parts(field):
+        elif has_parts(field):
             stored.SetInParent()
             _merge(stored, value)
         elif field.message_type:

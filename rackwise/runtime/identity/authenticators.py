@@ -14,6 +14,7 @@ from rackwise.errors import UnauthenticatedError, UnavailableError
 from rackwise.facts.sign_in_keys import TOKEN_SECONDS, SignedToken, signed_token
 from rackwise.facts.tokens import token_hash, token_in
 from rackwise.runtime.access.callers import ADMIN, Caller, the_caller
+from rackwise.runtime.access.rpcs import RPCS
 from rackwise.runtime.identity import certificates
 from rackwise.runtime.identity.roles import caller_of
 from rackwise.runtime.messages import copy_of
@@ -173,9 +174,12 @@ class CallerServicer:
 
     async def WhoAmI(self, _request: pb.WhoAmIRequest) -> pb.WhoAmIResponse:
         caller = the_caller()
-        if not caller.credential_id:
-            return pb.WhoAmIResponse(credential=pb.Credential(holder=caller.name, role=pb.ROLE_ADMIN))
-        return pb.WhoAmIResponse(credential=without_hash(self._credentials[caller.credential_id]))
+        if caller.credential_id:
+            credential = without_hash(self._credentials[caller.credential_id])
+        else:
+            credential = pb.Credential(holder=caller.name, role=pb.ROLE_ADMIN)
+        methods = (path for path, rpc in RPCS.items() if not caller.permissions.isdisjoint(rpc.permissions))
+        return pb.WhoAmIResponse(credential=credential, methods=sorted(methods))
 
 
 def without_hash(credential: pb.Credential) -> pb.Credential:

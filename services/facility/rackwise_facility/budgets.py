@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
+from rackwise.conflicts import require_as_read
 from rackwise.errors import invalid_field
 from rackwise.facts.domain_names import DomainNames
 from rackwise.facts.names import check_count, check_range
@@ -52,6 +53,8 @@ def plan_budgets(
     gone = stored.keys() - resolved.keys() if request.prune else stored.keys() & gone
     check_count("budgets, with those already set,", (stored.keys() | resolved.keys()) - gone, MAX_BUDGETS)
     differences += [BudgetDifference(before=stored[domain]) for domain in sorted(gone)]
+    as_read = {budget.domain: budget for budget in request.as_read}
+    require_as_read("the budget of", as_read, differences, lambda name: Budget(domain=name), derived=["limit_watts"])
     return differences, _warnings([domain for domain in resolved if domain not in domains_with_nodes], names)
 
 

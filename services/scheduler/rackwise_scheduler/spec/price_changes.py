@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from rackwise import limits
+from rackwise.conflicts import changed_meanwhile
 from rackwise.errors import FailedPreconditionError, NotFoundError, invalid_field
 from rackwise.facts.gpu_models import model_words
 from rackwise.facts.money import MICROS, NO_PRICE, format_money, parse_money
@@ -44,6 +45,7 @@ def plan_prices(
         raise invalid_field("currency", "is required with the first price, such as EUR")
     if currency and request.currency not in ("", currency):
         _require_new_currency_allowed(stored, currency, frozen)
+    _require_as_read(request, stored, now_ms)
     after, listed = dict(stored), dict[str, pb.Price]()
     for index, given in enumerate(request.removed_prices):
         _remove(f"removed_prices[{index}]", given, after, frozen)
@@ -70,6 +72,16 @@ def plan_prices(
     keys = (key for key in sorted(stored.keys() | after.keys()) if stored.get(key) != after.get(key))
     differences = [pb.PriceDifference(before=stored.get(key), after=after.get(key)) for key in keys]
     return PricePlan(differences, PriceList(after.values()), request.currency or currency)
+
+
+def _require_as_read(request: pb.ApplyPricesRequest, stored: Mapping[str, pb.Price], now_ms: int) -> None:
+    check_count("as_read", request.as_read, limits.MAX_PRICES)
+    prices = PriceList(stored.values() if request.as_read else ())
+    for index, given in enumerate(request.as_read):
+        seen = _read_price(f"as_read[{index}]", given, now_ms)
+        found = stored.get(key_of(seen)) if given.HasField("start_time") else prices.in_force(scope_of(seen), now_ms)
+        if seen.amount != (found.amount if found else NO_PRICE):
+            raise changed_meanwhile(f"the price of {describe_scope(seen)} changed", ["amount"])
 
 
 def _new_from_now(

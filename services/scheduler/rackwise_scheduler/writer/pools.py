@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Sequence, Set
 from dataclasses import dataclass
 from itertools import islice
 
+from rackwise.conflicts import require_as_read
 from rackwise.errors import FailedPreconditionError
 from rackwise.runtime.timing.clock import timestamp
 from rackwise.v1 import pool_pb2 as pb
@@ -50,7 +51,7 @@ class PoolWriter:
     ) -> pb.ApplyPoolsResponse:
         require_fresh(self._state.views.inventory)
         stored = self._state.sharing.pools.latest
-        self._state.sharing.pool(DEFAULT_POOL)
+        default = self._state.sharing.pool(DEFAULT_POOL)
         differences, warnings = plan_pools(
             request.pools,
             stored,
@@ -58,6 +59,10 @@ class PoolWriter:
             prune=request.prune,
             removed=request.removed_names,
             resets=[*request.resets, *quantum_resets(request.pools, request.resets, stored)],
+        )
+        as_read = {pool.name: pool for pool in request.as_read}
+        require_as_read(
+            "pool", as_read, differences, lambda name: default if name == DEFAULT_POOL else pb.Pool(name=name)
         )
         for each in differences:
             if each.after.tenant not in ("", each.before.tenant):

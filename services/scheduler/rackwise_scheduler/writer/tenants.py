@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from rackwise.conflicts import require_as_read
 from rackwise.errors import FailedPreconditionError, InvalidArgumentError
 from rackwise.limits import MAX_REMOVED_TENANTS
 from rackwise.v1 import tenant_pb2 as pb
@@ -45,6 +46,8 @@ class TenantWriter:
         """`tokens` counts each tenant's. All is checked before anything is changed."""
         tenancy, fleet = self._state.tenancy, self._state.fleet
         differences = plan_tenants(request, tenancy.tenants.latest)
+        as_read = {tenant.name: tenant for tenant in request.as_read}
+        require_as_read("tenant", as_read, differences, tenancy.tenant, derived=["implicit"])
         for tenant in request.tenants if request.known_only else ():
             tenancy.require_known(tenant.name)
         removed, pools = removed_by(differences), self._apply_pools(request, differences, validate_only=True)
