@@ -230,6 +230,7 @@ class ApplyBudgetsRequest(_message.Message):
     RESETS_FIELD_NUMBER: _builtins.int
     FORCE_FIELD_NUMBER: _builtins.int
     SUPPLIES_FIELD_NUMBER: _builtins.int
+    AS_READ_FIELD_NUMBER: _builtins.int
     prune: _builtins.bool
     """Also remove every budget that is not listed, and reset the fields that the listed ones leave out."""
     validate_only: _builtins.bool
@@ -254,6 +255,13 @@ class ApplyBudgetsRequest(_message.Message):
     def supplies(self) -> _containers.RepeatedCompositeFieldContainer[_power_pb2.Supply]:
         """Also record, in the same transaction, which domains have power."""
 
+    @_builtins.property
+    def as_read(self) -> _containers.RepeatedCompositeFieldContainer[_power_pb2.Budget]:
+        """Budgets as the caller read them. The call fails with the reason CHANGED_MEANWHILE if it would change a field that
+        is no longer so, or would make or remove one that is no longer so. The metadata `fields` lists their paths.
+        Each has its domain's full name, and nothing else if it had no budget.
+        """
+
     def __init__(
         self,
         *,
@@ -265,10 +273,11 @@ class ApplyBudgetsRequest(_message.Message):
         resets: _abc.Iterable[_patch_pb2.FieldReset] | None = ...,
         force: _builtins.bool = ...,
         supplies: _abc.Iterable[_power_pb2.Supply] | None = ...,
+        as_read: _abc.Iterable[_power_pb2.Budget] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budgets", b"budgets", "exact_names", b"exact_names", "force", b"force", "prune", b"prune", "removed_domains", b"removed_domains", "resets", b"resets", "supplies", b"supplies", "validate_only", b"validate_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_read", b"as_read", "budgets", b"budgets", "exact_names", b"exact_names", "force", b"force", "prune", b"prune", "removed_domains", b"removed_domains", "resets", b"resets", "supplies", b"supplies", "validate_only", b"validate_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

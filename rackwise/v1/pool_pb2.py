@@ -29,17 +29,17 @@ from rackwise.v1 import patch_pb2 as rackwise_dot_v1_dot_patch__pb2
 from rackwise.v1 import trust_pb2 as rackwise_dot_v1_dot_trust__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16rackwise/v1/pool.proto\x12\x0brackwise.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17rackwise/v1/event.proto\x1a\x15rackwise/v1/job.proto\x1a\x17rackwise/v1/patch.proto\x1a\x17rackwise/v1/trust.proto\"\xc5\x07\n\x04Pool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08selector\x18\x02 \x01(\t\x12\r\n\x05nodes\x18\x03 \x03(\t\x12\x14\n\x0c\x64\x65vice_uuids\x18\x04 \x03(\t\x12\x0c\n\x04site\x18\x05 \x01(\t\x12\x0e\n\x06tenant\x18\x06 \x01(\t\x12\r\n\x05users\x18\x07 \x03(\t\x12\x15\n\rsharing_ratio\x18\x08 \x01(\x05\x12/\n\x0coptimization\x18\t \x01(\x0e\x32\x19.rackwise.v1.Optimization\x12\x17\n\x0ftime_quantum_ms\x18\n \x01(\x05\x12\'\n\x05modes\x18\x0b \x03(\x0e\x32\x18.rackwise.v1.SharingMode\x12\x16\n\x0e\x66ixed_mig_only\x18\x0c \x01(\x08\x12\x19\n\x11tenants_share_mps\x18\r \x01(\x08\x12.\n\x0emin_trust_tier\x18\x0e \x01(\x0e\x32\x16.rackwise.v1.TrustTier\x12\x1f\n\x17\x65vict_on_failed_verdict\x18\x0f \x01(\x08\x12\x1e\n\x11interactive_ratio\x18\x10 \x01(\x01H\x00\x88\x01\x01\x12\x1c\n\x0fhigh_water_mark\x18\x11 \x01(\x01H\x01\x88\x01\x01\x12\x1b\n\x0e\x62\x61tch_hard_cap\x18\x12 \x01(\x01H\x02\x88\x01\x01\x12\x18\n\x10internal_reserve\x18\x13 \x01(\x01\x12\x1b\n\x0emax_owner_load\x18\x14 \x01(\x01H\x03\x88\x01\x01\x12%\n\x07packing\x18\x15 \x01(\x0e\x32\x14.rackwise.v1.Packing\x12\x11\n\tspill_mib\x18\x16 \x01(\x03\x12\x30\n\rreclaim_after\x18\x17 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x33\n\x10\x64\x65\x66\x61ult_duration\x18\x18 \x01(\x0b\x32\x19.google.protobuf.Duration\x12/\n\x0cmax_duration\x18\x19 \x01(\x0b\x32\x19.google.protobuf.Duration\x12-\n\nidle_after\x18\x1a \x01(\x0b\x32\x19.google.protobuf.Duration\x12*\n\twhen_idle\x18\x1b \x01(\x0e\x32\x17.rackwise.v1.IdleAction\x12.\n\x0bidle_notice\x18\x1c \x01(\x0b\x32\x19.google.protobuf.DurationB\x14\n\x12_interactive_ratioB\x12\n\x10_high_water_markB\x11\n\x0f_batch_hard_capB\x11\n\x0f_max_owner_load\"P\n\nPoolChange\x12!\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.rackwise.v1.Event\x12\x1f\n\x04pool\x18\x02 \x01(\x0b\x32\x11.rackwise.v1.Pool\"\xdf\x01\n\nPoolStatus\x12\x1f\n\x04pool\x18\x01 \x01(\x0b\x32\x11.rackwise.v1.Pool\x12\x15\n\rtotal_devices\x18\x02 \x01(\x05\x12\x19\n\x11\x61vailable_devices\x18\x03 \x01(\x05\x12\x1a\n\x12total_virtual_gpus\x18\x04 \x01(\x05\x12\x1e\n\x16\x61vailable_virtual_gpus\x18\x05 \x01(\x05\x12\x13\n\x0b\x61llocations\x18\x06 \x01(\x05\x12\x15\n\rcounts_hidden\x18\x07 \x01(\x08\x12\x16\n\x0ewithheld_nodes\x18\x08 \x03(\t\"?\n\x0bPoolMembers\x12\x0c\n\x04pool\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x14\n\x0c\x64\x65vice_uuids\x18\x03 \x03(\t\"\xad\x01\n\x11\x41pplyPoolsRequest\x12 \n\x05pools\x18\x01 \x03(\x0b\x32\x11.rackwise.v1.Pool\x12\r\n\x05prune\x18\x02 \x01(\x08\x12\x15\n\rvalidate_only\x18\x03 \x01(\x08\x12\x15\n\rremoved_names\x18\x04 \x03(\t\x12\'\n\x06resets\x18\x05 \x03(\x0b\x32\x17.rackwise.v1.FieldReset\x12\x10\n\x08released\x18\x06 \x03(\t\"U\n\x0ePoolDifference\x12!\n\x06\x62\x65\x66ore\x18\x01 \x01(\x0b\x32\x11.rackwise.v1.Pool\x12 \n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x11.rackwise.v1.Pool\"X\n\x12\x41pplyPoolsResponse\x12\x30\n\x0b\x64ifferences\x18\x01 \x03(\x0b\x32\x1b.rackwise.v1.PoolDifference\x12\x10\n\x08warnings\x18\x02 \x03(\t\"9\n\x10ListPoolsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"T\n\x11ListPoolsResponse\x12&\n\x05pools\x18\x01 \x03(\x0b\x32\x17.rackwise.v1.PoolStatus\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\";\n\x11WatchPoolsRequest\x12&\n\x05start\x18\x01 \x01(\x0b\x32\x17.rackwise.v1.WatchStart\"l\n\x12WatchPoolsResponse\x12,\n\x08position\x18\x01 \x01(\x0b\x32\x1a.rackwise.v1.WatchPosition\x12(\n\x07\x63hanges\x18\x02 \x03(\x0b\x32\x17.rackwise.v1.PoolChange\"A\n\x17WatchPoolMembersRequest\x12&\n\x05start\x18\x01 \x01(\x0b\x32\x17.rackwise.v1.WatchStart\"a\n\x11PoolMembersChange\x12!\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.rackwise.v1.Event\x12)\n\x07members\x18\x02 \x01(\x0b\x32\x18.rackwise.v1.PoolMembers\"y\n\x18WatchPoolMembersResponse\x12,\n\x08position\x18\x01 \x01(\x0b\x32\x1a.rackwise.v1.WatchPosition\x12/\n\x07\x63hanges\x18\x02 \x03(\x0b\x32\x1e.rackwise.v1.PoolMembersChange*w\n\nIdleAction\x12\x1b\n\x17IDLE_ACTION_UNSPECIFIED\x10\x00\x12\x14\n\x10IDLE_ACTION_WARN\x10\x01\x12\x1f\n\x1bIDLE_ACTION_EVICT_IF_WANTED\x10\x02\x12\x15\n\x11IDLE_ACTION_EVICT\x10\x03*m\n\x07Packing\x12\x17\n\x13PACKING_UNSPECIFIED\x10\x00\x12\x1f\n\x1bPACKING_FRAGMENTATION_AWARE\x10\x01\x12\x14\n\x10PACKING_BEST_FIT\x10\x02\x12\x12\n\x0ePACKING_SPREAD\x10\x03\x32\xdc\x02\n\x0bPoolService\x12M\n\nApplyPools\x12\x1e.rackwise.v1.ApplyPoolsRequest\x1a\x1f.rackwise.v1.ApplyPoolsResponse\x12J\n\tListPools\x12\x1d.rackwise.v1.ListPoolsRequest\x1a\x1e.rackwise.v1.ListPoolsResponse\x12O\n\nWatchPools\x12\x1e.rackwise.v1.WatchPoolsRequest\x1a\x1f.rackwise.v1.WatchPoolsResponse0\x01\x12\x61\n\x10WatchPoolMembers\x12$.rackwise.v1.WatchPoolMembersRequest\x1a%.rackwise.v1.WatchPoolMembersResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16rackwise/v1/pool.proto\x12\x0brackwise.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17rackwise/v1/event.proto\x1a\x15rackwise/v1/job.proto\x1a\x17rackwise/v1/patch.proto\x1a\x17rackwise/v1/trust.proto\"\xc5\x07\n\x04Pool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08selector\x18\x02 \x01(\t\x12\r\n\x05nodes\x18\x03 \x03(\t\x12\x14\n\x0c\x64\x65vice_uuids\x18\x04 \x03(\t\x12\x0c\n\x04site\x18\x05 \x01(\t\x12\x0e\n\x06tenant\x18\x06 \x01(\t\x12\r\n\x05users\x18\x07 \x03(\t\x12\x15\n\rsharing_ratio\x18\x08 \x01(\x05\x12/\n\x0coptimization\x18\t \x01(\x0e\x32\x19.rackwise.v1.Optimization\x12\x17\n\x0ftime_quantum_ms\x18\n \x01(\x05\x12\'\n\x05modes\x18\x0b \x03(\x0e\x32\x18.rackwise.v1.SharingMode\x12\x16\n\x0e\x66ixed_mig_only\x18\x0c \x01(\x08\x12\x19\n\x11tenants_share_mps\x18\r \x01(\x08\x12.\n\x0emin_trust_tier\x18\x0e \x01(\x0e\x32\x16.rackwise.v1.TrustTier\x12\x1f\n\x17\x65vict_on_failed_verdict\x18\x0f \x01(\x08\x12\x1e\n\x11interactive_ratio\x18\x10 \x01(\x01H\x00\x88\x01\x01\x12\x1c\n\x0fhigh_water_mark\x18\x11 \x01(\x01H\x01\x88\x01\x01\x12\x1b\n\x0e\x62\x61tch_hard_cap\x18\x12 \x01(\x01H\x02\x88\x01\x01\x12\x18\n\x10internal_reserve\x18\x13 \x01(\x01\x12\x1b\n\x0emax_owner_load\x18\x14 \x01(\x01H\x03\x88\x01\x01\x12%\n\x07packing\x18\x15 \x01(\x0e\x32\x14.rackwise.v1.Packing\x12\x11\n\tspill_mib\x18\x16 \x01(\x03\x12\x30\n\rreclaim_after\x18\x17 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x33\n\x10\x64\x65\x66\x61ult_duration\x18\x18 \x01(\x0b\x32\x19.google.protobuf.Duration\x12/\n\x0cmax_duration\x18\x19 \x01(\x0b\x32\x19.google.protobuf.Duration\x12-\n\nidle_after\x18\x1a \x01(\x0b\x32\x19.google.protobuf.Duration\x12*\n\twhen_idle\x18\x1b \x01(\x0e\x32\x17.rackwise.v1.IdleAction\x12.\n\x0bidle_notice\x18\x1c \x01(\x0b\x32\x19.google.protobuf.DurationB\x14\n\x12_interactive_ratioB\x12\n\x10_high_water_markB\x11\n\x0f_batch_hard_capB\x11\n\x0f_max_owner_load\"P\n\nPoolChange\x12!\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.rackwise.v1.Event\x12\x1f\n\x04pool\x18\x02 \x01(\x0b\x32\x11.rackwise.v1.Pool\"\xdf\x01\n\nPoolStatus\x12\x1f\n\x04pool\x18\x01 \x01(\x0b\x32\x11.rackwise.v1.Pool\x12\x15\n\rtotal_devices\x18\x02 \x01(\x05\x12\x19\n\x11\x61vailable_devices\x18\x03 \x01(\x05\x12\x1a\n\x12total_virtual_gpus\x18\x04 \x01(\x05\x12\x1e\n\x16\x61vailable_virtual_gpus\x18\x05 \x01(\x05\x12\x13\n\x0b\x61llocations\x18\x06 \x01(\x05\x12\x15\n\rcounts_hidden\x18\x07 \x01(\x08\x12\x16\n\x0ewithheld_nodes\x18\x08 \x03(\t\"?\n\x0bPoolMembers\x12\x0c\n\x04pool\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x14\n\x0c\x64\x65vice_uuids\x18\x03 \x03(\t\"\xd1\x01\n\x11\x41pplyPoolsRequest\x12 \n\x05pools\x18\x01 \x03(\x0b\x32\x11.rackwise.v1.Pool\x12\r\n\x05prune\x18\x02 \x01(\x08\x12\x15\n\rvalidate_only\x18\x03 \x01(\x08\x12\x15\n\rremoved_names\x18\x04 \x03(\t\x12\'\n\x06resets\x18\x05 \x03(\x0b\x32\x17.rackwise.v1.FieldReset\x12\x10\n\x08released\x18\x06 \x03(\t\x12\"\n\x07\x61s_read\x18\x07 \x03(\x0b\x32\x11.rackwise.v1.Pool\"U\n\x0ePoolDifference\x12!\n\x06\x62\x65\x66ore\x18\x01 \x01(\x0b\x32\x11.rackwise.v1.Pool\x12 \n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x11.rackwise.v1.Pool\"X\n\x12\x41pplyPoolsResponse\x12\x30\n\x0b\x64ifferences\x18\x01 \x03(\x0b\x32\x1b.rackwise.v1.PoolDifference\x12\x10\n\x08warnings\x18\x02 \x03(\t\"9\n\x10ListPoolsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"T\n\x11ListPoolsResponse\x12&\n\x05pools\x18\x01 \x03(\x0b\x32\x17.rackwise.v1.PoolStatus\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\";\n\x11WatchPoolsRequest\x12&\n\x05start\x18\x01 \x01(\x0b\x32\x17.rackwise.v1.WatchStart\"l\n\x12WatchPoolsResponse\x12,\n\x08position\x18\x01 \x01(\x0b\x32\x1a.rackwise.v1.WatchPosition\x12(\n\x07\x63hanges\x18\x02 \x03(\x0b\x32\x17.rackwise.v1.PoolChange\"A\n\x17WatchPoolMembersRequest\x12&\n\x05start\x18\x01 \x01(\x0b\x32\x17.rackwise.v1.WatchStart\"a\n\x11PoolMembersChange\x12!\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.rackwise.v1.Event\x12)\n\x07members\x18\x02 \x01(\x0b\x32\x18.rackwise.v1.PoolMembers\"y\n\x18WatchPoolMembersResponse\x12,\n\x08position\x18\x01 \x01(\x0b\x32\x1a.rackwise.v1.WatchPosition\x12/\n\x07\x63hanges\x18\x02 \x03(\x0b\x32\x1e.rackwise.v1.PoolMembersChange*w\n\nIdleAction\x12\x1b\n\x17IDLE_ACTION_UNSPECIFIED\x10\x00\x12\x14\n\x10IDLE_ACTION_WARN\x10\x01\x12\x1f\n\x1bIDLE_ACTION_EVICT_IF_WANTED\x10\x02\x12\x15\n\x11IDLE_ACTION_EVICT\x10\x03*m\n\x07Packing\x12\x17\n\x13PACKING_UNSPECIFIED\x10\x00\x12\x1f\n\x1bPACKING_FRAGMENTATION_AWARE\x10\x01\x12\x14\n\x10PACKING_BEST_FIT\x10\x02\x12\x12\n\x0ePACKING_SPREAD\x10\x03\x32\xdc\x02\n\x0bPoolService\x12M\n\nApplyPools\x12\x1e.rackwise.v1.ApplyPoolsRequest\x1a\x1f.rackwise.v1.ApplyPoolsResponse\x12J\n\tListPools\x12\x1d.rackwise.v1.ListPoolsRequest\x1a\x1e.rackwise.v1.ListPoolsResponse\x12O\n\nWatchPools\x12\x1e.rackwise.v1.WatchPoolsRequest\x1a\x1f.rackwise.v1.WatchPoolsResponse0\x01\x12\x61\n\x10WatchPoolMembers\x12$.rackwise.v1.WatchPoolMembersRequest\x1a%.rackwise.v1.WatchPoolMembersResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rackwise.v1.pool_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_IDLEACTION']._serialized_start=2468
-  _globals['_IDLEACTION']._serialized_end=2587
-  _globals['_PACKING']._serialized_start=2589
-  _globals['_PACKING']._serialized_end=2698
+  _globals['_IDLEACTION']._serialized_start=2504
+  _globals['_IDLEACTION']._serialized_end=2623
+  _globals['_PACKING']._serialized_start=2625
+  _globals['_PACKING']._serialized_end=2734
   _globals['_POOL']._serialized_start=170
   _globals['_POOL']._serialized_end=1135
   _globals['_POOLCHANGE']._serialized_start=1137
@@ -49,25 +49,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_POOLMEMBERS']._serialized_start=1445
   _globals['_POOLMEMBERS']._serialized_end=1508
   _globals['_APPLYPOOLSREQUEST']._serialized_start=1511
-  _globals['_APPLYPOOLSREQUEST']._serialized_end=1684
-  _globals['_POOLDIFFERENCE']._serialized_start=1686
-  _globals['_POOLDIFFERENCE']._serialized_end=1771
-  _globals['_APPLYPOOLSRESPONSE']._serialized_start=1773
-  _globals['_APPLYPOOLSRESPONSE']._serialized_end=1861
-  _globals['_LISTPOOLSREQUEST']._serialized_start=1863
-  _globals['_LISTPOOLSREQUEST']._serialized_end=1920
-  _globals['_LISTPOOLSRESPONSE']._serialized_start=1922
-  _globals['_LISTPOOLSRESPONSE']._serialized_end=2006
-  _globals['_WATCHPOOLSREQUEST']._serialized_start=2008
-  _globals['_WATCHPOOLSREQUEST']._serialized_end=2067
-  _globals['_WATCHPOOLSRESPONSE']._serialized_start=2069
-  _globals['_WATCHPOOLSRESPONSE']._serialized_end=2177
-  _globals['_WATCHPOOLMEMBERSREQUEST']._serialized_start=2179
-  _globals['_WATCHPOOLMEMBERSREQUEST']._serialized_end=2244
-  _globals['_POOLMEMBERSCHANGE']._serialized_start=2246
-  _globals['_POOLMEMBERSCHANGE']._serialized_end=2343
-  _globals['_WATCHPOOLMEMBERSRESPONSE']._serialized_start=2345
-  _globals['_WATCHPOOLMEMBERSRESPONSE']._serialized_end=2466
-  _globals['_POOLSERVICE']._serialized_start=2701
-  _globals['_POOLSERVICE']._serialized_end=3049
+  _globals['_APPLYPOOLSREQUEST']._serialized_end=1720
+  _globals['_POOLDIFFERENCE']._serialized_start=1722
+  _globals['_POOLDIFFERENCE']._serialized_end=1807
+  _globals['_APPLYPOOLSRESPONSE']._serialized_start=1809
+  _globals['_APPLYPOOLSRESPONSE']._serialized_end=1897
+  _globals['_LISTPOOLSREQUEST']._serialized_start=1899
+  _globals['_LISTPOOLSREQUEST']._serialized_end=1956
+  _globals['_LISTPOOLSRESPONSE']._serialized_start=1958
+  _globals['_LISTPOOLSRESPONSE']._serialized_end=2042
+  _globals['_WATCHPOOLSREQUEST']._serialized_start=2044
+  _globals['_WATCHPOOLSREQUEST']._serialized_end=2103
+  _globals['_WATCHPOOLSRESPONSE']._serialized_start=2105
+  _globals['_WATCHPOOLSRESPONSE']._serialized_end=2213
+  _globals['_WATCHPOOLMEMBERSREQUEST']._serialized_start=2215
+  _globals['_WATCHPOOLMEMBERSREQUEST']._serialized_end=2280
+  _globals['_POOLMEMBERSCHANGE']._serialized_start=2282
+  _globals['_POOLMEMBERSCHANGE']._serialized_end=2379
+  _globals['_WATCHPOOLMEMBERSRESPONSE']._serialized_start=2381
+  _globals['_WATCHPOOLMEMBERSRESPONSE']._serialized_end=2502
+  _globals['_POOLSERVICE']._serialized_start=2737
+  _globals['_POOLSERVICE']._serialized_end=3085
 # @@protoc_insertion_point(module_scope)

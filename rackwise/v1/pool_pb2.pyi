@@ -385,6 +385,7 @@ class ApplyPoolsRequest(_message.Message):
     REMOVED_NAMES_FIELD_NUMBER: _builtins.int
     RESETS_FIELD_NUMBER: _builtins.int
     RELEASED_FIELD_NUMBER: _builtins.int
+    AS_READ_FIELD_NUMBER: _builtins.int
     prune: _builtins.bool
     """Also remove every pool that is not listed, and reset the fields that the listed ones leave out, apart from
     `tenant`, `users` and `max_duration`. FAILED_PRECONDITION if a pool to be removed still has a job or a guarantee.
@@ -409,6 +410,12 @@ class ApplyPoolsRequest(_message.Message):
         of a pool with a tenant or users would fall to a more open pool that the call does not give it to.
         """
 
+    @_builtins.property
+    def as_read(self) -> _containers.RepeatedCompositeFieldContainer[Global___Pool]:
+        """Pools as the caller read them. The call fails with the reason CHANGED_MEANWHILE if it would change a field that
+        is no longer so, or would make or remove one that is no longer so. The metadata `fields` lists their paths.
+        """
+
     def __init__(
         self,
         *,
@@ -418,10 +425,11 @@ class ApplyPoolsRequest(_message.Message):
         removed_names: _abc.Iterable[_builtins.str] | None = ...,
         resets: _abc.Iterable[_patch_pb2.FieldReset] | None = ...,
         released: _abc.Iterable[_builtins.str] | None = ...,
+        as_read: _abc.Iterable[Global___Pool] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["pools", b"pools", "prune", b"prune", "released", b"released", "removed_names", b"removed_names", "resets", b"resets", "validate_only", b"validate_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_read", b"as_read", "pools", b"pools", "prune", b"prune", "released", b"released", "removed_names", b"removed_names", "resets", b"resets", "validate_only", b"validate_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

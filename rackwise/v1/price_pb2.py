@@ -27,7 +27,7 @@ from rackwise.v1 import tenant_pb2 as rackwise_dot_v1_dot_tenant__pb2
 from rackwise.v1 import usage_pb2 as rackwise_dot_v1_dot_usage__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17rackwise/v1/price.proto\x12\x0brackwise.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18rackwise/v1/tenant.proto\x1a\x17rackwise/v1/usage.proto\"\x8a\x01\n\x05Price\x12\x0c\n\x04pool\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12$\n\x04kind\x18\x03 \x01(\x0e\x32\x16.rackwise.v1.PriceKind\x12\x0e\n\x06\x61mount\x18\x04 \x01(\t\x12.\n\nstart_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"^\n\x0bPriceStatus\x12!\n\x05price\x18\x01 \x01(\x0b\x32\x12.rackwise.v1.Price\x12,\n\x08\x65nd_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"X\n\x0fPriceDifference\x12\"\n\x06\x62\x65\x66ore\x18\x01 \x01(\x0b\x32\x12.rackwise.v1.Price\x12!\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x12.rackwise.v1.Price\"\xcf\x01\n\x12\x41pplyPricesRequest\x12\"\n\x06prices\x18\x01 \x03(\x0b\x32\x12.rackwise.v1.Price\x12*\n\x0eremoved_prices\x18\x02 \x03(\x0b\x32\x12.rackwise.v1.Price\x12\x10\n\x08\x63urrency\x18\x03 \x01(\t\x12\r\n\x05prune\x18\x04 \x01(\x08\x12\x15\n\rvalidate_only\x18\x05 \x01(\x08\x12\x31\n\x07tenants\x18\x06 \x01(\x0b\x32 .rackwise.v1.ApplyTenantsRequest\"\xbb\x01\n\x13\x41pplyPricesResponse\x12\x31\n\x0b\x64ifferences\x18\x01 \x03(\x0b\x32\x1c.rackwise.v1.PriceDifference\x12\x10\n\x08\x63urrency\x18\x02 \x01(\t\x12\x19\n\x11previous_currency\x18\x03 \x01(\t\x12\x10\n\x08warnings\x18\x04 \x03(\t\x12\x32\n\x07tenants\x18\x05 \x01(\x0b\x32!.rackwise.v1.ApplyTenantsResponse\"`\n\x11ListPricesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\t\x12\x14\n\x0cinclude_past\x18\x04 \x01(\x08\"i\n\x12ListPricesResponse\x12(\n\x06prices\x18\x01 \x03(\x0b\x32\x18.rackwise.v1.PriceStatus\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x10\n\x08\x63urrency\x18\x03 \x01(\t\"|\n\x0c\x42illingTerms\x12\x10\n\x08\x63urrency\x18\x01 \x01(\t\x12\x35\n\x11\x63losed_until_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12#\n\x04gaps\x18\x03 \x03(\x0b\x32\x15.rackwise.v1.UsageGap\"\xfe\x01\n\rSpendingTally\x12.\n\nmonth_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08revision\x18\x02 \x01(\x03\x12\x30\n\x0cuse_end_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x15\n\rprices_sha256\x18\x04 \x01(\x0c\x12\x34\n\x05\x63osts\x18\x05 \x03(\x0b\x32%.rackwise.v1.SpendingTally.CostsEntry\x1a,\n\nCostsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01*\x9f\x01\n\tPriceKind\x12\x1a\n\x16PRICE_KIND_UNSPECIFIED\x10\x00\x12\x14\n\x10PRICE_KIND_WHOLE\x10\x01\x12\x14\n\x10PRICE_KIND_SHARE\x10\x02\x12\x1a\n\x16PRICE_KIND_PREEMPTIBLE\x10\x03\x12\x17\n\x13PRICE_KIND_RESERVED\x10\x04\x12\x15\n\x11PRICE_KIND_ENERGY\x10\x05\x32\xaf\x01\n\x0cPriceService\x12P\n\x0b\x41pplyPrices\x12\x1f.rackwise.v1.ApplyPricesRequest\x1a .rackwise.v1.ApplyPricesResponse\x12M\n\nListPrices\x12\x1e.rackwise.v1.ListPricesRequest\x1a\x1f.rackwise.v1.ListPricesResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17rackwise/v1/price.proto\x12\x0brackwise.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18rackwise/v1/tenant.proto\x1a\x17rackwise/v1/usage.proto\"\x8a\x01\n\x05Price\x12\x0c\n\x04pool\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12$\n\x04kind\x18\x03 \x01(\x0e\x32\x16.rackwise.v1.PriceKind\x12\x0e\n\x06\x61mount\x18\x04 \x01(\t\x12.\n\nstart_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"^\n\x0bPriceStatus\x12!\n\x05price\x18\x01 \x01(\x0b\x32\x12.rackwise.v1.Price\x12,\n\x08\x65nd_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"X\n\x0fPriceDifference\x12\"\n\x06\x62\x65\x66ore\x18\x01 \x01(\x0b\x32\x12.rackwise.v1.Price\x12!\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x12.rackwise.v1.Price\"\xf4\x01\n\x12\x41pplyPricesRequest\x12\"\n\x06prices\x18\x01 \x03(\x0b\x32\x12.rackwise.v1.Price\x12*\n\x0eremoved_prices\x18\x02 \x03(\x0b\x32\x12.rackwise.v1.Price\x12\x10\n\x08\x63urrency\x18\x03 \x01(\t\x12\r\n\x05prune\x18\x04 \x01(\x08\x12\x15\n\rvalidate_only\x18\x05 \x01(\x08\x12\x31\n\x07tenants\x18\x06 \x01(\x0b\x32 .rackwise.v1.ApplyTenantsRequest\x12#\n\x07\x61s_read\x18\x07 \x03(\x0b\x32\x12.rackwise.v1.Price\"\xbb\x01\n\x13\x41pplyPricesResponse\x12\x31\n\x0b\x64ifferences\x18\x01 \x03(\x0b\x32\x1c.rackwise.v1.PriceDifference\x12\x10\n\x08\x63urrency\x18\x02 \x01(\t\x12\x19\n\x11previous_currency\x18\x03 \x01(\t\x12\x10\n\x08warnings\x18\x04 \x03(\t\x12\x32\n\x07tenants\x18\x05 \x01(\x0b\x32!.rackwise.v1.ApplyTenantsResponse\"`\n\x11ListPricesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\t\x12\x14\n\x0cinclude_past\x18\x04 \x01(\x08\"i\n\x12ListPricesResponse\x12(\n\x06prices\x18\x01 \x03(\x0b\x32\x18.rackwise.v1.PriceStatus\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x10\n\x08\x63urrency\x18\x03 \x01(\t\"|\n\x0c\x42illingTerms\x12\x10\n\x08\x63urrency\x18\x01 \x01(\t\x12\x35\n\x11\x63losed_until_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12#\n\x04gaps\x18\x03 \x03(\x0b\x32\x15.rackwise.v1.UsageGap\"\xfe\x01\n\rSpendingTally\x12.\n\nmonth_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08revision\x18\x02 \x01(\x03\x12\x30\n\x0cuse_end_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x15\n\rprices_sha256\x18\x04 \x01(\x0c\x12\x34\n\x05\x63osts\x18\x05 \x03(\x0b\x32%.rackwise.v1.SpendingTally.CostsEntry\x1a,\n\nCostsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01*\x9f\x01\n\tPriceKind\x12\x1a\n\x16PRICE_KIND_UNSPECIFIED\x10\x00\x12\x14\n\x10PRICE_KIND_WHOLE\x10\x01\x12\x14\n\x10PRICE_KIND_SHARE\x10\x02\x12\x1a\n\x16PRICE_KIND_PREEMPTIBLE\x10\x03\x12\x17\n\x13PRICE_KIND_RESERVED\x10\x04\x12\x15\n\x11PRICE_KIND_ENERGY\x10\x05\x32\xaf\x01\n\x0cPriceService\x12P\n\x0b\x41pplyPrices\x12\x1f.rackwise.v1.ApplyPricesRequest\x1a .rackwise.v1.ApplyPricesResponse\x12M\n\nListPrices\x12\x1e.rackwise.v1.ListPricesRequest\x1a\x1f.rackwise.v1.ListPricesResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,8 +36,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_SPENDINGTALLY_COSTSENTRY']._loaded_options = None
   _globals['_SPENDINGTALLY_COSTSENTRY']._serialized_options = b'8\001'
-  _globals['_PRICEKIND']._serialized_start=1440
-  _globals['_PRICEKIND']._serialized_end=1599
+  _globals['_PRICEKIND']._serialized_start=1477
+  _globals['_PRICEKIND']._serialized_end=1636
   _globals['_PRICE']._serialized_start=125
   _globals['_PRICE']._serialized_end=263
   _globals['_PRICESTATUS']._serialized_start=265
@@ -45,19 +45,19 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PRICEDIFFERENCE']._serialized_start=361
   _globals['_PRICEDIFFERENCE']._serialized_end=449
   _globals['_APPLYPRICESREQUEST']._serialized_start=452
-  _globals['_APPLYPRICESREQUEST']._serialized_end=659
-  _globals['_APPLYPRICESRESPONSE']._serialized_start=662
-  _globals['_APPLYPRICESRESPONSE']._serialized_end=849
-  _globals['_LISTPRICESREQUEST']._serialized_start=851
-  _globals['_LISTPRICESREQUEST']._serialized_end=947
-  _globals['_LISTPRICESRESPONSE']._serialized_start=949
-  _globals['_LISTPRICESRESPONSE']._serialized_end=1054
-  _globals['_BILLINGTERMS']._serialized_start=1056
-  _globals['_BILLINGTERMS']._serialized_end=1180
-  _globals['_SPENDINGTALLY']._serialized_start=1183
-  _globals['_SPENDINGTALLY']._serialized_end=1437
-  _globals['_SPENDINGTALLY_COSTSENTRY']._serialized_start=1393
-  _globals['_SPENDINGTALLY_COSTSENTRY']._serialized_end=1437
-  _globals['_PRICESERVICE']._serialized_start=1602
-  _globals['_PRICESERVICE']._serialized_end=1777
+  _globals['_APPLYPRICESREQUEST']._serialized_end=696
+  _globals['_APPLYPRICESRESPONSE']._serialized_start=699
+  _globals['_APPLYPRICESRESPONSE']._serialized_end=886
+  _globals['_LISTPRICESREQUEST']._serialized_start=888
+  _globals['_LISTPRICESREQUEST']._serialized_end=984
+  _globals['_LISTPRICESRESPONSE']._serialized_start=986
+  _globals['_LISTPRICESRESPONSE']._serialized_end=1091
+  _globals['_BILLINGTERMS']._serialized_start=1093
+  _globals['_BILLINGTERMS']._serialized_end=1217
+  _globals['_SPENDINGTALLY']._serialized_start=1220
+  _globals['_SPENDINGTALLY']._serialized_end=1474
+  _globals['_SPENDINGTALLY_COSTSENTRY']._serialized_start=1430
+  _globals['_SPENDINGTALLY_COSTSENTRY']._serialized_end=1474
+  _globals['_PRICESERVICE']._serialized_start=1639
+  _globals['_PRICESERVICE']._serialized_end=1814
 # @@protoc_insertion_point(module_scope)

@@ -172,6 +172,7 @@ class ApplyPricesRequest(_message.Message):
     PRUNE_FIELD_NUMBER: _builtins.int
     VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
     TENANTS_FIELD_NUMBER: _builtins.int
+    AS_READ_FIELD_NUMBER: _builtins.int
     currency: _builtins.str
     """Three capital letters, such as "EUR". The first price needs it; empty keeps it."""
     prune: _builtins.bool
@@ -190,6 +191,12 @@ class ApplyPricesRequest(_message.Message):
     def tenants(self) -> _tenant_pb2.ApplyTenantsRequest:
         """Tenants and pools to set in the same transaction, as a fleet file needs. Its own validate_only is ignored."""
 
+    @_builtins.property
+    def as_read(self) -> _containers.RepeatedCompositeFieldContainer[Global___Price]:
+        """Prices as the caller read them: with a start_time the one that starts then, and without, the one in force. "none"
+        means that there was none. The call fails with the reason CHANGED_MEANWHILE if one has another amount now.
+        """
+
     def __init__(
         self,
         *,
@@ -199,10 +206,11 @@ class ApplyPricesRequest(_message.Message):
         prune: _builtins.bool = ...,
         validate_only: _builtins.bool = ...,
         tenants: _tenant_pb2.ApplyTenantsRequest | None = ...,
+        as_read: _abc.Iterable[Global___Price] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["tenants", b"tenants"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["currency", b"currency", "prices", b"prices", "prune", b"prune", "removed_prices", b"removed_prices", "tenants", b"tenants", "validate_only", b"validate_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_read", b"as_read", "currency", b"currency", "prices", b"prices", "prune", b"prune", "removed_prices", b"removed_prices", "tenants", b"tenants", "validate_only", b"validate_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

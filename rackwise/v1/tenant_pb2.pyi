@@ -481,6 +481,7 @@ class ApplyTenantsRequest(_message.Message):
     RESETS_FIELD_NUMBER: _builtins.int
     FORCE_FIELD_NUMBER: _builtins.int
     KNOWN_ONLY_FIELD_NUMBER: _builtins.int
+    AS_READ_FIELD_NUMBER: _builtins.int
     prune: _builtins.bool
     """Also remove every tenant that is not listed, but for "default", and reset the fields that the listed ones leave out,
     unless that would lift a restriction: a quota, a user's quota, a guarantee, a limit on time or spending, a
@@ -515,6 +516,12 @@ class ApplyTenantsRequest(_message.Message):
     def resets(self) -> _containers.RepeatedCompositeFieldContainer[_patch_pb2.FieldReset]:
         """Fields to put back to their defaults, such as a quota."""
 
+    @_builtins.property
+    def as_read(self) -> _containers.RepeatedCompositeFieldContainer[Global___Tenant]:
+        """Tenants as the caller read them. The call fails with the reason CHANGED_MEANWHILE if it would change a field that
+        is no longer so, or would make or remove one that is no longer so. The metadata `fields` lists their paths.
+        """
+
     def __init__(
         self,
         *,
@@ -526,10 +533,11 @@ class ApplyTenantsRequest(_message.Message):
         resets: _abc.Iterable[_patch_pb2.FieldReset] | None = ...,
         force: _builtins.bool = ...,
         known_only: _builtins.bool = ...,
+        as_read: _abc.Iterable[Global___Tenant] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["pools", b"pools"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["force", b"force", "known_only", b"known_only", "pools", b"pools", "prune", b"prune", "removed_names", b"removed_names", "resets", b"resets", "tenants", b"tenants", "validate_only", b"validate_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_read", b"as_read", "force", b"force", "known_only", b"known_only", "pools", b"pools", "prune", b"prune", "removed_names", b"removed_names", "resets", b"resets", "tenants", b"tenants", "validate_only", b"validate_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
