@@ -1,10 +1,11 @@
 """Chromium, and the steps that a person takes in the console."""
 
+import os
 from contextlib import contextmanager
 
 from playwright.sync_api import expect
 
-TIMEOUT_MS = 60_000
+TIMEOUT_MS = int(os.environ.get("BROWSER_TIMEOUT_MS", 60_000))
 # It talks to nothing but the pages that it is sent to.
 _FLAGS = (
     "--disable-gpu",

@@ -30,11 +30,9 @@ def visitor(fleet):
 @pytest.fixture(scope="module")
 def admin(fleet):
     with Visitor(fleet.url) as visitor:
-        assert visitor.sign_in(fleet.admin_token).json()["user"] == {
-            "holder": "admin",
-            "role": "admin",
-            "kind": "token",
-        }
+        user = visitor.sign_in(fleet.admin_token).json()["user"]
+        assert {"CreateToken", "Heartbeat"}.intersection(user.pop("calls")) == {"CreateToken"}
+        assert user == {"holder": "admin", "role": "admin", "kind": "token"}
         yield visitor
 
 

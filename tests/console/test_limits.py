@@ -4,7 +4,7 @@ import pytest
 
 from rackwise import AsyncClient, UnauthenticatedError, UnavailableError
 from rackwise.facts.tokens import new_token
-from rackwise.v1.credential_pb2 import Credential
+from rackwise.v1.credential_pb2 import Credential, WhoAmIResponse
 from rackwise_console import limits
 from rackwise_console.rates import Pace, Rate
 from rackwise_console.sessions import Sessions
@@ -28,10 +28,10 @@ async def sessions(clock, tmp_path):
 @pytest.fixture
 def begin(sessions, monkeypatch):
     def begin(holder):
-        async def who_am_i(_client):
-            return Credential(holder=holder, tenant=holder.rpartition("/")[0])
+        async def call(_client, _request):
+            return WhoAmIResponse(credential=Credential(holder=holder, tenant=holder.rpartition("/")[0]))
 
-        monkeypatch.setattr(AsyncClient, "who_am_i", who_am_i)
+        monkeypatch.setattr(AsyncClient, "call", call)
         return sessions.begin(new_token())
 
     return begin

@@ -86,7 +86,7 @@ def test_a_rack_is_held_drained_and_let_back_in_and_its_reason_stays_text(fleet,
     tab.go("floor")
     tab.press("Hold: Rack r2")
     tab.submit("Hold", {"Reason": MARKUP, "Until": "2001-01-01T00:00"})
-    expect(tab.dialog.get_by_role("alert")).to_contain_text("end_time", ignore_case=True)
+    expect(tab.dialog.get_by_role("alert")).to_contain_text("must be in the future")
     tab.confirm("Hold", {"Until": ""})
     expect(rack := tab.domain("rack:fra/1/r2")).to_contain_text(f"On hold {MARKUP}")
     assert (rack.locator("img, b").count(), state_of(fleet, running)) == (0, states.ALLOCATION_STATE_ACTIVE)

@@ -52,7 +52,8 @@ def guard(*, has_tls: bool) -> Middleware:
             _check_sender(request, has_tls=has_tls)
             return await handler(request)
         except RackwiseError as error:
-            content = {"message": without_tokens(error.message), "reason": error.reason}
+            fields = error.metadata.get("fields", error.metadata.get("field", "")).splitlines()
+            content = {"message": without_tokens(error.message), "reason": error.reason, "fields": fields}
             return web.Response(status=status_of(error), text=json.dumps(content), content_type="application/json")
 
     return guarded

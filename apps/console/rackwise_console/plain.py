@@ -3,7 +3,7 @@
 from typing import Any, TypeVar
 
 from google.protobuf.duration_pb2 import Duration
-from google.protobuf.json_format import ParseDict, ParseError
+from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
@@ -20,6 +20,11 @@ def plain(message: Message, *only: str) -> Json:
         for field, value in message.ListFields()
         if field.type != field.TYPE_BYTES and (not only or field.name in only)
     }
+
+
+def as_read(message: Message) -> Json:
+    """Protobuf JSON, which a form sends back with its change, as the version that it showed."""
+    return MessageToDict(message, preserving_proto_field_name=True)
 
 
 def filled(request: M, content: object) -> M:

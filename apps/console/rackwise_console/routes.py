@@ -156,7 +156,7 @@ def _named(handlers: Mapping[str, T], request: web.Request) -> T:
 
 
 def _user(session: Session) -> Json:
-    return plain(session.credential, "holder", "role", "tenant", "kind")
+    return plain(session.credential, "holder", "role", "tenant", "kind") | {"calls": sorted(session.calls)}
 
 
 async def _body(request: web.Request) -> Json:

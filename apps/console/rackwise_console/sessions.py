@@ -19,6 +19,8 @@ from rackwise_console.settings import ConsoleSettings
 class Session:
     client: AsyncClient
     credential: pb.Credential
+    calls: frozenset[str]
+    """What its role may call, without the services' names. It only decides what is offered. The services check."""
     begun_at: float
     used_at: float
     id: str = field(default_factory=secrets.token_urlsafe, repr=False)
@@ -48,13 +50,7 @@ class Sessions:
         return self._anonymous
 
     async def begin(self, token: str) -> Session:
-        client = self._client(token)
-        try:
-            credential = await client.who_am_i()
-        except BaseException:
-            await client.close()
-            raise
-        return await self._add(Session(client, credential, self._clock(), self._clock()))
+        return await self._open(token)
 
     async def finish_flow(self, flow_id: str, query: str, tenant: str, role: str) -> Session | list[SignInChoice]:
         """For a browser that is back from the identity provider, and may have to choose first."""
@@ -66,8 +62,7 @@ class Sessions:
             return list(answer.choices)
         if not answer.HasField("credential"):
             raise UnauthenticatedError("this sign-in was not started in a console", reason="SIGN_IN_FAILED")
-        now = self._clock()
-        return await self._add(Session(self._client(key), answer.credential, now, now, owns_sign_in=True))
+        return await self._open(key, owns_sign_in=True)
 
     def find(self, session_id: str, csrf: str) -> Session:
         """Browsers send a cookie to every port of its host, so alone it is good for nothing, not even for reading."""
@@ -102,7 +97,15 @@ class Sessions:
         if self._anonymous:
             await self._anonymous.close()
 
-    async def _add(self, session: Session) -> Session:
+    async def _open(self, token: str, *, owns_sign_in: bool = False) -> Session:
+        client = self._client(token)
+        try:
+            who: pb.WhoAmIResponse = await client.call(pb.WhoAmIRequest())
+        except BaseException:
+            await client.close()
+            raise
+        calls, now = frozenset(method.rpartition("/")[2] for method in who.methods), self._clock()
+        session = Session(client, who.credential, calls, now, now, owns_sign_in=owns_sign_in)
         self._by_id[session.id] = session
         await self.tidy()
         return session

@@ -4,15 +4,24 @@
 export const CSRF_KEY = "rackwise-csrf";
 const TIMEOUT_MS = 45_000;
 
+export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1) + (/[.?]$/.test(text) ? "" : ".");
+
 export class Failure extends Error {
-  constructor(message, status = 0, reason = "") {
-    super(message.charAt(0).toUpperCase() + message.slice(1) + (/[.?]$/.test(message) ? "" : "."));
+  /** `fields` are what it is about: paths in the request, or the names of a form's controls. */
+  constructor(message, status = 0, reason = "", fields = []) {
+    super(sentence(message));
+    this.said = message;
+    this.fields = fields;
     this.status = status;
     this.reason = reason;
   }
 
   get endsSession() {
     return this.status === 401 || this.reason === "BAD_CSRF_TOKEN";
+  }
+
+  get isConflict() {
+    return this.reason === "CHANGED_MEANWHILE";
   }
 
   /** Trying again may help. */
@@ -35,7 +44,8 @@ export async function send(method, path, { body, etag } = {}) {
     throw new Failure("the console does not answer");
   }
   if (response.status >= 400) {
-    throw new Failure(content?.message ?? `the console answered ${response.status}`, response.status, content?.reason);
+    const message = content?.message ?? `the console answered ${response.status}`;
+    throw new Failure(message, response.status, content?.reason, content?.fields);
   }
   return { content, headers: response.headers };
 }

@@ -1,8 +1,9 @@
 // Keeps one view fresh, as often as the server allows, while the tab can be seen.
 
-import { send } from "./api.js";
+import { Failure, send } from "./api.js";
 
 const RETRY_SECONDS = 2;
+const LATE_SECONDS = 4;
 
 let followed = null;
 
@@ -23,6 +24,7 @@ export async function refresh() {
   if (!view) return;
   clearTimeout(view.timer);
   const turn = ++view.turn;
+  view.timer = setTimeout(() => isLate(view), LATE_SECONDS * 1000);
   const {
     content,
     headers,
@@ -31,12 +33,19 @@ export async function refresh() {
     failure: error,
   }));
   if (view !== followed || turn !== view.turn) return;
+  clearTimeout(view.timer);
   const seconds = Number(headers?.get("X-Refresh-Seconds")) || RETRY_SECONDS;
   view.timer = setTimeout(() => document.hidden || refresh(), seconds * 1000);
   if (!content && failure?.message === view.failure?.message) return;
   view.failure = failure;
   if (content) [view.data, view.etag] = [content, headers.get("ETag")];
   if (failure && !failure.isPassing) view.data = view.etag = null;
+  view.onChange(view);
+}
+
+// A hung server keeps its connection open, so only the wait shows it.
+function isLate(view) {
+  view.failure ??= new Failure("Rackwise is not answering");
   view.onChange(view);
 }
 

@@ -1,13 +1,14 @@
 // Starts the console, and moves between the sign-in page and the views.
 
 import { CSRF_KEY, Failure, viewPath } from "./api.js";
+import { closeDialogs } from "./dialogs/dialog.js";
 import { draw, h } from "./dom.js";
 import { frame } from "./frame.js";
 import { follow, unfollow } from "./live.js";
 import { clearNotices } from "./notices.js";
 import { emptyState } from "./parts/blocks.js";
 import { finish, takeReturn } from "./provider.js";
-import { currentRoute } from "./route.js";
+import { currentRoute, remember } from "./route.js";
 import { resume, session, signOut } from "./session.js";
 import { choicePage, signInPage } from "./sign_in.js";
 import { viewFor } from "./views/index.js";
@@ -50,7 +51,7 @@ function leave() {
   unfollow();
   clearNotices();
   session.user = shownPlace = null;
-  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  closeDialogs();
 }
 
 function askToSignIn(why = "") {
@@ -74,6 +75,8 @@ function showRoute() {
   if (!session.user) return;
   const route = currentRoute();
   const view = viewFor(route);
+  remember(route);
+  closeDialogs();
   const place = `${route.section}/${route.name}`;
   const onSignOut = () => signOut().then(() => askToSignIn());
 

@@ -1,5 +1,6 @@
 // Tells the user what an action did, and refreshes the view to show it.
 
+import { sentence } from "./api.js";
 import { draw, h } from "./dom.js";
 import { refresh } from "./live.js";
 
@@ -10,8 +11,8 @@ let notices = [];
 let count = 0;
 
 /** `answer` is the action's, whose warnings stay until they are dismissed. */
-export function announce(text, answer = {}) {
-  const warnings = [...(answer.warnings ?? []), ...(answer.enforced === false ? [UNENFORCED] : [])];
+export function announce(text, answer) {
+  const warnings = [...(answer?.warnings ?? []).map(sentence), ...(answer?.enforced === false ? [UNENFORCED] : [])];
   const notice = { key: ++count, text, warnings };
   show([...notices, notice].slice(-MOST));
   if (!warnings.length) setTimeout(() => dismiss(notice), SHOWN_MS);

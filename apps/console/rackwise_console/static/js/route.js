@@ -17,3 +17,12 @@ export function linkTo(section, query = {}) {
 }
 
 export const itemLink = (section, name) => `#/${section}/${encodeURIComponent(name)}`;
+
+const lastQuery = new Map();
+
+/** The list as it was last left, with its filter and its page. */
+export const backTo = (section) => linkTo(section, lastQuery.get(section));
+
+export function remember({ section, name, query }) {
+  if (!name) lastQuery.set(section, query);
+}

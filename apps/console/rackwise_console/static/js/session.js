@@ -5,8 +5,10 @@ import { CSRF_KEY, send } from "./api.js";
 export const session = { user: null, insecure: false, provider: "" };
 
 export const seesFleet = () => !session.user.tenant;
-export const mayOperate = () => ["admin", "operator"].includes(session.user.role);
-export const mayRunJobs = () => session.user.role !== "viewer";
+/** Whether the role may make a call, such as "HoldDomain". */
+export const may = (call) => session.user.calls.includes(call);
+export const mayOperate = () => may("HoldDomain");
+export const mayRunJobs = () => may("Submit");
 
 /** Takes up the browser's session, if it has one. An insecure console needs no token for a new one. */
 export async function resume() {

@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { UNKNOWN } from "../format.js";
-import { linkTo } from "../route.js";
+import { backTo } from "../route.js";
 
 const NEARLY_FULL = 0.9;
 
@@ -16,7 +16,7 @@ export function heading({ title, back, about, badges }, ...actions) {
     "div.heading",
     h(
       "div",
-      back && h("a.back", { href: linkTo(back.toLowerCase()) }, `← ${back}`),
+      back && h("a.back", { href: backTo(back.toLowerCase()) }, `← ${back}`),
       h("div.title", h("h1", title), badges),
       about && h("p.muted", about),
     ),
@@ -32,29 +32,30 @@ export function bar(label, used, limit, { calm = false } = {}) {
   return h("div.bar", { role: "meter", "aria-label": label, ...range, class: tone, "--part": Math.min(part, 1) });
 }
 
-/** Each row is `{key, cells}`. */
+/**
+ * A column is its title, or `{title, href, sorted}` if a link sorts by it, where `sorted` is "ascending" or "descending"
+ * while it does. Each row is `{key, cells}`. On a phone each row becomes a card, whose cells carry their titles.
+ */
 export function table(label, columns, rows) {
-  const row = ({ key, cells }) =>
+  const cell = (content, index) =>
+    index ? h("td", { "data-title": columns[index].title ?? columns[index] }, content) : h("th", { scope: "row" }, content);
+  const head = (column) =>
     h(
-      "tr",
-      { key },
-      cells.map((cell, index) => (index ? h("td", cell) : h("th", { scope: "row" }, cell))),
+      "th",
+      { scope: "col", "aria-sort": column.sorted },
+      column.href ? h("a.sort", { href: column.href }, column.title) : (column.title ?? column),
     );
+  const row = ({ key, cells }) => h("tr", { key }, cells.map(cell));
   return h(
     "div.card.scroll",
-    h(
-      "table",
-      { "aria-label": label },
-      h(
-        "thead",
-        h(
-          "tr",
-          columns.map((column) => h("th", { scope: "col" }, column)),
-        ),
-      ),
-      h("tbody", rows.map(row)),
-    ),
+    h("table", { "aria-label": label }, h("thead", h("tr", columns.map(head))), h("tbody", rows.map(row))),
   );
+}
+
+/** `links` maps each tab's text to its address. */
+export function tabs(label, links, current) {
+  const tab = ([text, href]) => h("a", { href, "aria-current": text === current && "page" }, text);
+  return h("nav.tabs", { "aria-label": label }, Object.entries(links).map(tab));
 }
 
 export function facts(entries) {

@@ -3,6 +3,7 @@
 import { act, Failure } from "../api.js";
 import { draw, h, slot, slotIn } from "../dom.js";
 import { refresh } from "../live.js";
+import { clearProblems, showProblem } from "./problems.js";
 
 const TYPING_PAUSE_MS = 400;
 const timers = new WeakMap();
@@ -12,17 +13,27 @@ export function button(text, onclick, { label, tone } = {}) {
   return h("button", { type: "button", onclick, class: tone, "aria-label": label }, text);
 }
 
-export function field(label, props, hint) {
-  const input = h("input", { autocomplete: "off", spellcheck: "false", ...props });
-  return h("div.field", h("label", h("span", label), input), hint && h("p.hint", hint));
+// `api` names the request's fields that the control fills, where they differ from its `name`.
+function control(tag, label, { api, ...props }, ...children) {
+  const marks = { "data-label": label, "data-api": api };
+  return h(tag, { autocomplete: "off", spellcheck: "false", ...marks, ...props }, children);
 }
+
+function labelled(label, input, hint, understood) {
+  const problem = slot("field-problem", { class: "problem", role: "alert" });
+  return h("div.field", h("label", h("span", label), input), understood, problem, hint && h("p.hint", hint));
+}
+
+export const field = (label, props, hint) => labelled(label, control("input", label, props), hint);
+
+export const linesField = (label, { value, ...props }, hint) =>
+  labelled(label, control("textarea", label, { rows: 3, "aria-label": label, ...props }, value), hint);
 
 /** Takes an amount as the command line does, and shows how it was understood. `words` may be typed in its place. */
 export function amountField(label, kind, { words = [], ...props }, hint) {
-  const marks = { "data-amount": kind, "data-label": label, "data-words": words.join(" "), oninput: showSoon };
-  const input = h("input", { autocomplete: "off", spellcheck: "false", ...marks, ...props });
+  const marks = { "data-amount": kind, "data-words": words.join(" "), oninput: showSoon };
   const understood = slot("understood", { class: "hint", "aria-live": "polite" });
-  return h("div.field", h("label", h("span", label), input), understood, hint && h("p.hint", hint));
+  return labelled(label, control("input", label, { ...marks, ...props }), hint, understood);
 }
 
 function showSoon({ target: input }) {
@@ -46,47 +57,66 @@ async function readAmounts(inputs) {
     draw(understoodOf(input), problem ? `This ${problem}.` : `= ${shown}`);
   }
   const wrong = filled.find(({ name }) => found[name].problem);
-  if (wrong) throw new Failure(`${wrong.dataset.label} ${found[wrong.name].problem}`, 400);
+  if (wrong) throw wrongField(wrong.name, found[wrong.name].problem);
   return found;
 }
+
+/** To throw from a form's `submit`. `problem` follows the control's label, as "is empty" does. */
+export const wrongField = (name, problem) => new Failure(`${name} ${problem}`, 400, "", [name]);
 
 /** `options` maps each value to its text. */
 export function choice(label, { value, ...props }, options, hint) {
   const option = ([each, text]) => h("option", { value: each, selected: each === value }, text);
-  const select = h("select", { "aria-label": label, ...props }, Object.entries(options).map(option));
-  return h("div.field", h("label", h("span", label), select), hint && h("p.hint", hint));
+  return labelled(label, control("select", label, { "aria-label": label, ...props }, Object.entries(options).map(option)), hint);
 }
 
-export const tick = (label, props) => h("label.tick", h("input", { type: "checkbox", ...props }), h("span", label));
+export const tick = (label, props) =>
+  h("label.tick", control("input", typeof label === "string" && label, { type: "checkbox", ...props }), h("span", label));
 
-/**
- * `submit(values, element)` may be async, and its failure is shown in the form, which keeps what was typed.
- * An amount's value is `{value, shown}`, with the number in the API's unit; or else its text, which is empty or a word.
- */
+/** The names of the controls that no longer hold what the form gave them. */
+export function changedIn(element) {
+  function isChanged(input) {
+    if (input.type === "checkbox") return input.checked !== input.defaultChecked;
+    if (!input.options) return input.value.trim() !== input.defaultValue.trim();
+    return input.selectedIndex !== Math.max([...input.options].findIndex((option) => option.defaultSelected), 0);
+  }
+
+  return new Set([...element.querySelectorAll("[name]")].filter(isChanged).map((input) => input.name));
+}
+
+/** An amount's value is `{value, shown}`, with the number in the API's unit; or else its text, which is empty or a word. */
+export async function valuesOf(element) {
+  const texts = Object.fromEntries([...new FormData(element)].map(([name, text]) => [name, text.trim()]));
+  return { ...texts, ...(await readAmounts([...element.querySelectorAll("[data-amount]")].filter(isOffered))) };
+}
+
+/** `submit(values, element)` may be async. Its failure is shown beside its field, and what was typed is kept. */
 export function form({ submit, ...props }, ...children) {
   async function onsubmit(event) {
     event.preventDefault();
     const element = event.currentTarget;
     if (element.ariaBusy === "true") return;
     element.ariaBusy = "true";
-    draw(slotIn(element, "problem"));
+    clearProblems(element);
     try {
-      const texts = Object.fromEntries([...new FormData(element)].map(([name, text]) => [name, text.trim()]));
-      const shown = [...element.querySelectorAll("[data-amount]")].filter(isOffered);
-      // The browser lets spaces pass for a required field.
-      const blank = shown.find(({ required, name }) => required && !texts[name]);
-      if (blank) throw new Failure(`${blank.dataset.label} is empty`, 400);
-      await submit({ ...texts, ...(await readAmounts(shown)) }, element);
+      const required = [...element.querySelectorAll("[required]:enabled")].filter(isOffered);
+      const blank = required.find((input) => (input.type === "checkbox" ? !input.checked : !input.value.trim()));
+      if (blank) throw wrongField(blank.name, blank.type === "checkbox" ? "must be ticked" : "is empty");
+      // The browser gives a date that is half filled in as an empty one.
+      const partial = [...element.querySelectorAll("input")].find((input) => input.validity.badInput);
+      if (partial) throw wrongField(partial.name, "is not complete");
+      await submit(await valuesOf(element), element);
     } catch (failure) {
       if (!(failure instanceof Failure)) throw failure;
-      draw(slotIn(element, "problem"), h("p.note.bad", failure.message));
+      showProblem(element, failure);
       if (failure.endsSession) refresh();
     } finally {
       element.ariaBusy = "false";
     }
   }
 
-  return h("form", { onsubmit, ...props }, children.slice(0, -1), slot("problem", { role: "alert" }), children.at(-1));
+  const problem = slot("problem", { role: "alert" });
+  return h("form", { onsubmit, novalidate: true, ...props }, children.slice(0, -1), problem, children.at(-1));
 }
 
 // A field in a closed <details> still counts. One that the style sheet hides does not.
