@@ -77,14 +77,6 @@ def warn_unless_enforced(*, enforced: bool) -> None:
         warn("stored, but the scheduler has not confirmed it; it is in force within the staleness limit")
 
 
-def enum_word(message: Message, field: str) -> str:
-    enum = message.DESCRIPTOR.fields_by_name[field].enum_type
-    assert enum is not None
-    value = enum.values_by_number.get(getattr(message, field))
-    prefix = enum.values_by_number[0].name.removesuffix("UNSPECIFIED")
-    return value.name.removeprefix(prefix).lower().replace("_", " ") if value and value.number else ""
-
-
 def local_time(time: Timestamp) -> str:
     return time.ToDatetime(UTC).astimezone().strftime("%Y-%m-%d %H:%M:%S") if time.seconds else ""
 

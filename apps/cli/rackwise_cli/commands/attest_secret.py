@@ -3,12 +3,13 @@
 from typing import Annotated
 
 from rackwise._sdk.jobs import job
+from rackwise.text import enum_word
 from rackwise.v1.secret_pb2 import GetSealingKeysResponse
 from rackwise_cli.connection import Connected
 from rackwise_cli.files.secrets import read_secrets
 from rackwise_cli.lookup import find_job
 from rackwise_cli.options.shared import JobOrAllocation, Output, Tenant, Trust
-from rackwise_cli.output import Format, enum_word, print_json, print_table
+from rackwise_cli.output import Format, print_json, print_table
 from rackwise_cli.syntax import Argument, Option, command
 
 

@@ -5,10 +5,11 @@ from typing import Annotated
 from rackwise import units
 from rackwise.facts.names import check_range
 from rackwise.limits import MAX_AMOUNT_ASKED
+from rackwise.text import enum_word
 from rackwise.v1 import capacity_pb2 as pb
 from rackwise_cli.connection import Connected
 from rackwise_cli.options.shared import Output
-from rackwise_cli.output import Format, enum_word, local_time, print_json, print_table, show
+from rackwise_cli.output import Format, local_time, print_json, print_table, show
 from rackwise_cli.syntax import Argument, Group, Option
 from rackwise_cli.syntax.values import GPUS, RATIO
 

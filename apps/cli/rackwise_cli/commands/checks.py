@@ -6,12 +6,13 @@ from typing import Annotated
 
 from rackwise import Client, Device, Node
 from rackwise.errors import InvalidArgumentError
+from rackwise.text import enum_word
 from rackwise.v1 import check_pb2, inventory_pb2
 from rackwise.v1.device_pb2 import DEVICE_STATE_PRESENT, HEALTH_UNHEALTHY, HEALTH_UNKNOWN
 from rackwise_cli.connection import Connected
 from rackwise_cli.lookup import is_device
 from rackwise_cli.options.shared import OnlyNode, Output, Selector, Uuid
-from rackwise_cli.output import Format, enum_word, local_time, print_json, print_table, show, show_list, warn
+from rackwise_cli.output import Format, local_time, print_json, print_table, show, show_list, warn
 from rackwise_cli.syntax import Argument, Group, Option, command
 from rackwise_cli.syntax.values import DURATION
 

@@ -6,23 +6,14 @@ from typing import Annotated
 from rackwise import InvalidArgumentError, NotFoundError, units
 from rackwise.facts.names import check_range, quoted
 from rackwise.limits import MAX_CAP_WATTS
+from rackwise.text import enum_word
 from rackwise.v1 import facility_pb2 as pb
 from rackwise.v1 import power_pb2
 from rackwise_cli.commands import budgets, curtailments
 from rackwise_cli.commands.maintenance import label
 from rackwise_cli.connection import Connected
 from rackwise_cli.options.shared import DomainName, ForceDomain, Grace, Output, Reason
-from rackwise_cli.output import (
-    Format,
-    enum_word,
-    local_time,
-    optional,
-    print_json,
-    show,
-    show_list,
-    warn,
-    warn_unless_enforced,
-)
+from rackwise_cli.output import Format, local_time, optional, print_json, show, show_list, warn, warn_unless_enforced
 from rackwise_cli.syntax import Argument, Group, Option
 from rackwise_cli.syntax.values import NARROWING, POWER, TIME, Time
 from rackwise_cli.text.domain_text import describe_hold, print_domains

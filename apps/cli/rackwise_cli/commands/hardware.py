@@ -9,6 +9,7 @@ from rackwise.facts.domains import LEVELS, LOCATION_LEVELS
 from rackwise.facts.names import check_range
 from rackwise.limits import MAX_NODE_WATTS
 from rackwise.repairs import is_under_way
+from rackwise.text import enum_word
 from rackwise.units import format_mib, format_watts
 from rackwise.v1 import inventory_pb2
 from rackwise.v1.device_pb2 import DEVICE_STATE_PRESENT
@@ -16,7 +17,7 @@ from rackwise.v1.node_pb2 import SetPowerLimitRequest
 from rackwise_cli.connection import Connected, ConnectedHere
 from rackwise_cli.lookup import holders_by_device
 from rackwise_cli.options.shared import NodeName, OnlyNode, Output, Selector, Uuid
-from rackwise_cli.output import Format, enum_word, local_time, optional, print_json, print_table, show, show_list
+from rackwise_cli.output import Format, local_time, optional, print_json, print_table, show, show_list
 from rackwise_cli.syntax import Group, Option, command
 from rackwise_cli.syntax.values import POWER
 from rackwise_cli.text.device_text import condition, device_notes

@@ -7,11 +7,12 @@ from rackwise import Client, InvalidArgumentError, PermissionDeniedError
 from rackwise._sdk.identity_calls import role_word
 from rackwise.errors import missing
 from rackwise.facts.names import nearest, quoted
+from rackwise.text import enum_word
 from rackwise.v1 import credential_pb2 as pb
 from rackwise_cli.commands import login
 from rackwise_cli.connection import Connected
 from rackwise_cli.options.shared import OnlyTenant, Output
-from rackwise_cli.output import Format, enum_word, local_time, show, show_list, warn
+from rackwise_cli.output import Format, local_time, show, show_list, warn
 from rackwise_cli.syntax import Argument, Group, Option
 from rackwise_cli.syntax.values import DURATION
 from rackwise_cli.text.credential_text import describe, expiry

@@ -7,8 +7,9 @@ from google.protobuf.json_format import Parse, ParseError
 
 from rackwise import FailedPreconditionError, InvalidArgumentError
 from rackwise._sdk.credentials import read_ascii
+from rackwise.text import enum_word
 from rackwise.v1 import ledger_pb2 as pb
-from rackwise_cli.output import Format, enum_word, print_json, printable
+from rackwise_cli.output import Format, print_json, printable
 from rackwise_cli.syntax import Option
 
 Earlier = Annotated[

@@ -7,11 +7,12 @@ from typing import Annotated
 
 from rackwise import InvalidArgumentError
 from rackwise.facts.money import NO_PRICE, typed_price
+from rackwise.text import enum_word
 from rackwise.v1 import price_pb2 as pb
 from rackwise_cli.connection import Connected
 from rackwise_cli.options.price import Kind, parse_start, price_of
 from rackwise_cli.options.shared import DryRun, Output
-from rackwise_cli.output import Format, enum_word, print_json, print_table, show, warn
+from rackwise_cli.output import Format, print_json, print_table, show, warn
 from rackwise_cli.syntax import Argument, Group, Option
 from rackwise_cli.syntax.values import NARROWING, Value
 from rackwise_cli.text.price_text import describe_changes, unit_of, utc_time

@@ -2,10 +2,11 @@
 
 from typing import Annotated
 
+from rackwise.text import enum_word
 from rackwise.v1 import reservation_pb2 as pb
 from rackwise_cli.connection import Connected
 from rackwise_cli.options.shared import DryRun, OnlyTenant, Output
-from rackwise_cli.output import Format, enum_word, local_time, print_json, print_table, printable, show
+from rackwise_cli.output import Format, local_time, print_json, print_table, printable, show
 from rackwise_cli.syntax import Argument, Group, Option
 from rackwise_cli.syntax.values import TIME, Time
 

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import Annotated, Any
 
+from rackwise.text import enum_word
 from rackwise_cli.connection import Connected
 from rackwise_cli.options.shared import Output
-from rackwise_cli.output import Format, enum_word, local_time, print_json, printable
+from rackwise_cli.output import Format, local_time, print_json, printable
 from rackwise_cli.syntax import Argument, Option, command
 from rackwise_cli.text import allocation_text
 from rackwise_cli.text.device_text import condition

@@ -106,8 +106,3 @@ def _find_header(path: Path, lines: list[str], required: Sequence[str]) -> tuple
                     raise file_error(path, number, f"the column {repeated[0]} is given twice")
                 return number, delimiter, columns
     raise file_error(path, None, f"has no header with the column{'s' * (len(missing) > 1)} {', '.join(missing)}")
-
-
-def as_cell(text: str) -> str:
-    """Keeps a spreadsheet from running a name as a formula."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

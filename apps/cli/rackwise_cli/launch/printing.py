@@ -7,11 +7,11 @@ from contextlib import suppress
 
 from rackwise import Allocation, Client, DeadlineExceededError, NotFoundError, RackwiseError, UnavailableError
 from rackwise.facts.workloads import MAIN_EXECUTION
+from rackwise.text import enum_word
 from rackwise.v1 import execute_pb2 as pb
 from rackwise.v1.submission_pb2 import ReadKeptOutputRequest
 from rackwise_cli.launch.holding import say
 from rackwise_cli.launch.signals import Aside, each_aside
-from rackwise_cli.output import enum_word
 
 _RETRY_SECONDS = 1.0
 _RETURN_SECONDS = 10.0  # How long the node of a job that has just ended may take to connect again.

@@ -1,10 +1,11 @@
 """Allocations, in words and in table rows."""
 
+from rackwise.text import enum_word
 from rackwise.units import format_duration, format_mib, format_seconds
 from rackwise.v1 import allocation_pb2 as pb
 from rackwise.v1.job_pb2 import SHARING_MODE_EXCLUSIVE, Job
 from rackwise.v1.scheduler_pb2 import GetAllocationResponse
-from rackwise_cli.output import Format, enum_word, local_time, show
+from rackwise_cli.output import Format, local_time, show
 
 COLUMNS = ("id", "tenant", "job", "state", "node", "gpus", "notes")
 _NODES_SHOWN = 3

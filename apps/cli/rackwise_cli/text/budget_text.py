@@ -1,9 +1,10 @@
 """Prints what a call that sets budgets has changed, or would."""
 
 from rackwise.facts.domains import is_pdu
+from rackwise.text import enum_word
 from rackwise.v1 import facility_pb2 as pb
 from rackwise.v1.power_pb2 import OVER_BUDGET_ACTION_STOP, Budget, Supply
-from rackwise_cli.output import Format, enum_word, show, warn, warn_unless_enforced
+from rackwise_cli.output import Format, show, warn, warn_unless_enforced
 
 
 def print_applied(

@@ -1,8 +1,9 @@
 """Devices, in words."""
 
+from rackwise.text import enum_word
 from rackwise.units import format_mib
 from rackwise.v1.device_pb2 import DEVICE_STATE_PRESENT, Device
-from rackwise_cli.output import enum_word, optional
+from rackwise_cli.output import optional
 
 
 def condition(device: Device) -> str:

@@ -3,10 +3,11 @@
 import shlex
 import time
 
+from rackwise.text import enum_word
 from rackwise.units import format_mib, format_seconds
 from rackwise.v1 import submission_pb2 as pb
 from rackwise.v1.allocation_pb2 import END_CAUSE_EXITED
-from rackwise_cli.output import enum_word, local_time, optional, printable
+from rackwise_cli.output import local_time, optional, printable
 from rackwise_cli.text import allocation_text
 
 COLUMNS = ("job", "owner", "state", "attempts", "exit", "cause", "nodes", "ran", "gpu use", "notes")

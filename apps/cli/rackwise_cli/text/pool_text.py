@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from google.protobuf.duration_pb2 import Duration
 
+from rackwise.text import enum_word
 from rackwise.units import format_duration, format_mib
 from rackwise.v1.job_pb2 import OPTIMIZATION_PERFORMANCE, SharingMode
 from rackwise.v1.pool_pb2 import IDLE_ACTION_EVICT_IF_WANTED, Pool, PoolDifference, PoolStatus
 from rackwise.v1.tenant_pb2 import Tenant
-from rackwise_cli.output import enum_word
 
 COLUMNS = ("name", "free gpus", "free virtual", "jobs", "members", "terms")
 _NAMES_SHOWN = 3

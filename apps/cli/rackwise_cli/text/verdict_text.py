@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from rackwise.text import enum_word
 from rackwise.v1.attestation_pb2 import VERDICT_PASSED, DeviceVerdict
-from rackwise_cli.output import enum_word, local_time
+from rackwise_cli.output import local_time
 
 COLUMNS = ("uuid", "node", "verdict", "tier", "judged", "expires", "notes")
 

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from rackwise import FailedPreconditionError, InvalidArgumentError, NotFoundError
 from rackwise.addresses import default_state_folder
+from rackwise.text import enum_word
 from rackwise.v1 import evidence_pb2 as pb
 from rackwise.v1.attestation_pb2 import VERDICT_PASSED
 from rackwise_cli.options.shared import Output
-from rackwise_cli.output import Format, enum_word, print_json, print_table, printable, warn
+from rackwise_cli.output import Format, print_json, print_table, printable, warn
 from rackwise_cli.syntax import Argument, Option
 from rackwise_cli.syntax.values import TIME, Time
 from rackwise_server.commands import command

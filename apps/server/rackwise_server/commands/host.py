@@ -4,10 +4,11 @@ from pathlib import Path
 from typing import Annotated
 
 from rackwise import Device, InvalidArgumentError, units
+from rackwise.text import enum_word
 from rackwise.v1.node_pb2 import PROBE_OUTCOME_FAILED, Detection
 from rackwise_cli.connection import ConnectedHere
 from rackwise_cli.options.shared import Output
-from rackwise_cli.output import Format, enum_word, optional, print_json, print_table, printable
+from rackwise_cli.output import Format, optional, print_json, print_table, printable
 from rackwise_cli.syntax import Option
 from rackwise_server.commands import command
 

@@ -8,11 +8,12 @@ from typing import Annotated
 from rackwise import InvalidArgumentError
 from rackwise.addresses import default_state_folder
 from rackwise.facts.names import check_name
+from rackwise.text import enum_word
 from rackwise.v1.device_pb2 import HEALTH_HEALTHY
 from rackwise.v1.node_pb2 import Detection, GetDetectionRequest
 from rackwise_cli.connection import ConnectedHere
 from rackwise_cli.options.shared import LocalNode, Output
-from rackwise_cli.output import Format, enum_word, print_json, print_table, printable
+from rackwise_cli.output import Format, print_json, print_table, printable
 from rackwise_cli.syntax import Argument, Option
 from rackwise_cli.syntax.values import DURATION
 from rackwise_server.commands import ServerGroup

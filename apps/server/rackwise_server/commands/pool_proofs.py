@@ -5,11 +5,12 @@ from typing import Annotated
 
 from google.protobuf import json_format
 
+from rackwise.text import enum_word
 from rackwise.v1 import attestation_pb2 as pb
 from rackwise_cli.connection import Server, connect
 from rackwise_cli.files.text import file_error, read_text
 from rackwise_cli.options.shared import Output
-from rackwise_cli.output import Format, enum_word, local_time, print_json, print_table, printable
+from rackwise_cli.output import Format, local_time, print_json, print_table, printable
 from rackwise_cli.syntax import Argument, Option
 from rackwise_server.commands import command
 

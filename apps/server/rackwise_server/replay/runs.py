@@ -16,7 +16,7 @@ from typing import Any
 from pydantic.alias_generators import to_camel
 
 from rackwise import InvalidArgumentError
-from rackwise_cli.files.table import as_cell
+from rackwise.text import as_cell
 from rackwise_cli.files.writing import write_errors
 from rackwise_cli.output import Format
 from rackwise_scheduler.planner import Packing, Placement, Pools
