@@ -56,6 +56,8 @@ def _leaves(message: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
         elif field.is_repeated and field.message_type:
             for each in value:
                 yield from _leaves(each, f"{path}.{each.name}.")
+        elif field.name == "name":
+            continue
         elif has_parts(field):
             yield from _leaves(value, f"{path}.")
         else:

@@ -6,11 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
+from rackwise.conflicts import require_as_read
 from rackwise.errors import UnavailableError
 from rackwise.facts.money import format_money
 from rackwise.facts.names import check_count, check_name
 from rackwise.limits import MAX_PAGE_SIZE, MAX_TENANTS
 from rackwise.runtime.access.callers import caller_tenant, may_see, own_tenant
+from rackwise.runtime.messages import copy_of
 from rackwise.runtime.server.paging import Pager
 from rackwise.v1 import tenant_pb2 as pb
 from rackwise_scheduler.admission import Account, Standing, Use
@@ -68,7 +70,15 @@ class TenantServicer:
         def change() -> pb.Tenant:
             tenancy.require_known(name, own_caller=bool(caller_tenant()))
             before = tenancy.tenant(name)
-            if (after := with_user(before, request)) != before and not request.validate_only:
+            after = with_user(before, request)
+            if request.HasField("as_read"):
+                seen = copy_of(before)
+                del seen.users[:]
+                seen.users.extend([request.as_read, *(user for user in before.users if user.name != request.user.name)])
+                require_as_read(
+                    "tenant", {name: seen}, [pb.TenantDifference(before=before, after=after)], tenancy.tenant
+                )
+            if after != before and not request.validate_only:
                 if name not in tenancy.tenants.latest:
                     check_count("tenants", {*tenancy.tenants.latest, name}, MAX_TENANTS)
                     # Otherwise one tenant's admin could make every other tenant unknown.
