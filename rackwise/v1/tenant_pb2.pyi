@@ -620,6 +620,7 @@ class SetTenantUserRequest(_message.Message):
     REMOVE_FIELD_NUMBER: _builtins.int
     RESETS_FIELD_NUMBER: _builtins.int
     VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
+    AS_READ_FIELD_NUMBER: _builtins.int
     tenant: _builtins.str
     """Empty means the caller's own, or "default"."""
     remove: _builtins.bool
@@ -634,6 +635,10 @@ class SetTenantUserRequest(_message.Message):
     def resets(self) -> _containers.RepeatedCompositeFieldContainer[_patch_pb2.FieldReset]:
         """Fields of the user to put back to their defaults."""
 
+    @_builtins.property
+    def as_read(self) -> Global___TenantUser:
+        """The user as the caller read it, as in ApplyTenantsRequest. One that was not set has only its name."""
+
     def __init__(
         self,
         *,
@@ -642,10 +647,11 @@ class SetTenantUserRequest(_message.Message):
         remove: _builtins.bool = ...,
         resets: _abc.Iterable[_patch_pb2.FieldReset] | None = ...,
         validate_only: _builtins.bool = ...,
+        as_read: Global___TenantUser | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["user", b"user"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["as_read", b"as_read", "user", b"user"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["remove", b"remove", "resets", b"resets", "tenant", b"tenant", "user", b"user", "validate_only", b"validate_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_read", b"as_read", "remove", b"remove", "resets", b"resets", "tenant", b"tenant", "user", b"user", "validate_only", b"validate_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
