@@ -23,5 +23,8 @@ REFRESH_SHARE = 0.1
 
 PAGE_ROWS = 50
 PAGE_POOLS = 20
+MAX_CALLS_PER_PAGE = 20
 MAX_DOMAINS = 5000
 MAX_MEMBERS_MOVED = 100
+MAX_NAMED = 10
+"""How many things a dialog or a row names. It counts the rest."""

@@ -5,8 +5,18 @@ from collections.abc import Awaitable, Callable
 from google.protobuf.message import Message
 
 from rackwise import AsyncClient
-from rackwise.v1 import facility_pb2, inventory_pb2, maintenance_pb2, scheduler_pb2
-from rackwise_console.actions import amounts, joining, pools
+from rackwise.v1 import (
+    credential_pb2,
+    facility_pb2,
+    inventory_pb2,
+    maintenance_pb2,
+    pool_pb2,
+    price_pb2,
+    reservation_pb2,
+    scheduler_pb2,
+    tenant_pb2,
+)
+from rackwise_console.actions import amounts, joining, pools, tenants
 from rackwise_console.plain import Json, filled, plain
 
 Action = Callable[[AsyncClient, Json], Awaitable[Json]]
@@ -36,8 +46,18 @@ ACTIONS: dict[str, Action] = {
     "read-amounts": amounts.read,
     "join-command": joining.join_command,
     "create-pool": pools.create,
-    "delete-pool": pools.delete,
-    "set-pool-terms": pools.set_terms,
+    "apply-pools": _passed_on(pool_pb2.ApplyPoolsRequest, "warnings", "differences"),
     "add-to-pool": pools.add_members,
     "remove-from-pool": pools.remove_members,
+    "create-tenant": tenants.create,
+    "apply-tenants": _passed_on(tenant_pb2.ApplyTenantsRequest),
+    "set-user": _passed_on(tenant_pb2.SetTenantUserRequest),
+    "apply-prices": _passed_on(price_pb2.ApplyPricesRequest),
+    "usage-csv": tenants.usage_csv,
+    "reserve": _passed_on(reservation_pb2.CreateReservationRequest),
+    "cancel-reservation": _passed_on(reservation_pb2.CancelReservationRequest),
+    "create-token": _passed_on(credential_pb2.CreateTokenRequest),
+    "made-with": tenants.made_with,
+    "revoke": _passed_on(credential_pb2.RevokeCredentialsRequest),
+    "confirm-token": _passed_on(credential_pb2.ConfirmTokensRequest),
 }

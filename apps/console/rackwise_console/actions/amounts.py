@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from rackwise import AsyncClient, InvalidArgumentError, units
+from rackwise.facts.money import typed_price
 from rackwise.facts.names import check_count
 from rackwise_console.plain import Json
 
@@ -25,6 +26,8 @@ _KINDS: dict[str, tuple[Callable[[str], Any], Callable[[Any], str]]] = {
     "power": (_whole(units.WATTS), _exact_watts),
     "size": (_whole(units.MIB), units.format_mib),
     "cores": (_whole(units.MILLI_CORES), lambda milli: f"{milli / 1000:g} cores"),
+    "gpus": (_whole(units.MILLI_GPUS), lambda milli: f"{units.format_gpus(milli)} GPU{'s' * (milli != 1000)}"),
+    "money": (typed_price, str),
     "share": (_whole(units.MILLI_GPUS), lambda milli: f"{milli / 10:g}% of a card"),
     "milliseconds": (_whole(units.MILLISECONDS), "{} ms".format),
     "duration": (units.parse_seconds, units.format_duration),

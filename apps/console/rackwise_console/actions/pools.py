@@ -1,8 +1,8 @@
-"""Changes to pools. Each sends only the fields that it changes."""
+"""Making a pool, and changing its members."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from rackwise import AlreadyExistsError, AsyncClient, InvalidArgumentError, NotFoundError, Pool
+from rackwise import AlreadyExistsError, AsyncClient, FailedPreconditionError, InvalidArgumentError, NotFoundError, Pool
 from rackwise.facts.names import check_count, quoted
 from rackwise.patches import patches_between
 from rackwise.runtime.messages import copy_of
@@ -11,29 +11,12 @@ from rackwise.v1.scheduler_pb2 import GetNodeUseRequest
 from rackwise_console import limits
 from rackwise_console.plain import Json, filled, plain
 
-_TERMS = ("sharing_ratio", "optimization", "time_quantum_ms")
-
 
 async def create(client: AsyncClient, content: Json) -> Json:
     pool = filled(Pool(), content)
     if pool.name in await _pools(client):
-        raise AlreadyExistsError(f"there is already a pool {pool.name}")
-    return plain(await client.apply_pools([pool]), "warnings")
-
-
-async def delete(client: AsyncClient, content: Json) -> Json:
-    asked = filled(ApplyPoolsRequest(), content)
-    return plain(await client.apply_pools([], remove=asked.removed_names, release=asked.released), "warnings")
-
-
-async def set_terms(client: AsyncClient, content: Json) -> Json:
-    given = filled(Pool(), content)
-    before = _existing(await _pools(client), given.name)
-    pool = copy_of(before)
-    for term in _TERMS:
-        if term in content:
-            setattr(pool, term, getattr(given, term))
-    return await _apply(client, [(before, pool)])
+        raise AlreadyExistsError(f"there is already a pool {pool.name}", metadata={"field": "name"})
+    return plain(await client.call(ApplyPoolsRequest(pools=[pool], as_read=[Pool(name=pool.name)])), "warnings")
 
 
 async def add_members(client: AsyncClient, content: Json) -> Json:
@@ -54,10 +37,19 @@ async def add_members(client: AsyncClient, content: Json) -> Json:
 
 
 async def remove_members(client: AsyncClient, content: Json) -> Json:
+    """With both nodes and GPUs, only those GPUs of the nodes leave, and the pool then names the others one by one."""
     given = filled(Pool(), content)
+    check_count("nodes", given.nodes, limits.MAX_MEMBERS_MOVED)
     before = _existing(await _pools(client), given.name)
-    _take_out(pool := copy_of(before), set(given.nodes), set(given.device_uuids))
-    return await _apply(client, [(before, pool)], release=[*given.nodes, *given.device_uuids])
+    uuids = set(given.device_uuids)
+    if not _take_out(pool := copy_of(before), set(given.nodes), uuids):
+        raise FailedPreconditionError(f"pool {pool.name} no longer names it, so nothing is changed")
+    if given.nodes and uuids:
+        of_nodes = (await client.call(GetNodeUseRequest(nodes=given.nodes))).nodes.values()
+        pool.device_uuids.extend(
+            {each.device_uuid for use in of_nodes for each in use.devices if each.pool == pool.name} - uuids
+        )
+    return await _apply(client, [(before, pool)], release=given.device_uuids or given.nodes)
 
 
 def _take_out(pool: Pool, nodes: set[str], uuids: set[str]) -> bool:
@@ -77,6 +69,9 @@ def _existing(pools: dict[str, Pool], name: str) -> Pool:
     return pools[name]
 
 
-async def _apply(client: AsyncClient, changes: Iterable[tuple[Pool, Pool]], release: Iterable[str] = ()) -> Json:
+async def _apply(client: AsyncClient, changes: Sequence[tuple[Pool, Pool]], release: Iterable[str] = ()) -> Json:
+    """A list of members is replaced whole, so it is sent against the one that was read."""
     pools, resets = patches_between(changes)
-    return plain(await client.apply_pools(pools, resets=resets, release=release), "warnings")
+    request = ApplyPoolsRequest(pools=pools, resets=resets, released=release, as_read=[each for each, _ in changes])
+    response = await client.call(request)
+    return plain(response, "warnings") | {"changed": bool(response.differences)}

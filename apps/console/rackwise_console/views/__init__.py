@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from rackwise_console.plain import Json
 from rackwise_console.sessions import Session
-from rackwise_console.views import floor, jobs, nodes, pools, tenants
+from rackwise_console.views import billing, floor, jobs, nodes, pools, tenants, tokens
 
 VIEWS: dict[str, Callable[[Session, Mapping[str, str]], Awaitable[Json]]] = {
     "floor": floor.floor,
@@ -13,5 +13,12 @@ VIEWS: dict[str, Callable[[Session, Mapping[str, str]], Awaitable[Json]]] = {
     "jobs": jobs.jobs,
     "job": jobs.job,
     "pools": pools.pools,
+    "pool-gpus": pools.pool_gpus,
     "tenants": tenants.tenants,
+    "tenant": tenants.tenant,
+    "idle": tenants.idle_jobs,
+    "reservations": tenants.reservations,
+    "tokens": tokens.tokens,
+    "usage": billing.usage,
+    "prices": billing.prices,
 }

@@ -4,6 +4,7 @@ export const UNKNOWN = "–";
 
 const NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
 const PRECISE = new Intl.NumberFormat("en", { maximumFractionDigits: 3 });
+const MONEY = new Intl.NumberFormat("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
 const MOMENT = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 const SPANS = [
   ["d", 86400],
@@ -14,6 +15,7 @@ const SPANS = [
 export const number = (amount = 0) => NUMBER.format(amount);
 export const gpus = (milli = 0) => PRECISE.format(milli / 1000);
 export const count = (amount, noun) => `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;
+export const money = (amount) => MONEY.format(amount);
 export const moment = (seconds) => (seconds ? MOMENT.format(seconds * 1000) : UNKNOWN);
 
 export function watts(amount) {
@@ -31,6 +33,14 @@ export function mib(amount) {
 export function span(seconds) {
   const [unit, size] = SPANS.find(([, length]) => seconds >= length) ?? ["s", 1];
   return `${number(seconds / size)} ${unit}`;
+}
+
+/** "a, b and 3 more", where `total` counts those that are not named too. */
+export function named(names, total = names.length, most = 10) {
+  const shown = names.slice(0, most);
+  return new Intl.ListFormat("en-GB").format(
+    total > shown.length ? [...shown, `${number(total - shown.length)} more`] : shown,
+  );
 }
 
 /** "GPUS_IN_USE" is "GPUs in use". */

@@ -11,10 +11,10 @@ const SECTIONS = { floor: "Floor", nodes: "Nodes", jobs: "Jobs", pools: "Pools",
 
 export const brand = () => h("span.brand", h("img", { src: "static/icon.svg", alt: "" }), "Rackwise");
 
-export function frame({ route, place, failure, onSignOut }, content) {
+export function frame({ section: current, place, failure, onSignOut }, content) {
   const isLost = Boolean(failure?.isPassing);
   const link = ([section, title]) =>
-    h("a", { href: linkTo(section), "aria-current": section === route.section && "page" }, title);
+    h("a", { href: linkTo(section), "aria-current": section === current && "page" }, title);
   return [
     h("button.skip", { onclick: () => document.querySelector("main").focus() }, "Skip to content"),
     h(

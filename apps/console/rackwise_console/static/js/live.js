@@ -4,13 +4,14 @@ import { Failure, send } from "./api.js";
 
 const RETRY_SECONDS = 2;
 const LATE_SECONDS = 4;
+const SLOW_SECONDS = 30;
 
 let followed = null;
 
 /** Calls `onChange({data, failure})` whenever either differs. A passing failure keeps the last data. */
-export function follow(path, onChange) {
+export function follow(path, onChange, isSlow) {
   unfollow();
-  followed = { path, onChange, data: null, failure: null, etag: null, turn: 0 };
+  followed = { path, onChange, isSlow, data: null, failure: null, etag: null, turn: 0 };
   refresh();
 }
 
@@ -24,7 +25,7 @@ export async function refresh() {
   if (!view) return;
   clearTimeout(view.timer);
   const turn = ++view.turn;
-  view.timer = setTimeout(() => isLate(view), LATE_SECONDS * 1000);
+  view.timer = setTimeout(() => isLate(view), (view.isSlow ? SLOW_SECONDS : LATE_SECONDS) * 1000);
   const {
     content,
     headers,
@@ -34,7 +35,8 @@ export async function refresh() {
   }));
   if (view !== followed || turn !== view.turn) return;
   clearTimeout(view.timer);
-  const seconds = Number(headers?.get("X-Refresh-Seconds")) || RETRY_SECONDS;
+  const seconds =
+    (view.isSlow && headers && SLOW_SECONDS) || Number(headers?.get("X-Refresh-Seconds")) || RETRY_SECONDS;
   view.timer = setTimeout(() => document.hidden || refresh(), seconds * 1000);
   if (!content && failure?.message === view.failure?.message) return;
   view.failure = failure;

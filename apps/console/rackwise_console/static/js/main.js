@@ -83,7 +83,10 @@ function showRoute() {
   function show({ data, failure }) {
     if (failure?.endsSession) return sessionEnded(failure);
     const instead = data ? null : withoutData(failure);
-    draw(app, frame({ route, place, failure, onSignOut }, view.render({ route, data, instead })));
+    draw(
+      app,
+      frame({ section: view.under ?? route.section, place, failure, onSignOut }, view.render({ route, data, instead })),
+    );
   }
 
   document.title = `${view.title(route)} · Rackwise`;
@@ -93,7 +96,7 @@ function showRoute() {
     app.querySelector("main").focus({ preventScroll: true });
   }
   shownPlace = place;
-  if (view.source) follow(viewPath(view.source, { ...route.query, name: route.name }), show);
+  if (view.source) follow(viewPath(view.source, { ...route.query, name: route.name }), show, view.isSlow);
   else unfollow();
 }
 

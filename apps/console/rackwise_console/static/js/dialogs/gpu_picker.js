@@ -2,11 +2,11 @@
 
 import { act, read } from "../api.js";
 import { draw, h, slot, slotIn } from "../dom.js";
-import { count } from "../format.js";
+import { count, named } from "../format.js";
 import { announce } from "../notices.js";
+import { badge } from "../parts/blocks.js";
 import { domainField } from "../parts/domain_field.js";
 import { button, form, tick } from "../parts/fields.js";
-import { modelsOf } from "../parts/gpu_cells.js";
 import { footer, openDialog } from "./dialog.js";
 
 const endOf = (uuid) => uuid.split("-").at(-1).slice(-4);
@@ -23,7 +23,12 @@ export function giveGpus(pool) {
         device_uuids: [...picked.device_uuids],
       });
       close();
-      announce(`${pool} has its new GPUs.`, answer);
+      announce(
+        answer.changed
+          ? `${pool} now has ${named([...picked.nodes, ...picked.device_uuids])}.`
+          : `${pool} already had them.`,
+        answer,
+      );
     }
 
     return [
@@ -39,7 +44,7 @@ export function giveGpus(pool) {
   dialog.querySelector("form").requestSubmit();
 
   async function load(domain, page = "") {
-    shown = { ...(await read("nodes", { domain, page })), domain, page };
+    shown = { ...(await read("pool-gpus", { domain, page })), domain, page };
     redraw();
   }
 
@@ -73,15 +78,27 @@ export function giveGpus(pool) {
 
   function row({ name, devices }) {
     const pools = [...new Set(devices.map((device) => device.pool))].join(", ");
+    const models = [...new Set(devices.map((device) => device.model))].join(", ");
+    const jobs = [...new Set(devices.flatMap((device) => device.jobs))];
     const gpu = (device) =>
-      box(endOf(device.uuid), picked.device_uuids, device.uuid, {
-        disabled: picked.nodes.has(name) || device.pool === pool,
-        title: `${device.uuid}, in ${device.pool}`,
-      });
+      box(
+        [endOf(device.uuid), device.jobs.length > 0 && [" ", badge("busy", "busy", named(device.jobs))]],
+        picked.device_uuids,
+        device.uuid,
+        {
+          disabled: picked.nodes.has(name) || device.pool === pool,
+          title: `${device.uuid}, in ${device.pool}`,
+        },
+      );
     return h(
       "div.pick",
       { key: name },
-      h("div", box(h("strong", name), picked.nodes, name), h("p.muted", `${modelsOf(devices)} · in ${pools}`)),
+      h(
+        "div",
+        box(h("strong", name), picked.nodes, name),
+        h("p.muted", `${models} · in ${pools}`),
+        jobs.length > 0 && h("p.muted", `In use by ${named(jobs, jobs.length, 3)}`),
+      ),
       h("div.badges", devices.map(gpu)),
     );
   }

@@ -1,14 +1,23 @@
-// Creating, shrinking and deleting a pool.
+// Creating, editing, shrinking and deleting a pool.
 
-import { act } from "../api.js";
+import { act, Failure, read } from "../api.js";
 import { h } from "../dom.js";
+import { count, named } from "../format.js";
 import { field, tick } from "../parts/fields.js";
-import { termFields, termsOf } from "../parts/pool_terms.js";
-import { ask } from "./dialog.js";
+import { POOL_TERMS, SHARING_TERMS } from "../parts/pool_terms.js";
+import { describeChange, patchOf, termField } from "../parts/terms.js";
+import { ask, edit } from "./dialog.js";
+
+async function readPool(name) {
+  const [status] = (await read("pools", { name })).pools;
+  if (!status) throw new Failure(`pool ${name} has been deleted`, 404);
+  return status;
+}
 
 export function createPool() {
   async function submit({ name, tenant, selector, ...values }) {
-    const answer = await act("create-pool", { name, tenant, selector, ...termsOf(values) });
+    const { given } = await patchOf(SHARING_TERMS, values, new Set(Object.keys(values)));
+    const answer = await act("create-pool", { name, tenant, selector, ...given });
     return selector ? answer : {}; // That it has no devices yet needs no warning.
   }
 
@@ -25,7 +34,10 @@ export function createPool() {
         { name: "selector", placeholder: "rack=r01" },
         "Or leave it empty, and pick GPUs afterwards.",
       ),
-      h("div.terms", termFields()),
+      h(
+        "div.pair",
+        SHARING_TERMS.map((term) => termField(term)),
+      ),
     ],
     verb: "Create",
     submit,
@@ -33,24 +45,84 @@ export function createPool() {
   });
 }
 
-export function removeMember(name, kind, member) {
+export function editPool(status) {
+  const { name } = status.pool;
+
+  async function submit(values, changed, seen) {
+    const { given, resets } = await patchOf(POOL_TERMS, values, changed);
+    const request = { pools: [{ name, ...given }], resets: resets.map((path) => ({ name, path })) };
+    return act("apply-pools", { ...request, as_read: [seen.as_read] });
+  }
+
+  edit({
+    title: `Terms of pool ${name}`,
+    about: "They apply to the jobs that are granted from now on.",
+    seen: status,
+    reread: () => readPool(name),
+    fields: ({ pool }) =>
+      h(
+        "div.pair",
+        POOL_TERMS.map((term) => termField(term, pool)),
+      ),
+    submit,
+    done: (_, { differences: [change] = [] }) =>
+      describeChange(`pool ${name}`, POOL_TERMS, change?.before ?? status.pool, change?.after ?? status.pool),
+  });
+}
+
+const LEAVING =
+  "A GPU that leaves keeps its jobs, and goes to the pool that its node or labels put it in, or else to default.";
+
+export function removeGpu(name, uuid) {
   ask({
-    title: `Take ${member} out of ${name}`,
-    about: "It keeps its jobs, and goes to whichever pool its node or labels put it in, or else to default.",
+    title: `Take ${uuid} out of ${name}`,
+    about: LEAVING,
     verb: "Remove",
-    submit: () => act("remove-from-pool", { name, [kind]: [member] }),
-    done: `${member} has left ${name}.`,
+    submit: () => act("remove-from-pool", { name, device_uuids: [uuid] }),
+    done: `${name} no longer names ${uuid}.`,
+  });
+}
+
+export async function removeNode(name, node) {
+  // A pool may name a node that is not in the fleet.
+  const { nodes } = await read("pool-gpus", { node }).catch(() => ({ nodes: [{ devices: [] }] }));
+  const gpus = nodes[0].devices.filter((each) => each.pool === name);
+  const chosen = (values) => gpus.filter((_, index) => values[`gpu${index}`]).map((each) => each.uuid);
+  const isWhole = (values) => chosen(values).length === gpus.length;
+
+  function submit(values) {
+    if (!isWhole(values) && !chosen(values).length) throw new Failure("tick at least one GPU", 400);
+    return act("remove-from-pool", { name, nodes: [node], device_uuids: isWhole(values) ? [] : chosen(values) });
+  }
+
+  const box = ({ uuid, jobs }, index) =>
+    tick([uuid, jobs.length > 0 && h("span.muted", ` in use by ${named(jobs)}`)], {
+      name: `gpu${index}`,
+      checked: true,
+    });
+  ask({
+    title: `Take ${node} out of ${name}`,
+    about: `${LEAVING} Untick those that should stay.`,
+    fields: h("div.badges.column", gpus.map(box)),
+    verb: "Remove",
+    submit,
+    done: (values) => `${name} no longer names ${isWhole(values) ? node : named(chosen(values))}.`,
   });
 }
 
 export function deletePool({ name, tenant, users }) {
+  async function affects() {
+    const { total_devices: total = 0, pool } = await readPool(name);
+    return { key: [total, pool.tenant, pool.users], view: h("p", `${count(total, "GPU")} will return to default.`) };
+  }
+
   ask({
     title: `Delete pool ${name}`,
-    about: "Its GPUs return to default. This is refused while it has a job.",
     fields: [(tenant || users) && tick("Open its GPUs to everyone", { name: "release", required: true })],
     verb: "Delete",
     tone: "danger",
-    submit: ({ release }) => act("delete-pool", { removed_names: [name], released: release ? [name] : [] }),
-    done: `Pool ${name} is deleted.`,
+    affects,
+    submit: ({ release }) => act("apply-pools", { removed_names: [name], released: release ? [name] : [] }),
+    done: (_, { differences }) => (differences ? `Pool ${name} is deleted.` : `Pool ${name} was already gone.`),
   });
 }

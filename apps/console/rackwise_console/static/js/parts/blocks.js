@@ -38,7 +38,9 @@ export function bar(label, used, limit, { calm = false } = {}) {
  */
 export function table(label, columns, rows) {
   const cell = (content, index) =>
-    index ? h("td", { "data-title": columns[index].title ?? columns[index] }, content) : h("th", { scope: "row" }, content);
+    index
+      ? h("td", { "data-title": columns[index].title ?? columns[index] }, content)
+      : h("th", { scope: "row" }, content);
   const head = (column) =>
     h(
       "th",

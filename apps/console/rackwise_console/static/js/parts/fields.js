@@ -48,9 +48,12 @@ const understoodOf = (input) => slotIn(input.closest(".field"), "understood");
 
 /** Gives `{value, shown}` by name, for the fields that hold an amount. */
 async function readAmounts(inputs) {
-  const holdsOne = ({ value, dataset }) => value.trim() && !dataset.words.split(" ").includes(value.trim().toLowerCase());
+  const holdsOne = ({ value, dataset }) =>
+    value.trim() && !dataset.words.split(" ").includes(value.trim().toLowerCase());
   const filled = inputs.filter(holdsOne);
-  const asked = Object.fromEntries(filled.map(({ name, value, dataset }) => [name, { kind: dataset.amount, text: value }]));
+  const asked = Object.fromEntries(
+    filled.map(({ name, value, dataset }) => [name, { kind: dataset.amount, text: value }]),
+  );
   const found = filled.length ? await act("read-amounts", asked) : {};
   for (const input of filled.filter(({ name, value }) => value === asked[name].text)) {
     const { shown, problem } = found[input.name];
@@ -67,18 +70,32 @@ export const wrongField = (name, problem) => new Failure(`${name} ${problem}`, 4
 /** `options` maps each value to its text. */
 export function choice(label, { value, ...props }, options, hint) {
   const option = ([each, text]) => h("option", { value: each, selected: each === value }, text);
-  return labelled(label, control("select", label, { "aria-label": label, ...props }, Object.entries(options).map(option)), hint);
+  return labelled(
+    label,
+    control("select", label, { "aria-label": label, ...props }, Object.entries(options).map(option)),
+    hint,
+  );
 }
 
 export const tick = (label, props) =>
-  h("label.tick", control("input", typeof label === "string" && label, { type: "checkbox", ...props }), h("span", label));
+  h(
+    "label.tick",
+    control("input", typeof label === "string" && label, { type: "checkbox", ...props }),
+    h("span", label),
+  );
 
 /** The names of the controls that no longer hold what the form gave them. */
 export function changedIn(element) {
   function isChanged(input) {
     if (input.type === "checkbox") return input.checked !== input.defaultChecked;
     if (!input.options) return input.value.trim() !== input.defaultValue.trim();
-    return input.selectedIndex !== Math.max([...input.options].findIndex((option) => option.defaultSelected), 0);
+    return (
+      input.selectedIndex !==
+      Math.max(
+        [...input.options].findIndex((option) => option.defaultSelected),
+        0,
+      )
+    );
   }
 
   return new Set([...element.querySelectorAll("[name]")].filter(isChanged).map((input) => input.name));
@@ -127,7 +144,11 @@ export function filterForm(linkOf, ...children) {
   function submit(values, element) {
     location.hash = linkOf(values);
     // From here on the fields follow the address again, as when the user goes back.
-    for (const input of element.querySelectorAll("input")) input.defaultValue = input.value;
+    for (const input of element.querySelectorAll("input")) {
+      if (input.type === "checkbox") input.defaultChecked = input.checked;
+      else input.defaultValue = input.value;
+    }
+    for (const option of element.querySelectorAll("option")) option.defaultSelected = option.selected;
     element.reset();
   }
 
@@ -136,5 +157,10 @@ export function filterForm(linkOf, ...children) {
 
 export const reasonField = () => field("Reason", { name: "reason" }, "Tenants see it in refusals and evictions.");
 export const graceField = () =>
-  amountField("Grace", "duration", { name: "grace" }, "How long jobs have to stop, such as 10m. Empty: each job's own.");
+  amountField(
+    "Grace",
+    "duration",
+    { name: "grace" },
+    "How long jobs have to stop, such as 10m. Empty: each job's own.",
+  );
 export const graceOf = ({ grace }) => (grace ? `${grace.value}s` : undefined);

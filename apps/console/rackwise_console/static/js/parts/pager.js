@@ -6,10 +6,15 @@ import { linkTo } from "../route.js";
 // The API's tokens only lead forward.
 const pageBefore = new Map();
 
-export function pager({ section, query }, next) {
+export function pager({ section, name, query }, next) {
   const page = query.page ?? "";
   if (next) pageBefore.set(next, page);
-  const link = (text, token) => h("a.button", { href: linkTo(section, { ...query, page: token }) }, text);
+  const link = (text, token) =>
+    h(
+      "a.button",
+      { href: linkTo(name ? `${section}/${encodeURIComponent(name)}` : section, { ...query, page: token }) },
+      text,
+    );
   return (
     (page || next) &&
     h(

@@ -43,7 +43,13 @@ function showBeside(input, text) {
 
 function inOwnWords(form, { said, fields: [path] }) {
   const labelOf = (name) => controlFor(form, name)?.dataset.label;
-  const lastOf = (name) => words(name.replace(/\[\d+\]/g, "").split(".").at(-1));
+  const lastOf = (name) =>
+    words(
+      name
+        .replace(/\[\d+\]/g, "")
+        .split(".")
+        .at(-1),
+    );
   const leads = path && said.startsWith(path);
   // Any other word is left alone, since it may be a name that the user chose.
   const reword = (name) => labelOf(name) ?? (name.includes("[") ? lastOf(name) : name);

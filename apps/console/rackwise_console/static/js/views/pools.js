@@ -1,17 +1,16 @@
 // The pools: what is in each, what is free, and the terms on which its cards are shared.
 
-import { act } from "../api.js";
 import { giveGpus } from "../dialogs/gpu_picker.js";
-import { createPool, deletePool, removeMember } from "../dialogs/pools.js";
+import { createPool, deletePool, editPool, removeGpu, removeNode } from "../dialogs/pools.js";
 import { h } from "../dom.js";
-import { count, number, words } from "../format.js";
-import { announce } from "../notices.js";
+import { count, named, number, words } from "../format.js";
 import { badge, bar, facts, heading } from "../parts/blocks.js";
-import { button, form } from "../parts/fields.js";
+import { button } from "../parts/fields.js";
 import { pager } from "../parts/pager.js";
-import { termFields, termsOf } from "../parts/pool_terms.js";
+import { POOL_TERMS } from "../parts/pool_terms.js";
+import { textOf } from "../parts/terms.js";
 import { linkTo } from "../route.js";
-import { mayOperate, seesFleet } from "../session.js";
+import { may } from "../session.js";
 
 export const pools = {
   title: () => "Pools",
@@ -19,7 +18,7 @@ export const pools = {
   render: ({ route, data, instead }) => [
     heading(
       { title: "Pools", about: "Each GPU is in one pool, whose terms say how it is shared." },
-      mayOperate() && button("Create a pool", createPool, { tone: "primary" }),
+      may("ApplyPools") && button("Create a pool", createPool, { tone: "primary" }),
     ),
     instead ?? [h("div.pools", data.pools.map(card)), pager(route, data.next)],
   ],
@@ -27,7 +26,7 @@ export const pools = {
 
 function card(status) {
   const { pool } = status;
-  const isOwn = pool.name !== "default" && mayOperate();
+  const isOwn = pool.name !== "default" && may("ApplyPools");
   return h(
     "section.card.padded.stack",
     { key: pool.name, "aria-label": `Pool ${pool.name}` },
@@ -40,16 +39,20 @@ function card(status) {
         pool.min_trust_tier && badge(`Needs ${words(pool.min_trust_tier)}`),
         h("span.muted", count(status.allocations ?? 0, "job")),
       ),
-      isOwn &&
-        h(
-          "div.actions",
-          button("Give it GPUs", () => giveGpus(pool.name)),
-          button("Delete", () => deletePool(pool), { tone: "quiet" }),
-        ),
+      h(
+        "div.actions",
+        may("ApplyPools") && button("Edit", () => editPool(status)),
+        isOwn && button("Give it GPUs", () => giveGpus(pool.name)),
+        isOwn && !status.allocations && button("Delete", () => deletePool(pool), { tone: "quiet" }),
+      ),
     ),
-    // A tenant is told the counts only of a pool that is its own.
-    (seesFleet() || pool.tenant) && [counts(status), members(status, isOwn)],
-    mayOperate() ? controls(pool) : terms(pool),
+    !status.counts_hidden && [counts(status), members(status, isOwn)],
+    status.withheld_nodes &&
+      h(
+        "p.note.warn",
+        `Nobody gets the GPUs of ${named(status.withheld_nodes)}, which left this pool, until a pool names them.`,
+      ),
+    facts(POOL_TERMS.map((term) => textOf(term, pool) && [term.label, textOf(term, pool)])),
   );
 }
 
@@ -69,43 +72,22 @@ function counts(status) {
 
 function members({ pool, members: total }, mayRemove) {
   if (pool.name === "default") return h("p.muted", "Has every GPU that is in no other pool.");
-  const chip = (kind) => (member) =>
+  const chip = (remove) => (member) =>
     h(
       "span.chip",
       { key: member },
       member,
-      mayRemove &&
-        button("×", () => removeMember(pool.name, kind, member), { label: `Remove ${member}`, tone: "icon" }),
+      mayRemove && button("×", () => remove(pool.name, member), { label: `Remove ${member}`, tone: "icon" }),
     );
   const { nodes = [], device_uuids: uuids = [], selector, site } = pool;
   const others = total - nodes.length - uuids.length;
   return h(
     "div.badges.members",
     selector && h("a.chip", { href: linkTo("nodes", { selector }) }, `Nodes with ${selector}`),
-    nodes.map(chip("nodes")),
-    uuids.map(chip("device_uuids")),
+    nodes.map(chip(removeNode)),
+    uuids.map(chip(removeGpu)),
     others > 0 && h("span.muted", `and ${number(others)} more`),
     site && h("span.muted", `only at site ${site}`),
     !total && !selector && h("span.muted", "It has no members yet."),
   );
-}
-
-function controls(pool) {
-  async function submit(values, element) {
-    await announce(
-      `The terms of ${pool.name} are saved.`,
-      await act("set-pool-terms", { name: pool.name, ...termsOf(values) }),
-    );
-    element.reset(); // From here on the controls follow the pool again.
-  }
-
-  return form({ submit, class: "terms" }, termFields(pool), h("button", "Save"));
-}
-
-function terms({ sharing_ratio, optimization, time_quantum_ms }) {
-  return facts([
-    ["Sharing ratio", `${sharing_ratio} to a card`],
-    ["Optimisation", words(optimization)],
-    ["Quantum", `${number(time_quantum_ms)} ms`],
-  ]);
 }
