@@ -58,7 +58,7 @@ def test_an_installed_copy_runs_the_demo(tmp_path, programs, source):
     assert carried == contracts if source is built_wheel else "scheduler.proto" in carried
     shims = Path(location.strip()).parents[1].glob("rackwise_node/shim/lib/*/*.so.1")
     assert sys.platform != "linux" or sorted(each.parent.name for each in shims) == 2 * ["aarch64"] + 2 * ["x86_64"]
-    for group, installed in (((), "Place some jobs"), (("attest",), "verify-pool"), (("facility",), "from NetBox")):
+    for group, installed in (((), "Run some jobs"), (("attest",), "verify-pool"), (("facility",), "from NetBox")):
         assert installed in run(programs / "rackwise", *group, "--help", folder=tmp_path)
     with Server(tmp_path / "demo.log", "demo", "--listen", "127.0.0.1:0", program=[programs / "rackwise"]) as demo:
         assert "Refused (POWER_LIMIT)" in demo.wait_ready().output

@@ -48,6 +48,8 @@ class Machine:
     allows_mig_switch: bool = True
     plugins: PluginFolder | None = None
     attestation: Literal["pass", "fail", "none"] = "pass"  # How a simulated machine answers challenges.
+    # With it, a workload can only name one of these, which stands for its command.
+    only_programs: Mapping[str, Sequence[str]] | None = None
 
     def backends_and_plugins(self) -> list[Backend]:
         return [*self.backends, *(self.plugins.backends.values() if self.plugins else ())]

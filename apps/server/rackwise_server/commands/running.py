@@ -91,22 +91,11 @@ def demo(
     listen: Annotated[str, Option(metavar="HOST:PORT", help="Port 0 takes a free one.")] = DEFAULT_SERVER,
     console_listen: ConsoleListen = None,
 ) -> None:
-    """Place some jobs on a simulated fleet, and serve until Ctrl-C. Nothing is kept. Example: rackwise demo"""
-    from rackwise_cli.files.fleet import read_fleet_file
-    from rackwise_server.suite.console import start_console
-    from rackwise_server.suite.demo import FLEET_FILE, show_demo
-    from rackwise_server.suite.embedded import start_embedded
+    """Run some jobs on a simulated fleet, and serve until Ctrl-C. Nothing is kept. Example: rackwise demo"""
+    from rackwise_server.demo.run import demo_settings, start_demo
     from rackwise_server.suite.foreground import run_until_stopped
     from rackwise_server.suite.settings import load_settings
-    from rackwise_server.suite.simulation import plan_simulation
-
-    async def start(process: "Process") -> None:
-        await start_embedded(process, plan_simulation(read_fleet_file(FLEET_FILE)))
-        await show_demo(process.address)
-        await start_console(process)
-        print(f"rackwise is ready on {process.address}. Ctrl-C stops it.", flush=True)
 
     with tempfile.TemporaryDirectory(prefix="rackwise-demo-") as state:
-        flags = {"state": state, "listen": listen, "insecure": True, "log_level": "warning", "log_format": "text"}
-        settings = load_settings(None, {}, flags | {"console_listen": console_listen})
-        run_until_stopped("rackwise", settings.model_copy(update={"database": None}), start)
+        flags = demo_settings() | {"state": state, "listen": listen, "console_listen": console_listen}
+        run_until_stopped("rackwise", load_settings(None, {}, flags).model_copy(update={"database": None}), start_demo)

@@ -64,6 +64,7 @@ class SimulatedBackend(Backend):
         self._devices = {uuid: replace(card, uuid=uuid) for uuid in uuids}
         self._instances_made = 0
         self._sample = cards.sample
+        self.readings: dict[str, Sample] = {}  # What single cards read now, in place of that.
         self.sets_power_limits = cards.min_power_limit_watts is not None
 
     def probe(self) -> Probe:
@@ -71,7 +72,7 @@ class SimulatedBackend(Backend):
         return Probe(self.vendor, outcome, tuple(self._devices.values()), source="the fleet file")
 
     def sample(self, uuid: str) -> Sample:
-        sample = self._sample or super().sample(uuid)
+        sample = self.readings.get(uuid) or self._sample or super().sample(uuid)
         if sample.power_watts and self.sets_power_limits and (limit := self._devices[uuid].power_limit_watts):
             return replace(sample, power_watts=min(sample.power_watts, limit))
         return sample

@@ -31,7 +31,7 @@ from rackwise_node.drivers.accelerators import Accelerators
 from rackwise_node.drivers.execution import plans
 from rackwise_node.drivers.execution.container_start import container_start
 from rackwise_node.drivers.execution.folder import ExecutionFolder
-from rackwise_node.drivers.execution.policy import user_for
+from rackwise_node.drivers.execution.policy import listed_program, user_for
 from rackwise_node.drivers.execution.tenants import own_home, require_only_tenant, sandbox_for
 from rackwise_node.processes.marks import signal_descendants
 from rackwise_node.runner.driver import Driver
@@ -162,6 +162,8 @@ class Executions(Driver):
             raise FailedPreconditionError(f"it does not run {kind} (execute)", reason="EXECUTE_OFF")
         job = (await agent.runners.allocation(allocation_id)).job
         check_workload(workload, job.nodes, is_submitted=job.lifetime == LIFETIME_ATTEMPT)
+        if (programs := agent.machine.only_programs) is not None:
+            listed_program(workload, programs)
         user = user_for(self._settings, job.tenant, job.user)
         if workload.image:
             plans.container_options(workload, AssignedShard(job=job, tenant=job.tenant), user, self._settings)
@@ -222,6 +224,8 @@ class Executions(Driver):
     ) -> dict[str, Any]:
         assigned, secrets = prepared.assigned, prepared.secrets
         workload = plans.of_rank(order.execution.workload, assigned.rank)
+        if (programs := self._agents[execution.node].machine.only_programs) is not None:
+            workload, secrets = listed_program(workload, programs), {}
         user = user_for(self._settings, assigned.tenant, assigned.job.user)
         defaults = plans.rendezvous_variables(assigned, order.rendezvous) | plans.attempt_variables(assigned)
         digest = _digest(execution)

@@ -1,17 +1,17 @@
-"""What a node's operator lets an execution do: which user it runs as, and which folders it can mount."""
+"""What a node's operator lets an execution do: which user it runs as, which programs, and with which mounts."""
 
 import os
 import pwd
 import re
 import stat
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from rackwise.errors import FailedPreconditionError, PermissionDeniedError
-from rackwise.v1.execute_pb2 import BindMount
+from rackwise.v1.execute_pb2 import BindMount, Workload
 from rackwise_node.settings import NodeSettings
 
 OWN_ACCOUNT = "{user}"
@@ -54,6 +54,18 @@ def user_for(settings: NodeSettings, tenant: str, person: str) -> User:
     if (user := user_named(person)).uid < _FIRST_PERSONS_UID or person in {settings.execute_user, *users.values()}:
         raise PermissionDeniedError(f"{person} is an account of this node's system or of other jobs, and no person's")
     return user
+
+
+def listed_program(workload: Workload, programs: Mapping[str, Sequence[str]]) -> Workload:
+    """Nothing of the workload is kept but its arguments, since a variable or an output file would do as well as code."""
+    name, *arguments = workload.command or [""]
+    plain = Workload(command=workload.command, preferred_directory=workload.preferred_directory)
+    if name not in programs or workload != plain:
+        raise PermissionDeniedError(
+            f"this node runs only {' and '.join(programs)}, with no variables, input or files, since anyone on its "
+            "host may call it; `rackwise up` runs your own commands"
+        )
+    return Workload(command=[*programs[name], *arguments], working_directory="/")
 
 
 def job_uids(settings: NodeSettings) -> Container[int]:

@@ -1,0 +1,1 @@
+"""`rackwise demo`: real jobs on a simulated fleet."""
