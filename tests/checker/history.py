@@ -138,7 +138,7 @@ def _add_from_journal(history, channel, newest):
     stream = JournalServiceStub(channel).WatchJournal(request, timeout=_TIMEOUT_SECONDS)
     try:
         for record in (record for response in stream for record in response.records):
-            if record.event.action.startswith(("downtime.", "tenant.barred", "tenant.unbarred")):
+            if record.event.action.startswith(("downtime.", "tenant.barred", "tenant.unbarred", "price.", "currency.")):
                 history.unwatched.append(record)
             elif record.resource.Unpack(submission := Submission()):
                 history.submissions.append(SubmissionChange(record.event, submission))

@@ -55,6 +55,13 @@ class Tab:
     def domain(self, name):
         return self.main.get_by_role("group", name=name, exact=True)
 
+    def problem(self, label):
+        """What the open dialog says beside that field."""
+        return self.dialog.locator(".field", has=self.page.get_by_label(label, exact=True)).get_by_role("alert")
+
+    def notice(self, text):
+        return self.page.locator("#notices").get_by_text(text)
+
     def press(self, name, within=None):
         (within or self.main).get_by_role("button", name=name, exact=True).click()
 

@@ -1,5 +1,6 @@
 import pytest
 
+from rackwise import job
 from tests.console.fleet import secured_fleet
 from tests.programs import require_program
 
@@ -20,3 +21,34 @@ def chromium():
     program = require_program("chromium")
     with sync_playwright() as playwright, launch(playwright, program) as browser:
         yield browser
+
+
+@pytest.fixture(scope="module")
+def admins_tab(chromium, fleet):
+    from tests.console.browser import open_tab
+
+    with open_tab(chromium, fleet.url) as tab:
+        tab.sign_in(fleet.admin_token)
+        yield tab
+
+
+@pytest.fixture
+def tab(admins_tab):
+    admins_tab.page.keyboard.press("Escape")
+    admins_tab.go("nowhere")
+    yield admins_tab
+    assert admins_tab.faults == []
+
+
+@pytest.fixture
+def start(fleet):
+    """Starts jobs, or queues them, and ends them with the test."""
+    started = []
+
+    def start(name, **fields):
+        started.append(fleet.admin.enqueue(job(name, grace=3600, **fields)))
+        return started[-1]
+
+    yield start
+    for allocation in reversed(started):
+        fleet.admin.release(allocation)

@@ -58,9 +58,9 @@ def has_web_stack(server):
 
 
 @contextmanager
-def secured_fleet(folder):
+def secured_fleet(folder, fleet=FLEET, *flags):
     state = folder / "state"
-    arguments = ("up", "--simulate", write_fleet(folder, FLEET), "--state", state, "--listen", free_pair())
+    arguments = ("up", "--simulate", write_fleet(folder, fleet), "--state", state, "--listen", free_pair(), *flags)
     with Server(folder / "up.log", *arguments) as server, Client(server.wait_ready().address, state=state) as admin:
         yield Fleet(server, state, admin, has_web_stack(server))
         assert '"level": "error"' not in server.output, server.output

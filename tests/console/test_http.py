@@ -178,8 +178,9 @@ def test_signing_out_or_a_revocation_ends_the_session(fleet, visitor):
 def test_a_tenant_gets_no_more_than_its_token_allows_whatever_it_asks_for(fleet, visitor):
     other = fleet.admin.allocate(job("secret-plan", tenant="apps", mig="small")).allocation
     visitor.sign_in(fleet.token("ana", "tenant-admin", "research"))
-    seen = [visitor.view(name, name="mig") for name in VIEWS if name != "job"]
-    assert {each.status_code for each in seen} == {200}
+    names = {"node": "mig", "tenant": "research"}
+    seen = [visitor.view(view, name=names.get(view, "")) for view in VIEWS if view != "job"]
+    assert {each.url.path: each.status_code for each in seen if each.is_error} == {"/api/views/pool-gpus": 403}
     assert not re.search("secret-plan|apps|used_watts|booked", "".join(each.text for each in seen))
     assert visitor.view("jobs", tenant="apps").status_code == 403
     assert visitor.view("job", name=other.id).status_code == 404
@@ -197,12 +198,12 @@ def test_a_change_to_a_pool_keeps_the_rest_of_it_and_takes_members_from_other_po
         ]
     )
     assert admin.act("create-pool", name="a").status_code == 409
-    admin.act("set-pool-terms", name="a", sharing_ratio=3, tenant="ignored").raise_for_status()
+    admin.act("apply-pools", pools=[{"name": "a", "sharing_ratio": 3}]).raise_for_status()
     admin.act("add-to-pool", name="a", nodes=["pooled1"]).raise_for_status()
     a = pool_named(fleet, "a")
     assert (a.tenant, a.internal_reserve, a.sharing_ratio, a.nodes) == ("apps", 0.5, 3, ["pooled1"])
     assert pool_named(fleet, "b").device_uuids == ["SIM-pooled2-0"]
-    assert admin.act("set-pool-terms", name="gone", sharing_ratio=2).status_code == 404
+    assert admin.act("add-to-pool", name="gone", nodes=["pooled1"]).status_code == 404
 
 
 def test_the_join_command_takes_only_names_so_it_is_safe_to_paste(admin):

@@ -6,46 +6,15 @@ import shlex
 import pytest
 from playwright.sync_api import expect
 
-from rackwise import Pool, job
 from rackwise.v1 import allocation_pb2 as states
-from rackwise.v1.job_pb2 import OPTIMIZATION_SECURITY
 from tests.console.browser import open_tab
 from tests.deployments import write_fleet
-from tests.processes import Server, eventually
+from tests.processes import Server
 
 pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
-CHANGES = re.compile("Hold|Drain|Budget|Join|location|offline|Create|Give|Save|Delete|Evict")
-
-
-@pytest.fixture(scope="module")
-def admins_tab(chromium, fleet):
-    with open_tab(chromium, fleet.url) as tab:
-        tab.sign_in(fleet.admin_token)
-        yield tab
-
-
-@pytest.fixture
-def tab(admins_tab):
-    admins_tab.page.keyboard.press("Escape")
-    admins_tab.go("nowhere")
-    yield admins_tab
-    assert admins_tab.faults == []
-
-
-@pytest.fixture
-def start(fleet):
-    """Starts jobs, or queues them, and ends them with the test."""
-    started = []
-
-    def start(name, **fields):
-        started.append(fleet.admin.enqueue(job(name, grace=3600, **fields)))
-        return started[-1]
-
-    yield start
-    for allocation in reversed(started):
-        fleet.admin.release(allocation)
+CHANGES = re.compile("Hold|Drain|Budget|Join|location|offline|Create|Give|Edit|Add|Delete|Evict")
 
 
 def state_of(fleet, allocation):
@@ -222,79 +191,6 @@ def test_the_form_says_whether_a_job_would_fit_and_books_nothing(fleet, tab):
     assert list(fleet.admin.list_allocations()) == []
 
 
-def test_a_pool_is_created_given_gpus_tuned_shrunk_and_deleted(fleet, tab):
-    def stored():
-        return {each.pool.name: each.pool for each in fleet.admin.list_pools()}
-
-    tab.go("pools")
-    tab.press("Create a pool")
-    tab.confirm("Create", {"Name": "notebooks", "Only for tenant": "research", "Sharing ratio": "2"})
-    tab.press("Give it GPUs", card := tab.main.get_by_role("region", name="Pool notebooks"))
-    tab.dialog.get_by_label("pooled1", exact=True).check()
-    tab.submit("Filter", {"Domain": "rack:r4"})
-    expect(tab.dialog.get_by_label("mig", exact=True)).to_have_count(0)
-    tab.dialog.get_by_label("SIM-pooled2-1").check()
-    tab.confirm("Give")
-    expect(card).to_contain_text(re.compile("3 of 3 GPUs free.*6 of 6 virtual GPUs free"))
-    expect(card.get_by_role("meter", name="GPUs free", exact=True)).to_have_attribute("aria-valuenow", "3")
-
-    tab.fill(card, {"Sharing ratio": "4", "Optimisation": "security", "Quantum": "250"})
-    tab.press("Save", card)
-    expect(card).to_contain_text("of 12 virtual GPUs")
-    pool = stored()["notebooks"]
-    assert (pool.tenant, pool.optimization, pool.time_quantum_ms) == ("research", OPTIMIZATION_SECURITY, 250)
-    tab.press("Remove pooled1")
-    tab.confirm("Remove")
-    expect(card).to_contain_text("1 of 1 GPUs free")
-    tab.press("Delete", card)
-    tab.dialog.get_by_label("Open its GPUs to everyone").check()
-    tab.confirm("Delete")
-    expect(card).to_have_count(0)
-    assert "notebooks" not in stored()
-
-
-def test_tenants_show_their_use_against_their_quotas(tab, start):
-    start("four", tenant="research", gpus=4)
-    tab.go("tenants")
-    expect(tab.row("research")).to_contain_text("4 of 16")
-    expect(tab.row("apps")).to_contain_text("0 · no quota")
-    tab.open("1 running")
-    expect(tab.row("four")).to_be_visible()
-    expect(tab.main.get_by_label("Only tenant")).to_have_value("research")
-
-
-def test_it_works_by_keyboard_and_an_update_keeps_focus_and_typed_text(fleet, tab):
-    keyboard, focused = tab.page.keyboard, tab.page.locator(":focus")
-
-    def tab_to(control):
-        expect(control).to_be_visible()
-        for _ in range(40):
-            keyboard.press("Tab")
-            if control.evaluate("element => element === document.activeElement"):
-                return
-        pytest.fail("Tab does not reach it")
-
-    tab.go("pools")
-    tab_to(create := tab.main.get_by_role("button", name="Create a pool"))
-    assert focused.evaluate("element => getComputedStyle(element).outlineStyle") == "solid"
-    keyboard.press("Enter")
-    expect(tab.dialog.get_by_label("Name")).to_be_focused()
-    keyboard.press("Escape")
-    expect(create).to_be_focused()
-
-    default = tab.main.get_by_role("region", name="Pool default")
-    tab_to(quantum := default.get_by_label("Quantum"))
-    keyboard.type("77")
-    fleet.admin.apply_pools([Pool(name="a-first"), Pool(name="default", sharing_ratio=3, time_quantum_ms=50)])
-    expect(tab.main.get_by_role("region", name="Pool a-first")).to_be_visible()
-    expect(default.get_by_label("Sharing ratio")).to_have_value("3")
-    keyboard.type("7")
-    expect(quantum).to_have_value("777")
-    keyboard.press("Enter")
-    eventually(lambda: [each.pool.time_quantum_ms for each in fleet.admin.list_pools()] == [100, 777], 60)
-    fleet.admin.apply_pools([], prune=True)
-
-
 def test_a_tenant_sees_only_its_own_jobs_until_its_token_is_revoked(chromium, fleet, start):
     own = start("ours", tenant="research", user="ana", mig="small")
     other = start("secret-plan", tenant="apps", mig="small")
@@ -309,7 +205,7 @@ def test_a_tenant_sees_only_its_own_jobs_until_its_token_is_revoked(chromium, fl
             "jobs": "ours",
             "jobs?node=mig": "ours",
             "jobs?show=queued": "Nothing is waiting",
-            "pools": "1 to a card",
+            "pools": "Sharing ratio",
             "tenants": "of 16",
             f"jobs/{other.id}": "Not found",
         }.items():

@@ -5,11 +5,17 @@ import re
 import shlex
 import signal
 import subprocess
+from contextlib import suppress
+from pathlib import Path
 
+import httpx
 import pytest
 
+from rackwise import Client, job
+from rackwise.v1.execute_pb2 import Workload
+from rackwise.v1.submission_pb2 import JOB_STATE_SUCCEEDED
 from tests.checker import check, fetch_history
-from tests.processes import Server
+from tests.processes import Server, eventually, run_rackwise
 from tests.programs import require_program
 
 SERVICES = [f"rackwise.v1.{name}Service" for name in ("Scheduler", "Inventory", "Facility", "Attestation")]
@@ -20,6 +26,7 @@ ALLOCATE = "rackwise.v1.SchedulerService/Allocate"
 def demo(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("demo") / "demo.log", "demo", "--listen", "127.0.0.1:0") as server:
         yield server.wait_ready()
+        server.stop()
 
 
 @pytest.fixture
@@ -35,7 +42,16 @@ def grpcurl(demo):
     return run
 
 
+def processes_that_name(address):
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with suppress(OSError):
+            found += [path] * (address.encode() in path.read_bytes())
+    return found
+
+
 def test_the_demo_shows_where_jobs_went_and_why_others_were_refused(demo):
+    assert demo.output.startswith("The console is at http://127.0.0.1:")
     assert "simulated" in demo.output
     assert re.search(r"research +pretrain-1 +active +r01-n\d +8 x H100-80GB", demo.output)
     assert re.search(r"Refused \(POWER_LIMIT\).*rack:fra/a/1/r01", demo.output)
@@ -43,11 +59,36 @@ def test_the_demo_shows_where_jobs_went_and_why_others_were_refused(demo):
     assert check(fetch_history(demo.address)) == []
 
 
+def test_its_jobs_really_run_and_its_service_answers(demo):
+    with Client(demo.address, insecure=True) as client:
+        endpoint, *_ = eventually(lambda: client.list_endpoints("chat", tenant="apps"), 60)
+    assert httpx.get(f"http://{endpoint.address}", trust_env=False).text.startswith("hello from SIM-r04-")
+    eventually(lambda: "step 1 of" in run_rackwise("logs", "research/llm-1", "--server", demo.address).stdout)
+
+
+@pytest.mark.parametrize(
+    ("name", "workload", "runs"),
+    [
+        ("listed", Workload(command=["demo-train", "0"]), True),
+        ("own", Workload(command=["true"]), False),
+        ("preloaded", Workload(command=["demo-train", "0"], environment={"LD_PRELOAD": "/x.so"}), False),
+        ("writes", Workload(command=["demo-train", "0"], output_path="/tmp/x"), False),
+    ],
+)
+def test_anyone_may_call_it_so_it_runs_only_its_own_programs(demo, name, workload, runs):
+    with Client(demo.address, insecure=True) as client:
+        client.wait_submission(submission := client.submit(job(name, models="L40S"), workload))
+        (ended,) = client.list_jobs(submission)
+    assert (ended.state == JOB_STATE_SUCCEEDED, "runs only demo-train" in ended.message) == (runs, not runs)
+
+
 def test_ctrl_c_stops_the_demo_quietly_and_leaves_nothing(tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     with Server(tmp_path / "demo.log", "demo", "--listen", "127.0.0.1:0", environment={"TMPDIR": scratch}) as server:
         before = server.wait_ready().output
+        eventually(lambda: processes_that_name(server.address))
         assert server.stop(signal.SIGINT) == 0
+    assert processes_that_name(server.address) == []
     assert server.output.strip() == before.strip()
     assert list(scratch.iterdir()) == []
 

@@ -1,4 +1,4 @@
-"""Gives the simulated cards of the demo's submitted jobs a made-up draw, which a rack that shares power then follows."""
+"""Gives the simulated cards of the demo's jobs a made-up draw, which a rack that shares power then follows."""
 
 import asyncio
 import time

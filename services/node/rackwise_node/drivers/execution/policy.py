@@ -57,15 +57,16 @@ def user_for(settings: NodeSettings, tenant: str, person: str) -> User:
 
 
 def listed_program(workload: Workload, programs: Mapping[str, Sequence[str]]) -> Workload:
-    """Nothing of the workload is kept but its arguments, since a variable or an output file would do as well as code."""
+    """Only its arguments and a replica's port are kept, since a variable or an output file would do as well as code."""
     name, *arguments = workload.command or [""]
-    plain = Workload(command=workload.command, preferred_directory=workload.preferred_directory)
+    port = {key: value for key, value in workload.environment.items() if key == "PORT" and value.isdecimal()}
+    plain = Workload(command=workload.command, environment=port, preferred_directory=workload.preferred_directory)
     if name not in programs or workload != plain:
         raise PermissionDeniedError(
             f"this node runs only {' and '.join(programs)}, with no variables, input or files, since anyone on its "
             "host may call it; `rackwise up` runs your own commands"
         )
-    return Workload(command=[*programs[name], *arguments], working_directory="/")
+    return Workload(command=[*programs[name], *arguments], environment=port, working_directory="/")
 
 
 def job_uids(settings: NodeSettings) -> Container[int]:
