@@ -1,5 +1,7 @@
 """An insecure console in Chromium: paging, long names, faults, an empty fleet and a lost connection."""
 
+import signal
+
 import pytest
 from playwright.sync_api import expect
 
@@ -59,7 +61,17 @@ def test_long_names_never_widen_a_page(tab, client):
     client.apply_pools([Pool(name=LONG, nodes=[LONG], tenant=LONG)])
     with client.allocate(job("W" * 256, tenant=LONG, user=LONG, pool=LONG)) as grant:
         client.hold_domain(f"rack:{LONG}", reason="W" * 512)
-        for address in ("floor", "nodes", f"nodes/{LONG}", "jobs", f"jobs/{grant.allocation.id}", "pools", "tenants"):
+        for address in (
+            "floor",
+            "nodes",
+            f"nodes/{LONG}",
+            "jobs",
+            f"jobs/{grant.allocation.id}",
+            "pools",
+            "tenants",
+            f"tenants/{LONG}",
+            "usage",
+        ):
             tab.go(address)
             expect(tab.main.locator("tbody, .rack, .pools").first).to_contain_text("WWW")
             for width in (390, 1280):
@@ -91,6 +103,18 @@ def test_a_lost_connection_is_shown_and_the_page_comes_back_by_itself(tab, up):
         client.take_offline(node="n1")
     expect(tab.row("n1")).to_contain_text("Offline")
     expect(banner).to_have_count(0)
+
+
+def test_a_server_that_hangs_is_not_shown_as_live(tab, up):
+    tab.go("pools")
+    expect(live := tab.page.get_by_text("Live", exact=True)).to_be_visible()
+    up.server.process.send_signal(signal.SIGSTOP)
+    try:
+        expect(tab.page.get_by_text("Rackwise is not answering")).to_be_visible()
+        assert live.count() == 0
+    finally:
+        up.server.process.send_signal(signal.SIGCONT)
+    expect(live).to_be_visible()
 
 
 def test_an_empty_fleet_says_how_to_fill_it(tab, up, client):

@@ -13,6 +13,8 @@ from rackwise.facts.tokens import bearer, new_token, split_authority
 from rackwise.runtime.access.callers import Permission
 from rackwise.runtime.access.rpcs import RPCS
 from rackwise.runtime.identity.roles import PERMISSIONS
+from rackwise.v1.credential_pb2 import WhoAmIRequest
+from rackwise.v1.credential_pb2_grpc import CallerServiceStub
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -96,6 +98,18 @@ async def test_each_token_gets_what_the_table_says_and_an_unknown_caller_gets_no
         for unknown in ([], [bearer(new_token())], [("authorization", "Basic YTpi")]):
             found = await walk(channel, methods, unknown)
             assert {path for path in found if found[path] is not Code.UNAUTHENTICATED} == OPEN & set(methods)
+
+
+async def test_a_caller_is_told_exactly_the_calls_that_let_it_in(shared):
+    channel = shared.channel()
+    methods = await listed_methods(channel, await header(shared, "admin"))
+    for role in TOKEN_ROLES:
+        metadata = await header(shared, role)
+        told = (await CallerServiceStub(channel).WhoAmI(WhoAmIRequest(), metadata=metadata)).methods
+        let_in = {
+            path for path, code in (await walk(channel, methods, metadata)).items() if code is Code.INVALID_ARGUMENT
+        }
+        assert set(told) & set(methods) - OPEN == let_in - OPEN, role
 
 
 @pytest.mark.parametrize(("role", "member"), [("node", {"node": "other"}), ("service", {"service": "facility"})])

@@ -56,7 +56,6 @@ export function editPool(status) {
 
   edit({
     title: `Terms of pool ${name}`,
-    about: "They apply to the jobs that are granted from now on.",
     seen: status,
     reread: () => readPool(name),
     fields: ({ pool }) =>

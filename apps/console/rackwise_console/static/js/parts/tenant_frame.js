@@ -3,7 +3,7 @@
 import { h } from "../dom.js";
 import { UNKNOWN, gpus, mib, number, watts } from "../format.js";
 import { itemLink, linkTo } from "../route.js";
-import { may, seesFleet } from "../session.js";
+import { may, seesFleet, session } from "../session.js";
 import { badge, bar, heading, tabs } from "./blocks.js";
 import { field, filterForm } from "./fields.js";
 
@@ -16,10 +16,12 @@ const PAGES = {
   tokens: "Tokens",
 };
 
+export const hasTokens = (call) => !session.insecure && may(call);
+
 /** A tab keeps the tenant that is being looked at. */
 export function tenantTabs(section, tenant) {
   const hrefOf = (each) => (each === "tenants" && tenant ? itemLink(each, tenant) : linkTo(each, { tenant }));
-  const offered = Object.keys(PAGES).filter((each) => each !== "tokens" || may("ListCredentials"));
+  const offered = Object.keys(PAGES).filter((each) => each !== "tokens" || hasTokens("ListCredentials"));
   return tabs("Tenants", Object.fromEntries(offered.map((each) => [PAGES[each], hrefOf(each)])), PAGES[section]);
 }
 
@@ -66,5 +68,5 @@ export function quotaGauges({ name, quota = {}, use, use_by_model }) {
 export const jobLinks = ({ name: tenant, use }) => [
   h("p", h("a", { href: linkTo("jobs", { tenant, state: "running" }) }, `${number(use.jobs)} running`)),
   use.queued_jobs > 0 &&
-    h("p", h("a", { href: linkTo("jobs", { tenant, state: "waiting" }) }, `${number(use.queued_jobs)} waiting`)),
+    h("p", h("a", { href: linkTo("jobs", { tenant, state: "waiting" }) }, `${number(use.queued_jobs)} queued`)),
 ];

@@ -6,7 +6,7 @@ import { moment, words } from "../format.js";
 import { badge, emptyState, table } from "../parts/blocks.js";
 import { button, choice } from "../parts/fields.js";
 import { pager } from "../parts/pager.js";
-import { tenantFilter, tenantHeading } from "../parts/tenant_frame.js";
+import { hasTokens, tenantFilter, tenantHeading } from "../parts/tenant_frame.js";
 import { may } from "../session.js";
 
 const COLUMNS = ["Holder", "Role", "Made", "Expires", ""];
@@ -20,7 +20,7 @@ export const tokens = {
       route,
       "Tokens",
       "Who may call Rackwise. A token's secret is shown once, when it is made.",
-      may("CreateToken") && button("Make a token", () => createToken(route.query.tenant), { tone: "primary" }),
+      hasTokens("CreateToken") && button("Make a token", () => createToken(route.query.tenant), { tone: "primary" }),
     ),
     tenantFilter(
       route,
