@@ -107,6 +107,8 @@ def test_a_page_is_fetched_through_forward_which_ends_with_the_job(shop, served)
     assert fetch(address) == b"<h1>A notebook</h1>"
     shop.client.release(served.allocation)
     assert (process.wait(30), process.stderr.read()) == (0, "rackwise: notebook has ended\n")
+    with pytest.raises(FailedPreconditionError, match="job 'notebook' has ended"):
+        list(served.forward([]))
 
 
 @pytest.mark.slow

@@ -107,7 +107,8 @@ class ExecutionServicer:
         if first.HasField("piece"):
             raise invalid_field("piece", "cannot be in the first request, which only names the port")
         if allocation.state not in (ALLOCATION_STATE_ACTIVE, ALLOCATION_STATE_EVICTING):
-            raise FailedPreconditionError(f"allocation {allocation.id} has ended", reason="ALLOCATION_ENDED")
+            why = f": {allocation.end_message}" if allocation.end_message else ""
+            raise FailedPreconditionError(f"job {quoted(allocation.job.id)} has ended{why}", reason="ALLOCATION_ENDED")
         with self.tunnels.offered(allocation.shards[first.rank].node) as (tunnel_id, end):
             await Executions(self.sessions, allocation).connect(first, "" if first.validate_only else tunnel_id)
             yield pb.ForwardResponse()
