@@ -1,4 +1,4 @@
-# One image for every service and for the command line. docs/compose.md says how it is used.
+# One image for every service and for the command line. docs/operations.md says how it is used.
 FROM python:3.12-slim AS build
 WORKDIR /source
 COPY . .

@@ -1,4 +1,4 @@
-# Rackwise on one host: the four services, the console, PostgreSQL and a trace viewer. docs/compose.md is the guide.
+# Rackwise on one host: the four services, the console, PostgreSQL and a trace viewer. See docs/operations.md.
 #
 #   docker compose --profile simulated up --wait     with a simulated fleet
 #   docker compose --profile gpu up --wait           with this host's NVIDIA GPUs

@@ -41,7 +41,7 @@ mps_folder: /run/rackwise/mps
 # A copy of shared.key from the control plane's state folder. Without it the host takes no external jobs.
 # shared_key_file: /etc/rackwise/shared.key
 
-# Let jobs' owners run commands and images here from anywhere. It needs workloads.conf; see docs/execute.md.
+# Let jobs' owners run commands and images here from anywhere. It needs workloads.conf; see docs/node.md.
 # execute: [commands, images]
 # execute_user: rackwise-jobs
 # permitted_mounts: ["/data:ro", "/scratch/{tenant}"]

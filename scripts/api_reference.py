@@ -35,7 +35,7 @@ def pages(contracts: FileDescriptorSet) -> dict[str, str]:
     index = [
         _GENERATED,
         "# API reference",
-        "The package is `rackwise.v1`. [Calling Rackwise](../calling.md) has the conventions that all of it follows.",
+        "The package is `rackwise.v1`. [Calling the API](../calling.md) has the conventions that all of it follows.",
         _table(("Page", "Covers", "Services"), sorted(page.index_row() for page in written)),
     ]
     texts = {_page_name(page.file): page.blocks() for page in written} | {"README.md": index}

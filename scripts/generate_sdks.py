@@ -20,7 +20,7 @@ def generate(out: Path) -> None:
     template = yaml.safe_load((ROOT / "buf.gen.yaml").read_text())
     for plugin in (each["local"] for each in template["plugins"]):
         if not shutil.which(ROOT / plugin if "/" in plugin else plugin):
-            sys.exit(f"{plugin} is missing. docs/sdks.md says how to install it.")
+            sys.exit(f"{plugin} is missing. CONTRIBUTING.md says how to install it.")
     buf("--output", out)
     # Go has ErrorInfo from genproto, and protobuf-es has no package with it. Google's Python one has the source.
     source = out / "google-protos/google/rpc/error_details.proto"

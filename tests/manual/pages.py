@@ -19,8 +19,11 @@ class Step:
     """The `#>` lines under it, each of which it must print."""
 
 
-def blocks(page, language="sh"):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+def blocks(page, language="sh", section=None):
+    text = (ROOT / page).read_text()
+    if section:
+        text = text.split(f"\n## {section}\n")[1].partition("\n## ")[0]
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
 def steps(block):

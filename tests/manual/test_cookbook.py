@@ -14,7 +14,7 @@ def test_every_recipe_prints_what_the_cookbook_says(tmp_path):
     for program in ("grpcurl", "jq"):
         require_program(program)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    address, (start, *recipes) = free_pair(), blocks("docs/grpcurl.md")
+    address, (start, *recipes) = free_pair(), blocks("docs/calling.md", section="grpcurl")
     wanted = steps("".join(recipes).replace("127.0.0.1:7400", address))
     assert len(wanted) > 25
     with Server(tmp_path / "up.log", *shlex.split(start)[1:], "--listen", address) as server:

@@ -34,3 +34,16 @@ def test_every_link_leads_to_a_file_and_a_heading():
 
 def test_the_readme_lists_every_page():
     assert set((ROOT / "docs").glob("*.md")) - {path for path, _ in links(ROOT / "README.md")} == set()
+
+
+def test_every_page_that_a_message_or_a_comment_names_exists():
+    folders = ("apps", "deploy", "examples", "proto", "rackwise", "scripts", "services")
+    files = [*ROOT.iterdir(), *(each for name in folders for each in (ROOT / name).rglob("*"))]
+    named = {
+        (file.name, page)
+        for file in files
+        if file.is_file() and file.suffix in ("", ".conf", ".js", ".proto", ".py", ".service", ".toml", ".yaml")
+        for page in re.findall(r"\bdocs/[\w/-]+\.md", file.read_text(errors="replace"))
+    }
+    assert len(named) > 10
+    assert [each for each in named if not (ROOT / each[1]).exists()] == []

@@ -14,6 +14,8 @@ from tests.programs import require_program
 from tests.public_data import ROOT
 
 FIRST_SCREEN, INSTALL, UP, JOIN, TOUR = blocks("README.md")
+# Each of these opens with commands for the first fleet.
+NEXT_PAGES = ("jobs", "services", "shared-power", "maintenance", "usage", "allocating", "queue", "calling", "limits")
 
 
 def test_its_test_command_is_the_one_that_ci_runs():
@@ -41,7 +43,7 @@ def test_make_demo_serves_until_ctrl_c(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_first_fleet_joins_runs_refuses_and_drains_as_it_says(tmp_path):
+def test_a_first_fleet_and_the_pages_that_go_on_from_it_do_as_they_say(tmp_path):
     def in_a_terminal(name, block, **more):
         command = f"exec {block.replace('127.0.0.1:7400', address)}"
         server = Server(tmp_path / f"{name}.log", "-c", command, program=["bash"], environment=environment | more)
@@ -56,8 +58,9 @@ def test_a_first_fleet_joins_runs_refuses_and_drains_as_it_says(tmp_path):
     with ExitStack() as terminals:
         assert "http" in in_a_terminal("up", UP, RACKWISE_LISTEN=address).output
         in_a_terminal("node", JOIN)
-        tour = steps(TOUR)
-        check_steps(tour, run_steps(tour, tmp_path, environment), failure_sign="error: ")
+        for block in (TOUR, *(blocks(f"docs/{page}.md")[0] for page in NEXT_PAGES)):
+            wanted = steps(block)
+            check_steps(wanted, run_steps(wanted, tmp_path, environment), failure_sign="error: ")
         (program,) = blocks("README.md", "python")
         done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, timeout=120)
         assert b" ['" in done.stdout, done.stderr

@@ -48,7 +48,7 @@ def go_example(folder):
     """As another program that imports the module. Without modules, so that nothing is fetched."""
     go = require_program("go")
     if not (DEBIAN_GO_SOURCES / "src/google.golang.org/grpc").exists():
-        pytest.skip("needs Debian's sources of gRPC for Go: see docs/sdks.md")
+        pytest.skip("needs Debian's sources of gRPC for Go: see docs/testing.md")
     shutil.copytree(GO / "v1", folder / "src/rackwise/sdk/v1")
     shutil.copytree(GO / "example", folder / "src/example")
     offline = {"GO111MODULE": "off", "GOFLAGS": "", "GOPATH": f"{folder}{os.pathsep}{DEBIAN_GO_SOURCES}"}

@@ -220,7 +220,7 @@ def _confinement(client: Client) -> list[Finding]:
 
 
 def _shim(client: Client) -> list[Finding]:
-    fix = "The node still stops a job that stays over its share: see docs/shim.md."
+    fix = "The node still stops a job that stays over its share: see docs/sharing.md."
     return [Finding(Grade.WARN, "shim", gap, fix) for gap in client.call(node_pb2.GetHostRequest()).shim_gaps]
 
 
