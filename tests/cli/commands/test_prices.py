@@ -1,5 +1,6 @@
 import csv
 import io
+import sys
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -97,3 +98,13 @@ def test_costs_add_up_in_every_format_across_a_new_price_and_a_kill_and_the_limi
     assert "did you mean acme?" in cli("usage", "--tenant", "acne", "-o", "csv").err
     refused = cli("allocate", "more", "--gpus", "1", "--tenant", "acme")
     assert (refused.status, "its monthly spending limit is 0.50 EUR" in refused.err) == (1, True)
+
+
+def test_on_a_terminal_the_report_says_once_what_every_row_has(cli, client, monkeypatch):
+    since = datetime.now(UTC).isoformat()
+    for name, gpus in (("one", 1), ("two", 2)):
+        client.allocate(job(name, gpus=gpus, user="ana"))
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    header, *rows = eventually(lambda: (found := cli("usage", "--since", since, "--user", "ana").rows())[2:] and found)
+    assert header.startswith("JOB TENANT GPUS ")
+    assert "In every row: kind allocation, user ana, pool default, model H100-80GB" in " ".join(rows)

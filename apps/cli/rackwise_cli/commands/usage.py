@@ -1,7 +1,9 @@
 """The command that reports metered use and its cost."""
 
 import json
+import shutil
 import sys
+import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
@@ -29,12 +31,13 @@ from rackwise.usage_reports import (
 from rackwise.v1 import usage_pb2 as pb
 from rackwise_cli.connection import Connected
 from rackwise_cli.options.shared import OnlyPool, OnlyTenant, OnlyUser
-from rackwise_cli.output import local_time, print_table, warn
+from rackwise_cli.output import local_time, print_table, printable, warn
 from rackwise_cli.syntax import Option, command
 from rackwise_cli.syntax.values import TIME, Time
 from rackwise_cli.text.price_text import describe_gap
 
 _ONLY_IN_CSV = ("memory_gib_hours", "currency")
+_ALWAYS = ("job", "tenant", "gpu_hours", "cost")
 _SAYING_NOTHING = {"preemptible": "no", "unpriced_gpu_hours": "0.000"}
 _GPU_HOUR = 1000 * 3_600_000
 
@@ -102,7 +105,10 @@ def _print_tables(lines: Iterable[pb.UsageLine] | None, totals: pb.GetUsageTotal
 
 
 def _print_table(columns: Row, rows: list[Row], currency: str) -> None:
-    """The table is wide, so it leaves out the columns of sorts and costs that say nothing in any row."""
+    """The table is wide, so it leaves out the columns of sorts and costs that say nothing in any row.
+
+    On a terminal, what all rows have in common is said once, below them.
+    """
 
     def is_shown(index: int, name: str) -> bool:
         if name in _ONLY_IN_CSV or (name in COST_COLUMNS and not currency):
@@ -112,8 +118,15 @@ def _print_table(columns: Row, rows: list[Row], currency: str) -> None:
         )
 
     shown = [index for index, name in enumerate(columns) if is_shown(index, name)]
+    alike = []
+    if rows and sys.stdout.isatty():
+        shown = [index for index in shown if columns[index] != "id"]
+        alike = [index for index in shown if columns[index] not in _ALWAYS and len({row[index] for row in rows}) == 1]
+        shown = [index for index in shown if index not in alike]
     cells = ([row[index] for index in shown] for row in rows)
     print_table([columns[index] for index in shown], cells, "Nothing was used in that period.")
+    if said := [f"{columns[index]} {cell}" for index in alike if (cell := rows[0][index]) not in ("", "0.000")]:
+        print(textwrap.fill(printable(f"In every row: {', '.join(said)}."), shutil.get_terminal_size().columns))
 
 
 def _warn_of_costs(totals: pb.GetUsageTotalsResponse, *, is_for_invoice: bool) -> None:
