@@ -266,7 +266,7 @@ def test_a_detached_command_starts_in_the_callers_folder(shop, cli, open_folder)
 @pytest.mark.skipif(USER != "nobody", reason="the job's user is the caller")
 def test_a_command_starts_at_home_if_its_user_cannot_enter_the_callers_folder(shop, held, cli, open_folder):
     open_folder.chmod(0o700)
-    result = cli("exec", "held", "--", "sh", "-c", 'test "$PWD" = "$HOME"')
+    result = cli("exec", "held", "--", "sh", "-c", 'test "$PWD" = /')
     assert (result.status, f"on shop, where its user cannot enter {open_folder}" in result.err) == (0, True)
     assert cli("exec", "held", "-d", "--workdir", open_folder, "--", "true").status == 126
 

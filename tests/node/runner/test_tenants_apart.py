@@ -31,6 +31,14 @@ def flags():
 
 
 @pytest.mark.cgroup
+def test_an_account_without_a_home_is_given_one_that_only_its_job_sees(shop, cli, name):
+    require_groups(shop)
+    assert cli("run", "-d", "--name", name, "sh", "-c", f'touch "$HOME/{name}" && ls "$HOME/{name}"').status == 0
+    assert cli("logs", name, "-f").out == f"/tmp/{name}\n"
+    assert not Path("/tmp", name).exists()
+
+
+@pytest.mark.cgroup
 def test_a_tenant_cannot_read_or_signal_anothers_processes_or_see_its_files(shop, cli, name):
     require_groups(shop)
     script = f"for place in {' '.join(_PLACES)}; do echo hush > $place/{name}; done; ipcmk -M 4321; exec sleep 61.5"

@@ -230,9 +230,13 @@ class Executions(Driver):
         defaults = plans.rendezvous_variables(assigned, order.rendezvous) | plans.attempt_variables(assigned)
         digest = _digest(execution)
         if not workload.image:
+            sandbox = sandbox_for(shard, assigned.tenant, user, self._settings, self._root.with_name("homes"))
+            # Many programs need a home that they can write to. The host's /tmp would let others plant files in it.
+            if sandbox and "/tmp" in sandbox["folders"] and not Path(user.home).is_dir():
+                defaults["HOME"] = "/tmp"
             return plans.command_plan(workload, user, defaults, {**prepared.environment, **secrets}) | {
                 "group": str(workload_group(shard.group, EXECUTION_GROUP + digest).path) if shard.group else "",
-                "sandbox": sandbox_for(shard, assigned.tenant, user, self._settings, self._root.with_name("homes")),
+                "sandbox": sandbox,
                 "oom_score": oom_score_of(assigned.job) if shard.group else 0,
                 "out_of_memory": out_of_memory_message(assigned.job),
             }
