@@ -1,13 +1,16 @@
 """Starts a varied set of jobs on the demo's fleet, and shows what happened."""
 
+import asyncio
 import json
 import sys
+from contextlib import suppress
 
 from rackwise import Allocation, AsyncClient, RackwiseError, job
 from rackwise_cli.output import print_table
 from rackwise_cli.text import allocation_text
 from rackwise_cli.text.domain_text import print_domains
 
+_READY_SECONDS = 20
 _DAY = ["demo-train", "86400"]
 _SUBMITTED = (
     *(job(f"pretrain-{n}", tenant="research", gpus=8, models="H100", cpu_milli=96_000) for n in (1, 2)),
@@ -35,6 +38,11 @@ async def start_jobs(client: AsyncClient) -> list[RackwiseError]:
     await client.submit(sweep, ["demo-train", "30"], array=range(200), most_at_once=3)
     outcomes = await client.batch_allocate(_BOOKED)
     await client.submit(_SUBMITTED[-1], _DAY)
+    # The commands that the demo prints must work at once.
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_READY_SECONDS):
+            while not await client.list_endpoints("chat", tenant="apps"):
+                await asyncio.sleep(0.1)
     return [outcome for outcome in outcomes if not isinstance(outcome, Allocation)]
 
 
