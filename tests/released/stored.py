@@ -4,7 +4,9 @@ python -m tests.released.stored NAME
 """
 
 import asyncio
+import getpass
 import json
+import os
 import shutil
 import sys
 import tempfile
@@ -17,6 +19,9 @@ from google.protobuf.json_format import MessageToDict
 from rackwise import Budget, Meter, Pool, Quota, Tenant, TenantUser, job
 from rackwise.v1.allocation_pb2 import AllocationState
 from rackwise.v1.power_pb2 import METER_KIND_PDU
+from rackwise.v1.price_pb2 import Price
+from rackwise.v1.sign_in_pb2 import GroupMapping
+from rackwise.v1.submission_pb2 import JobState
 from tests.processes import run_rackwise
 from tests.secure import everything, open_site, until
 
@@ -40,9 +45,10 @@ async def fill(admin):
     now = datetime.now(UTC)
     await admin.apply_budgets([Budget(domain="rack:r1", cap_watts=9000, margin_percent=10)])
     await admin.apply_pools([Pool(name="shared", device_uuids=["SIM-a-0"], sharing_ratio=4, internal_reserve=0.25)])
-    await admin.apply_tenants(
-        [Tenant(name="lab", quota=Quota(gpu_milli=6000), users=[TenantUser(name="ana", weight=2)])]
-    )
+    lab = Tenant(name="lab", quota=Quota(gpu_milli=6000), users=[TenantUser(name="ana", weight=2)])
+    lab.guarantees.add(name="default", gpu_milli=6000)
+    await admin.apply_tenants([lab, Tenant(name="left"), Tenant(name="thrifty", monthly_spending_limit="100")])
+    await admin.apply_prices([Price(amount="1.25"), Price(model="H100", amount="2.10")], currency="EUR")
     await admin.report_owner_load(0.5, pool="shared")
     await admin.label_node("h1", {"owner": "Zoë"})
     await admin.partition_device("SIM-a-1", "2g.10gb")
@@ -63,8 +69,23 @@ async def fill(admin):
     await admin.create_reservation(
         "later", tenant="lab", gpus=1, model="H100", start=now + timedelta(days=30), end=now + timedelta(days=31)
     )
+    await admin.curtail_domain("rack:r1", cut_percent=5, start=now + timedelta(days=90), end=now + timedelta(days=91))
+    await admin.apply_sign_in_settings(
+        mappings=[GroupMapping(group="lab-staff", role="ROLE_TENANT_USER", tenant="lab")]
+    )
+    await admin.apply_tenants([], remove="left")
     await admin.revoke_credentials((await admin.create_token("gone", "viewer")).credential.id)
     return (await admin.create_token("ana", "tenant-user", tenant="lab", lifetime=0)).token
+
+
+async def submit(admin):
+    """Work that has ended in each way, with its output, and an array and a service that wait."""
+    small, large = {"gpus": 0, "cpu_milli": 100}, {"gpus": 4, "models": "H100"}
+    await admin.wait_submission(await admin.submit(job("said", **small), ["echo", "grüß dich"]))
+    await admin.wait_submission(await admin.submit(job("failed", **small), ["false"], retries=1, backoff=0))
+    await admin.submit(job("sweep", **large), ["true"], array=range(3), most_at_once=1)
+    await admin.submit(job("chat", **large), ["true"], replicas=1)
+    await admin.stop_submission(await admin.submit(job("stopped", **small), ["true"], after="sweep"))
 
 
 async def answers(admin, written_at):
@@ -81,18 +102,23 @@ async def answers(admin, written_at):
         "cards": admin.list_mig_cards(),
         "reservations": admin.list_reservations(),
         "usage": admin.list_usage(since, until_then),
+        "prices": admin.list_prices(),
+        "jobs": admin.list_jobs(states=JobState.values()[1:]),
     }
     kept = {
         "nodes": ("name", "labels", "operatorLabels", "createTime"),
-        "domains": ("name", "budget", "holds", "outage"),
+        "domains": ("name", "budget", "holds", "outage", "curtailments"),
         "meters": ("kind", "subject", "watts", "readTime"),
         "pools": ("pool", "totalDevices", "allocations"),
         "tenants": ("tenant",),
+        "jobs": ("id", "state", "exitStatus", "attempts", "history", "cause", "command", "submitTime", "endTime"),
         "cards": ("deviceUuid", "fixedProfile"),
         "allocations": ("id", "job", "state", "shards", "grantTime", "endTime", "endReason", "requestIds", "queueTime"),
     }
     found = {name: list(map(MessageToDict, await everything(listing))) for name, listing in lists.items()}
     found["loads"] = [MessageToDict((await admin.get_capacity("shared")).owner_load)]
+    said = await everything(admin.list_jobs(states=[JobState.JOB_STATE_SUCCEEDED]))
+    found["output"] = [MessageToDict(part) for each in said async for part in admin.read_output(each)]
     return {
         name: [{key: value for key, value in item.items() if key in kept.get(name, item)} for item in items]
         for name, items in found.items()
@@ -101,13 +127,20 @@ async def answers(admin, written_at):
 
 async def write(target):
     with tempfile.TemporaryDirectory() as folder:
+        user = getpass.getuser() if os.geteuid() else "nobody"
         async with open_site(Path(folder)) as site:
-            admin = (await site.up(FLEET)).client()
+            admin = (await site.up(FLEET, execute=["commands"], execute_user=user)).client()
             token = await fill(admin)
+            await submit(admin)
+            # What the node keeps of its executions describes the host that ran them, so it is left out.
+            await site.stop("up")
+            shutil.rmtree(site.state / "executions")
+            admin = (await site.up(FLEET)).client()
             await asyncio.sleep(1.1)  # So that every job has some use before a whole second.
             written_at = int(time.time())
             checkpoint = (await admin.get_ledger_checkpoint()).checkpoint
             record = {"written_at": written_at, "tenants_token": token, "checkpoint": MessageToDict(checkpoint)}
+            record["sign_in"] = MessageToDict(await admin.get_sign_in_settings())
             record |= {"fleet": FLEET, "answers": await answers(admin, written_at)}
         shutil.copytree(site.state, target / "state", ignore=shutil.ignore_patterns("*.sock", "*.lock"))
         for command in (

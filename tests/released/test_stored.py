@@ -7,7 +7,7 @@ import time
 from contextlib import closing, nullcontext
 
 import pytest
-from google.protobuf.json_format import ParseDict
+from google.protobuf.json_format import MessageToDict, ParseDict
 
 from rackwise import Client, FailedPreconditionError, NotFoundError, RefusedError, job
 from rackwise.facts.tokens import new_token, token_hash
@@ -65,6 +65,8 @@ async def test_opened_today_its_credentials_work_its_ledger_verifies_and_its_job
         assert (own.job.id, (await ana.who_am_i()).holder) == ("whole", "lab/ana")
         with pytest.raises(RefusedError):
             await admin.allocate(job("again", uuids=own.shards[0].devices[0].uuid))
+        sign_in = record.get("sign_in", {})  # Release 0.1.0 had no such settings.
+        assert within(MessageToDict(await admin.get_sign_in_settings()), sign_in) == sign_in
         earlier = ParseDict(record["checkpoint"], LedgerCheckpoint())
         *_, result = await everything(admin.stream(VerifyLedgerRequest(earlier=earlier)))
         assert (result.done, list(result.faults), result.entries >= earlier.size > 30) == (True, [], True)
