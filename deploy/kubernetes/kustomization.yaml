@@ -11,7 +11,7 @@ resources:
 images:
   - name: rackwise
     newName: rackwise # Where you pushed it.
-    newTag: 0.1.0
+    newTag: 0.2.0
   - name: registry.k8s.io/kube-scheduler
     newTag: v1.34.3 # Your cluster's version.
 configMapGenerator:
