@@ -29,5 +29,12 @@ def check_location(field: str, labels: Mapping[str, str]) -> None:
             raise invalid_field(f"{field}[{level}]", f"has several values, but a node is in one {level}")
 
 
+def check_domain(field: str, domain: str) -> None:
+    """For a call that takes only full names."""
+    level, _, path = domain.partition(":")
+    if level not in LEVELS or not path:
+        raise invalid_field(field, "must be a domain's full name, such as rack:fra/a/1/r01")
+
+
 def is_pdu(domain: str) -> bool:
     return domain.startswith("pdu:")

@@ -22,6 +22,8 @@ async def test_domains_come_in_pages_by_name(facility):
         ("site:fra", 3),
     ]
     assert not last.next_page_token
+    named = await facility.call(pb.ListDomainsRequest(names=["site:fra", "site:nowhere"]))
+    assert [domain.name for domain in named.domains] == ["site:fra"]
     await facility.refused(pb.ListDomainsRequest(page_size=-1), InvalidArgumentError, "page_size")
 
 

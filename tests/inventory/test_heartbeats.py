@@ -20,6 +20,16 @@ async def test_a_node_is_silent_after_15_seconds_and_ready_at_its_next_beat(inve
     assert await inventory.actions("n1") == ["node.registered", "node.silent", "node.ready"]
 
 
+async def test_it_says_when_a_node_was_last_heard_from(inventory):
+    await inventory.register("n1", "a")
+    first = (await inventory.call(pb.GetNodeRequest(node="n1"))).heartbeat_time.seconds
+    await inventory.pass_time(10)
+    await inventory.beat("n1")
+    await inventory.pass_time(20)
+    listed = await inventory.call(pb.ListNodesRequest(with_heartbeats=True))
+    assert listed.heartbeat_times["n1"].seconds == first + 10
+
+
 async def test_a_frozen_inventory_does_not_blame_its_nodes(inventory):
     await inventory.register("n1")
     await inventory.pass_time(3600, step_seconds=3600)

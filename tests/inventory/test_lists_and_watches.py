@@ -32,6 +32,7 @@ async def test_nodes_are_filtered_and_paged(fleet):
     for filters, names in [
         ({}, ["n1", "n1-b"]),
         ({"selector": "rack!=r1"}, ["n1-b"]),
+        ({"name_contains": "1-B"}, ["n1-b"]),
         ({"states": [pb.NODE_STATE_RETIRED]}, ["old"]),
     ]:
         assert [node.name for node in await one_at_a_time(fleet, pb.ListNodesRequest(**filters), "nodes")] == names

@@ -73,6 +73,8 @@ _BY_SERVICE = {
         _rpcs("WatchOfflineMarks", Permission.READ, traits=NEVER_SHED),
         _rpcs("TakeOffline", Permission.OPERATE, traits=OWN_QUEUE),
         _rpcs("BringOnline", Permission.OPERATE),
+        _rpcs("PreviewDrain", Permission.READ),
+        _rpcs("GetObstacles", Permission.READ_OWN),
     ],
     "rackwise.v1.AssignmentService": [
         _rpcs(
@@ -83,6 +85,7 @@ _BY_SERVICE = {
     ],
     "rackwise.v1.PowerService": [
         _rpcs("GetCurtailmentReport", Permission.READ),
+        _rpcs("GetPowerHistory ListNodePower", Permission.READ),
         _rpcs("ReportPowerLimits", Permission.SPEAK_AS_NODE, traits=NEVER_SHED | UNTRACED),
     ],
     "rackwise.v1.PoolService": [

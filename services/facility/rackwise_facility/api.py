@@ -185,14 +185,15 @@ class FacilityServicer:
         return pb.ClearMetersResponse(meters=silent, enforced=enforced)
 
     async def ListDomains(self, request: pb.ListDomainsRequest) -> pb.ListDomainsResponse:
-        pager = Pager(request)
+        check_count("names", request.names, MAX_BATCH_SIZE)
+        pager, named = Pager(request), set(request.names)
         await self.catch_up()
         curtailed = self.directory.facts.open_curtailments(self.clock.now_ns())
         domains, token = await self.directory.facts.journal.durably(
             lambda: pager.take(
                 (name, self._describe(name, curtailed.get(name, [])))
                 for name in sorted(self.directory.domains())
-                if name > pager.after
+                if name > pager.after and (not named or name in named)
             )
         )
         if caller_tenant():

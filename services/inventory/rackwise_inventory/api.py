@@ -10,7 +10,7 @@ from rackwise.errors import UnavailableError
 from rackwise.facts.names import check_count
 from rackwise.limits import MAX_BATCH_SIZE, MAX_LABELS
 from rackwise.repairs import is_under_way
-from rackwise.runtime.access.callers import require_node, the_caller
+from rackwise.runtime.access.callers import caller_tenant, require_node, the_caller
 from rackwise.runtime.server.paging import Pager
 from rackwise.runtime.store.collection import Collection
 from rackwise.runtime.store.journal import Journal
@@ -86,11 +86,15 @@ class InventoryServicer:
         return pb.HeartbeatResponse(unregistered_nodes=unregistered, heartbeat_interval=self.heartbeat_interval)
 
     async def GetNode(self, request: pb.GetNodeRequest) -> pb.GetNodeResponse:
-        return pb.GetNodeResponse(node=shown_node(find_node(self.nodes.committed, request.node)))
+        node = find_node(self.nodes.committed, request.node)
+        times = self.liveness.heartbeat_times([] if caller_tenant() else [node.name])
+        return pb.GetNodeResponse(node=shown_node(node), heartbeat_time=times.get(node.name))
 
     async def ListNodes(self, request: pb.ListNodesRequest) -> pb.ListNodesResponse:
         nodes, token = listing.page_of_nodes(self.nodes.committed, request)
-        return pb.ListNodesResponse(nodes=map(shown_node, nodes), next_page_token=token)
+        timed = nodes if request.with_heartbeats and not caller_tenant() else []
+        times = self.liveness.heartbeat_times(node.name for node in timed)
+        return pb.ListNodesResponse(nodes=map(shown_node, nodes), next_page_token=token, heartbeat_times=times)
 
     async def WatchNodes(self, request: pb.WatchNodesRequest) -> AsyncGenerator[pb.WatchNodesResponse]:
         async for position, changes in watch(

@@ -6,6 +6,7 @@ from rackwise.errors import invalid_field
 from rackwise.facts.domain_names import DomainNames
 from rackwise.facts.domains import domains_of
 from rackwise.facts.gpu_models import model_matches
+from rackwise.facts.names import check_text
 from rackwise.facts.selector import parse_selector
 from rackwise.runtime.server.paging import Pager
 from rackwise.v1 import inventory_pb2 as pb
@@ -18,10 +19,15 @@ def page_of_nodes(nodes: Mapping[str, pb.Node], request: pb.ListNodesRequest) ->
     selector = parse_selector("selector", request.selector)
     states = set(request.states) or {pb.NODE_STATE_READY, pb.NODE_STATE_SILENT}
     domain = _resolve_domain(nodes, request.domain) if request.domain else ""
+    check_text("name_contains", request.name_contains)
+    part = request.name_contains.lower()
 
     def wanted(node: pb.Node) -> bool:
         return (
-            node.state in states and selector.matches(node.labels) and (not domain or domain in domains_of(node.labels))
+            node.state in states
+            and part in node.name.lower()
+            and selector.matches(node.labels)
+            and (not domain or domain in domains_of(node.labels))
         )
 
     return Pager(request).take_from(nodes, wanted)

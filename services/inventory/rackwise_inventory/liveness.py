@@ -1,7 +1,11 @@
 """Which nodes are alive. Only a change between ready and silent is stored; heartbeats themselves never are."""
 
+from collections.abc import Iterable
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
 from rackwise.runtime.store.collection import Collection
-from rackwise.runtime.timing.clock import Clock, RunningTime
+from rackwise.runtime.timing.clock import Clock, RunningTime, timestamp
 from rackwise.v1.inventory_pb2 import NODE_STATE_READY, NODE_STATE_RETIRED, Node, NodeBeat
 from rackwise_inventory.readings import Readings
 from rackwise_inventory.registry import Registry
@@ -18,12 +22,17 @@ class Liveness:
         self._silence_seconds = silence_seconds
         # A node not heard from since the start gets the full silence limit from then.
         self._heard_at: dict[str, float] = {}
+        self._heard_ns: dict[str, int] = {}  # The same by the wall clock, which is only for showing.
+        self._clock = clock
         self._registered: set[str] = set()
         self._any_reported = False
 
     def heard(self, name: str) -> None:
         self._time.advance()
-        self._heard_at[name] = self._time.seconds
+        self._heard_at[name], self._heard_ns[name] = self._time.seconds, self._clock.now_ns()
+
+    def heartbeat_times(self, names: Iterable[str]) -> dict[str, Timestamp]:
+        return {name: timestamp(self._heard_ns[name]) for name in names if name in self._heard_ns}
 
     def report_came(self) -> None:
         self._any_reported = True

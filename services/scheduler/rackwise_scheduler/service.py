@@ -34,6 +34,7 @@ from rackwise_scheduler.controllers.drains import Drains
 from rackwise_scheduler.controllers.leases import Leases
 from rackwise_scheduler.controllers.overload import Overload
 from rackwise_scheduler.controllers.pool_members import RestrictedPools
+from rackwise_scheduler.controllers.power_history import PowerHistory
 from rackwise_scheduler.controllers.power_sharing import PowerSharing
 from rackwise_scheduler.controllers.preemption import Preemptions
 from rackwise_scheduler.controllers.queue import Queue
@@ -134,6 +135,7 @@ class Scheduler:
         shedder = Shedder(state, decider, allocations, _ns(settings.max_power_grace_seconds))
         limits = PowerLimitWriter(store, state.clock)
         self.power, self.curtailments = PowerSharing(state, limits, assignments), Curtailments(state, limits)
+        self.power_history = PowerHistory(state)
         idle_cards = IdleCards(state)
         self.idle_jobs = IdleJobs(state, idle_cards, admission.holders, allocations)
         # The queue comes last, so that it gets at once whatever the others free.
@@ -176,7 +178,7 @@ class Scheduler:
             ReservationServicer(state, decider, reservations),
             UsageServicer(self.books, state.billing),
             PriceServicer(state, prices, self.books.closing, self.spending, of_tenants),
-            PowerServicer(state, self.power, self.curtailments),
+            PowerServicer(state, self.power, self.curtailments, self.power_history),
             SubmissionServicer(
                 state, named, lookup, submitting, JobLists(state, decider, named), submissions, jobs, submitted
             ),
@@ -208,6 +210,7 @@ def build(settings: SchedulerSettings, surroundings: Surroundings) -> Service:
             scheduler.controllers.run,
             scheduler.power.run,
             scheduler.curtailments.run,
+            scheduler.power_history.run,
             scheduler.idle_jobs.run,
             views.nodes.follow,
             views.building.follow,

@@ -32,6 +32,7 @@ class CredentialServicer:
     members: Members
     sign_in: Configuration
     check_tenant: Callable[[str], Awaitable[None]]
+    peer_addresses: Callable[[], dict[str, str]]
 
     async def CreateToken(self, request: pb.CreateTokenRequest) -> pb.CreateTokenResponse:
         check_text("request_id", request.request_id, MAX_ID_BYTES)
@@ -54,7 +55,9 @@ class CredentialServicer:
         wanted = terms.new_join_token(request, the_caller(), self.issuer.clock.now_ns())
         credential, token = await self.issuer.journal.durably(invite)
         join_token = with_authority(token, self._ca_pem())
-        return pb.CreateJoinTokenResponse(credential=without_hash(credential), join_token=join_token)
+        return pb.CreateJoinTokenResponse(
+            credential=without_hash(credential), join_token=join_token, peer_addresses=self.peer_addresses()
+        )
 
     async def Join(self, request: pb.JoinRequest) -> pb.JoinResponse:
         token = self.issuer.live(the_caller().credential_id)

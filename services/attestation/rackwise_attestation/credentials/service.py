@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection, Sequence
 
 from rackwise._sdk.credentials import ADMIN_TOKEN_FILE
+from rackwise.addresses import DEFAULT_ADDRESSES
 from rackwise.private_files import replace_file
 from rackwise.runtime.identity import certificates
 from rackwise.runtime.identity.authenticators import KnownCredentials
@@ -76,7 +77,7 @@ class Credentials:
         roster = Roster(self.issuer, self._sign_in)
         checks = Checks(self.issuer, self._sign_in, roster, vault)
         servicer = CredentialServicer(
-            self.issuer, followers, self.known, self._members, self._sign_in, self._check_tenant
+            self.issuer, followers, self.known, self._members, self._sign_in, self._check_tenant, self._peer_addresses
         )
         of_sign_in = SignInServicer(
             self.issuer, followers, self._sign_in, roster, flows, checks, vault, self._check_tenant
@@ -96,7 +97,12 @@ class Credentials:
 
     def connect(self, peers: Peers) -> None:
         """Its own process can call the others only once it has had a certificate from here."""
-        self._members.peers, self._bookings = peers, Bookings(peers)
+        self._members.peers, self._bookings, self._peers = peers, Bookings(peers), peers
+
+    def _peer_addresses(self) -> dict[str, str]:
+        """The setting comes first, since it also has the standbys of the services in this process."""
+        known = {service: self._peers.address_of(service) for service in DEFAULT_ADDRESSES}
+        return known | {str(service): address for service, address in self._settings.peer_addresses.items()}
 
     async def _check_tenant(self, tenant: str) -> None:
         await self._bookings.check_tenant(tenant)

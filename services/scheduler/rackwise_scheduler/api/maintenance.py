@@ -2,18 +2,25 @@
 
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
+from itertools import islice
 
 from rackwise.errors import invalid_field, missing
-from rackwise.facts.names import check_name, check_text, nearest
+from rackwise.facts.domains import check_domain
+from rackwise.facts.names import check_count, check_name, check_text, nearest
+from rackwise.limits import MAX_BATCH_SIZE, MAX_NODES_DESCRIBED
 from rackwise.runtime.access.callers import caller_name
 from rackwise.runtime.server.durations import grace_of
 from rackwise.runtime.server.paging import Pager
 from rackwise.v1 import maintenance_pb2 as pb
+from rackwise_scheduler.api.obstacles import obstacles_to
 from rackwise_scheduler.api.watches import responses
 from rackwise_scheduler.controllers.drains import Drains
+from rackwise_scheduler.state.lifecycle import is_holding
 from rackwise_scheduler.state.state import State
 from rackwise_scheduler.state.views import require_fresh
 from rackwise_scheduler.writer.hardware import HardwareWriter
+
+_MOST_NAMED = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +65,34 @@ class MaintenanceServicer:
     def WatchOfflineMarks(self, request: pb.WatchOfflineMarksRequest) -> AsyncGenerator[pb.WatchOfflineMarksResponse]:
         return responses(pb.WatchOfflineMarksResponse, "mark", self.state.marks.watch(request))
 
+    async def GetObstacles(self, request: pb.GetObstaclesRequest) -> pb.GetObstaclesResponse:
+        check_count("nodes", request.nodes, MAX_NODES_DESCRIBED)
+        check_count("domains", request.domains, MAX_BATCH_SIZE)
+        require_fresh(self.state.views.inventory)
+        require_fresh(self.state.views.facility)
+        return await self.state.commits.durably(lambda: obstacles_to(self.state, request))
+
+    async def PreviewDrain(self, request: pb.PreviewDrainRequest) -> pb.PreviewDrainResponse:
+        def preview() -> pb.PreviewDrainResponse:
+            fleet, bookings = self.state.fleet, self.state.bookings
+            if request.domain:
+                rows, keys = fleet.power.rows_in.get(request.domain, set()), bookings.ids_in(request.domain)
+            else:
+                self._require_known(mark := _target(request))
+                rows = {fleet.row_of[mark.node] if mark.node else fleet.slot_of[mark.device_uuid][0]}
+                keys = [each.id for each in bookings.under_mark(mark)]
+            names = sorted(fleet.nodes[row].name for row in rows if not fleet.nodes[row].retired)
+            jobs = list(filter(is_holding, map(self.state.allocations.latest.stored.__getitem__, keys)))
+            named = (pb.AffectedJob(allocation_id=of.id, tenant=of.job.tenant, job_id=of.job.id) for of in jobs)
+            return pb.PreviewDrainResponse(
+                node_count=len(names), nodes=names[:_MOST_NAMED], job_count=len(jobs), jobs=islice(named, _MOST_NAMED)
+            )
+
+        if request.domain:
+            check_domain("domain", request.domain)
+        require_fresh(self.state.views.inventory)
+        return await self.state.commits.durably(preview)
+
     def _require_known(self, target: pb.OfflineMark) -> None:
         fleet = self.state.fleet
         if target.node in fleet.row_of or target.device_uuid in fleet.slot_of:
@@ -68,7 +103,7 @@ class MaintenanceServicer:
         raise missing("device", f"there is no device {target.device_uuid}")
 
 
-def _target(request: pb.TakeOfflineRequest | pb.BringOnlineRequest) -> pb.OfflineMark:
+def _target(request: pb.TakeOfflineRequest | pb.BringOnlineRequest | pb.PreviewDrainRequest) -> pb.OfflineMark:
     field = request.WhichOneof("target")
     if field is None:
         raise invalid_field("node", "or device_uuid is required")

@@ -27,7 +27,7 @@ from rackwise_scheduler.planner.index.card_use import mig_obstacle
 from rackwise_scheduler.planner.index.levels import NO_DOMAIN
 from rackwise_scheduler.planner.index.transaction import Transaction
 from rackwise_scheduler.planner.index.updates import Updates
-from rackwise_scheduler.planner.measuring import measured_watts
+from rackwise_scheduler.planner.measuring import measured_node_watts, measured_watts
 from rackwise_scheduler.planner.model.arrays import Indexes, Mask, Numbers, Reals
 from rackwise_scheduler.planner.model.decision import (
     Cause,

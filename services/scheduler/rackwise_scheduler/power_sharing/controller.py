@@ -200,6 +200,21 @@ class PowerController:
         index = self._table.index_of.get(uuid)
         return self._table.booked.item(index) or None if index is not None and self._table.active[index] else None
 
+    def is_held_back(self, uuid: str) -> bool:
+        return self.limit_of(uuid) is not None and self._table.held_back.item(self._table.index_of[uuid])
+
+    def limits_by_row(self) -> dict[int, tuple[int, int]]:
+        """For each node with cards that share power, their limits added up, and how far that is above their floors."""
+        table = self._table
+        cards = np.flatnonzero(table.active & (table.row != NOWHERE))
+        cards = cards[self._counts(cards)]
+        rows, places = np.unique(table.row[cards], return_inverse=True)
+        booked = np.where(self._is_dormant(cards), table.counted[cards], table.booked[cards])
+        limits, lent = (
+            np.bincount(places, each).astype(np.int64).tolist() for each in (booked, booked - table.counted[cards])
+        )
+        return dict(zip(rows.tolist(), zip(limits, lent, strict=True), strict=True))
+
     def job_of(self, allocation_id: str, uuids: Iterable[str]) -> tuple[int, int] | None:
         """The lowest limit among its cards, and its milli-GPU milliseconds held back. None if none shares power."""
         table = self._table
