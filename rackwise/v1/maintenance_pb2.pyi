@@ -344,3 +344,293 @@ class WatchOfflineMarksResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WatchOfflineMarksResponse: _TypeAlias = WatchOfflineMarksResponse  # noqa: Y015
+
+@_typing.final
+class GetObstaclesRequest(_message.Message):
+    """The request of GetObstacles."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODES_FIELD_NUMBER: _builtins.int
+    DOMAINS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Nodes' names; at most 100."""
+
+    @_builtins.property
+    def domains(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Full names, such as "rack:fra/a/1/r01"; at most 1000."""
+
+    def __init__(
+        self,
+        *,
+        nodes: _abc.Iterable[_builtins.str] | None = ...,
+        domains: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["domains", b"domains", "nodes", b"nodes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetObstaclesRequest: _TypeAlias = GetObstaclesRequest  # noqa: Y015
+
+@_typing.final
+class Obstacles(_message.Message):
+    """What keeps new work off a node, or off every node of a domain."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class HeldDomainsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    OFFLINE_FIELD_NUMBER: _builtins.int
+    OFFLINE_REASON_FIELD_NUMBER: _builtins.int
+    HELD_DOMAINS_FIELD_NUMBER: _builtins.int
+    DRAIN_FIELD_NUMBER: _builtins.int
+    OCCUPIED_FIELD_NUMBER: _builtins.int
+    UNPOWERED_FIELD_NUMBER: _builtins.int
+    OVER_LIMIT_DOMAINS_FIELD_NUMBER: _builtins.int
+    CURTAILED_FIELD_NUMBER: _builtins.int
+    SILENT_FIELD_NUMBER: _builtins.int
+    IN_REPAIR_FIELD_NUMBER: _builtins.int
+    OFFLINE_DEVICE_UUIDS_FIELD_NUMBER: _builtins.int
+    offline: _builtins.bool
+    """It has an offline mark, or each of its nodes has."""
+    offline_reason: _builtins.str
+    """The reason on a node's mark."""
+    drain: _builtins.bool
+    """One of those marks or holds is a drain."""
+    occupied: _builtins.bool
+    """With drain: some job has not left yet."""
+    unpowered: _builtins.bool
+    """Every feed of it is down."""
+    curtailed: _builtins.bool
+    """A curtailment lowers the limit of a domain that it is or lies in."""
+    silent: _builtins.bool
+    """Its heartbeats have stopped, or those of each of its nodes have."""
+    in_repair: _builtins.bool
+    """A repair of it is under way, or of each of its nodes."""
+    @_builtins.property
+    def held_domains(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Each domain on hold that it is or lies in, with the reason."""
+
+    @_builtins.property
+    def over_limit_domains(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Each domain over its limit that it is or lies in."""
+
+    @_builtins.property
+    def offline_device_uuids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """A node's devices that have an offline mark of their own."""
+
+    def __init__(
+        self,
+        *,
+        offline: _builtins.bool = ...,
+        offline_reason: _builtins.str = ...,
+        held_domains: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        drain: _builtins.bool = ...,
+        occupied: _builtins.bool = ...,
+        unpowered: _builtins.bool = ...,
+        over_limit_domains: _abc.Iterable[_builtins.str] | None = ...,
+        curtailed: _builtins.bool = ...,
+        silent: _builtins.bool = ...,
+        in_repair: _builtins.bool = ...,
+        offline_device_uuids: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["curtailed", b"curtailed", "drain", b"drain", "held_domains", b"held_domains", "in_repair", b"in_repair", "occupied", b"occupied", "offline", b"offline", "offline_device_uuids", b"offline_device_uuids", "offline_reason", b"offline_reason", "over_limit_domains", b"over_limit_domains", "silent", b"silent", "unpowered", b"unpowered"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Obstacles: _TypeAlias = Obstacles  # noqa: Y015
+
+@_typing.final
+class GetObstaclesResponse(_message.Message):
+    """The response of GetObstacles."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class NodesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Obstacles: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Obstacles | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class DomainsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Obstacles: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Obstacles | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NODES_FIELD_NUMBER: _builtins.int
+    DOMAINS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def nodes(self) -> _containers.MessageMap[_builtins.str, Global___Obstacles]:
+        """For each node asked about that is in the fleet and not retired."""
+
+    @_builtins.property
+    def domains(self) -> _containers.MessageMap[_builtins.str, Global___Obstacles]:
+        """For each domain asked about."""
+
+    def __init__(
+        self,
+        *,
+        nodes: _abc.Mapping[_builtins.str, Global___Obstacles] | None = ...,
+        domains: _abc.Mapping[_builtins.str, Global___Obstacles] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["domains", b"domains", "nodes", b"nodes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetObstaclesResponse: _TypeAlias = GetObstaclesResponse  # noqa: Y015
+
+@_typing.final
+class PreviewDrainRequest(_message.Message):
+    """The request of PreviewDrain."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: _builtins.int
+    DEVICE_UUID_FIELD_NUMBER: _builtins.int
+    DOMAIN_FIELD_NUMBER: _builtins.int
+    node: _builtins.str
+    """A node's name."""
+    device_uuid: _builtins.str
+    """A device's id."""
+    domain: _builtins.str
+    """A domain's full name."""
+    def __init__(
+        self,
+        *,
+        node: _builtins.str = ...,
+        device_uuid: _builtins.str = ...,
+        domain: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["device_uuid", b"device_uuid", "domain", b"domain", "node", b"node", "target", b"target"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["device_uuid", b"device_uuid", "domain", b"domain", "node", b"node", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_target: _TypeAlias = _typing.Literal["node", "device_uuid", "domain"]  # noqa: Y015
+    _WhichOneofArgType_target: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_target) -> _WhichOneofReturnType_target | None: ...
+
+Global___PreviewDrainRequest: _TypeAlias = PreviewDrainRequest  # noqa: Y015
+
+@_typing.final
+class AffectedJob(_message.Message):
+    """A job that holds some of the hardware."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ALLOCATION_ID_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    allocation_id: _builtins.str
+    """Its allocation."""
+    tenant: _builtins.str
+    """Its tenant."""
+    job_id: _builtins.str
+    """Its id."""
+    def __init__(
+        self,
+        *,
+        allocation_id: _builtins.str = ...,
+        tenant: _builtins.str = ...,
+        job_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation_id", b"allocation_id", "job_id", b"job_id", "tenant", b"tenant"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AffectedJob: _TypeAlias = AffectedJob  # noqa: Y015
+
+@_typing.final
+class PreviewDrainResponse(_message.Message):
+    """The response of PreviewDrain."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_COUNT_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    JOB_COUNT_FIELD_NUMBER: _builtins.int
+    JOBS_FIELD_NUMBER: _builtins.int
+    node_count: _builtins.int
+    """How many nodes it covers; 1 for a device."""
+    job_count: _builtins.int
+    """How many jobs hold some of it, with those that have already been told to stop."""
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first 20 of them, by name."""
+
+    @_builtins.property
+    def jobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___AffectedJob]:
+        """The oldest 20 of them."""
+
+    def __init__(
+        self,
+        *,
+        node_count: _builtins.int = ...,
+        nodes: _abc.Iterable[_builtins.str] | None = ...,
+        job_count: _builtins.int = ...,
+        jobs: _abc.Iterable[Global___AffectedJob] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_count", b"job_count", "jobs", b"jobs", "node_count", b"node_count", "nodes", b"nodes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PreviewDrainResponse: _TypeAlias = PreviewDrainResponse  # noqa: Y015

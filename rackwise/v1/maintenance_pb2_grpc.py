@@ -55,6 +55,16 @@ class MaintenanceServiceStub:
                 request_serializer=rackwise_dot_v1_dot_maintenance__pb2.WatchOfflineMarksRequest.SerializeToString,
                 response_deserializer=rackwise_dot_v1_dot_maintenance__pb2.WatchOfflineMarksResponse.FromString,
                 _registered_method=True)
+        self.GetObstacles = channel.unary_unary(
+                '/rackwise.v1.MaintenanceService/GetObstacles',
+                request_serializer=rackwise_dot_v1_dot_maintenance__pb2.GetObstaclesRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_maintenance__pb2.GetObstaclesResponse.FromString,
+                _registered_method=True)
+        self.PreviewDrain = channel.unary_unary(
+                '/rackwise.v1.MaintenanceService/PreviewDrain',
+                request_serializer=rackwise_dot_v1_dot_maintenance__pb2.PreviewDrainRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_maintenance__pb2.PreviewDrainResponse.FromString,
+                _registered_method=True)
 
 
 class MaintenanceServiceServicer:
@@ -89,6 +99,20 @@ class MaintenanceServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetObstacles(self, request, context):
+        """Says what keeps new work off nodes and out of domains. Every role gets the same answer.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PreviewDrain(self, request, context):
+        """Names the nodes and the jobs that a drain of a node, a device or a domain would affect now.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_MaintenanceServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -111,6 +135,16 @@ def add_MaintenanceServiceServicer_to_server(servicer, server):
                     servicer.WatchOfflineMarks,
                     request_deserializer=rackwise_dot_v1_dot_maintenance__pb2.WatchOfflineMarksRequest.FromString,
                     response_serializer=rackwise_dot_v1_dot_maintenance__pb2.WatchOfflineMarksResponse.SerializeToString,
+            ),
+            'GetObstacles': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetObstacles,
+                    request_deserializer=rackwise_dot_v1_dot_maintenance__pb2.GetObstaclesRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_maintenance__pb2.GetObstaclesResponse.SerializeToString,
+            ),
+            'PreviewDrain': grpc.unary_unary_rpc_method_handler(
+                    servicer.PreviewDrain,
+                    request_deserializer=rackwise_dot_v1_dot_maintenance__pb2.PreviewDrainRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_maintenance__pb2.PreviewDrainResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -222,6 +256,60 @@ class MaintenanceService:
             '/rackwise.v1.MaintenanceService/WatchOfflineMarks',
             rackwise_dot_v1_dot_maintenance__pb2.WatchOfflineMarksRequest.SerializeToString,
             rackwise_dot_v1_dot_maintenance__pb2.WatchOfflineMarksResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetObstacles(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.MaintenanceService/GetObstacles',
+            rackwise_dot_v1_dot_maintenance__pb2.GetObstaclesRequest.SerializeToString,
+            rackwise_dot_v1_dot_maintenance__pb2.GetObstaclesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PreviewDrain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.MaintenanceService/PreviewDrain',
+            rackwise_dot_v1_dot_maintenance__pb2.PreviewDrainRequest.SerializeToString,
+            rackwise_dot_v1_dot_maintenance__pb2.PreviewDrainResponse.FromString,
             options,
             channel_credentials,
             insecure,

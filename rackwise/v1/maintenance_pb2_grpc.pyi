@@ -41,6 +41,10 @@ class MaintenanceServiceStub:
     """Lists the marks, devices first."""
     WatchOfflineMarks: _grpc.UnaryStreamMultiCallable[_maintenance_pb2.WatchOfflineMarksRequest, _maintenance_pb2.WatchOfflineMarksResponse]
     """Streams a snapshot of the marks, and then each change."""
+    GetObstacles: _grpc.UnaryUnaryMultiCallable[_maintenance_pb2.GetObstaclesRequest, _maintenance_pb2.GetObstaclesResponse]
+    """Says what keeps new work off nodes and out of domains. Every role gets the same answer."""
+    PreviewDrain: _grpc.UnaryUnaryMultiCallable[_maintenance_pb2.PreviewDrainRequest, _maintenance_pb2.PreviewDrainResponse]
+    """Names the nodes and the jobs that a drain of a node, a device or a domain would affect now."""
 
 @_typing.type_check_only
 class MaintenanceServiceAsyncStub(MaintenanceServiceStub):
@@ -55,6 +59,10 @@ class MaintenanceServiceAsyncStub(MaintenanceServiceStub):
     """Lists the marks, devices first."""
     WatchOfflineMarks: _aio.UnaryStreamMultiCallable[_maintenance_pb2.WatchOfflineMarksRequest, _maintenance_pb2.WatchOfflineMarksResponse]  # type: ignore[assignment]
     """Streams a snapshot of the marks, and then each change."""
+    GetObstacles: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.GetObstaclesRequest, _maintenance_pb2.GetObstaclesResponse]  # type: ignore[assignment]
+    """Says what keeps new work off nodes and out of domains. Every role gets the same answer."""
+    PreviewDrain: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.PreviewDrainRequest, _maintenance_pb2.PreviewDrainResponse]  # type: ignore[assignment]
+    """Names the nodes and the jobs that a drain of a node, a device or a domain would affect now."""
 
 class MaintenanceServiceServicer(metaclass=_abc_1.ABCMeta):
     """Takes hardware out of service, and puts it back."""
@@ -90,5 +98,21 @@ class MaintenanceServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_maintenance_pb2.WatchOfflineMarksResponse], _abc.AsyncIterator[_maintenance_pb2.WatchOfflineMarksResponse]]:
         """Streams a snapshot of the marks, and then each change."""
+
+    @_abc_1.abstractmethod
+    def GetObstacles(
+        self,
+        request: _maintenance_pb2.GetObstaclesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_maintenance_pb2.GetObstaclesResponse, _abc.Awaitable[_maintenance_pb2.GetObstaclesResponse]]:
+        """Says what keeps new work off nodes and out of domains. Every role gets the same answer."""
+
+    @_abc_1.abstractmethod
+    def PreviewDrain(
+        self,
+        request: _maintenance_pb2.PreviewDrainRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_maintenance_pb2.PreviewDrainResponse, _abc.Awaitable[_maintenance_pb2.PreviewDrainResponse]]:
+        """Names the nodes and the jobs that a drain of a node, a device or a domain would affect now."""
 
 def add_MaintenanceServiceServicer_to_server(servicer: MaintenanceServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

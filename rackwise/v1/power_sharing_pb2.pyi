@@ -330,3 +330,300 @@ class GetCurtailmentReportResponse(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__peak_watts) -> _WhichOneofReturnType__peak_watts | None: ...
 
 Global___GetCurtailmentReportResponse: _TypeAlias = GetCurtailmentReportResponse  # noqa: Y015
+
+@_typing.final
+class GetPowerHistoryRequest(_message.Message):
+    """The request of GetPowerHistory."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DOMAIN_FIELD_NUMBER: _builtins.int
+    SPAN_FIELD_NUMBER: _builtins.int
+    domain: _builtins.str
+    """A full name, such as "rack:fra/a/1/r01"."""
+    @_builtins.property
+    def span(self) -> _duration_pb2.Duration:
+        """How far back; absent means 5 minutes, and more than 12 hours means 12 hours."""
+
+    def __init__(
+        self,
+        *,
+        domain: _builtins.str = ...,
+        span: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["span", b"span"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["domain", b"domain", "span", b"span"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetPowerHistoryRequest: _TypeAlias = GetPowerHistoryRequest  # noqa: Y015
+
+@_typing.final
+class PowerPoint(_message.Message):
+    """A domain during one step of its history. Each figure is the highest that was sampled in that step."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class NodeLimitWattsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    TIME_FIELD_NUMBER: _builtins.int
+    DRAW_WATTS_FIELD_NUMBER: _builtins.int
+    ESTIMATED_FIELD_NUMBER: _builtins.int
+    USED_WATTS_FIELD_NUMBER: _builtins.int
+    ENFORCED_WATTS_FIELD_NUMBER: _builtins.int
+    LIMIT_WATTS_FIELD_NUMBER: _builtins.int
+    NODE_LIMIT_WATTS_FIELD_NUMBER: _builtins.int
+    draw_watts: _builtins.int
+    """What it drew. A card or a host without a live reading counts for the most that it may draw."""
+    estimated: _builtins.bool
+    """Some held card had no live reading, and no meter above it had one."""
+    used_watts: _builtins.int
+    """What a new grant had to fit on top of, as in DomainUse."""
+    enforced_watts: _builtins.int
+    """The same, with the cards that share power at their limits instead of their floors."""
+    limit_watts: _builtins.int
+    """Its limit, under its budget and any curtailment; absent if it had no budget."""
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp:
+        """When the step began."""
+
+    @_builtins.property
+    def node_limit_watts(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """For each node that is in it now, the limits of its cards that shared power, added up. Empty if it has more than
+        32 such nodes.
+        """
+
+    def __init__(
+        self,
+        *,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        draw_watts: _builtins.int = ...,
+        estimated: _builtins.bool = ...,
+        used_watts: _builtins.int = ...,
+        enforced_watts: _builtins.int = ...,
+        limit_watts: _builtins.int | None = ...,
+        node_limit_watts: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_limit_watts", b"_limit_watts", "limit_watts", b"limit_watts", "time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_limit_watts", b"_limit_watts", "draw_watts", b"draw_watts", "enforced_watts", b"enforced_watts", "estimated", b"estimated", "limit_watts", b"limit_watts", "node_limit_watts", b"node_limit_watts", "time", b"time", "used_watts", b"used_watts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__limit_watts: _TypeAlias = _typing.Literal["limit_watts"]  # noqa: Y015
+    _WhichOneofArgType__limit_watts: _TypeAlias = _typing.Literal["_limit_watts", b"_limit_watts"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__limit_watts) -> _WhichOneofReturnType__limit_watts | None: ...
+
+Global___PowerPoint: _TypeAlias = PowerPoint  # noqa: Y015
+
+@_typing.final
+class GetPowerHistoryResponse(_message.Message):
+    """The response of GetPowerHistory."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POINTS_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    SIMULATED_FIELD_NUMBER: _builtins.int
+    simulated: _builtins.bool
+    """Some of the domain's nodes are not real hardware."""
+    @_builtins.property
+    def points(self) -> _containers.RepeatedCompositeFieldContainer[Global___PowerPoint]:
+        """Oldest first. A step without a sample, as when the scheduler's view of facility was stale, has no point."""
+
+    @_builtins.property
+    def step(self) -> _duration_pb2.Duration:
+        """The length of a step: 2 seconds for a span of up to 5 minutes, 20 seconds up to an hour, and else 4 minutes."""
+
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """When the domain's history began; absent if none is kept, as for a domain without nodes."""
+
+    def __init__(
+        self,
+        *,
+        points: _abc.Iterable[Global___PowerPoint] | None = ...,
+        step: _duration_pb2.Duration | None = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+        simulated: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["start_time", b"start_time", "step", b"step"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["points", b"points", "simulated", b"simulated", "start_time", b"start_time", "step", b"step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetPowerHistoryResponse: _TypeAlias = GetPowerHistoryResponse  # noqa: Y015
+
+@_typing.final
+class ListNodePowerRequest(_message.Message):
+    """The request of ListNodePower."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    DOMAIN_FIELD_NUMBER: _builtins.int
+    page_size: _builtins.int
+    """At most this many; 0 means 100, and more than 1000 means 1000. A page may hold fewer, or none."""
+    page_token: _builtins.str
+    """The last response's next_page_token, with the same filters; empty for the first page."""
+    domain: _builtins.str
+    """A full name, such as "rack:fra/a/1/r01"."""
+    def __init__(
+        self,
+        *,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+        domain: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["domain", b"domain", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListNodePowerRequest: _TypeAlias = ListNodePowerRequest  # noqa: Y015
+
+@_typing.final
+class CardPower(_message.Message):
+    """The watts of one card."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEVICE_UUID_FIELD_NUMBER: _builtins.int
+    DRAW_WATTS_FIELD_NUMBER: _builtins.int
+    LIMIT_WATTS_FIELD_NUMBER: _builtins.int
+    OWN_LIMIT_WATTS_FIELD_NUMBER: _builtins.int
+    FLOOR_WATTS_FIELD_NUMBER: _builtins.int
+    HELD_BACK_FIELD_NUMBER: _builtins.int
+    device_uuid: _builtins.str
+    """The card."""
+    draw_watts: _builtins.int
+    """What it draws; absent without a live reading."""
+    limit_watts: _builtins.int
+    """The most that it may draw now; absent if that is unknown."""
+    own_limit_watts: _builtins.int
+    """Its own limit, which it has when nothing lowers it; absent if that is unknown."""
+    floor_watts: _builtins.int
+    """What it can always get back; absent unless it shares power."""
+    held_back: _builtins.bool
+    """It would draw more than its limit allows."""
+    def __init__(
+        self,
+        *,
+        device_uuid: _builtins.str = ...,
+        draw_watts: _builtins.int | None = ...,
+        limit_watts: _builtins.int | None = ...,
+        own_limit_watts: _builtins.int | None = ...,
+        floor_watts: _builtins.int | None = ...,
+        held_back: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_draw_watts", b"_draw_watts", "_floor_watts", b"_floor_watts", "_limit_watts", b"_limit_watts", "_own_limit_watts", b"_own_limit_watts", "draw_watts", b"draw_watts", "floor_watts", b"floor_watts", "limit_watts", b"limit_watts", "own_limit_watts", b"own_limit_watts"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_draw_watts", b"_draw_watts", "_floor_watts", b"_floor_watts", "_limit_watts", b"_limit_watts", "_own_limit_watts", b"_own_limit_watts", "device_uuid", b"device_uuid", "draw_watts", b"draw_watts", "floor_watts", b"floor_watts", "held_back", b"held_back", "limit_watts", b"limit_watts", "own_limit_watts", b"own_limit_watts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__draw_watts: _TypeAlias = _typing.Literal["draw_watts"]  # noqa: Y015
+    _WhichOneofArgType__draw_watts: _TypeAlias = _typing.Literal["_draw_watts", b"_draw_watts"]  # noqa: Y015
+    _WhichOneofReturnType__floor_watts: _TypeAlias = _typing.Literal["floor_watts"]  # noqa: Y015
+    _WhichOneofArgType__floor_watts: _TypeAlias = _typing.Literal["_floor_watts", b"_floor_watts"]  # noqa: Y015
+    _WhichOneofReturnType__limit_watts: _TypeAlias = _typing.Literal["limit_watts"]  # noqa: Y015
+    _WhichOneofArgType__limit_watts: _TypeAlias = _typing.Literal["_limit_watts", b"_limit_watts"]  # noqa: Y015
+    _WhichOneofReturnType__own_limit_watts: _TypeAlias = _typing.Literal["own_limit_watts"]  # noqa: Y015
+    _WhichOneofArgType__own_limit_watts: _TypeAlias = _typing.Literal["_own_limit_watts", b"_own_limit_watts"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__draw_watts) -> _WhichOneofReturnType__draw_watts | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__floor_watts) -> _WhichOneofReturnType__floor_watts | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__limit_watts) -> _WhichOneofReturnType__limit_watts | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__own_limit_watts) -> _WhichOneofReturnType__own_limit_watts | None: ...
+
+Global___CardPower: _TypeAlias = CardPower  # noqa: Y015
+
+@_typing.final
+class NodePower(_message.Message):
+    """The watts of one node."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: _builtins.int
+    DRAW_WATTS_FIELD_NUMBER: _builtins.int
+    ESTIMATED_FIELD_NUMBER: _builtins.int
+    USED_WATTS_FIELD_NUMBER: _builtins.int
+    CARDS_FIELD_NUMBER: _builtins.int
+    node: _builtins.str
+    """The node's name."""
+    draw_watts: _builtins.int
+    """What it draws, counted as in PowerPoint."""
+    estimated: _builtins.bool
+    """Some held card has no live reading, and the host has none."""
+    used_watts: _builtins.int
+    """What it counts for in its domains' used_watts."""
+    @_builtins.property
+    def cards(self) -> _containers.RepeatedCompositeFieldContainer[Global___CardPower]:
+        """Its cards, retired ones left out."""
+
+    def __init__(
+        self,
+        *,
+        node: _builtins.str = ...,
+        draw_watts: _builtins.int = ...,
+        estimated: _builtins.bool = ...,
+        used_watts: _builtins.int = ...,
+        cards: _abc.Iterable[Global___CardPower] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cards", b"cards", "draw_watts", b"draw_watts", "estimated", b"estimated", "node", b"node", "used_watts", b"used_watts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodePower: _TypeAlias = NodePower  # noqa: Y015
+
+@_typing.final
+class ListNodePowerResponse(_message.Message):
+    """The response of ListNodePower."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODES_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Empty on the last page."""
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodePower]:
+        """One page."""
+
+    def __init__(
+        self,
+        *,
+        nodes: _abc.Iterable[Global___NodePower] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "nodes", b"nodes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListNodePowerResponse: _TypeAlias = ListNodePowerResponse  # noqa: Y015

@@ -45,6 +45,16 @@ class PowerServiceStub:
                 request_serializer=rackwise_dot_v1_dot_power__sharing__pb2.GetCurtailmentReportRequest.SerializeToString,
                 response_deserializer=rackwise_dot_v1_dot_power__sharing__pb2.GetCurtailmentReportResponse.FromString,
                 _registered_method=True)
+        self.GetPowerHistory = channel.unary_unary(
+                '/rackwise.v1.PowerService/GetPowerHistory',
+                request_serializer=rackwise_dot_v1_dot_power__sharing__pb2.GetPowerHistoryRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_power__sharing__pb2.GetPowerHistoryResponse.FromString,
+                _registered_method=True)
+        self.ListNodePower = channel.unary_unary(
+                '/rackwise.v1.PowerService/ListNodePower',
+                request_serializer=rackwise_dot_v1_dot_power__sharing__pb2.ListNodePowerRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_power__sharing__pb2.ListNodePowerResponse.FromString,
+                _registered_method=True)
 
 
 class PowerServiceServicer:
@@ -65,6 +75,21 @@ class PowerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetPowerHistory(self, request, context):
+        """Gives a domain's draw, bookings and limit over the last 12 hours at most. The scheduler keeps these in memory
+        only, so they begin again after a restart or a failover.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListNodePower(self, request, context):
+        """Lists a domain's nodes by name, with the watts that each of them and each of their cards has now.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_PowerServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -77,6 +102,16 @@ def add_PowerServiceServicer_to_server(servicer, server):
                     servicer.GetCurtailmentReport,
                     request_deserializer=rackwise_dot_v1_dot_power__sharing__pb2.GetCurtailmentReportRequest.FromString,
                     response_serializer=rackwise_dot_v1_dot_power__sharing__pb2.GetCurtailmentReportResponse.SerializeToString,
+            ),
+            'GetPowerHistory': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetPowerHistory,
+                    request_deserializer=rackwise_dot_v1_dot_power__sharing__pb2.GetPowerHistoryRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_power__sharing__pb2.GetPowerHistoryResponse.SerializeToString,
+            ),
+            'ListNodePower': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListNodePower,
+                    request_deserializer=rackwise_dot_v1_dot_power__sharing__pb2.ListNodePowerRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_power__sharing__pb2.ListNodePowerResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -134,6 +169,60 @@ class PowerService:
             '/rackwise.v1.PowerService/GetCurtailmentReport',
             rackwise_dot_v1_dot_power__sharing__pb2.GetCurtailmentReportRequest.SerializeToString,
             rackwise_dot_v1_dot_power__sharing__pb2.GetCurtailmentReportResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetPowerHistory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.PowerService/GetPowerHistory',
+            rackwise_dot_v1_dot_power__sharing__pb2.GetPowerHistoryRequest.SerializeToString,
+            rackwise_dot_v1_dot_power__sharing__pb2.GetPowerHistoryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListNodePower(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.PowerService/ListNodePower',
+            rackwise_dot_v1_dot_power__sharing__pb2.ListNodePowerRequest.SerializeToString,
+            rackwise_dot_v1_dot_power__sharing__pb2.ListNodePowerResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -37,6 +37,12 @@ class PowerServiceStub:
     """For nodes: says which limits their cards have. The watts of a lowered limit are given to others only after this."""
     GetCurtailmentReport: _grpc.UnaryUnaryMultiCallable[_power_sharing_pb2.GetCurtailmentReportRequest, _power_sharing_pb2.GetCurtailmentReportResponse]
     """Gives a domain's draw during a curtailment, beside its target."""
+    GetPowerHistory: _grpc.UnaryUnaryMultiCallable[_power_sharing_pb2.GetPowerHistoryRequest, _power_sharing_pb2.GetPowerHistoryResponse]
+    """Gives a domain's draw, bookings and limit over the last 12 hours at most. The scheduler keeps these in memory
+    only, so they begin again after a restart or a failover.
+    """
+    ListNodePower: _grpc.UnaryUnaryMultiCallable[_power_sharing_pb2.ListNodePowerRequest, _power_sharing_pb2.ListNodePowerResponse]
+    """Lists a domain's nodes by name, with the watts that each of them and each of their cards has now."""
 
 @_typing.type_check_only
 class PowerServiceAsyncStub(PowerServiceStub):
@@ -47,6 +53,12 @@ class PowerServiceAsyncStub(PowerServiceStub):
     """For nodes: says which limits their cards have. The watts of a lowered limit are given to others only after this."""
     GetCurtailmentReport: _aio.UnaryUnaryMultiCallable[_power_sharing_pb2.GetCurtailmentReportRequest, _power_sharing_pb2.GetCurtailmentReportResponse]  # type: ignore[assignment]
     """Gives a domain's draw during a curtailment, beside its target."""
+    GetPowerHistory: _aio.UnaryUnaryMultiCallable[_power_sharing_pb2.GetPowerHistoryRequest, _power_sharing_pb2.GetPowerHistoryResponse]  # type: ignore[assignment]
+    """Gives a domain's draw, bookings and limit over the last 12 hours at most. The scheduler keeps these in memory
+    only, so they begin again after a restart or a failover.
+    """
+    ListNodePower: _aio.UnaryUnaryMultiCallable[_power_sharing_pb2.ListNodePowerRequest, _power_sharing_pb2.ListNodePowerResponse]  # type: ignore[assignment]
+    """Lists a domain's nodes by name, with the watts that each of them and each of their cards has now."""
 
 class PowerServiceServicer(metaclass=_abc_1.ABCMeta):
     """The scheduler's side of shared power."""
@@ -66,5 +78,23 @@ class PowerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_power_sharing_pb2.GetCurtailmentReportResponse, _abc.Awaitable[_power_sharing_pb2.GetCurtailmentReportResponse]]:
         """Gives a domain's draw during a curtailment, beside its target."""
+
+    @_abc_1.abstractmethod
+    def GetPowerHistory(
+        self,
+        request: _power_sharing_pb2.GetPowerHistoryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_power_sharing_pb2.GetPowerHistoryResponse, _abc.Awaitable[_power_sharing_pb2.GetPowerHistoryResponse]]:
+        """Gives a domain's draw, bookings and limit over the last 12 hours at most. The scheduler keeps these in memory
+        only, so they begin again after a restart or a failover.
+        """
+
+    @_abc_1.abstractmethod
+    def ListNodePower(
+        self,
+        request: _power_sharing_pb2.ListNodePowerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_power_sharing_pb2.ListNodePowerResponse, _abc.Awaitable[_power_sharing_pb2.ListNodePowerResponse]]:
+        """Lists a domain's nodes by name, with the watts that each of them and each of their cards has now."""
 
 def add_PowerServiceServicer_to_server(servicer: PowerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
