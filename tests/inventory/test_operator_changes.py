@@ -100,3 +100,14 @@ async def test_an_unknown_or_empty_name_changes_nothing(inventory):
     for request in (pb.GetDeviceRequest, pb.RetireDeviceRequest, pb.RestoreDeviceRequest, pb.ClearQuarantineRequest):
         await inventory.refused(request(device_uuid="b"), NotFoundError, "no device b")
         await inventory.refused(request(), InvalidArgumentError, "device_uuid is required")
+
+
+async def test_a_label_that_has_changed_since_it_was_read_is_not_overwritten(inventory):
+    await inventory.register("n1", reported_labels={"site": "fra", "rack": "r1"})
+    seen = {"site": "fra", "rack": "r1", "pdu": ""}
+    await inventory.call(pb.LabelNodeRequest(node="n1", labels={"rack": "r2"}, as_read=seen))
+    for change in ({"labels": {"rack": "r3"}}, {"remove_keys": ["rack"]}):
+        request = pb.LabelNodeRequest(node="n1", as_read=seen, force=True, **change)
+        await inventory.refused(request, FailedPreconditionError, "the rack of node n1 changed")
+    same_and_other = pb.LabelNodeRequest(node="n1", labels={"rack": "r2", "pdu": "p1"}, as_read=seen)
+    assert (await inventory.call(same_and_other)).node.labels == {"site": "fra", "rack": "r2", "pdu": "p1"}

@@ -54,7 +54,12 @@ async def test_a_preview_counts_every_job_once_and_names_the_oldest(rig):
     of_card = await rig.call(PreviewDrainRequest(device_uuid=wide.shards[0].devices[0].uuid))
     assert [each.job_id for each in of_card.jobs] == [found.jobs[0].job_id] == ["wide"]
     assert (await rig.call(PreviewDrainRequest(node="d"))).job_count == 0
+    several = await rig.call(PreviewDrainRequest(nodes=["d", "c", "b", "a", "a"]))
+    assert (several.nodes, several.job_count) == (["a", "b", "c", "d"], 22)
     for fields, error in (
+        ({"nodes": ["a", "e"]}, NotFoundError),
+        ({"nodes": ["a"], "domain": RACK}, InvalidArgumentError),
+        ({"nodes": ["a"] * 1001}, InvalidArgumentError),
         ({"node": "e"}, NotFoundError),
         ({"domain": "r1"}, InvalidArgumentError),
         ({}, InvalidArgumentError),

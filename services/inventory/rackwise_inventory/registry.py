@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from sys import intern
 
 from rackwise import limits
+from rackwise.conflicts import changed_meanwhile
 from rackwise.errors import FailedPreconditionError, NotFoundError, invalid_field, missing
 from rackwise.facts.domains import check_location, domains_of
 from rackwise.facts.names import check_count, check_labels, check_name, nearest
@@ -219,8 +220,18 @@ class Registry:
     def _relabelled(self, request: LabelNodeRequest) -> Node:
         check_labels("labels", request.labels, allow_empty=True)
         check_location("labels", request.labels)
-        node = reports.relabelled(find_node(self._nodes.latest, request.node), request.labels, request.remove_keys)
+        check_labels("as_read", request.as_read, allow_empty=True)
+        stored = find_node(self._nodes.latest, request.node)
+        node = reports.relabelled(stored, request.labels, request.remove_keys)
         check_count("labels", node.operator_labels, limits.MAX_LABELS)
+        now, wanted = stored.labels, node.labels
+        stale = sorted(
+            key for key, seen in request.as_read.items() if now.get(key, "") not in (seen, wanted.get(key, ""))
+        )
+        if stale:
+            raise changed_meanwhile(
+                f"the {', '.join(stale)} of node {node.name} changed", (f"labels.{key}" for key in stale)
+            )
         return node
 
     def _check(self, move: Move, restrictions: Restrictions) -> MoveCheck:

@@ -77,6 +77,10 @@ class MaintenanceServicer:
             fleet, bookings = self.state.fleet, self.state.bookings
             if request.domain:
                 rows, keys = fleet.power.rows_in.get(request.domain, set()), bookings.ids_in(request.domain)
+            elif request.nodes:
+                for name in request.nodes:
+                    self._require_known(pb.OfflineMark(node=name))
+                rows, keys = {fleet.row_of[name] for name in request.nodes}, bookings.ids_on(set(request.nodes))
             else:
                 self._require_known(mark := _target(request))
                 rows = {fleet.row_of[mark.node] if mark.node else fleet.slot_of[mark.device_uuid][0]}
@@ -88,6 +92,11 @@ class MaintenanceServicer:
                 node_count=len(names), nodes=names[:_MOST_NAMED], job_count=len(jobs), jobs=islice(named, _MOST_NAMED)
             )
 
+        check_count("nodes", request.nodes, MAX_BATCH_SIZE)
+        for name in request.nodes:
+            check_name("nodes", name)
+        if request.nodes and (target := request.WhichOneof("target")):
+            raise invalid_field("nodes", f"cannot go with {target}")
         if request.domain:
             check_domain("domain", request.domain)
         require_fresh(self.state.views.inventory)
