@@ -1033,10 +1033,31 @@ class LabelNodeRequest(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class AsReadEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NODE_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     REMOVE_KEYS_FIELD_NUMBER: _builtins.int
     FORCE_FIELD_NUMBER: _builtins.int
+    AS_READ_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     """The node's name."""
     force: _builtins.bool
@@ -1049,6 +1070,12 @@ class LabelNodeRequest(_message.Message):
     def remove_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Operators' labels to forget, so that the node's own apply again."""
 
+    @_builtins.property
+    def as_read(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Labels as the caller read them, with an empty value for one that the node lacked. The call fails with the reason
+        CHANGED_MEANWHILE if it would change one that is no longer so. The metadata `fields` lists their paths.
+        """
+
     def __init__(
         self,
         *,
@@ -1056,10 +1083,11 @@ class LabelNodeRequest(_message.Message):
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         remove_keys: _abc.Iterable[_builtins.str] | None = ...,
         force: _builtins.bool = ...,
+        as_read: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["force", b"force", "labels", b"labels", "node", b"node", "remove_keys", b"remove_keys"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_read", b"as_read", "force", b"force", "labels", b"labels", "node", b"node", "remove_keys", b"remove_keys"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

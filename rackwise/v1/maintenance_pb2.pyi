@@ -544,22 +544,28 @@ class PreviewDrainRequest(_message.Message):
     NODE_FIELD_NUMBER: _builtins.int
     DEVICE_UUID_FIELD_NUMBER: _builtins.int
     DOMAIN_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     """A node's name."""
     device_uuid: _builtins.str
     """A device's id."""
     domain: _builtins.str
     """A domain's full name."""
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Several nodes' names, in place of a target; at most 1000."""
+
     def __init__(
         self,
         *,
         node: _builtins.str = ...,
         device_uuid: _builtins.str = ...,
         domain: _builtins.str = ...,
+        nodes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["device_uuid", b"device_uuid", "domain", b"domain", "node", b"node", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["device_uuid", b"device_uuid", "domain", b"domain", "node", b"node", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["device_uuid", b"device_uuid", "domain", b"domain", "node", b"node", "nodes", b"nodes", "target", b"target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_target: _TypeAlias = _typing.Literal["node", "device_uuid", "domain"]  # noqa: Y015
     _WhichOneofArgType_target: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015

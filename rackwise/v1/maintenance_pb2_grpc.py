@@ -107,7 +107,7 @@ class MaintenanceServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def PreviewDrain(self, request, context):
-        """Names the nodes and the jobs that a drain of a node, a device or a domain would affect now.
+        """Names the nodes and the jobs that a drain of some nodes, a device or a domain would affect now.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -44,7 +44,7 @@ class MaintenanceServiceStub:
     GetObstacles: _grpc.UnaryUnaryMultiCallable[_maintenance_pb2.GetObstaclesRequest, _maintenance_pb2.GetObstaclesResponse]
     """Says what keeps new work off nodes and out of domains. Every role gets the same answer."""
     PreviewDrain: _grpc.UnaryUnaryMultiCallable[_maintenance_pb2.PreviewDrainRequest, _maintenance_pb2.PreviewDrainResponse]
-    """Names the nodes and the jobs that a drain of a node, a device or a domain would affect now."""
+    """Names the nodes and the jobs that a drain of some nodes, a device or a domain would affect now."""
 
 @_typing.type_check_only
 class MaintenanceServiceAsyncStub(MaintenanceServiceStub):
@@ -62,7 +62,7 @@ class MaintenanceServiceAsyncStub(MaintenanceServiceStub):
     GetObstacles: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.GetObstaclesRequest, _maintenance_pb2.GetObstaclesResponse]  # type: ignore[assignment]
     """Says what keeps new work off nodes and out of domains. Every role gets the same answer."""
     PreviewDrain: _aio.UnaryUnaryMultiCallable[_maintenance_pb2.PreviewDrainRequest, _maintenance_pb2.PreviewDrainResponse]  # type: ignore[assignment]
-    """Names the nodes and the jobs that a drain of a node, a device or a domain would affect now."""
+    """Names the nodes and the jobs that a drain of some nodes, a device or a domain would affect now."""
 
 class MaintenanceServiceServicer(metaclass=_abc_1.ABCMeta):
     """Takes hardware out of service, and puts it back."""
@@ -113,6 +113,6 @@ class MaintenanceServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _maintenance_pb2.PreviewDrainRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_maintenance_pb2.PreviewDrainResponse, _abc.Awaitable[_maintenance_pb2.PreviewDrainResponse]]:
-        """Names the nodes and the jobs that a drain of a node, a device or a domain would affect now."""
+        """Names the nodes and the jobs that a drain of some nodes, a device or a domain would affect now."""
 
 def add_MaintenanceServiceServicer_to_server(servicer: MaintenanceServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
