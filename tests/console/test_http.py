@@ -115,9 +115,11 @@ def test_every_answer_forbids_inline_script_and_framing_and_data_is_never_cached
 
 def test_the_page_needs_nothing_but_its_own_files(admin):
     folder = Path(rackwise_console.__file__).with_name("static")
-    for path in filter(Path.is_file, folder.rglob("*")):
+    for path in (each for each in folder.rglob("*") if each.is_file() and each.name != "LICENSE"):
         text = admin.get(f"/static/{path.relative_to(folder)}").raise_for_status().text
-        assert not re.search(r"https?://(?!www\.w3\.org/2000/svg)", text), path
+        # A library's comments may say where it comes from.
+        code = re.sub(r"(?m)^\s*(//|\*).*", "", text) if "vendor" in path.parts else text
+        assert not re.search(r"https?://(?!www\.w3\.org/2000/svg)", code), path
         assert all((path.parent / name).is_file() for name in re.findall(r'from "(.+?)";', text)), path
 
 

@@ -56,6 +56,8 @@ def test_an_installed_copy_runs_the_demo(tmp_path, programs, source):
     contracts = {path.name: path.read_bytes() for path in (ROOT / "proto/rackwise/v1").glob("*.proto")}
     carried = {path.name: path.read_bytes() for path in Path(location.strip()).parents[1].glob("rackwise/v1/*.proto")}
     assert carried == contracts if source is built_wheel else "scheduler.proto" in carried
+    vendored = Path(location.strip()).parents[1].glob("rackwise_console/static/vendor/uplot/*")
+    assert sorted(each.name for each in vendored) == ["LICENSE", "uPlot.esm.js", "uPlot.min.css"]
     shims = Path(location.strip()).parents[1].glob("rackwise_node/shim/lib/*/*.so.1")
     assert sys.platform != "linux" or sorted(each.parent.name for each in shims) == 2 * ["aarch64"] + 2 * ["x86_64"]
     for group, installed in (((), "Run some jobs"), (("attest",), "verify-pool"), (("facility",), "from NetBox")):
