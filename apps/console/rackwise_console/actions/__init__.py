@@ -16,7 +16,7 @@ from rackwise.v1 import (
     scheduler_pb2,
     tenant_pb2,
 )
-from rackwise_console.actions import amounts, joining, pools, tenants
+from rackwise_console.actions import amounts, joining, moves, pools, several_nodes, tenants
 from rackwise_console.plain import Json, filled, plain
 
 Action = Callable[[AsyncClient, Json], Awaitable[Json]]
@@ -35,11 +35,20 @@ def _passed_on(request: type[Message], *answer: str) -> Action:
 ACTIONS: dict[str, Action] = {
     "hold-domain": _passed_on(facility_pb2.HoldDomainRequest),
     "unhold-domain": _passed_on(facility_pb2.UnholdDomainRequest),
-    "set-budget": _passed_on(facility_pb2.ApplyBudgetsRequest, "warnings"),
-    "label-node": _passed_on(inventory_pb2.LabelNodeRequest, "enforced", "warnings"),
-    "clear-quarantine": _passed_on(inventory_pb2.ClearQuarantineRequest, "enforced"),
+    "set-budget": _passed_on(facility_pb2.ApplyBudgetsRequest),
+    "curtail-domain": _passed_on(facility_pb2.CurtailDomainRequest),
+    "end-curtailment": _passed_on(facility_pb2.EndCurtailmentRequest),
+    "find-domains": _passed_on(facility_pb2.ListDomainsRequest),
+    "preview-drain": _passed_on(maintenance_pb2.PreviewDrainRequest),
+    "preview-move": moves.preview,
+    "request-check": _passed_on(inventory_pb2.RequestCheckRequest),
+    "label-node": _passed_on(inventory_pb2.LabelNodeRequest),
+    "clear-quarantine": _passed_on(inventory_pb2.ClearQuarantineRequest),
     "take-offline": _passed_on(maintenance_pb2.TakeOfflineRequest),
     "bring-online": _passed_on(maintenance_pb2.BringOnlineRequest),
+    "preview-nodes": several_nodes.preview,
+    "take-nodes-offline": several_nodes.take_offline,
+    "bring-nodes-online": several_nodes.bring_online,
     "explain": _passed_on(scheduler_pb2.ExplainRequest),
     "release": _passed_on(scheduler_pb2.ReleaseRequest, "enforced"),
     "evict": _passed_on(scheduler_pb2.EvictRequest, "enforced"),

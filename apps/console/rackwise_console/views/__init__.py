@@ -4,10 +4,12 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from rackwise_console.plain import Json
 from rackwise_console.sessions import Session
-from rackwise_console.views import billing, floor, jobs, nodes, pools, tenants, tokens
+from rackwise_console.views import billing, floor, jobs, nodes, pools, power, tenants, tokens
 
 VIEWS: dict[str, Callable[[Session, Mapping[str, str]], Awaitable[Json]]] = {
     "floor": floor.floor,
+    "power": power.power,
+    "domain": power.domain,
     "nodes": nodes.nodes,
     "node": nodes.node,
     "jobs": jobs.jobs,

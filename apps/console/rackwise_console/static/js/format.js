@@ -24,6 +24,15 @@ export function watts(amount) {
   return amount >= 1000 ? `${number(amount / 1000)} kW` : `${amount} W`;
 }
 
+/** With every digit, so that it can be typed back in. */
+export const exactWatts = (amount) => (amount < 1000 ? `${amount} W` : `${amount / 1000} kW`);
+
+export const isLater = (seconds) => seconds * 1000 > Date.now();
+
+/** Follows a clause, as " until 5 Jan 2027, 18:00" does. A start that has passed is left out. */
+export const period = ({ start_time: start, end_time: end }) =>
+  (isLater(start) ? ` from ${moment(start)}` : "") + (end ? ` until ${moment(end)}` : "");
+
 export function mib(amount) {
   if (amount === undefined) return UNKNOWN;
   if (amount >= 2 ** 20) return `${number(amount / 2 ** 20)} TiB`;

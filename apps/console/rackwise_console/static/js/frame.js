@@ -7,7 +7,7 @@ import { button } from "./parts/fields.js";
 import { linkTo } from "./route.js";
 import { session } from "./session.js";
 
-const SECTIONS = { floor: "Floor", nodes: "Nodes", jobs: "Jobs", pools: "Pools", tenants: "Tenants" };
+const SECTIONS = { floor: "Floor", power: "Power", nodes: "Nodes", jobs: "Jobs", pools: "Pools", tenants: "Tenants" };
 
 export const brand = () => h("span.brand", h("img", { src: "static/icon.svg", alt: "" }), "Rackwise");
 

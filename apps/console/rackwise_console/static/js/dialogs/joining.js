@@ -3,6 +3,7 @@
 import { act } from "../api.js";
 import { h } from "../dom.js";
 import { moment } from "../format.js";
+import { copyButton } from "../parts/copying.js";
 import { button, field, form } from "../parts/fields.js";
 import { session } from "../session.js";
 import { footer, openDialog } from "./dialog.js";
@@ -27,14 +28,6 @@ export function joinNode() {
 }
 
 function instructions({ node, host }, { command, expire_time: until }, close) {
-  async function copy({ currentTarget: pressed }) {
-    getSelection().selectAllChildren(pressed.closest("dialog").querySelector("pre"));
-    pressed.textContent = await navigator.clipboard.writeText(command).then(
-      () => "Copied",
-      () => "Selected: copy it by hand",
-    );
-  }
-
   return [
     h("p", `Run this on ${node}, with Rackwise installed:`),
     h("pre", command),
@@ -52,6 +45,6 @@ function instructions({ node, host }, { command, expire_time: until }, close) {
         h("code", "shared.key"),
         " from attestation's state folder to the node's.",
       ),
-    h("div.actions.end", button("Copy", copy, { tone: "primary" }), button("Done", close)),
+    h("div.actions.end", copyButton(), button("Done", close)),
   ];
 }

@@ -1,96 +1,65 @@
-// Placing a node, and taking it or one of its GPUs out of service. A `target` is `{node}` or `{device_uuid}`.
+// Taking a node or one of its GPUs out of service, checking it, and putting it back.
+// A `target` is `{node}` or `{device_uuid}`.
 
 import { act } from "../api.js";
-import { h } from "../dom.js";
-import { choice, field, graceField, graceOf, reasonField } from "../parts/fields.js";
+import { count, words } from "../format.js";
+import { graceField, graceOf, reasonField } from "../parts/fields.js";
+import { workOn } from "./affected.js";
 import { ask } from "./dialog.js";
-
-const LEVELS = { site: "Site", room: "Room", row: "Row", rack: "Rack" };
-const WAYS = {
-  hold: { verb: "Hold", about: "It goes offline for new jobs. Those that it has run on." },
-  drain: { verb: "Drain", about: "It goes offline, and its jobs are evicted.", tone: "danger" },
-  idle: {
-    verb: "Take offline",
-    about: "It takes no new jobs. This is refused while it has any, unless you say what becomes of them.",
-  },
-};
-const JOBS = { idle: "Refuse if it has any", hold: "Let them run on", drain: "Evict them" };
 
 const nameOf = (target) => target.node ?? target.device_uuid;
 
-export function setLocation(node, labels = {}, reported = {}) {
-  function submit(values) {
-    values.pdu = values.pdu
-      .split(",")
-      .map((each) => each.trim())
-      .filter(Boolean)
-      .join(",");
-    const changed = Object.entries(values).filter(([key, value]) => value !== (labels[key] ?? ""));
-    // An empty label hides the node's own. Where it has none, there is nothing to hide.
-    const isForgotten = ([key, value]) => !value && !reported[key];
-    return act("label-node", {
-      node,
-      labels: Object.fromEntries(changed.filter((each) => !isForgotten(each))),
-      remove_keys: changed.filter(isForgotten).map(([key]) => key),
-    });
+export function takeOffline(target, drain) {
+  const verb = drain ? "Drain" : "Take offline";
+
+  function done(_, { mark, draining_allocation_ids: told = [] }) {
+    const jobs = told.length ? `, and is being drained of ${count(told.length, "job")}` : "";
+    return `${nameOf(mark)} is offline${jobs}.`;
   }
 
   ask({
-    title: `Location of ${node}`,
-    about: "It decides which budgets and holds apply, and wins over what the node says of itself.",
-    fields: [
-      h(
-        "div.pair",
-        Object.entries(LEVELS).map(([name, label]) => field(label, { name, value: labels[name] })),
-      ),
-      field("PDUs", { name: "pdu", value: labels.pdu }, "Those that feed it, joined by commas."),
-    ],
-    verb: "Save",
-    submit,
-    done: `The location of ${node} is saved.`,
-  });
-}
-
-export function takeOffline(target, way) {
-  const { verb, about, tone } = WAYS[way];
-  ask({
     title: `${verb}: ${nameOf(target)}`,
-    about,
-    fields: [
-      reasonField(),
-      way === "idle" && choice("Its jobs", { name: "way" }, JOBS),
-      way === "drain" && graceField(),
-    ],
+    about: drain ? "It goes offline, and its jobs are evicted." : "It takes no new jobs. Those that it has run on.",
+    fields: [reasonField(), drain && graceField()],
     verb,
-    tone,
-    submit: ({ way: chosen = way, ...values }) =>
-      act("take-offline", {
-        ...target,
-        reason: values.reason,
-        drain: chosen === "drain",
-        keep_jobs: chosen === "hold",
-        grace: graceOf(values),
-      }),
-    done: `${nameOf(target)} is offline.`,
+    tone: drain ? "danger" : "primary",
+    affects: () => workOn(target, drain ? "will be evicted" : "will run on", { evicts: drain }),
+    submit: (values) =>
+      act("take-offline", { ...target, reason: values.reason, drain, keep_jobs: !drain, grace: graceOf(values) }),
+    done,
   });
 }
 
-export function bringOnline(target) {
+export function bringOnline(target, { actor, reason }) {
   ask({
     title: `Bring online: ${nameOf(target)}`,
-    about: "It takes new jobs again. Evictions that have begun go on.",
+    about: `${actor} took it offline${reason ? ` (${reason})` : ""}. Holds on its domains, and evictions that have begun, go on.`,
     verb: "Bring online",
     submit: () => act("bring-online", target),
-    done: `${nameOf(target)} is online.`,
+    done: (_, { mark }) => `${nameOf(target)} ${mark ? "is no longer offline" : "was already online"}.`,
   });
 }
 
-export function clearQuarantine(uuid, fault) {
+export function requestCheck(target) {
+  ask({
+    title: `Check: ${nameOf(target)}`,
+    about: "Each GPU is checked once it is idle, and takes no job meanwhile. One that fails is quarantined.",
+    verb: "Check",
+    affects: () => workOn(target, "will finish first"),
+    submit: () => act("request-check", target),
+    done: (_, { devices }) => `${count(devices.length, "GPU")} of ${devices[0].node} will be checked.`,
+  });
+}
+
+export function clearQuarantine({ uuid, fault_id, health_reason: reason }) {
   ask({
     title: `Clear the quarantine of ${uuid}`,
-    about: "Do this once it is mended. A fault that is still there quarantines it again.",
+    about: `${reason ? `Its fault is: ${reason}. ` : ""}Do this once it is mended. A fault that is still there quarantines it again.`,
     verb: "Clear",
-    submit: () => act("clear-quarantine", { device_uuid: uuid, fault_id: fault }),
-    done: `${uuid} is cleared.`,
+    submit: () => act("clear-quarantine", { device_uuid: uuid, fault_id }),
+    done: (_, { device }) =>
+      device.health === "quarantined"
+        ? `${uuid} stays quarantined, for a later fault.`
+        : `${uuid} is cleared. Its health is ${words(device.health).toLowerCase()} now.`,
   });
 }

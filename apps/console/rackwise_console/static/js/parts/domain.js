@@ -1,13 +1,16 @@
-// One domain on the floor: its power against its limit, its holds, and its controls.
+// One domain: its status, its power against its budget, its holds, and its controls.
 
-import { holdDomain, liftHolds, setBudget } from "../dialogs/domains.js";
+import { setBudget } from "../dialogs/budgets.js";
+import { curtail } from "../dialogs/curtailments.js";
+import { holdDomain, liftHolds, planMaintenance } from "../dialogs/holds.js";
 import { h } from "../dom.js";
-import { count, domainTitle, moment, watts, words } from "../format.js";
-import { linkTo } from "../route.js";
-import { mayOperate } from "../session.js";
-import { badge, bar } from "./blocks.js";
+import { UNKNOWN, count, domainTitle, isLater, period, watts, words } from "../format.js";
+import { itemLink, linkTo } from "../route.js";
+import { may } from "../session.js";
+import { bar } from "./blocks.js";
 import { button } from "./fields.js";
 import { shelf } from "./gpu_cells.js";
+import { isReady, statusBadge } from "./status.js";
 
 /** Heads a site, room or row. `depth` is its heading's level. */
 export function domainStrip(domain, depth) {
@@ -15,8 +18,7 @@ export function domainStrip(domain, depth) {
 }
 
 export function domainCard(domain, depth) {
-  const tone = domain.outage || domain.use?.alarm ? "bad" : domain.holds && "warn";
-  return h("div.rack", { key: domain.name, class: tone, ...group(domain) }, [
+  return h("div.rack", { key: domain.name, class: !isReady(domain) && domain.status.tone, ...group(domain) }, [
     name(domain, depth),
     power(domain),
     notes(domain),
@@ -25,44 +27,77 @@ export function domainCard(domain, depth) {
   ]);
 }
 
+export const budgetText = ({ cap_watts: cap, margin_percent: margin }) =>
+  `Cap ${watts(cap)}, ${margin ? `margin ${margin}%` : "no margin"}`;
+
+export function headroom({ headroom_watts: spare, limit_watts: limit }) {
+  if (spare === undefined) return h("span.muted", limit === undefined ? "No limit" : UNKNOWN);
+  return spare < 0 ? h("strong.over", `${watts(-spare)} over`) : h("strong", watts(spare));
+}
+
+/** Where its figures rest on a guess. */
+export function doubts({ estimated_hosts: estimated, use = {} }) {
+  return [
+    use.unknown_gpus && `${count(use.unknown_gpus, "GPU")} of unknown draw`,
+    use.assumed_gpus && `${count(use.assumed_gpus, "GPU")} booked at an assumed draw`,
+    use.shared?.stuck_gpus && `${count(use.shared.stuck_gpus, "GPU")} whose power limit cannot be changed now`,
+    estimated && `${count(estimated, "host")} booked at an estimate of their own draw`,
+    use.silent_meters && `Silent meters: ${use.silent_meters.join(", ")}`,
+  ].filter(Boolean);
+}
+
+export function planningControls(domain, tone) {
+  const control = (text, onclick) => button(text, onclick, { label: `${text}: ${domain.name}`, tone });
+  return [
+    may("HoldDomain") && domain.nodes > 0 && control("Plan maintenance", () => planMaintenance(domain.name)),
+    may("CurtailDomain") && domain.budget && control("Curtail", () => curtail(domain)),
+    may("ApplyBudgets") && control("Budget", () => setBudget(domain)),
+  ];
+}
+
 const group = (domain) => ({ role: "group", "aria-label": domain.name });
 
 function name(domain, depth) {
   const text = [h("span.level", words(domain.level)), " ", domain.leaf];
-  const link = domain.nodes ? h("a", { href: linkTo("nodes", { domain: domain.name }) }, text) : text;
-  return h("div.name", h(`h${depth}`, link), h("span.muted", count(domain.nodes ?? 0, "node")));
-}
-
-function power({ name: domain, used_watts: used, limit_watts: limit, measured_gpu_watts: measured }) {
-  const title = measured !== undefined && `Its GPUs' readings add up to ${watts(measured)}`;
-  if (used === undefined)
-    return h("div.power", h("p.muted", limit === undefined ? "No limit" : `Limit ${watts(limit)}`));
-  if (limit === undefined)
-    return h("div.power", { title }, h("p", h("strong", watts(used)), h("span.muted", " · no limit")));
+  const nodes = count(domain.nodes ?? 0, "node");
   return h(
-    "div.power",
-    { title },
-    h(
-      "p",
-      h("strong", watts(used)),
-      h("span.muted", ` of ${watts(limit)}`),
-      h("span.percent", `${Math.round((100 * used) / (limit || 1))}%`),
-    ),
-    bar(`Power of ${domain}`, used, limit),
+    "div.name",
+    h(`h${depth}`, h("a", { href: itemLink("power", domain.name) }, text)),
+    domain.nodes
+      ? h("a.muted.count", { href: linkTo("nodes", { domain: domain.name }) }, nodes)
+      : h("span.muted", nodes),
   );
 }
 
-function notes({ holds = [], outage, estimated_hosts: estimated, use = {} }) {
+function power(domain) {
+  const { used_watts: used, limit_watts: limit, headroom_watts: spare, budget } = domain;
+  if (used === undefined)
+    return h("div.power", h("p.muted", limit === undefined ? "No limit" : `Limit ${watts(limit)}`));
+  if (limit === undefined) return h("div.power", h("p", h("strong", watts(used)), h("span.muted", " · no limit")));
+  return h(
+    "div.power",
+    h(
+      "p.ends",
+      h("span", watts(used), h("span.muted", ` of ${watts(limit)}`)),
+      h("span", headroom(domain), spare >= 0 && " free"),
+    ),
+    bar(`Power of ${domain.name}`, used, limit),
+    h("p.hint", budgetText(budget)),
+  );
+}
+
+function notes(domain) {
+  const { holds = [], curtailments = [], outage, use = {} } = domain;
   const { waiting = 0, evicting = 0, releasing = 0 } = use.drain ?? {};
   const left = waiting + evicting + releasing;
+  const plan = (what, { reason, ...times }) =>
+    `${what}${isLater(times.start_time) ? " planned" : ""}${period(times)}${reason ? `: ${reason}` : ""}`;
   const lines = [
-    use.alarm && [badge("Over its limit", "bad"), ` since ${moment(use.alarm.create_time)}`],
-    outage && [badge("Down", "bad"), ` ${outage.reason ?? ""}`],
-    ...holds.map((hold) => holdNote(hold, use.drain ? left : undefined)),
+    !isReady(domain) && [statusBadge(domain), outage?.reason && ` ${outage.reason}`],
+    ...holds.map((hold) => plan(hold.drain ? "Drain" : "Hold", hold)),
+    ...curtailments.map((each) => plan(`Curtailment to ${watts(each.cap_watts)}`, each)),
     left > 0 && `${count(left, "job")} still here${waiting ? `, ${waiting} kept for a spread group` : ""}`,
-    use.unknown_gpus && `${count(use.unknown_gpus, "GPU")} of unknown draw`,
-    estimated && `${count(estimated, "host")} booked at an estimate of their own draw`,
-    use.silent_meters && `Silent meters: ${use.silent_meters.join(", ")}`,
+    ...doubts(domain),
   ].filter(Boolean);
   return (
     lines.length > 0 &&
@@ -73,25 +108,14 @@ function notes({ holds = [], outage, estimated_hosts: estimated, use = {} }) {
   );
 }
 
-function holdNote({ reason = "", drain, start_time: start, end_time: end, actor }, jobsLeft) {
-  const isLater = start * 1000 > Date.now();
-  const state = drain ? (jobsLeft === 0 ? "Drained" : "Draining") : "On hold";
-  const when = [isLater && `from ${moment(start)}`, end && `until ${moment(end)}`].filter(Boolean).join(" ");
-  const text = isLater ? `${drain ? "Drain" : "Hold"} planned` : state;
-  return [badge(text, "warn", actor && `Set by ${actor}`), ` ${reason}`, when && h("span.muted", ` ${when}`)];
-}
-
 function controls(domain) {
   const control = (text, onclick) =>
     button(text, onclick, { label: `${text}: ${domainTitle(domain.name)}`, tone: "quiet" });
-  return (
-    mayOperate() &&
-    h(
-      "div.actions",
-      domain.holds && control("Lift hold", () => liftHolds(domain)),
-      control("Hold", () => holdDomain(domain.name, false)),
-      control("Drain", () => holdDomain(domain.name, true)),
-      control("Budget", () => setBudget(domain)),
-    )
-  );
+  const offered = [
+    may("UnholdDomain") && domain.holds && control("Lift hold", () => liftHolds(domain)),
+    may("HoldDomain") && domain.nodes > 0 && control("Hold", () => holdDomain(domain.name, false)),
+    may("HoldDomain") && domain.nodes > 0 && control("Drain", () => holdDomain(domain.name, true)),
+    may("ApplyBudgets") && control("Budget", () => setBudget(domain)),
+  ];
+  return offered.some(Boolean) && h("div.actions", offered);
 }

@@ -1,18 +1,24 @@
-// A node's GPUs at a glance, and what keeps work off the node.
+// A node's GPUs at a glance.
 
 import { h } from "../dom.js";
-import { count, domainTitle, words } from "../format.js";
+import { count, words } from "../format.js";
 import { itemLink } from "../route.js";
 import { seesFleet } from "../session.js";
-import { badge, simulatedBadge } from "./blocks.js";
+import { simulatedBadge } from "./blocks.js";
+import { isReady, statusBadge } from "./status.js";
 
-const STATES = { free: "idle", busy: "in use", offline: "offline", faulty: "faulty", healthy: "healthy" };
-
-export const healthOf = (device) => (device.state === "missing" ? "missing" : (device.health ?? "unknown"));
+const STATES = {
+  free: "idle",
+  busy: "in use",
+  offline: "offline",
+  unknown: "unknown",
+  faulty: "faulty",
+  healthy: "healthy",
+};
+const OF_STATUS = { Offline: "offline", Unknown: "unknown" };
 
 function stateOf(device, node) {
-  if (healthOf(device) !== "healthy") return "faulty";
-  if (device.offline_mark) return "offline";
+  if (!isReady(device)) return OF_STATUS[device.status.word] ?? "faulty";
   if (device.jobs?.length || device.foreign_use) return "busy";
   if (node.offline_mark) return "offline";
   return device.jobs ? "free" : "healthy";
@@ -28,7 +34,7 @@ export function gpuCells(node) {
   const cell = (device, index) =>
     h("span.cell", {
       class: states[index],
-      title: [device.uuid, words(healthOf(device)), ...(device.jobs ?? [])].join("\n"),
+      title: [device.uuid, device.status.word, ...(device.jobs ?? [])].join("\n"),
       "--part": device.jobs?.length ? Math.max(Math.min(device.booked_milli / 1000, 1), 0.2) : 1,
     });
   return h("div.gpus", h("span.cells", { "aria-hidden": "true" }, devices.map(cell)), h("span.summary", summary));
@@ -36,7 +42,6 @@ export function gpuCells(node) {
 
 /** A line for each node, as they stand in a rack. */
 export function shelf(nodes) {
-  const trouble = (node) => (node.state !== "ready" ? badge(words(node.state), "bad") : markBadge(node.offline_mark));
   const line = (node) =>
     h(
       "li",
@@ -46,15 +51,15 @@ export function shelf(nodes) {
         { href: itemLink("nodes", node.name), title: `${node.name}: ${modelsOf(node.devices)}` },
         node.name,
       ),
-      [trouble(node), gpuCells(node)],
+      [!isReady(node) && statusBadge(node), gpuCells(node)],
     );
   return nodes.length > 0 && h("ul.shelf", nodes.map(line));
 }
 
 export function legend() {
-  const states = seesFleet() ? ["free", "busy", "offline", "faulty"] : ["healthy", "faulty"];
+  const states = [...(seesFleet() ? ["free", "busy"] : ["healthy"]), "offline", "unknown", "faulty"];
   return h(
-    "p.legend",
+    "p.legend.wraps",
     states.map((state) => h("span", h("span.cell", { class: state }), words(STATES[state]))),
   );
 }
@@ -65,17 +70,4 @@ export function modelsOf(devices) {
   return [...new Set(models)].map(each).join(", ") || count(0, "GPU");
 }
 
-export const markBadge = (mark) => mark && badge(mark.drain ? "Offline, drained" : "Offline", "warn", mark.reason);
-
-export function nodeBadges(node) {
-  const held = Object.entries(node.held_domains ?? {});
-  const isReady = node.state === "ready";
-  return [
-    isReady && !node.offline_mark && !held.length && !node.observe_only && badge("Ready", "good"),
-    !isReady && badge(words(node.state), "bad"),
-    markBadge(node.offline_mark),
-    held.map(([domain, reason]) => badge(`${domainTitle(domain)} held`, "warn", reason)),
-    node.observe_only && badge("Observe only"),
-    node.simulated && simulatedBadge(),
-  ];
-}
+export const nodeBadges = (node) => [statusBadge(node), node.simulated && simulatedBadge()];

@@ -15,5 +15,9 @@ export function timeOf(values, name) {
   // A browser moves such a time on by an hour, and says nothing.
   const onTheClock = new Date(time - time.getTimezoneOffset() * 60_000).toISOString();
   if (!onTheClock.startsWith(values[name])) throw wrongField(name, `does not exist in ${ZONE}, whose clocks skip it`);
+  const later = [30, 60].map((minutes) => new Date(time.getTime() + minutes * 60_000));
+  if (later.some((each) => new Date(each - each.getTimezoneOffset() * 60_000).toISOString() === onTheClock)) {
+    throw wrongField(name, `comes twice in ${ZONE}, whose clocks go back then; choose another time`);
+  }
   return time.toISOString();
 }

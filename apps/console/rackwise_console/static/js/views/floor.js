@@ -1,14 +1,16 @@
-// The floor: sites, rooms, rows, racks and feeds, each with its power against its limit, and its holds.
+// The floor: its alarms, and then sites, rooms, rows, racks and feeds, each with its power and its holds.
 
 import { joinNode } from "../dialogs/joining.js";
 import { h } from "../dom.js";
 import { count, number } from "../format.js";
-import { badge, emptyState, heading, missingNote } from "../parts/blocks.js";
+import { alarms } from "../parts/alarms.js";
+import { emptyState, heading, missingNote } from "../parts/blocks.js";
 import { domainCard, domainStrip } from "../parts/domain.js";
 import { button } from "../parts/fields.js";
 import { legend, shelf } from "../parts/gpu_cells.js";
+import { isReady, simulationBadge } from "../parts/status.js";
 import { linkTo } from "../route.js";
-import { mayOperate, seesFleet } from "../session.js";
+import { may, seesFleet } from "../session.js";
 import { domainTree } from "./domain_tree.js";
 
 const UNPLACED = "!site,!room,!row,!rack";
@@ -19,23 +21,19 @@ export const floor = {
   source: "floor",
   render({ data, instead }) {
     const about = seesFleet()
-      ? "Power in use against each limit."
+      ? "Booked power against each limit, which is the cap less the margin."
       : "Limits and holds. Only operators see power in use.";
-    return [heading({ title: "Floor", about, badges: simulation(data?.stats ?? {}) }), instead ?? building(data)];
+    return [heading({ title: "Floor", about, badges: simulationBadge(data?.stats) }), instead ?? building(data)];
   },
 };
 
-function simulation({ simulated_devices: simulated, total_devices: total }) {
-  const text = simulated === total ? "Simulated fleet" : count(simulated, "simulated GPU");
-  return simulated > 0 && badge(text, "simulated", "This is not real hardware");
-}
-
-function building({ domains, nodes, cut, stats }) {
+function building({ domains, nodes, cut, stats, missing, alarms: raised }) {
   const root = domainTree(domains, nodes);
   const placed = root.children.reduce((sum, each) => sum + (each.level === "pdu" ? 0 : (each.nodes ?? 0)), 0);
   const unplaced = cut ? 0 : (stats?.nodes ?? 0) - placed;
   return [
-    missingNote(seesFleet() && !stats ? ["scheduler"] : []),
+    alarms(raised),
+    missingNote(missing),
     stats?.stale_views &&
       h("p.note.bad", `Grants are refused: the scheduler's view of ${stats.stale_views.join(" and ")} is stale.`),
     stats?.nodes > 0 && totals(stats),
@@ -48,7 +46,7 @@ function building({ domains, nodes, cut, stats }) {
 
 function emptyFloor(stats) {
   if (stats && !stats.nodes) {
-    const join = mayOperate() && button("Join a node", joinNode, { tone: "primary" });
+    const join = may("CreateJoinToken") && button("Join a node", joinNode, { tone: "primary" });
     return emptyState(
       "No nodes yet",
       "Each GPU host runs the node service, and appears here once it has joined.",
@@ -76,12 +74,18 @@ function totals(stats) {
   const tile = (name, value, note, isBad) =>
     h("div.card.tile", { class: isBad && "bad" }, h("dt", name), h("dd", h("strong", value), h("span.muted", note)));
   const { unhealthy_devices: faulty = 0, offline_devices: offline = 0, silent_devices: silent = 0 } = stats;
+  const silentLink = h("a", { href: linkTo("nodes", { state: "silent" }) }, `${number(silent)} silent`);
   return h(
     "dl.tiles",
     tile("GPUs", number(stats.total_devices), `in ${count(stats.nodes, "node")}`),
     tile("In use", number(stats.allocated_devices), `${count(stats.allocations ?? 0, "job")}, running or queued`),
     tile("Free", number(stats.available_devices), "whole, power permitting"),
-    tile("Faulty", number(faulty), `${number(offline)} offline, ${number(silent)} silent`, faulty + silent > 0),
+    tile(
+      "Faulty",
+      number(faulty),
+      [`${number(offline)} offline, `, silent ? silentLink : "0 silent"],
+      faulty + silent > 0,
+    ),
   );
 }
 
@@ -90,7 +94,7 @@ function inside({ name, children, hosts }, depth) {
   const areas = children.filter((each) => each.level !== "rack" && each.level !== "pdu");
   const loose =
     hosts.length > 0 && h("div.rack", h(`h${depth}.level`, name ? "In no rack" : "No location"), shelf(hosts));
-  const needsCare = feeds.some((each) => each.outage || each.holds || each.use?.alarm);
+  const needsCare = feeds.some((each) => each.holds || !isReady(each));
   return [
     areas.map((each) => area(each, depth)),
     racks.length + hosts.length > 0 &&

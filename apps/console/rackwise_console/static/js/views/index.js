@@ -3,6 +3,7 @@
 // It may also name the section that it is `under`, and say that it `isSlow`, so that it is seldom asked for again.
 
 import { emptyState } from "../parts/blocks.js";
+import { domain } from "./domain.js";
 import { floor } from "./floor.js";
 import { idle } from "./idle.js";
 import { job } from "./job.js";
@@ -10,6 +11,7 @@ import { jobs } from "./jobs.js";
 import { node } from "./node.js";
 import { nodes } from "./nodes.js";
 import { pools } from "./pools.js";
+import { power } from "./power.js";
 import { prices } from "./prices.js";
 import { reservations } from "./reservations.js";
 import { tenant } from "./tenant.js";
@@ -18,9 +20,9 @@ import { tokens } from "./tokens.js";
 import { usage } from "./usage.js";
 
 const LISTS = new Map(
-  Object.entries({ floor, nodes, jobs, pools, tenants, usage, prices, idle, reservations, tokens }),
+  Object.entries({ floor, power, nodes, jobs, pools, tenants, usage, prices, idle, reservations, tokens }),
 );
-const ITEMS = new Map(Object.entries({ nodes: node, jobs: job, tenants: tenant }));
+const ITEMS = new Map(Object.entries({ power: domain, nodes: node, jobs: job, tenants: tenant }));
 const nowhere = { title: () => "Not found", render: () => emptyState("Not found", "The console has no such page.") };
 
 export const viewFor = ({ section, name }) => (name ? ITEMS : LISTS).get(section) ?? nowhere;

@@ -1,16 +1,18 @@
-// One node: where it stands, and each GPU's health, owners, MIG slots and verdict.
+// One node: its status, where it stands, its repair, and each GPU's health, check, owners, MIG slots and verdict.
 
-import { bringOnline, clearQuarantine, setLocation, takeOffline } from "../dialogs/nodes.js";
+import { setLocation } from "../dialogs/location.js";
+import { bringOnline, clearQuarantine, requestCheck, takeOffline } from "../dialogs/nodes.js";
 import { h } from "../dom.js";
-import { UNKNOWN, count, domainTitle, gpus, mib, moment, share, watts, words } from "../format.js";
+import { UNKNOWN, count, domainTitle, gpus, isLater, mib, moment, period, share, watts, words } from "../format.js";
 import { badge, emptyState, facts, heading, missingNote, table } from "../parts/blocks.js";
 import { button } from "../parts/fields.js";
-import { healthOf, markBadge, modelsOf, nodeBadges } from "../parts/gpu_cells.js";
+import { modelsOf, nodeBadges } from "../parts/gpu_cells.js";
 import { migSlots } from "../parts/mig_slots.js";
+import { statusBadge, statusNote } from "../parts/status.js";
+import { heartbeat, lastCheck, repairCard, versionsOf } from "../parts/upkeep.js";
 import { itemLink, linkTo } from "../route.js";
-import { mayOperate, seesFleet } from "../session.js";
+import { may, seesFleet } from "../session.js";
 
-const HEALTH_TONES = { healthy: "good", unhealthy: "warn", unknown: "warn", quarantined: "bad", missing: "bad" };
 const VERDICT_TONES = { passed: "good", failed: "bad", undetermined: "warn" };
 const LOCATION_KEYS = ["site", "room", "row", "rack", "pdu"];
 
@@ -19,37 +21,51 @@ export const node = {
   source: "node",
   render: ({ route, data, instead }) => [
     heading({ title: route.name, back: "Nodes", badges: data && nodeBadges(data.node) }, data && controls(data.node)),
-    instead ?? [missingNote(data.missing), obstacles(data.node), summary(data.node), devices(data.node)],
+    instead ?? [
+      missingNote(data.missing),
+      statusNote(data.node),
+      notes(data),
+      summary(data.node),
+      repairCard(data.node, data.repair_limit),
+      devices(data.node),
+    ],
   ],
 };
 
-function controls({ name, labels, reported_labels, offline_mark }) {
-  const target = { node: name };
-  return (
-    mayOperate() && [
-      button("Set location", () => setLocation(name, labels, reported_labels)),
-      !offline_mark && button("Hold", () => takeOffline(target, "hold")),
-      button("Drain", () => takeOffline(target, "drain")),
-      offline_mark
-        ? button("Bring online", () => bringOnline(target), { tone: "primary" })
-        : button("Take offline", () => takeOffline(target, "idle")),
-    ]
-  );
+const isInFleet = (of) => of.state !== "retired";
+const mayCheck = (of, device) =>
+  may("RequestCheck") && isInFleet(of) && of.version && !of.observe_only && device.state === "present";
+
+function controls(of) {
+  const target = { node: of.name };
+  const mark = of.offline_mark;
+  const mayMark = may("TakeOffline") && isInFleet(of);
+  return [
+    may("LabelNode") && button("Set location", () => setLocation(of)),
+    of.devices.some((device) => mayCheck(of, device)) && button("Check", () => requestCheck(target)),
+    mayMark && !mark && button("Take offline", () => takeOffline(target, false)),
+    mayMark && !mark?.drain && button("Drain", () => takeOffline(target, true)),
+    may("BringOnline") && mark && button("Bring online", () => bringOnline(target, mark), { tone: "primary" }),
+  ];
 }
 
-function obstacles({ offline_mark: mark, held_domains = {}, state }) {
-  const because = (reason) => (reason ? `: ${reason}` : ".");
+function notes({ node: { offline_mark: mark, host_faults = [], rdma_fault, kept_labels_reason }, holds }) {
+  const planned = ({ domain, drain, reason, ...times }) =>
+    `A ${drain ? "drain of" : "hold on"} ${domain} is planned${period(times)}${reason ? `: ${reason}` : "."}`;
+  const warnings = [
+    ...holds.filter((hold) => isLater(hold.start_time)).map(planned),
+    rdma_fault && `It takes no job that spans nodes: ${rdma_fault}`,
+    kept_labels_reason && `It keeps its earlier location: ${kept_labels_reason}`,
+  ];
   return [
-    state === "silent" && h("p.note.bad", "Its heartbeats have stopped. It keeps its jobs, and takes no new ones."),
-    mark && h("p.note.warn", `Taken offline by ${mark.actor} on ${moment(mark.create_time)}${because(mark.reason)}`),
-    Object.entries(held_domains).map(([domain, reason]) =>
-      h("p.note.warn", `${domainTitle(domain)} is on hold${because(reason)}`),
-    ),
+    mark && h("p.muted", `Taken offline by ${mark.actor} on ${moment(mark.create_time)}.`),
+    host_faults.map((fault) => h("p.note.bad", `The host has a fault: ${fault}`)),
+    warnings.filter(Boolean).map((text) => h("p.note.warn", text)),
   ];
 }
 
 function summary(of) {
-  const domain = (name) => h("a.chip", { href: linkTo("nodes", { domain: name }) }, domainTitle(name));
+  const domain = (name) => h("a.chip", { href: itemLink("power", name) }, domainTitle(name));
   const labels = Object.entries(of.labels ?? {}).filter(([key]) => !LOCATION_KEYS.includes(key));
   const jobs = seesFleet() ? count(of.allocations ?? 0, "job") : "Your tenant's";
   return h(
@@ -59,6 +75,10 @@ function summary(of) {
       ["Hardware", modelsOf(of.devices)],
       ["Host", `${gpus(of.cpu_milli)} cores, ${mib(of.host_memory_mib)}`],
       of.idle_watts && ["Draw at idle", watts(of.idle_watts)],
+      seesFleet() && ["Last heartbeat", heartbeat(of)],
+      seesFleet() && ["Node service", of.version],
+      ["Driver", versionsOf(of, "driver_version")],
+      versionsOf(of, "cuda_version") && ["CUDA", versionsOf(of, "cuda_version")],
       ["Jobs", h("a", { href: linkTo("jobs", { node: of.name }) }, jobs)],
       labels.length > 0 && [
         "Labels",
@@ -71,16 +91,18 @@ function summary(of) {
   );
 }
 
-function devices({ devices: all, detection_notes = [] }) {
+function devices(of) {
+  const { devices: all, detection_notes = [] } = of;
   if (!all.length) return emptyState("No GPUs", detection_notes.join(" · ") || "This node reports none.");
   const columns = [
     ["GPU", identity],
-    ["Health", health],
+    ["Status", health],
+    seesFleet() && ["Last check", lastCheck],
     seesFleet() && ["Pool", (device) => device.pool ?? UNKNOWN],
     seesFleet() && ["Owner", owners],
     all.some((device) => device.mig) && ["MIG slots", (device) => (device.mig ? migSlots(device.mig) : UNKNOWN)],
     seesFleet() && ["Verdict", verdict],
-    mayOperate() && [h("span.unseen", "Actions"), deviceControls],
+    may("TakeOffline") && isInFleet(of) && ["", (device) => deviceControls(of, device)],
   ].filter(Boolean);
   const row = (device) => ({ key: device.uuid, cells: columns.map(([, cell]) => cell(device)) });
   return table(
@@ -94,16 +116,16 @@ function identity({ uuid, model, memory_mib, power_limit_watts, driver_version }
   const about = [model, memory_mib && mib(memory_mib), power_limit_watts && watts(power_limit_watts)];
   return [
     h("code", uuid),
-    h("p.muted.unbroken", { title: driver_version && `Driver ${driver_version}` }, about.filter(Boolean).join(" · ")),
+    h("p.muted", { title: driver_version && `Driver ${driver_version}` }, about.filter(Boolean).join(" · ")),
   ];
 }
 
 function health(device) {
-  const state = healthOf(device);
-  return [
-    h("div.badges", badge(words(state), HEALTH_TONES[state]), markBadge(device.offline_mark)),
-    [device.health_reason, device.offline_mark?.reason].map((reason) => reason && h("p.muted", reason)),
-  ];
+  const { status, health_reason: reason, offline_mark: mark } = device;
+  // Why a GPU is healthy is seldom worth a line.
+  if (status.tone === "good") return badge(status.word, status.tone, reason);
+  const fault = device.health !== "healthy" && reason;
+  return [statusBadge(device), [status.why || fault, mark?.reason].map((each) => each && h("p.muted", each))];
 }
 
 function owners({ holders, foreign_use: foreign }) {
@@ -131,14 +153,17 @@ function verdict({ verdict: given }) {
   ];
 }
 
-function deviceControls({ uuid, offline_mark, health: state, fault_id }) {
+function deviceControls(of, device) {
+  const { uuid, offline_mark: mark, health: state, holders } = device;
   const target = { device_uuid: uuid };
   const control = (text, onclick) => button(text, onclick, { label: `${text}: ${uuid}`, tone: "quiet" });
   return h(
     "div.actions.end",
-    state === "quarantined" && control("Clear quarantine", () => clearQuarantine(uuid, fault_id)),
-    offline_mark
-      ? control("Bring online", () => bringOnline(target))
-      : control("Take offline", () => takeOffline(target, "idle")),
+    state === "quarantined" && control("Clear quarantine", () => clearQuarantine(device)),
+    mayCheck(of, device) && control("Check", () => requestCheck(target)),
+    holders?.length > 0 && !mark?.drain && control("Drain", () => takeOffline(target, true)),
+    mark
+      ? control("Bring online", () => bringOnline(target, mark))
+      : control("Take offline", () => takeOffline(target, false)),
   );
 }
