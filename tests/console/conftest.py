@@ -52,3 +52,15 @@ def start(fleet):
     yield start
     for allocation in reversed(started):
         fleet.admin.release(allocation)
+
+
+@pytest.fixture
+def building(shared_building):
+    """The `shared_building` of its module. A test ends with no job left, and with no other tenant shown to a tenant."""
+    for tab in shared_building.tabs:
+        tab.go("nowhere")
+    yield shared_building
+    shown = shared_building.tenant.page.content()
+    shared_building.end_every_job()
+    assert "secret" not in shown
+    assert [tab.faults for tab in shared_building.tabs] == [[], []]

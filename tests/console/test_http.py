@@ -180,7 +180,7 @@ def test_signing_out_or_a_revocation_ends_the_session(fleet, visitor):
 def test_a_tenant_gets_no_more_than_its_token_allows_whatever_it_asks_for(fleet, visitor):
     other = fleet.admin.allocate(job("secret-plan", tenant="apps", mig="small")).allocation
     visitor.sign_in(fleet.token("ana", "tenant-admin", "research"))
-    names = {"node": "mig", "tenant": "research"}
+    names = {"node": "mig", "tenant": "research", "domain": "rack:fra/1/r1"}
     seen = [visitor.view(view, name=names.get(view, "")) for view in VIEWS if view != "job"]
     assert {each.url.path: each.status_code for each in seen if each.is_error} == {"/api/views/pool-gpus": 403}
     assert not re.search("secret-plan|apps|used_watts|booked", "".join(each.text for each in seen))

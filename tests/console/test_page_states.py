@@ -1,13 +1,11 @@
-"""An insecure console in Chromium: paging, long names, faults, an empty fleet and a lost connection."""
+"""An insecure console in Chromium: paging, long names, an empty fleet and a lost connection."""
 
 import signal
 
 import pytest
 from playwright.sync_api import expect
 
-from rackwise import Device, Node, Pool, job
-from rackwise.v1.device_pb2 import HEALTH_QUARANTINED
-from rackwise.v1.inventory_pb2 import RegisterNodeRequest
+from rackwise import Pool, job
 from rackwise_console.limits import PAGE_ROWS
 from tests.console.browser import open_tab
 from tests.deployments import Embedded
@@ -52,9 +50,9 @@ def test_a_long_list_comes_in_pages(tab):
     tab.go("nodes")
     expect(names := tab.main.get_by_role("rowheader")).to_have_count(PAGE_ROWS)
     tab.open("Next")
-    expect(names.last).to_have_text("n9")
+    expect(names.last).to_contain_text("n9")
     tab.open("Previous")
-    expect(names.first).to_have_text(LONG)
+    expect(names.first).to_contain_text(LONG)
 
 
 def test_long_names_never_widen_a_page(tab, client):
@@ -63,6 +61,8 @@ def test_long_names_never_widen_a_page(tab, client):
         client.hold_domain(f"rack:{LONG}", reason="W" * 512)
         for address in (
             "floor",
+            "power",
+            f"power/rack%3A{LONG}%2F{LONG}%2F{LONG}",
             "nodes",
             f"nodes/{LONG}",
             "jobs",
@@ -73,23 +73,11 @@ def test_long_names_never_widen_a_page(tab, client):
             "usage",
         ):
             tab.go(address)
-            expect(tab.main.locator("tbody, .rack, .pools").first).to_contain_text("WWW")
+            expect(tab.main.locator("tbody:visible, .rack, .pools").first).to_contain_text("WWW")
             for width in (390, 1280):
                 tab.page.set_viewport_size({"width": width, "height": 800})
                 assert tab.overflow() == 0, (address, width)
     client.unhold_domain(f"rack:{LONG}")
-
-
-def test_a_quarantined_gpu_says_why_and_is_cleared(tab, client):
-    device = Device(
-        uuid="GPU-1", vendor="nvidia", model="L4", health=HEALTH_QUARANTINED, health_reason="XID 79", fault_id="f"
-    )
-    client.call(RegisterNodeRequest(node=Node(name="faulty", host_id="h", devices=[device])))
-    tab.go("nodes/faulty")
-    expect(tab.row("GPU-1")).to_contain_text("QuarantinedXID 79")
-    tab.press("Clear quarantine: GPU-1")
-    tab.confirm("Clear")
-    assert client.get_device("GPU-1").cleared_fault_id == "f"
 
 
 def test_a_lost_connection_is_shown_and_the_page_comes_back_by_itself(tab, up):

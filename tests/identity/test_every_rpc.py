@@ -22,7 +22,19 @@ Code = grpc.StatusCode
 HEALTH = "grpc.health.v1.Health"
 TOKEN_ROLES = ("admin", "operator", "viewer", "tenant-admin", "tenant-user")
 OPEN = {f"rackwise.v1.SignInService/{name}" for name in ("GetSignInOptions", "BeginSignIn", "FinishSignIn")}
-READING = ("Get", "List", "Watch", "Wait", "Explain", "Check", "Verify", "ProvePool", "WhoAmI", "ServerReflectionInfo")
+READING = (
+    "Get",
+    "List",
+    "Watch",
+    "Wait",
+    "Explain",
+    "Preview",
+    "Check",
+    "Verify",
+    "ProvePool",
+    "WhoAmI",
+    "ServerReflectionInfo",
+)
 
 
 async def listed_methods(channel, metadata):
