@@ -4,12 +4,18 @@ import asyncio
 
 import pytest
 
-from rackwise import RefusedError, job
+from rackwise import FailedPreconditionError, RefusedError, job
 from rackwise.runtime.messages import copy_of
 from rackwise.runtime.store.copying import mark_as_restored
 from rackwise.runtime.store.database import Restore
 from rackwise.v1 import allocation_pb2 as pb
-from rackwise.v1.assignment_pb2 import ClaimShardRequest, HeldShard, Holdings, ReportAssignmentRequest
+from rackwise.v1.assignment_pb2 import (
+    ClaimShardRequest,
+    HeldShard,
+    Holdings,
+    ReportAssignmentRequest,
+    WatchAssignmentsRequest,
+)
 from rackwise.v1.maintenance_pb2 import BringOnlineRequest, TakeOfflineRequest
 from rackwise.v1.scheduler_pb2 import RenewRequest
 from rackwise_scheduler.store.tables import MIGRATIONS
@@ -53,6 +59,16 @@ async def test_a_node_gets_no_work_until_the_scheduler_sees_the_cards_of_its_for
     rig.publish(busy)
     await report(rig, lost, final=True, foreign_device_uuids=["n-0"])
     assert (await rig.allocate(job("new"))).shards[0].devices[0].uuid == "n-1"
+
+
+async def test_a_node_that_would_kill_forgotten_jobs_is_not_shown_a_restored_assignment(rig):
+    of_older_node = WatchAssignmentsRequest(nodes=["n"])
+    assert await rig.server.read(of_older_node)
+    await restore(rig)
+    with pytest.raises(FailedPreconditionError, match="upgrade the node"):
+        await anext(rig.scheduler.servicers[4][1].WatchAssignments(of_older_node))
+    (response,) = await rig.server.read(WatchAssignmentsRequest(nodes=["n"], reports_holdings=True))
+    assert response.assignments[0].HasField("backup_time")
 
 
 async def test_the_wait_outlasts_a_restart_until_every_node_has_spoken(rig):

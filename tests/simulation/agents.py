@@ -46,7 +46,7 @@ class Agent:
     async def _follow(self, leader):
         if self._cards:
             self._cards.note_break()
-        async for response in leader.stream(pb.WatchAssignmentsRequest(nodes=[self._node])):
+        async for response in leader.stream(pb.WatchAssignmentsRequest(nodes=[self._node], reports_holdings=True)):
             for order in response.power_orders:
                 await self._cards.receive(order)
             if leader is not self._world.leaders.newest:

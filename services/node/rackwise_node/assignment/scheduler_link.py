@@ -51,7 +51,7 @@ class SchedulerLink:
                 assign(copy_of(assignment), assignment.node not in heard)
                 heard.add(assignment.node)
 
-        request, heard = pb.WatchAssignmentsRequest(nodes=nodes), set[str]()
+        request, heard = pb.WatchAssignmentsRequest(nodes=nodes, reports_holdings=True), set[str]()
         await follow_stream("watch assignments", lambda: self._stub.WatchAssignments(request), receive, heard.clear)
 
     async def allocation(self, allocation_id: str, node: str = "") -> Allocation:

@@ -58,6 +58,11 @@ class AssignmentServicer:
         for node in request.nodes:
             check_name("nodes", node)
             require_node(node)
+            if self.assignments.awaits(node) and not request.reports_holdings:
+                raise FailedPreconditionError(
+                    f"the scheduler was restored from a backup, and the version on node {node} would kill the jobs "
+                    "that began since: upgrade the node"
+                )
         async with aclosing(self.assignments.watch(set(request.nodes))) as responses:
             async for response in responses:
                 yield response
