@@ -30,7 +30,7 @@ from rackwise.v1 import mig_pb2 as rackwise_dot_v1_dot_mig__pb2
 from rackwise.v1 import power_sharing_pb2 as rackwise_dot_v1_dot_power__sharing__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1crackwise/v1/assignment.proto\x12\x0brackwise.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1crackwise/v1/allocation.proto\x1a\x15rackwise/v1/job.proto\x1a\x15rackwise/v1/mig.proto\x1a\x1frackwise/v1/power_sharing.proto\"\x99\x03\n\rAssignedShard\x12\x15\n\rallocation_id\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0e\n\x06job_id\x18\x03 \x01(\t\x12\x36\n\x10\x61llocation_state\x18\x04 \x01(\x0e\x32\x1c.rackwise.v1.AllocationState\x12!\n\x05shard\x18\x05 \x01(\x0b\x32\x12.rackwise.v1.Shard\x12\x1d\n\x03job\x18\x06 \x01(\x0b\x32\x10.rackwise.v1.Job\x12\x0c\n\x04rank\x18\x07 \x01(\x05\x12\x12\n\nfirst_node\x18\x08 \x01(\t\x12\x35\n\x11\x65viction_deadline\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0b\x65nd_message\x18\n \x01(\t\x12(\n\x05grace\x18\x0b \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x13\n\x0bunconfirmed\x18\x0c \x01(\x08\x12*\n\x07\x61ttempt\x18\r \x01(\x0b\x32\x19.rackwise.v1.AttemptTerms\"\xe7\x01\n\nAssignment\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x03\x12*\n\x06shards\x18\x03 \x03(\x0b\x32\x1a.rackwise.v1.AssignedShard\x12+\n\x0bmig_layouts\x18\x04 \x03(\x0b\x32\x16.rackwise.v1.MigLayout\x12/\n\x0b\x62\x61\x63kup_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07offline\x18\x06 \x01(\x08\x12\x1c\n\x14offline_device_uuids\x18\x07 \x03(\t\"(\n\x17WatchAssignmentsRequest\x12\r\n\x05nodes\x18\x01 \x03(\t\"w\n\x18WatchAssignmentsResponse\x12,\n\x0b\x61ssignments\x18\x01 \x03(\x0b\x32\x17.rackwise.v1.Assignment\x12-\n\x0cpower_orders\x18\x02 \x03(\x0b\x32\x17.rackwise.v1.PowerOrder\"8\n\x11\x43laimShardRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x15\n\rallocation_id\x18\x02 \x01(\t\"?\n\x12\x43laimShardResponse\x12)\n\x05shard\x18\x01 \x01(\x0b\x32\x1a.rackwise.v1.AssignedShard\"2\n\nShardReset\x12\x15\n\rallocation_id\x18\x01 \x01(\t\x12\r\n\x05\x65rror\x18\x02 \x01(\t\"I\n\tHeldShard\x12\x15\n\rallocation_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63laimed\x18\x02 \x01(\x08\x12\x14\n\x0c\x64\x65vice_uuids\x18\x03 \x03(\t\"\x92\x01\n\x08Holdings\x12&\n\x06shards\x18\x01 \x03(\x0b\x32\x16.rackwise.v1.HeldShard\x12\x31\n\rcomplete_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1c\n\x14\x66oreign_device_uuids\x18\x03 \x03(\t\x12\r\n\x05\x66inal\x18\x04 \x01(\x08\"[\n\x0bShareReport\x12\x15\n\rallocation_id\x18\x01 \x01(\t\x12\"\n\x03use\x18\x02 \x01(\x0b\x32\x15.rackwise.v1.ShareUse\x12\x11\n\tmust_stop\x18\x03 \x01(\x08\"\xf7\x01\n\x17ReportAssignmentRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x03\x12\'\n\x06resets\x18\x03 \x03(\x0b\x32\x17.rackwise.v1.ShardReset\x12\x1d\n\x15\x63\x61pped_allocation_ids\x18\x04 \x03(\t\x12\x1f\n\x17\x61ttended_allocation_ids\x18\x05 \x03(\t\x12\'\n\x08holdings\x18\x06 \x01(\x0b\x32\x15.rackwise.v1.Holdings\x12(\n\x06shares\x18\x07 \x03(\x0b\x32\x18.rackwise.v1.ShareReport\"Z\n\x18ReportAssignmentResponse\x12 \n\x18\x66orgotten_allocation_ids\x18\x01 \x03(\t\x12\x1c\n\x14\x65nded_allocation_ids\x18\x02 \x03(\t\"F\n\x10\x46\x61ilShardRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x15\n\rallocation_id\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\t\"\x13\n\x11\x46\x61ilShardResponse\"K\n\x13ReleaseShardRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x15\n\rallocation_id\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\"\x16\n\x14ReleaseShardResponse\"c\n\x12RetakeShardRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x15\n\rallocation_id\x18\x02 \x01(\t\x12\x14\n\x0csame_devices\x18\x03 \x01(\x08\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"B\n\x13RetakeShardResponse\x12+\n\nallocation\x18\x01 \x01(\x0b\x32\x17.rackwise.v1.Allocation2\x99\x04\n\x11\x41ssignmentService\x12\x61\n\x10WatchAssignments\x12$.rackwise.v1.WatchAssignmentsRequest\x1a%.rackwise.v1.WatchAssignmentsResponse0\x01\x12M\n\nClaimShard\x12\x1e.rackwise.v1.ClaimShardRequest\x1a\x1f.rackwise.v1.ClaimShardResponse\x12_\n\x10ReportAssignment\x12$.rackwise.v1.ReportAssignmentRequest\x1a%.rackwise.v1.ReportAssignmentResponse\x12J\n\tFailShard\x12\x1d.rackwise.v1.FailShardRequest\x1a\x1e.rackwise.v1.FailShardResponse\x12S\n\x0cReleaseShard\x12 .rackwise.v1.ReleaseShardRequest\x1a!.rackwise.v1.ReleaseShardResponse\x12P\n\x0bRetakeShard\x12\x1f.rackwise.v1.RetakeShardRequest\x1a .rackwise.v1.RetakeShardResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1crackwise/v1/assignment.proto\x12\x0brackwise.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1crackwise/v1/allocation.proto\x1a\x15rackwise/v1/job.proto\x1a\x15rackwise/v1/mig.proto\x1a\x1frackwise/v1/power_sharing.proto\"\x99\x03\n\rAssignedShard\x12\x15\n\rallocation_id\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0e\n\x06job_id\x18\x03 \x01(\t\x12\x36\n\x10\x61llocation_state\x18\x04 \x01(\x0e\x32\x1c.rackwise.v1.AllocationState\x12!\n\x05shard\x18\x05 \x01(\x0b\x32\x12.rackwise.v1.Shard\x12\x1d\n\x03job\x18\x06 \x01(\x0b\x32\x10.rackwise.v1.Job\x12\x0c\n\x04rank\x18\x07 \x01(\x05\x12\x12\n\nfirst_node\x18\x08 \x01(\t\x12\x35\n\x11\x65viction_deadline\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0b\x65nd_message\x18\n \x01(\t\x12(\n\x05grace\x18\x0b \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x13\n\x0bunconfirmed\x18\x0c \x01(\x08\x12*\n\x07\x61ttempt\x18\r \x01(\x0b\x32\x19.rackwise.v1.AttemptTerms\"\xe7\x01\n\nAssignment\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x03\x12*\n\x06shards\x18\x03 \x03(\x0b\x32\x1a.rackwise.v1.AssignedShard\x12+\n\x0bmig_layouts\x18\x04 \x03(\x0b\x32\x16.rackwise.v1.MigLayout\x12/\n\x0b\x62\x61\x63kup_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07offline\x18\x06 \x01(\x08\x12\x1c\n\x14offline_device_uuids\x18\x07 \x03(\t\"B\n\x17WatchAssignmentsRequest\x12\r\n\x05nodes\x18\x01 \x03(\t\x12\x18\n\x10reports_holdings\x18\x02 \x01(\x08\"w\n\x18WatchAssignmentsResponse\x12,\n\x0b\x61ssignments\x18\x01 \x03(\x0b\x32\x17.rackwise.v1.Assignment\x12-\n\x0cpower_orders\x18\x02 \x03(\x0b\x32\x17.rackwise.v1.PowerOrder\"8\n\x11\x43laimShardRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x15\n\rallocation_id\x18\x02 \x01(\t\"?\n\x12\x43laimShardResponse\x12)\n\x05shard\x18\x01 \x01(\x0b\x32\x1a.rackwise.v1.AssignedShard\"2\n\nShardReset\x12\x15\n\rallocation_id\x18\x01 \x01(\t\x12\r\n\x05\x65rror\x18\x02 \x01(\t\"I\n\tHeldShard\x12\x15\n\rallocation_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63laimed\x18\x02 \x01(\x08\x12\x14\n\x0c\x64\x65vice_uuids\x18\x03 \x03(\t\"\x92\x01\n\x08Holdings\x12&\n\x06shards\x18\x01 \x03(\x0b\x32\x16.rackwise.v1.HeldShard\x12\x31\n\rcomplete_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1c\n\x14\x66oreign_device_uuids\x18\x03 \x03(\t\x12\r\n\x05\x66inal\x18\x04 \x01(\x08\"[\n\x0bShareReport\x12\x15\n\rallocation_id\x18\x01 \x01(\t\x12\"\n\x03use\x18\x02 \x01(\x0b\x32\x15.rackwise.v1.ShareUse\x12\x11\n\tmust_stop\x18\x03 \x01(\x08\"\xf7\x01\n\x17ReportAssignmentRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x03\x12\'\n\x06resets\x18\x03 \x03(\x0b\x32\x17.rackwise.v1.ShardReset\x12\x1d\n\x15\x63\x61pped_allocation_ids\x18\x04 \x03(\t\x12\x1f\n\x17\x61ttended_allocation_ids\x18\x05 \x03(\t\x12\'\n\x08holdings\x18\x06 \x01(\x0b\x32\x15.rackwise.v1.Holdings\x12(\n\x06shares\x18\x07 \x03(\x0b\x32\x18.rackwise.v1.ShareReport\"Z\n\x18ReportAssignmentResponse\x12 \n\x18\x66orgotten_allocation_ids\x18\x01 \x03(\t\x12\x1c\n\x14\x65nded_allocation_ids\x18\x02 \x03(\t\"F\n\x10\x46\x61ilShardRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x15\n\rallocation_id\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\t\"\x13\n\x11\x46\x61ilShardResponse\"K\n\x13ReleaseShardRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x15\n\rallocation_id\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\"\x16\n\x14ReleaseShardResponse\"c\n\x12RetakeShardRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x15\n\rallocation_id\x18\x02 \x01(\t\x12\x14\n\x0csame_devices\x18\x03 \x01(\x08\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"B\n\x13RetakeShardResponse\x12+\n\nallocation\x18\x01 \x01(\x0b\x32\x17.rackwise.v1.Allocation2\x99\x04\n\x11\x41ssignmentService\x12\x61\n\x10WatchAssignments\x12$.rackwise.v1.WatchAssignmentsRequest\x1a%.rackwise.v1.WatchAssignmentsResponse0\x01\x12M\n\nClaimShard\x12\x1e.rackwise.v1.ClaimShardRequest\x1a\x1f.rackwise.v1.ClaimShardResponse\x12_\n\x10ReportAssignment\x12$.rackwise.v1.ReportAssignmentRequest\x1a%.rackwise.v1.ReportAssignmentResponse\x12J\n\tFailShard\x12\x1d.rackwise.v1.FailShardRequest\x1a\x1e.rackwise.v1.FailShardResponse\x12S\n\x0cReleaseShard\x12 .rackwise.v1.ReleaseShardRequest\x1a!.rackwise.v1.ReleaseShardResponse\x12P\n\x0bRetakeShard\x12\x1f.rackwise.v1.RetakeShardRequest\x1a .rackwise.v1.RetakeShardResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,37 +42,37 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ASSIGNMENT']._serialized_start=632
   _globals['_ASSIGNMENT']._serialized_end=863
   _globals['_WATCHASSIGNMENTSREQUEST']._serialized_start=865
-  _globals['_WATCHASSIGNMENTSREQUEST']._serialized_end=905
-  _globals['_WATCHASSIGNMENTSRESPONSE']._serialized_start=907
-  _globals['_WATCHASSIGNMENTSRESPONSE']._serialized_end=1026
-  _globals['_CLAIMSHARDREQUEST']._serialized_start=1028
-  _globals['_CLAIMSHARDREQUEST']._serialized_end=1084
-  _globals['_CLAIMSHARDRESPONSE']._serialized_start=1086
-  _globals['_CLAIMSHARDRESPONSE']._serialized_end=1149
-  _globals['_SHARDRESET']._serialized_start=1151
-  _globals['_SHARDRESET']._serialized_end=1201
-  _globals['_HELDSHARD']._serialized_start=1203
-  _globals['_HELDSHARD']._serialized_end=1276
-  _globals['_HOLDINGS']._serialized_start=1279
-  _globals['_HOLDINGS']._serialized_end=1425
-  _globals['_SHAREREPORT']._serialized_start=1427
-  _globals['_SHAREREPORT']._serialized_end=1518
-  _globals['_REPORTASSIGNMENTREQUEST']._serialized_start=1521
-  _globals['_REPORTASSIGNMENTREQUEST']._serialized_end=1768
-  _globals['_REPORTASSIGNMENTRESPONSE']._serialized_start=1770
-  _globals['_REPORTASSIGNMENTRESPONSE']._serialized_end=1860
-  _globals['_FAILSHARDREQUEST']._serialized_start=1862
-  _globals['_FAILSHARDREQUEST']._serialized_end=1932
-  _globals['_FAILSHARDRESPONSE']._serialized_start=1934
-  _globals['_FAILSHARDRESPONSE']._serialized_end=1953
-  _globals['_RELEASESHARDREQUEST']._serialized_start=1955
-  _globals['_RELEASESHARDREQUEST']._serialized_end=2030
-  _globals['_RELEASESHARDRESPONSE']._serialized_start=2032
-  _globals['_RELEASESHARDRESPONSE']._serialized_end=2054
-  _globals['_RETAKESHARDREQUEST']._serialized_start=2056
-  _globals['_RETAKESHARDREQUEST']._serialized_end=2155
-  _globals['_RETAKESHARDRESPONSE']._serialized_start=2157
-  _globals['_RETAKESHARDRESPONSE']._serialized_end=2223
-  _globals['_ASSIGNMENTSERVICE']._serialized_start=2226
-  _globals['_ASSIGNMENTSERVICE']._serialized_end=2763
+  _globals['_WATCHASSIGNMENTSREQUEST']._serialized_end=931
+  _globals['_WATCHASSIGNMENTSRESPONSE']._serialized_start=933
+  _globals['_WATCHASSIGNMENTSRESPONSE']._serialized_end=1052
+  _globals['_CLAIMSHARDREQUEST']._serialized_start=1054
+  _globals['_CLAIMSHARDREQUEST']._serialized_end=1110
+  _globals['_CLAIMSHARDRESPONSE']._serialized_start=1112
+  _globals['_CLAIMSHARDRESPONSE']._serialized_end=1175
+  _globals['_SHARDRESET']._serialized_start=1177
+  _globals['_SHARDRESET']._serialized_end=1227
+  _globals['_HELDSHARD']._serialized_start=1229
+  _globals['_HELDSHARD']._serialized_end=1302
+  _globals['_HOLDINGS']._serialized_start=1305
+  _globals['_HOLDINGS']._serialized_end=1451
+  _globals['_SHAREREPORT']._serialized_start=1453
+  _globals['_SHAREREPORT']._serialized_end=1544
+  _globals['_REPORTASSIGNMENTREQUEST']._serialized_start=1547
+  _globals['_REPORTASSIGNMENTREQUEST']._serialized_end=1794
+  _globals['_REPORTASSIGNMENTRESPONSE']._serialized_start=1796
+  _globals['_REPORTASSIGNMENTRESPONSE']._serialized_end=1886
+  _globals['_FAILSHARDREQUEST']._serialized_start=1888
+  _globals['_FAILSHARDREQUEST']._serialized_end=1958
+  _globals['_FAILSHARDRESPONSE']._serialized_start=1960
+  _globals['_FAILSHARDRESPONSE']._serialized_end=1979
+  _globals['_RELEASESHARDREQUEST']._serialized_start=1981
+  _globals['_RELEASESHARDREQUEST']._serialized_end=2056
+  _globals['_RELEASESHARDRESPONSE']._serialized_start=2058
+  _globals['_RELEASESHARDRESPONSE']._serialized_end=2080
+  _globals['_RETAKESHARDREQUEST']._serialized_start=2082
+  _globals['_RETAKESHARDREQUEST']._serialized_end=2181
+  _globals['_RETAKESHARDRESPONSE']._serialized_start=2183
+  _globals['_RETAKESHARDRESPONSE']._serialized_end=2249
+  _globals['_ASSIGNMENTSERVICE']._serialized_start=2252
+  _globals['_ASSIGNMENTSERVICE']._serialized_end=2789
 # @@protoc_insertion_point(module_scope)

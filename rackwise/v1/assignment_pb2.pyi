@@ -167,6 +167,11 @@ class WatchAssignmentsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NODES_FIELD_NUMBER: _builtins.int
+    REPORTS_HOLDINGS_FIELD_NUMBER: _builtins.int
+    reports_holdings: _builtins.bool
+    """The caller answers an assignment's backup_time with its holdings. One that does not would kill the jobs that a
+    restored scheduler has forgotten, so it gets FAILED_PRECONDITION while the scheduler waits for those.
+    """
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The nodes that the caller runs: one, unless they are simulated."""
@@ -175,10 +180,11 @@ class WatchAssignmentsRequest(_message.Message):
         self,
         *,
         nodes: _abc.Iterable[_builtins.str] | None = ...,
+        reports_holdings: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["nodes", b"nodes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["nodes", b"nodes", "reports_holdings", b"reports_holdings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
