@@ -43,8 +43,10 @@ class Fleet:
     def back_up(self):
         self.command("state", "backup", self.folder / "backup.zip")
 
-    def restore(self, *, into_new_folder):
+    def restore(self, *, into_new_folder, with_claim_files=True):
         self.server.stop()
+        if not with_claim_files:
+            shutil.rmtree(self.state / "claimed")
         if into_new_folder:
             shutil.move(self.state, self.folder / "aside")
         for path in self.state.glob("*.db*"):
@@ -109,7 +111,8 @@ def test_a_job_that_began_after_the_backup_runs_on_and_keeps_its_card(fleet, int
     eventually(lambda: fleet.free_gpus() == 2)
 
 
-def test_a_detached_job_that_began_after_the_backup_runs_on(fleet):
+@pytest.mark.parametrize("with_claim_files", [True, False], ids=["this version's", "without a claim file, as in 0.1.0"])
+def test_a_detached_job_that_began_after_the_backup_runs_on(fleet, with_claim_files):
     seconds = f"120.{fleet.node[1:]}"  # This finds its process, whose own id is not the host's.
     fleet.back_up()
     fleet.command("run", "--name", "away", "--detach", "--", "sh", "-c", "echo ready; exec sleep $0", seconds)
@@ -117,7 +120,7 @@ def test_a_detached_job_that_began_after_the_backup_runs_on(fleet):
     (workload,) = eventually(
         lambda: [each for each in psutil.process_iter(["cmdline"]) if each.info["cmdline"] == ["sleep", seconds]]
     )
-    fleet.restore(into_new_folder=False)
+    fleet.restore(into_new_folder=False, with_claim_files=with_claim_files)
     assert (fleet.free_gpus(), workload.is_running()) == (1, True)
     workload.send_signal(signal.SIGTERM)
     eventually(lambda: fleet.free_gpus() == 2)

@@ -171,15 +171,20 @@ class Recovery:
             for name in (uuid, *(name for each in card.mig_instances() for name in each.device_uuids))
         }
         shards, shown = {}, {each.allocation_id: each for each in self._given.shards}
+        started = self._holdings.marks
+        # A container keeps its first allocation's mark through those that it takes later.
+        carried_by = {mark: key for key, mark in started.items() if key != mark}
         for mark, job in found.items():
+            key = carried_by.get(mark, mark)
             uuids = sorted({card_of[name] for name in job.device_ids if name in card_of})
             is_recent = job.last_start_ns > self._given.backup_time.ToNanoseconds() - _START_TIME_ERROR_NS
             if mark in shown:
                 if uuids or not shown[mark].shard.devices:
                     shards[mark] = copy_of(shown[mark])
                     shards[mark].shard.state = SHARD_STATE_CLAIMED
-            elif uuids and is_recent and mark not in self._holdings.marks.values():
-                shards[mark] = assigned = pb.AssignedShard(allocation_id=mark, allocation_state=ALLOCATION_STATE_ACTIVE)
+            # A job that 0.1.0 started is in the journal, and has no claim file.
+            elif key not in shown and (key in started or (uuids and is_recent)):
+                shards[key] = assigned = pb.AssignedShard(allocation_id=key, allocation_state=ALLOCATION_STATE_ACTIVE)
                 assigned.shard.node, assigned.shard.state = self._given.node, SHARD_STATE_BOOKED
                 for uuid in uuids:
                     assigned.shard.devices.add(uuid=uuid, mode=SHARING_MODE_EXCLUSIVE)
