@@ -2,8 +2,10 @@
 
 import pytest
 
-from rackwise import FailedPreconditionError, UnauthenticatedError, job
+from rackwise import FailedPreconditionError, UnauthenticatedError, UnavailableError, job
 from rackwise.v1.credential_pb2 import Credential
+from rackwise.v1.execute_pb2 import ReadOutputRequest
+from rackwise.v1.scheduler_pb2 import GetAllocationRequest, WatchAllocationsRequest
 from rackwise_attestation.credentials.issued import issued_by
 from tests.processes import run_rackwise
 from tests.secure import ONE_NODE, everything, open_site, refusal, until
@@ -109,6 +111,15 @@ async def test_after_a_restore_older_tokens_wait_for_an_admin(site, tmp_path):
         assert isinstance(await refusal(old_admin.who_am_i()), UnauthenticatedError)
         assert (await refusal(good.allocate(job("new")))).reason == "TOKEN_HELD"
         await good.renew(leased.allocation)
+        for following in (
+            GetAllocationRequest(allocation_id=leased.allocation.id),
+            WatchAllocationsRequest(allocation_id=leased.allocation.id),
+            ReadOutputRequest(allocation_id=leased.allocation.id, follow=True),
+        ):
+            impatient = restored.client(tokens["good"], retry_seconds=0)
+            is_unary = isinstance(following, GetAllocationRequest)
+            error = await refusal(impatient.call(following) if is_unary else anext(impatient.stream(following)))
+            assert (type(error), error.reason) == (UnavailableError, "TOKEN_HELD")
         assert "node:used-since" not in await holders(admin)
         await admin.confirm_tokens("t/good")
         await restored.stop("up")

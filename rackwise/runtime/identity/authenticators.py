@@ -28,6 +28,16 @@ _MAX_REMEMBERED_CERTIFICATES = _MAX_REMEMBERED_TOKENS = 50_000
 _RENEW = "rackwise.v1.SchedulerService/Renew"
 # Refusing these would end jobs, or keep their devices booked.
 _NEVER_STALE = (_RENEW, "rackwise.v1.SchedulerService/Release")
+# Whoever follows a job waits out UNAVAILABLE. At any other error it leaves, and stops renewing the job's lease.
+_FOLLOWING = frozenset(
+    {
+        "rackwise.v1.SchedulerService/GetAllocation",
+        "rackwise.v1.SchedulerService/WatchAllocations",
+        "rackwise.v1.ExecutionService/ReadOutput",
+        "rackwise.v1.SubmissionService/WaitSubmission",
+        "rackwise.v1.SubmissionService/WatchJobs",
+    }
+)
 
 
 class Authenticator(Protocol):
@@ -106,7 +116,7 @@ class KnownCredentials:
                 raise _stale("is older than credentials_stale_seconds")
             # Renewing takes nothing new, and refusing it would end jobs that outlived the restore.
             if caller and caller.held and method != _RENEW:
-                raise UnauthenticatedError(
+                raise (UnavailableError if method in _FOLLOWING else UnauthenticatedError)(
                     f"the token of {caller.name} is older than a store that was restored or made anew, and is held "
                     f"until an admin runs `rackwise identity confirm {caller.name}`",
                     reason="TOKEN_HELD",

@@ -9,6 +9,7 @@ _LOGIN = "`rackwise identity login`"
 _BY_REASON = {
     "NO_CREDENTIAL": f"Keep a token with {_LOGIN}, or sign in with it. `rackwise identity token` makes a token.",
     "BAD_CREDENTIAL": f"Ask an admin for a new one, from `rackwise identity token`, and keep it with {_LOGIN}.",
+    "TOKEN_HELD": "Ask an admin. `rackwise identity list` shows them the held tokens.",
     "TOKEN_EXPIRED": "`rackwise sign-in token` prints a new one. If you use a context, check this host's clock.",
     "SIGN_IN_FAILED": f"Run {_LOGIN} again, or show this to an admin.",
     "NO_MAPPING": "An admin maps a group with `rackwise sign-in map`.",
