@@ -3,9 +3,11 @@
 import pytest
 
 from rackwise import FailedPreconditionError, NotFoundError, PermissionDeniedError, RefusedError, job
+from rackwise.facts.annotations import EXECUTE_LABEL
 from rackwise.v1 import submission_pb2 as pb
 from rackwise.v1.pool_pb2 import ApplyPoolsRequest
-from tests.scheduler.submissions.fleet import seat
+from tests.scheduler.rig import node
+from tests.scheduler.submissions.fleet import Fleet, seat
 from tests.scheduler.tenancy.calls import set_pool, set_tenant
 
 
@@ -69,3 +71,11 @@ async def test_a_timeout_may_be_the_whole_time_limit_and_a_service_gets_no_defau
     assert given == [600, 930, 3600, 3600]
     with pytest.raises(PermissionDeniedError, match="at most 1h, and its timeout is 2h"):
         await fleet.submit("long", timeout={"seconds": 7200})
+
+
+async def test_a_refusal_tells_nodes_that_run_nothing_from_nodes_that_are_too_old(rig):
+    with pytest.raises(FailedPreconditionError, match="turns that on"):
+        await Fleet(rig).submit("early")
+    rig.publish(node("older", labels={EXECUTE_LABEL: "commands"}))
+    with pytest.raises(FailedPreconditionError, match="must upgrade them"):
+        await Fleet(rig).submit("early")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from rackwise.errors import AlreadyExistsError, FailedPreconditionError, NotFoundError, RefusedError, invalid_field
-from rackwise.facts.annotations import SUBMISSIONS_LABEL
+from rackwise.facts.annotations import EXECUTE_LABEL, SUBMISSIONS_LABEL
 from rackwise.facts.names import check_text, quoted
 from rackwise.limits import MAX_ID_BYTES
 from rackwise.runtime.access.callers import caller_account, own_user
@@ -131,14 +131,22 @@ class Submitting:
         try:
             await self.state.slices.run(caller_account(ask.job.tenant), self.plans.dry_run(ask))
         except RefusedError:
-            able = (node.labels.get(SUBMISSIONS_LABEL, "").split(",") for node in self.state.views.nodes.items.values())
-            if any(kind in each for each in able):
+            if self._has_node_for(SUBMISSIONS_LABEL, kind):
                 raise
+            if self._has_node_for(EXECUTE_LABEL, kind):
+                raise FailedPreconditionError(
+                    f"the nodes that run {kind} are too old to run submitted ones. Their operator must upgrade them; "
+                    "`rackwise nodes` shows their versions",
+                    reason="EXECUTE_OFF",
+                ) from None
             raise FailedPreconditionError(
                 f"no node runs submitted {kind}. Its operator turns that on with the settings `execute: [{kind}]` and "
                 "`execute_user`, which names the host's user that jobs run as",
                 reason="EXECUTE_OFF",
             ) from None
+
+    def _has_node_for(self, label: str, kind: str) -> bool:
+        return any(kind in node.labels.get(label, "").split(",") for node in self.state.views.nodes.items.values())
 
     async def _named_by(self, submission: pb.Submission, name: str) -> pb.Submission:
         try:
