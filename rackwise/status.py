@@ -65,7 +65,8 @@ def from_rpc_error(error: grpc.RpcError, address: str) -> errors.RackwiseError:
         return errors.InvalidArgumentError(f"the message is too large: {details}", reason="MESSAGE_TOO_LARGE")
     if code is grpc.StatusCode.UNIMPLEMENTED:
         return errors.UnimplementedError(
-            f"the server at {address} does not serve this call: is that the address of the right service?"
+            f"the server at {address} does not serve this call: is that the address of the right service, "
+            "and is its version as new as this one?"
         )
     return _CLASSES.get(code.name, errors.RackwiseError)(details or code.name, reason=code.name)
 

@@ -16,12 +16,16 @@ class Relay(grpc.GenericRpcHandler):
         """For a method's next call: what happens after the server has answered, before the reply is lost."""
         self.unreachable = set()
         """Methods whose calls fail without reaching the server."""
+        self.unknown = set()
+        """Methods that the server seems not to have, as an older one."""
         self._channel = grpc.insecure_channel(server, CHANNEL_OPTIONS)
         self._server = grpc.server(ThreadPoolExecutor(4), [self])
         self.address = f"127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
 
     def service(self, details):
         name = details.method.rpartition("/")[2]
+        if name in self.unknown:
+            return None
 
         def forward(request, context):
             self.requests[name].append(request)

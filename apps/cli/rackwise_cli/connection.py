@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 
 from rackwise import Client, InvalidArgumentError
 from rackwise.addresses import DEFAULT_SERVER
+from rackwise_cli.older_servers import CarefulClient
 from rackwise_cli.syntax import Option, OptionSet, Resource
 
 RETRY_SECONDS = 1.5
@@ -63,7 +64,7 @@ def connect(
     given = server or ConnectionOptions()
     if given.state_folder and not given.state_folder.expanduser().is_dir():
         raise InvalidArgumentError(f"--state is {given.state_folder}, which is no folder; give that of `rackwise up`")
-    return Client(
+    return CarefulClient(
         given.server,
         context=given.context,
         state=given.state_folder,

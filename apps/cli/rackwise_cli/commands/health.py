@@ -114,6 +114,9 @@ def _state(address: str, ca_pem: str, *, tls: bool) -> tuple[ProcessState, str]:
             ):
                 response = stub.Check(health_pb2.HealthCheckRequest(service=name), timeout=_TIMEOUT_SECONDS)
                 if response.status == response.SERVING:
+                    # Only a standby of 0.1.0 says so of its store, as it does of every name that it does not know.
+                    if state is ProcessState.STANDBY and is_unwell(STORE_HEALTH):
+                        return state, ""
                     cause = "; ".join(text for part, text in _TROUBLES.items() if is_unwell(part))
                     return (ProcessState.DEGRADED if cause and state is not ProcessState.STANDBY else state), cause
         except grpc.RpcError as raised:
