@@ -1,5 +1,6 @@
 """Allocations, in words and in table rows."""
 
+from rackwise.shard_watts import own_watts
 from rackwise.text import enum_word
 from rackwise.units import format_duration, format_mib, format_seconds
 from rackwise.v1 import allocation_pb2 as pb
@@ -99,6 +100,13 @@ def notes(allocation: pb.Allocation) -> list[str]:
     return list(filter(None, found))
 
 
+def _watts(shard: pb.Shard) -> str:
+    if not shard.power_watts or shard.state == pb.SHARD_STATE_FREED:
+        return ""
+    own = own_watts(shard)
+    return f", {own} W {'booked' if own == shard.power_watts else 'as its share of the booking'}"
+
+
 def describe(allocation: pb.Allocation) -> str:
     job = f"{allocation.job.tenant}/{allocation.job.id}"
     trial = f"{job} would {'wait in the queue' if allocation.state == pb.ALLOCATION_STATE_PENDING else 'fit'}"
@@ -109,8 +117,7 @@ def describe(allocation: pb.Allocation) -> str:
     if allocation.job.HasField("max_duration"):
         lines.append(f"  it may run for {format_duration(allocation.job.max_duration.ToTimedelta().total_seconds())}")
     for shard in allocation.shards:
-        watts = f", {shard.power_watts} W booked" if shard.power_watts and shard.state != pb.SHARD_STATE_FREED else ""
-        lines.append(f"  node {shard.node}: {gpus(shard)}{watts}")
+        lines.append(f"  node {shard.node}: {gpus(shard)}{_watts(shard)}")
         for device in shard.devices:
             lines.append(
                 f"    {device.uuid}" + f", capped at {device.power_cap_watts} W" * bool(device.power_cap_watts)
