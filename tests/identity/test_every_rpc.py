@@ -25,6 +25,7 @@ OPEN = {f"rackwise.v1.SignInService/{name}" for name in ("GetSignInOptions", "Be
 READING = (
     "Get",
     "List",
+    "Search",
     "Watch",
     "Wait",
     "Explain",

@@ -5,7 +5,7 @@ from tests.scheduler.rig import Rig, node
 
 # The others decide from memory alone, so a second engine would tell them nothing.
 _USE_THE_STORE = ("test_allocating", "test_life", "test_metering", "test_shards", "test_batch", "test_access")
-_USE_THE_STORE += ("test_spending",)
+_USE_THE_STORE += ("test_spending", "test_search")
 
 
 def pytest_generate_tests(metafunc):

@@ -3,6 +3,7 @@ from contextlib import closing
 
 from rackwise import Allocation
 from rackwise.v1.usage_pb2 import ListUsageRequest
+from tests.scheduler.earlier_schemas import undo_search
 from tests.scheduler.tenancy.calls import skip, take
 
 LATER_TABLES = ("shards", "tenants", "owner_loads", "reservations", "recent_use", "energy_days", "usage_days")
@@ -17,6 +18,7 @@ async def test_allocations_from_before_metering_get_their_lines(rig, tmp_path):
     await skip(rig, 3600)
     await rig.release(ended)
     await skip(rig, 3600)
+    await rig.journal.write_without_events(undo_search)
     await rig.journal.close()
     with closing(sqlite3.connect(tmp_path / "scheduler.db", isolation_level=None)) as database:
         database.execute("DROP INDEX allocations_by_stop")

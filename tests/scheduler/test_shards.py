@@ -12,6 +12,7 @@ from rackwise.v1 import allocation_pb2 as states
 from rackwise.v1 import assignment_pb2
 from rackwise.v1 import scheduler_pb2 as pb
 from rackwise_scheduler.state.allocations import MOST_SHARDS_WATCHED_SINGLY
+from tests.scheduler.earlier_schemas import undo_search
 from tests.scheduler.rig import node
 from tests.scheduler.test_life import ACTIVE, RELEASED, RELEASING, claim, report_reset
 from tests.servicer_double import ServicerDouble
@@ -228,6 +229,7 @@ async def test_a_store_from_before_shards_had_records_opens_with_its_claims_and_
     held.shards[0].state, held.revision = CLAIMED, rig.journal.next_revision
     rig.journal.put(rig.scheduler.store.allocations, held, "allocation.claimed")
     await rig.journal.settled()
+    await rig.journal.write_without_events(undo_search)
     await rig.journal.write_without_events(as_it_was)
     await rig.restart()
     assert await rig.get(held) == held

@@ -166,8 +166,11 @@ _BY_SERVICE = {
     "rackwise.v1.SubmissionService": [
         _rpcs("GetSubmission ListJobs GetEndpoints", Permission.READ_OWN),
         _rpcs("WaitSubmission WatchJobs WatchEndpoints", Permission.READ_OWN, traits=NEVER_SHED),
-        _rpcs("Submit ScaleSubmission ReadKeptOutput", Permission.ALLOCATE),
+        _rpcs("Submit ScaleSubmission ReadKeptOutput ReadWorkload", Permission.ALLOCATE),
         _rpcs("StopSubmission", Permission.ALLOCATE, traits=NEVER_SHED),
+    ],
+    "rackwise.v1.JobSearchService": [
+        _rpcs("SearchJobs GetJobReadings", Permission.READ_OWN),
     ],
     "rackwise.v1.AttemptService": [
         _rpcs("GetAttemptWorkload ReportRun", Permission.SPEAK_AS_NODE, traits=NEVER_SHED),

@@ -175,7 +175,10 @@ class InventoryServicer:
         return await self.journal.durably(self.registry.limit.summary)
 
     async def ListReadings(self, request: pb.ListReadingsRequest) -> pb.ListReadingsResponse:
-        nodes, token = Pager(request).take_from(self.readings.by_node)
+        check_count("nodes", request.nodes, MAX_BATCH_SIZE)
+        known = self.readings.by_node
+        wanted = {name: known[name] for name in request.nodes if name in known} if request.nodes else known
+        nodes, token = Pager(request).take_from(wanted)
         return pb.ListReadingsResponse(nodes=nodes, next_page_token=token)
 
     async def WatchReadings(self, request: pb.WatchReadingsRequest) -> AsyncGenerator[pb.WatchReadingsResponse]:

@@ -13,6 +13,7 @@ from rackwise_scheduler.api.attempts import AttemptServicer
 from rackwise_scheduler.api.capacity import CapacityServicer
 from rackwise_scheduler.api.idle import IdleServicer
 from rackwise_scheduler.api.job_lists import JobLists
+from rackwise_scheduler.api.job_search import JobSearchServicer
 from rackwise_scheduler.api.lookup import Lookup
 from rackwise_scheduler.api.maintenance import MaintenanceServicer
 from rackwise_scheduler.api.mig import MigServicer
@@ -60,6 +61,7 @@ from rackwise_scheduler.state.offline_hardware import OfflineHardware
 from rackwise_scheduler.state.records import Records
 from rackwise_scheduler.state.state import State
 from rackwise_scheduler.store.archive import Archive
+from rackwise_scheduler.store.job_search import JobIndex
 from rackwise_scheduler.store.submissions import SubmissionArchive
 from rackwise_scheduler.store.tables import Store
 from rackwise_scheduler.submissions.controller import SubmissionController, keep_forgetting
@@ -182,6 +184,7 @@ class Scheduler:
             SubmissionServicer(
                 state, named, lookup, submitting, JobLists(state, decider, named), submissions, jobs, submitted
             ),
+            JobSearchServicer(state, decider, JobIndex(store.journal.database), named.archive, lookup),
             AttemptServicer(state, lookup, named.archive, attachments, runs, submitted),
         )
         # A PoolServicer serves PoolService, and so on.

@@ -93,7 +93,7 @@ class JobLists:
                     job.history[-1].power.CopyFrom(allocation.power if allocation.HasField("power") else share)
                 continue
             if allocation is None:
-                job.message = clipped(self._why_unqueued(submission, job))
+                job.message = clipped(why_unqueued(self.state, submission, job))
             elif allocation.state != ALLOCATION_STATE_PENDING:
                 job.message = "its nodes are preparing it"
             else:
@@ -101,18 +101,19 @@ class JobLists:
                 queued.append((job, allocation))
         return queued[:_MOST_EXPLAINED]
 
-    def _why_unqueued(self, submission: pb.Submission, job: pb.JobRecord) -> str:
-        if submission.waits_for:
-            names = dict.fromkeys(each.name for each in submission.after if each.submission_id in submission.waits_for)
-            return f"it waits for {', '.join(map(quoted, names))} to end"
-        if job.HasField("not_before_time") and job.attempts:
-            return f"{job.message}; it is tried again at {time_text(job.not_before_time.ToNanoseconds())}"
-        if job.index >= submission.next_index:
-            most = submission.array.most_at_once
-            return f"at most {most} of its array run at once" if most else "it follows the earlier jobs of its array"
-        if self.state.bookings.of_job(job.tenant, job.id):
-            return "another live job of its tenant has its name"
-        return "it is about to be queued"
+
+def why_unqueued(state: State, submission: pb.Submission, job: pb.JobRecord) -> str:
+    if submission.waits_for:
+        names = dict.fromkeys(each.name for each in submission.after if each.submission_id in submission.waits_for)
+        return f"it waits for {', '.join(map(quoted, names))} to end"
+    if job.HasField("not_before_time") and job.attempts:
+        return f"{job.message}; it is tried again at {time_text(job.not_before_time.ToNanoseconds())}"
+    if job.index >= submission.next_index:
+        most = submission.array.most_at_once
+        return f"at most {most} of its array run at once" if most else "it follows the earlier jobs of its array"
+    if state.bookings.of_job(job.tenant, job.id):
+        return "another live job of its tenant has its name"
+    return "it is about to be queued"
 
 
 def _say_where_they_stand(queued: list[_Queued], decider: Decider, now_ns: int) -> None:

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator
 from dataclasses import asdict, dataclass, replace
 
 from rackwise.errors import FailedPreconditionError, NotFoundError, RackwiseError, UnavailableError, invalid_field
-from rackwise.facts.names import check_count, check_text
+from rackwise.facts.names import check_count, check_text, quoted
 from rackwise.facts.selector import parse_selector
 from rackwise.limits import MAX_BATCH_SIZE, MAX_NODES_DESCRIBED, MIN_LEASE_SECONDS
 from rackwise.runtime.access.callers import caller_account, caller_name, own_tenant, require_user
@@ -101,7 +101,12 @@ class SchedulerServicer:
     async def Release(self, request: pb.ReleaseRequest) -> pb.ReleaseResponse:
         def release(found: Allocation) -> Allocation:
             require_user(found.job.user)
-            ended = self.allocations.end(found, END_REASON_RELEASED, final=request.final)
+            if request.only_if_pending and found.shards:
+                raise FailedPreconditionError(
+                    f"job {quoted(found.job.id)} has left the queue and started, so it was left as it is",
+                    reason="ALREADY_STARTED",
+                )
+            ended = self.allocations.end(found, END_REASON_RELEASED, final=request.final, by=caller_name())
             # In the same commit, so that whoever waited for these GPUs hears as soon as the caller does.
             self.grants.start_what_was_freed()
             return ended
@@ -157,7 +162,8 @@ class SchedulerServicer:
         grace_ns = duration_ns("grace", request.grace) if request.HasField("grace") else None
         message = request.reason or f"evicted by {caller_name()}"
         allocation = await self.lookup.change(
-            request, lambda found: self.allocations.evict(found, END_REASON_EVICTED, message, grace_ns)
+            request,
+            lambda found: self.allocations.evict(found, END_REASON_EVICTED, message, grace_ns, by=caller_name()),
         )
         return pb.EvictResponse(allocation=allocation)
 
@@ -174,7 +180,7 @@ class SchedulerServicer:
                 raise FailedPreconditionError(
                     f"that job has several allocations, so name one: {choices}", reason="AMBIGUOUS"
                 )
-            return self.allocations.force_release(live[0] if live else found, message)
+            return self.allocations.force_release(live[0] if live else found, message, by=caller_name())
 
         allocation = await self.lookup.change(request, force)
         return pb.ForceReleaseResponse(allocation=allocation)

@@ -16,7 +16,7 @@ from rackwise.v1 import submission_pb2 as pb
 from rackwise.v1.scheduler_pb2 import GetAllocationRequest
 from rackwise_scheduler.api.job_lists import JobLists
 from rackwise_scheduler.api.lookup import Lookup
-from rackwise_scheduler.api.submission_lookup import SubmissionLookup
+from rackwise_scheduler.api.submission_lookup import SubmissionLookup, is_callers
 from rackwise_scheduler.api.submitting import Submitting
 from rackwise_scheduler.api.watches import responses
 from rackwise_scheduler.spec.submission_terms import unmade
@@ -65,8 +65,13 @@ class SubmissionServicer:
             jobs = [job] if (job := self._live_job(submission, request.index)) else []
         else:
             jobs = self.state.submissions.jobs_of(submission.id)
-            if not submission.HasField("end_time"):
-                submission = self.writer.stop(submission, message)
+        if request.only_if_waiting and (started := next(filter(self._has_started, jobs), None)):
+            raise FailedPreconditionError(
+                f"job {quoted(started.id)} has left the queue and started, so it was left as it is",
+                reason="ALREADY_STARTED",
+            )
+        if not (request.HasField("index") or submission.HasField("end_time")):
+            submission = self.writer.stop(submission, message)
         for job in jobs:
             self.jobs.stop(job, message, grace_ns)
         return pb.StopSubmissionResponse(submission=await self._advanced(submission))
@@ -117,6 +122,22 @@ class SubmissionServicer:
         while found := await self.lookup.archive.output_after(allocation.id, key):
             key, output = found
             yield pb.ReadKeptOutputResponse(shard=output)
+
+    async def ReadWorkload(self, request: pb.ReadWorkloadRequest) -> pb.ReadWorkloadResponse:
+        submission = await self.lookup.named(request.tenant, request.name)
+        name, archive = quoted(submission.job.id), self.lookup.archive
+        if not is_callers(submission):
+            raise PermissionDeniedError(f"only {submission.job.user}, who submitted {name}, may read its workload")
+        workload = await archive.workload(submission.workload_id) or await archive.kept_workload(submission.workload_id)
+        if workload is None:
+            raise NotFoundError(f"the workload of {name} is no longer kept")
+        workload.ClearField("escrowed_secrets")
+        return pb.ReadWorkloadResponse(workload=workload)
+
+    def _has_started(self, job: pb.JobRecord) -> bool:
+        """The record hears of a start a moment after the allocation does."""
+        allocation = self.state.submissions.allocation_of(job)
+        return job.state == pb.JOB_STATE_RUNNING or (allocation is not None and allocation.attempt.HasField("start"))
 
     async def _changes(self, submission: pb.Submission) -> AsyncGenerator[pb.Submission]:
         """At once, after each durable change to it or to its jobs, and at each heartbeat, until it has ended."""

@@ -12,9 +12,10 @@ from rackwise.v1 import allocation_pb2 as pb
 from rackwise_scheduler.admission import NEVER, Backfill, BackfillReservation, PendingJob
 from rackwise_scheduler.decisions.answers import Obstacle, obstacle_of
 from rackwise_scheduler.decisions.decider import Decider
-from rackwise_scheduler.planner import NO_NODES
+from rackwise_scheduler.planner import NO_NODES, Indexes
 
 _UNITS_A_JOB = 6
+_IDS_AT_ONCE = 500
 
 
 class Standing(NamedTuple):
@@ -46,18 +47,31 @@ class QueueView:
     def has(self, allocation_id: str) -> bool:
         return allocation_id in self._queue.slot_of or allocation_id in self._barred
 
+    def ids_in_order(self) -> list[str]:
+        """Of every job but the barred."""
+        queue, ids = self._queue, list[str]()
+        for first in range(0, len(slots := self._order), _IDS_AT_ONCE):
+            ids += [queue.job(slot).id for slot in slots[first : first + _IDS_AT_ONCE].tolist()]
+            self._admission.planner.pace.spend(_UNITS_A_JOB)
+        return ids
+
+    def position(self, allocation_id: str) -> int:
+        """The first call sorts the queue, and the others cost nothing."""
+        slot = self._queue.slot_of.get(allocation_id)
+        return 0 if slot is None else self._positions.item(slot)
+
+    def index_among(self, tenant: str, pool: str, allocation_id: str) -> int | None:
+        """How many jobs of that tenant and pool come before it; None if it is not in the queue."""
+        if (slot := self._queue.slot_of.get(allocation_id)) is None:
+            return None
+        found = np.flatnonzero(self._of(tenant, pool) == slot)
+        return found.item(0) if len(found) else None
+
     def in_order(self, tenant: str, pool: str, first: int, most: int) -> tuple[list[Standing], int]:
         """Some of the jobs of that tenant and pool, of which an empty name means all, and how many there are."""
-        queue = self._queue
-        slots = queue.in_order(queue.pool.having(pool) if pool else queue.columns.live, self._reserved, self._now_ns)
-        pools = queue.pool.codes[slots]
-        wanted = np.flatnonzero(queue.tenant.having(tenant)[slots]) if tenant else np.arange(len(slots))
-        page = wanted[first : first + most].tolist()
-        in_pool = {code: np.flatnonzero(pools == code) for code in set(pools[page].tolist())}
-        positions = (int(in_pool[pools.item(at)].searchsorted(at)) + 1 for at in page)
-        return [Standing(queue.job(slots.item(at)).id, each) for at, each in zip(page, positions, strict=True)], len(
-            wanted
-        )
+        slots = self._of(tenant, pool)
+        page = slots[first : first + most].tolist()
+        return [Standing(self._queue.job(slot).id, self._positions.item(slot)) for slot in page], len(slots)
 
     def shown(self, allocation: pb.Allocation, position: int | None = None) -> pb.Allocation:
         self._admission.planner.pace.spend(_UNITS_A_JOB)
@@ -84,9 +98,26 @@ class QueueView:
         return shown
 
     @cached_property
+    def _order(self) -> Indexes:
+        return self._queue.in_order(self._queue.columns.live, self._reserved, self._now_ns)
+
+    @cached_property
+    def _positions(self) -> Indexes:
+        """By slot, each job's place in its own pool."""
+        pools, positions = self._queue.pool.codes[self._order], np.zeros(len(self._queue.columns.live), np.intp)
+        by_pool = np.argsort(pools, kind="stable")
+        positions[self._order[by_pool]] = np.arange(len(pools)) - pools[by_pool].searchsorted(pools[by_pool]) + 1
+        return positions
+
+    def _of(self, tenant: str, pool: str) -> Indexes:
+        slots = self._order
+        for column, name in ((self._queue.tenant, tenant), (self._queue.pool, pool)):
+            slots = slots[column.having(name)[slots]] if name else slots
+        return slots
+
+    @cached_property
     def _starts_ns(self) -> dict[str, int]:
-        queue = self._queue
-        jobs = map(queue.job, queue.in_order(queue.columns.live, self._reserved, self._now_ns).tolist())
+        jobs = map(self._queue.job, self._order.tolist())
         return self._admission.timeline(jobs, self._now_ns).start_ns
 
     def _show_start(self, waiting: pb.Waiting, allocation_id: str) -> None:

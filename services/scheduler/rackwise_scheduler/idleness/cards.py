@@ -3,15 +3,11 @@
 import asyncio
 from collections.abc import Mapping
 
-import grpc
-
-from rackwise.errors import UnavailableError
 from rackwise.limits import MAX_PAGE_SIZE
-from rackwise.runtime.peers.channels import CALL_TIMEOUT_SECONDS
 from rackwise.v1.inventory_pb2 import ListReadingsRequest
+from rackwise_scheduler.state.readings import OLDEST_READING_MS, list_readings
 from rackwise_scheduler.state.state import State
 
-_OLDEST_READING_MS = 60_000
 _KEPT_SECONDS = 1.0  # So that many callers cost inventory no more than one.
 
 
@@ -32,19 +28,12 @@ class IdleCards:
             return self._idle_ns
 
     async def _fetch(self) -> dict[str, int]:
-        inventory, request = self._state.views.nodes.inventory, ListReadingsRequest(page_size=MAX_PAGE_SIZE // 2)
+        request = ListReadingsRequest(page_size=MAX_PAGE_SIZE // 2)
         idle_ns: dict[str, int] = {}
         while True:
-            try:
-                page = await inventory.ListReadings(request, timeout=CALL_TIMEOUT_SECONDS)
-            except grpc.aio.AioRpcError as error:
-                raise UnavailableError(
-                    "the cards' readings could not be had from inventory: is it running?",
-                    reason="STALE_VIEW",
-                    metadata={"service": "inventory"},
-                ) from error
+            page = await list_readings(self._state, request)
             for reading in (reading for node in page.nodes for reading in node.readings):
-                if reading.HasField("idle_ms") and reading.age_ms <= _OLDEST_READING_MS:
+                if reading.HasField("idle_ms") and reading.age_ms <= OLDEST_READING_MS:
                     idle_ns[reading.device_uuid] = max(reading.idle_ms, 0) * 10**6
             if not page.next_page_token:
                 return idle_ns

@@ -73,10 +73,11 @@ class ExecutionServicer:
                     yield pb.ExecuteResponse(execution_id=request.execution_id, shard=output)
 
     async def ReadOutput(self, request: pb.ReadOutputRequest) -> AsyncGenerator[pb.ReadOutputResponse]:
-        executions = Executions(
-            self.sessions, await self._own(request.allocation_id, request.execution_id, only_reads=True)
-        )
-        async with aclosing(executions.output(request.execution_id, request.cursors, follow=request.follow)) as outputs:
+        allocation = await self._own(request.allocation_id, request.execution_id, only_reads=True)
+        check_range("rank", request.rank, len(allocation.shards) - 1)
+        rank, executions = request.rank if request.HasField("rank") else None, Executions(self.sessions, allocation)
+        reading = executions.output(request.execution_id, request.cursors, follow=request.follow, only_rank=rank)
+        async with aclosing(reading) as outputs:
             async for output in outputs:
                 yield pb.ReadOutputResponse(shard=output)
 

@@ -79,7 +79,7 @@ class Executions:
         return True
 
     async def output(
-        self, execution_id: str, cursors: Mapping[int, int], *, follow: bool
+        self, execution_id: str, cursors: Mapping[int, int], *, follow: bool, only_rank: int | None = None
     ) -> AsyncGenerator[pb.ShardOutput]:
         """A shard is asked for more only once its last piece has gone out, so a slow reader costs no memory."""
 
@@ -88,7 +88,7 @@ class Executions:
 
         reading: dict[asyncio.Task[pb.ShardOutput], int] = {}
         try:
-            for rank in range(len(self._shards)):
+            for rank in range(len(self._shards)) if only_rank is None else [only_rank]:
                 ask(rank, max(cursors.get(rank, 0), 0))
             while reading:
                 for task in (await asyncio.wait(reading, return_when=asyncio.FIRST_COMPLETED))[0]:

@@ -74,6 +74,11 @@ class SubmissionArchive:
         rows = await self._database.read(select(WORKLOADS.c.body).where(WORKLOADS.c.key == workload_id))
         return Workload.FromString(rows[0].body) if rows else None
 
+    async def kept_workload(self, workload_id: str) -> Workload | None:
+        """That of an ended submission, without its secrets."""
+        rows = await self._database.read(select(KEPT_OUTPUTS.c.body).where(KEPT_OUTPUTS.c.key == workload_id))
+        return Workload.FromString(rows[0].body) if rows else None
+
     async def output_after(self, allocation_id: str, key: str) -> tuple[str, ShardOutput] | None:
         """One shard's at a time, with the key to go on from."""
         columns = KEPT_OUTPUTS.c

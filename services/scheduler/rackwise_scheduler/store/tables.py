@@ -20,10 +20,14 @@ from rackwise.v1.submission_pb2 import JobRecord, Submission
 from rackwise.v1.tenant_pb2 import Tenant
 from rackwise.v1.usage_pb2 import Downtime
 from rackwise_scheduler.spec import price_list
+from rackwise_scheduler.spec.job_status import allocation_facts, submission_facts
 from rackwise_scheduler.spec.reservation_terms import key_of
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 _HAS_STOPPED = text("stop_ns IS NOT NULL")
+_IS_LISTED = text("status > 0")
+_SEARCHED = ("submit_ns", "key", "status", "tenant", "user", "pool", "gpus")
+"""A search reads only its index, and so no bodies."""
 
 
 class AllocationRow(ResourceRow, table=True):
@@ -33,6 +37,14 @@ class AllocationRow(ResourceRow, table=True):
         Index("allocations_by_life", "live", "key"),
         Index("allocations_by_revision", "revision"),
         Index("allocations_by_stop", "stop_ns", sqlite_where=_HAS_STOPPED, postgresql_where=_HAS_STOPPED),
+        Index(
+            "allocations_searched",
+            *_SEARCHED,
+            "job_id",
+            "stop_ns",
+            sqlite_where=_IS_LISTED,
+            postgresql_where=_IS_LISTED,
+        ),
     )
 
     tenant: str
@@ -43,6 +55,10 @@ class AllocationRow(ResourceRow, table=True):
     revision: int = Field(sa_type=BigInteger)
     start_ns: int | None = Field(sa_type=BigInteger)
     stop_ns: int | None = Field(sa_type=BigInteger)
+    status: int
+    submit_ns: int = Field(sa_type=BigInteger)
+    pool: str
+    gpus: int = Field(sa_type=BigInteger)
 
 
 class DowntimeRow(ResourceRow, table=True):
@@ -60,6 +76,7 @@ class SubmissionRow(ResourceRow, table=True):
     __table_args__ = (
         Index("submissions_by_name", "tenant", "name", "key"),
         Index("submissions_by_end", "live", "end_ns"),
+        Index("submissions_searched", *_SEARCHED, "name", "end_ns"),
     )
 
     tenant: str
@@ -67,13 +84,21 @@ class SubmissionRow(ResourceRow, table=True):
     user: str
     live: bool
     end_ns: int | None = Field(sa_type=BigInteger)
+    status: int
+    submit_ns: int = Field(sa_type=BigInteger)
+    pool: str
+    gpus: int = Field(sa_type=BigInteger)
 
 
 class JobRow(ResourceRow, table=True):
     """The record of a submitted job. Its key begins with its submission's id."""
 
     __tablename__ = "jobs"
-    __table_args__ = (Index("jobs_by_life", "live", "key"), Index("jobs_by_tenant", "tenant", "key"))
+    __table_args__ = (
+        Index("jobs_by_life", "live", "key"),
+        Index("jobs_by_tenant", "tenant", "key"),
+        Index("jobs_by_state", "state", "key"),
+    )
 
     tenant: str
     user: str
@@ -84,7 +109,10 @@ class JobRow(ResourceRow, table=True):
 
 
 class KeptOutputRow(ResourceRow, table=True):
-    """The last part of one shard's output. It has no events, and its key begins with its allocation's id."""
+    """The last part of one shard's output, under its allocation's id, or an ended submission's workload, under its own.
+
+    It has no events.
+    """
 
     __tablename__ = "kept_outputs"
     __table_args__ = (Index("kept_outputs_by_age", "tenant", "time_ns"),)
@@ -179,7 +207,14 @@ class Store:
             Submission,
             SUBMISSIONS,
             lambda submission: submission.id,
-            columns_of=lambda each: (each.job.tenant, each.job.id, each.job.user, _is_live(each), _end_ns(each)),
+            columns_of=lambda each: (
+                each.job.tenant,
+                each.job.id,
+                each.job.user,
+                _is_live(each),
+                _end_ns(each),
+                *submission_facts(each),
+            ),
             is_live=_is_live,
             live_rows=SUBMISSIONS.c.live,
         )
@@ -221,4 +256,14 @@ def _allocation_columns(allocation: Allocation) -> tuple[object, ...]:
     if allocation.HasField("metered_until_time"):
         stop_ns = allocation.metered_until_time.ToNanoseconds()
     live = state != ALLOCATION_STATE_RELEASED
-    return job.tenant, job.id, job.user, state, live, allocation.revision, start_ns, stop_ns
+    return (
+        job.tenant,
+        job.id,
+        job.user,
+        state,
+        live,
+        allocation.revision,
+        start_ns,
+        stop_ns,
+        *allocation_facts(allocation),
+    )

@@ -79,7 +79,7 @@ def judged(allocation: pb.Allocation, now_ns: int, silent_nodes: Collection[str]
         and (attempt.HasField("start_time") or failed.cause == pb.END_CAUSE_NOT_STARTED)
     ):
         _set_status(attempt, failed.exit_status)
-    attempt.message = allocation.end_message
+    attempt.message, attempt.ended_by = allocation.end_message, allocation.ended_by
     if reason in _INTERRUPTIONS:
         attempt.cause = _INTERRUPTIONS[reason]
         return Verdict.INTERRUPTED, attempt

@@ -31,14 +31,22 @@ class AllocationWriter:
     _random_parts: Iterator[str] = field(default_factory=_random_parts)
 
     def end(
-        self, allocation: pb.Allocation, reason: "pb.EndReason.ValueType", message: str = "", *, final: bool = False
+        self,
+        allocation: pb.Allocation,
+        reason: "pb.EndReason.ValueType",
+        message: str = "",
+        *,
+        final: bool = False,
+        by: str = "",
     ) -> pb.Allocation:
         """With `final`, the job is not queued again, or if it already has been, that allocation ends too."""
         after = lifecycle.ended(allocation, reason, message, self._state.clock.now_ns())
         if after is None:
             if final and (queued_again := self._state.allocations.latest.get(allocation.successor_id)):
-                self.end(queued_again, reason, message, final=True)
+                self.end(queued_again, reason, message, final=True, by=by)
             return allocation
+        if allocation.state != pb.ALLOCATION_STATE_EVICTING:
+            after.ended_by = by
         successor = None if final else lifecycle.successor(after)
         if successor is None:
             return self._put_ended(after)
@@ -49,15 +57,22 @@ class AllocationWriter:
         return after
 
     def evict(
-        self, allocation: pb.Allocation, reason: "pb.EndReason.ValueType", message: str, grace_ns: int | None = None
+        self,
+        allocation: pb.Allocation,
+        reason: "pb.EndReason.ValueType",
+        message: str,
+        grace_ns: int | None = None,
+        *,
+        by: str = "",
     ) -> pb.Allocation:
         if allocation.state == pb.ALLOCATION_STATE_PENDING:
-            return self.end(allocation, reason, message, final=True)
+            return self.end(allocation, reason, message, final=True, by=by)
         if grace_ns is None:
             grace_ns = self._state.bookings.grace_ns(allocation.job)
         after = lifecycle.evicting(allocation, reason, message, self._state.clock.now_ns(), grace_ns)
         if after is None:
             return allocation
+        after.ended_by = by
         self.put(after, "allocation.evicting")
         return after if grace_ns else self.end(after, reason)
 
@@ -80,10 +95,12 @@ class AllocationWriter:
         after = lifecycle.with_holders_lease(allocation, lease_ns)
         return self.put(after, "allocation.leased") if after else allocation
 
-    def force_release(self, allocation: pb.Allocation, message: str) -> pb.Allocation:
+    def force_release(self, allocation: pb.Allocation, message: str, *, by: str = "") -> pb.Allocation:
         if allocation.state == pb.ALLOCATION_STATE_RELEASED:
             return allocation
-        return self._put_ended(lifecycle.forced(allocation, message, self._state.clock.now_ns()))
+        after = lifecycle.forced(allocation, message, self._state.clock.now_ns())
+        after.ended_by = by
+        return self._put_ended(after)
 
     def lower_caps(self, allocation: pb.Allocation, caps_watts: Mapping[str, int]) -> None:
         self.put(lifecycle.with_lower_caps(allocation, caps_watts), "allocation.capping")

@@ -1,8 +1,8 @@
 """What belongs to a submission and must never reach the ledger: its workload, and its attempts' output."""
 
 import asyncio
-from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -11,7 +11,7 @@ from sqlalchemy import Connection, delete, func, select
 from rackwise.runtime.store.transaction import insert_rows
 from rackwise.runtime.timing.clock import Clock
 from rackwise.v1.execute_pb2 import ShardOutput, Workload
-from rackwise_scheduler.store.submissions import WHOLE, below
+from rackwise_scheduler.store.submissions import WHOLE, SubmissionArchive, below
 from rackwise_scheduler.store.tables import JOBS, KEPT_OUTPUTS, SUBMISSIONS, WORKLOADS, Store
 
 _ROWS_AT_ONCE = 200
@@ -42,20 +42,35 @@ class AttachmentWriter:
             self._being_stored.remove(workload_id)
 
     async def drop_unused_workloads(self, in_use: Callable[[], set[str]]) -> None:
-        """Scripts, variables and secrets go as soon as no job can need them."""
+        """Secrets go as soon as no job can need them."""
         rows = await self._journal.database.read(select(WORKLOADS.c.key).where(below(WORKLOADS.c.key, WHOLE)))
         unused = sorted({row.key.partition("/")[2] for row in rows} - in_use() - self._being_stored)
         await self._journal.settled()  # Or an end that is taken back could need one again.
         for first in range(0, len(unused), _ROWS_AT_ONCE):
-            await self._journal.write_without_events(partial(_drop_workloads, unused[first : first + _ROWS_AT_ONCE]))
+            await self._keep_for_resubmitting(some := unused[first : first + _ROWS_AT_ONCE])
+            await self._journal.write_without_events(partial(_drop_workloads, some))
 
     async def keep_output(self, tenant: str, allocation_id: str, output: ShardOutput) -> None:
+        await self._keep(tenant, {f"{allocation_id}/{output.rank:06d}": output.SerializeToString()})
+
+    async def _keep_for_resubmitting(self, workload_ids: Sequence[str]) -> None:
+        """Without their secrets, and within the same limit as output."""
+        archive, by_tenant = SubmissionArchive(self._journal.database), defaultdict[str, dict[str, bytes]](dict)
+        for submission in (await archive.owners({each.partition("/")[0] for each in workload_ids})).values():
+            if submission.workload_id in workload_ids and (workload := await archive.workload(submission.workload_id)):
+                workload.ClearField("escrowed_secrets")
+                by_tenant[submission.job.tenant][submission.workload_id] = workload.SerializeToString()
+        for tenant, bodies in by_tenant.items():
+            await self._keep(tenant, bodies)
+
+    async def _keep(self, tenant: str, bodies: Mapping[str, bytes]) -> None:
         """A tenant that is over its limit loses its own oldest, and no other's."""
 
         def work(connection: Connection) -> int:
-            earlier_bytes = connection.scalar(select(_outputs.size_bytes).where(_outputs.key == key)) or 0
-            insert_rows(connection, KEPT_OUTPUTS, [(key, body, tenant, size_bytes, now_ns)], replacing=True)
-            total_bytes = before_bytes + size_bytes - earlier_bytes
+            earlier_bytes = sum(connection.scalars(select(_outputs.size_bytes).where(_outputs.key.in_(list(bodies)))))
+            rows = [(key, body, tenant, len(body) + _ROW_BYTES, now_ns) for key, body in bodies.items()]
+            insert_rows(connection, KEPT_OUTPUTS, rows, replacing=True)
+            total_bytes = before_bytes + sum(len(body) + _ROW_BYTES for body in bodies.values()) - earlier_bytes
             oldest = (
                 select(_outputs.key, _outputs.size_bytes).where(_outputs.tenant == tenant).order_by(_outputs.time_ns)
             )
@@ -64,8 +79,7 @@ class AttachmentWriter:
                 total_bytes -= row.size_bytes
             return total_bytes
 
-        key, body, now_ns = f"{allocation_id}/{output.rank:06d}", output.SerializeToString(), self._clock.now_ns()
-        size_bytes = len(body) + _ROW_BYTES
+        now_ns = self._clock.now_ns()
         async with self._lock:
             before_bytes = self._bytes_of[tenant]
             self._bytes_of[tenant] = await self._journal.write_without_events(work)

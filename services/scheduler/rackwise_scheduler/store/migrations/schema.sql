@@ -1,5 +1,5 @@
 -- Generated from the migrations by `make generate`.
-CREATE TABLE allocations ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, tenant VARCHAR NOT NULL, job_id VARCHAR NOT NULL, user VARCHAR NOT NULL, state INTEGER NOT NULL, live BOOLEAN NOT NULL, revision BIGINT NOT NULL, start_ns BIGINT, stop_ns BIGINT, PRIMARY KEY ("key") );
+CREATE TABLE allocations ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, tenant VARCHAR NOT NULL, job_id VARCHAR NOT NULL, user VARCHAR NOT NULL, state INTEGER NOT NULL, live BOOLEAN NOT NULL, revision BIGINT NOT NULL, start_ns BIGINT, stop_ns BIGINT, status INTEGER DEFAULT '0' NOT NULL, submit_ns BIGINT DEFAULT '0' NOT NULL, pool VARCHAR DEFAULT '' NOT NULL, gpus BIGINT DEFAULT '0' NOT NULL, PRIMARY KEY ("key") );
 CREATE TABLE billing ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
 CREATE TABLE curtailment_reports ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
 CREATE TABLE downtimes ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, live BOOLEAN NOT NULL, PRIMARY KEY ("key") );
@@ -23,7 +23,7 @@ CREATE TABLE runtime_version ( version_num VARCHAR(32) NOT NULL, CONSTRAINT runt
 CREATE TABLE service_version ( version_num VARCHAR(32) NOT NULL, CONSTRAINT service_version_pkc PRIMARY KEY (version_num) );
 CREATE TABLE shards ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
 CREATE TABLE spending_tallies ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
-CREATE TABLE submissions ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, tenant VARCHAR NOT NULL, name VARCHAR NOT NULL, user VARCHAR NOT NULL, live BOOLEAN NOT NULL, end_ns BIGINT, PRIMARY KEY ("key") );
+CREATE TABLE submissions ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, tenant VARCHAR NOT NULL, name VARCHAR NOT NULL, user VARCHAR NOT NULL, live BOOLEAN NOT NULL, end_ns BIGINT, status INTEGER DEFAULT '0' NOT NULL, submit_ns BIGINT DEFAULT '0' NOT NULL, pool VARCHAR DEFAULT '' NOT NULL, gpus BIGINT DEFAULT '0' NOT NULL, PRIMARY KEY ("key") );
 CREATE TABLE tenants ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
 CREATE TABLE upgrade_steps ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
 CREATE TABLE usage_days ( "key" VARCHAR NOT NULL, body BLOB NOT NULL, PRIMARY KEY ("key") );
@@ -32,11 +32,14 @@ CREATE INDEX allocations_by_job ON allocations (tenant, job_id, "key");
 CREATE INDEX allocations_by_life ON allocations (live, "key");
 CREATE INDEX allocations_by_revision ON allocations (revision);
 CREATE INDEX allocations_by_stop ON allocations (stop_ns) WHERE stop_ns IS NOT NULL;
+CREATE INDEX allocations_searched ON allocations (submit_ns, "key", status, tenant, user, pool, gpus, job_id, stop_ns) WHERE status > 0;
 CREATE INDEX events_by_key ON events (collection, "key", revision);
 CREATE INDEX jobs_by_life ON jobs (live, "key");
+CREATE INDEX jobs_by_state ON jobs (state, "key");
 CREATE INDEX jobs_by_tenant ON jobs (tenant, "key");
 CREATE INDEX kept_outputs_by_age ON kept_outputs (tenant, time_ns);
 CREATE INDEX submissions_by_end ON submissions (live, end_ns);
 CREATE INDEX submissions_by_name ON submissions (tenant, name, "key");
+CREATE INDEX submissions_searched ON submissions (submit_ns, "key", status, tenant, user, pool, gpus, name, end_ns);
 INSERT INTO runtime_version VALUES ('0003');
-INSERT INTO service_version VALUES ('0009');
+INSERT INTO service_version VALUES ('0010');
