@@ -1005,6 +1005,7 @@ class Allocation(_message.Message):
     IDLE_WARNING_FIELD_NUMBER: _builtins.int
     METERED_FROM_TIME_FIELD_NUMBER: _builtins.int
     METERED_UNTIL_TIME_FIELD_NUMBER: _builtins.int
+    ENDED_BY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Never used twice. Empty in the answer to validate_only."""
     state: Global___AllocationState.ValueType
@@ -1031,6 +1032,8 @@ class Allocation(_message.Message):
     """Its job gave no lease, and the one that it has now was set by its holder, through Renew."""
     lease_declined: _builtins.bool
     """Its job gave a lease of zero, so Renew sets none."""
+    ended_by: _builtins.str
+    """The caller that released or evicted it; empty if Rackwise ended it."""
     @_builtins.property
     def job(self) -> _job_pb2.Job:
         """The job, with its defaults filled in."""
@@ -1154,10 +1157,11 @@ class Allocation(_message.Message):
         idle_warning: Global___IdleWarning | None = ...,
         metered_from_time: _timestamp_pb2.Timestamp | None = ...,
         metered_until_time: _timestamp_pb2.Timestamp | None = ...,
+        ended_by: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "basis", b"basis", "end_time", b"end_time", "eviction_deadline", b"eviction_deadline", "eviction_time", b"eviction_time", "explanation", b"explanation", "grant_time", b"grant_time", "idle_warning", b"idle_warning", "job", b"job", "metered_from_time", b"metered_from_time", "metered_until_time", b"metered_until_time", "power", b"power", "queue_deadline", b"queue_deadline", "queue_time", b"queue_time", "stop_time", b"stop_time", "unconfirmed_time", b"unconfirmed_time", "waiting", b"waiting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "alerts", b"alerts", "allowed_nodes", b"allowed_nodes", "asked_by_tenant", b"asked_by_tenant", "attempt", b"attempt", "basis", b"basis", "end_message", b"end_message", "end_reason", b"end_reason", "end_time", b"end_time", "eviction_deadline", b"eviction_deadline", "eviction_time", b"eviction_time", "explanation", b"explanation", "grant_time", b"grant_time", "id", b"id", "idle_warning", b"idle_warning", "job", b"job", "lease_declined", b"lease_declined", "lease_from_holder", b"lease_from_holder", "metered_from_time", b"metered_from_time", "metered_until_time", b"metered_until_time", "power", b"power", "power_trusted", b"power_trusted", "queue_deadline", b"queue_deadline", "queue_time", b"queue_time", "request_ids", b"request_ids", "requeues", b"requeues", "revision", b"revision", "shards", b"shards", "state", b"state", "stays_first", b"stays_first", "stop_time", b"stop_time", "successor_id", b"successor_id", "unconfirmed_time", b"unconfirmed_time", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "alerts", b"alerts", "allowed_nodes", b"allowed_nodes", "asked_by_tenant", b"asked_by_tenant", "attempt", b"attempt", "basis", b"basis", "end_message", b"end_message", "end_reason", b"end_reason", "end_time", b"end_time", "ended_by", b"ended_by", "eviction_deadline", b"eviction_deadline", "eviction_time", b"eviction_time", "explanation", b"explanation", "grant_time", b"grant_time", "id", b"id", "idle_warning", b"idle_warning", "job", b"job", "lease_declined", b"lease_declined", "lease_from_holder", b"lease_from_holder", "metered_from_time", b"metered_from_time", "metered_until_time", b"metered_until_time", "power", b"power", "power_trusted", b"power_trusted", "queue_deadline", b"queue_deadline", "queue_time", b"queue_time", "request_ids", b"request_ids", "requeues", b"requeues", "revision", b"revision", "shards", b"shards", "state", b"state", "stays_first", b"stays_first", "stop_time", b"stop_time", "successor_id", b"successor_id", "unconfirmed_time", b"unconfirmed_time", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -539,12 +539,15 @@ class ReadOutputRequest(_message.Message):
     EXECUTION_ID_FIELD_NUMBER: _builtins.int
     FOLLOW_FIELD_NUMBER: _builtins.int
     CURSORS_FIELD_NUMBER: _builtins.int
+    RANK_FIELD_NUMBER: _builtins.int
     allocation_id: _builtins.str
     """The allocation, live or released."""
     execution_id: _builtins.str
     """Empty means the one named "main", or else the newest."""
     follow: _builtins.bool
     """Go on until every shard has ended."""
+    rank: _builtins.int
+    """Only this shard's; absent means every shard's."""
     @_builtins.property
     def cursors(self) -> _containers.ScalarMap[_builtins.int, _builtins.int]:
         """By rank; absent means from the beginning."""
@@ -556,12 +559,15 @@ class ReadOutputRequest(_message.Message):
         execution_id: _builtins.str = ...,
         follow: _builtins.bool = ...,
         cursors: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
+        rank: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_rank", b"_rank", "rank", b"rank"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation_id", b"allocation_id", "cursors", b"cursors", "execution_id", b"execution_id", "follow", b"follow"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rank", b"_rank", "allocation_id", b"allocation_id", "cursors", b"cursors", "execution_id", b"execution_id", "follow", b"follow", "rank", b"rank"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__rank: _TypeAlias = _typing.Literal["rank"]  # noqa: Y015
+    _WhichOneofArgType__rank: _TypeAlias = _typing.Literal["_rank", b"_rank"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rank) -> _WhichOneofReturnType__rank | None: ...
 
 Global___ReadOutputRequest: _TypeAlias = ReadOutputRequest  # noqa: Y015
 

@@ -47,8 +47,9 @@ class QueueServiceServicer:
     """
 
     def ListQueue(self, request, context):
-        """Lists the pending allocations in the order in which they are tried, each with its `waiting`. The order changes
-        with use, so pages read at different times may repeat or skip a job.
+        """Lists the pending allocations in the order in which they are tried, each with its `waiting`. Jobs that leave
+        the queue between two pages make it skip no other. The order changes with use, so a job that moves may be repeated
+        or missed.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

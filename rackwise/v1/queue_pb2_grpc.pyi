@@ -34,8 +34,9 @@ class QueueServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> QueueServiceAsyncStub: ...
     ListQueue: _grpc.UnaryUnaryMultiCallable[_queue_pb2.ListQueueRequest, _queue_pb2.ListQueueResponse]
-    """Lists the pending allocations in the order in which they are tried, each with its `waiting`. The order changes
-    with use, so pages read at different times may repeat or skip a job.
+    """Lists the pending allocations in the order in which they are tried, each with its `waiting`. Jobs that leave
+    the queue between two pages make it skip no other. The order changes with use, so a job that moves may be repeated
+    or missed.
     """
 
 @_typing.type_check_only
@@ -44,8 +45,9 @@ class QueueServiceAsyncStub(QueueServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListQueue: _aio.UnaryUnaryMultiCallable[_queue_pb2.ListQueueRequest, _queue_pb2.ListQueueResponse]  # type: ignore[assignment]
-    """Lists the pending allocations in the order in which they are tried, each with its `waiting`. The order changes
-    with use, so pages read at different times may repeat or skip a job.
+    """Lists the pending allocations in the order in which they are tried, each with its `waiting`. Jobs that leave
+    the queue between two pages make it skip no other. The order changes with use, so a job that moves may be repeated
+    or missed.
     """
 
 class QueueServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -57,8 +59,9 @@ class QueueServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _queue_pb2.ListQueueRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_queue_pb2.ListQueueResponse, _abc.Awaitable[_queue_pb2.ListQueueResponse]]:
-        """Lists the pending allocations in the order in which they are tried, each with its `waiting`. The order changes
-        with use, so pages read at different times may repeat or skip a job.
+        """Lists the pending allocations in the order in which they are tried, each with its `waiting`. Jobs that leave
+        the queue between two pages make it skip no other. The order changes with use, so a job that moves may be repeated
+        or missed.
         """
 
 def add_QueueServiceServicer_to_server(servicer: QueueServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

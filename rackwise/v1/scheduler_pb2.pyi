@@ -255,6 +255,7 @@ class ReleaseRequest(_message.Message):
     JOB_ID_FIELD_NUMBER: _builtins.int
     ALLOCATION_ID_FIELD_NUMBER: _builtins.int
     FINAL_FIELD_NUMBER: _builtins.int
+    ONLY_IF_PENDING_FIELD_NUMBER: _builtins.int
     tenant: _builtins.str
     """The job's tenant; empty means "default", or with allocation_id, whichever it has."""
     job_id: _builtins.str
@@ -265,6 +266,10 @@ class ReleaseRequest(_message.Message):
     """The job is done with: do not queue it again, even if it asked for that and is being evicted. If it already has
     been, its successor is released too.
     """
+    only_if_pending: _builtins.bool
+    """Only take it out of the queue. If it has been granted, the call is FAILED_PRECONDITION with the reason
+    ALREADY_STARTED, and changes nothing.
+    """
     def __init__(
         self,
         *,
@@ -272,10 +277,11 @@ class ReleaseRequest(_message.Message):
         job_id: _builtins.str = ...,
         allocation_id: _builtins.str = ...,
         final: _builtins.bool = ...,
+        only_if_pending: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation_id", b"allocation_id", "final", b"final", "job_id", b"job_id", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation_id", b"allocation_id", "final", b"final", "job_id", b"job_id", "only_if_pending", b"only_if_pending", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

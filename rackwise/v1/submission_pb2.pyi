@@ -401,6 +401,7 @@ class Attempt(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     GPU_USE_FIELD_NUMBER: _builtins.int
     POWER_FIELD_NUMBER: _builtins.int
+    ENDED_BY_FIELD_NUMBER: _builtins.int
     allocation_id: _builtins.str
     """Its allocation."""
     exit_status: _builtins.int
@@ -411,6 +412,8 @@ class Attempt(_message.Message):
     """Why it ended."""
     message: _builtins.str
     """The same, in words, such as who preempted it."""
+    ended_by: _builtins.str
+    """As in Allocation."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """By rank; the first 16."""
@@ -444,10 +447,11 @@ class Attempt(_message.Message):
         message: _builtins.str = ...,
         gpu_use: _allocation_pb2.GpuUse | None = ...,
         power: _allocation_pb2.PowerShare | None = ...,
+        ended_by: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_status", b"_exit_status", "end_time", b"end_time", "exit_status", b"exit_status", "gpu_use", b"gpu_use", "power", b"power", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_status", b"_exit_status", "allocation_id", b"allocation_id", "cause", b"cause", "end_time", b"end_time", "exit_status", b"exit_status", "gpu_use", b"gpu_use", "message", b"message", "nodes", b"nodes", "power", b"power", "signal", b"signal", "start_time", b"start_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_status", b"_exit_status", "allocation_id", b"allocation_id", "cause", b"cause", "end_time", b"end_time", "ended_by", b"ended_by", "exit_status", b"exit_status", "gpu_use", b"gpu_use", "message", b"message", "nodes", b"nodes", "power", b"power", "signal", b"signal", "start_time", b"start_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_status: _TypeAlias = _typing.Literal["exit_status"]  # noqa: Y015
     _WhichOneofArgType__exit_status: _TypeAlias = _typing.Literal["_exit_status", b"_exit_status"]  # noqa: Y015
@@ -786,12 +790,17 @@ class StopSubmissionRequest(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     INDEX_FIELD_NUMBER: _builtins.int
     GRACE_FIELD_NUMBER: _builtins.int
+    ONLY_IF_WAITING_FIELD_NUMBER: _builtins.int
     tenant: _builtins.str
     """Empty means the caller's, or "default"."""
     name: _builtins.str
     """Its name or its id."""
     index: _builtins.int
     """Only this job, which must have been made. A service replaces it."""
+    only_if_waiting: _builtins.bool
+    """If a job that this would stop is running, the call is FAILED_PRECONDITION with the reason ALREADY_STARTED, and
+    changes nothing.
+    """
     @_builtins.property
     def grace(self) -> _duration_pb2.Duration:
         """Absent means the job's own, or 10 seconds."""
@@ -803,10 +812,11 @@ class StopSubmissionRequest(_message.Message):
         name: _builtins.str = ...,
         index: _builtins.int | None = ...,
         grace: _duration_pb2.Duration | None = ...,
+        only_if_waiting: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_index", b"_index", "grace", b"grace", "index", b"index"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_index", b"_index", "grace", b"grace", "index", b"index", "name", b"name", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_index", b"_index", "grace", b"grace", "index", b"index", "name", b"name", "only_if_waiting", b"only_if_waiting", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__index: _TypeAlias = _typing.Literal["index"]  # noqa: Y015
     _WhichOneofArgType__index: _TypeAlias = _typing.Literal["_index", b"_index"]  # noqa: Y015
@@ -1259,6 +1269,56 @@ class ReadKeptOutputResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ReadKeptOutputResponse: _TypeAlias = ReadKeptOutputResponse  # noqa: Y015
+
+@_typing.final
+class ReadWorkloadRequest(_message.Message):
+    """The request of ReadWorkload."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TENANT_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    tenant: _builtins.str
+    """Empty means the caller's, or "default"."""
+    name: _builtins.str
+    """The submission's name or id."""
+    def __init__(
+        self,
+        *,
+        tenant: _builtins.str = ...,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "tenant", b"tenant"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadWorkloadRequest: _TypeAlias = ReadWorkloadRequest  # noqa: Y015
+
+@_typing.final
+class ReadWorkloadResponse(_message.Message):
+    """The response of ReadWorkload."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKLOAD_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def workload(self) -> _execute_pb2.Workload:
+        """As it was submitted, but for escrowed_secrets."""
+
+    def __init__(
+        self,
+        *,
+        workload: _execute_pb2.Workload | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["workload", b"workload"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["workload", b"workload"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadWorkloadResponse: _TypeAlias = ReadWorkloadResponse  # noqa: Y015
 
 @_typing.final
 class GetAttemptWorkloadRequest(_message.Message):

@@ -87,6 +87,11 @@ class SubmissionServiceStub:
                 request_serializer=rackwise_dot_v1_dot_submission__pb2.ReadKeptOutputRequest.SerializeToString,
                 response_deserializer=rackwise_dot_v1_dot_submission__pb2.ReadKeptOutputResponse.FromString,
                 _registered_method=True)
+        self.ReadWorkload = channel.unary_unary(
+                '/rackwise.v1.SubmissionService/ReadWorkload',
+                request_serializer=rackwise_dot_v1_dot_submission__pb2.ReadWorkloadRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_submission__pb2.ReadWorkloadResponse.FromString,
+                _registered_method=True)
 
 
 class SubmissionServiceServicer:
@@ -166,6 +171,14 @@ class SubmissionServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadWorkload(self, request, context):
+        """Returns what a submission runs, without its secrets, so that it can be submitted again. It is open only to its
+        user. After its end the workload is kept as output is, and is NOT_FOUND once that has been dropped.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SubmissionServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -218,6 +231,11 @@ def add_SubmissionServiceServicer_to_server(servicer, server):
                     servicer.ReadKeptOutput,
                     request_deserializer=rackwise_dot_v1_dot_submission__pb2.ReadKeptOutputRequest.FromString,
                     response_serializer=rackwise_dot_v1_dot_submission__pb2.ReadKeptOutputResponse.SerializeToString,
+            ),
+            'ReadWorkload': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadWorkload,
+                    request_deserializer=rackwise_dot_v1_dot_submission__pb2.ReadWorkloadRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_submission__pb2.ReadWorkloadResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -493,6 +511,33 @@ class SubmissionService:
             '/rackwise.v1.SubmissionService/ReadKeptOutput',
             rackwise_dot_v1_dot_submission__pb2.ReadKeptOutputRequest.SerializeToString,
             rackwise_dot_v1_dot_submission__pb2.ReadKeptOutputResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadWorkload(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.SubmissionService/ReadWorkload',
+            rackwise_dot_v1_dot_submission__pb2.ReadWorkloadRequest.SerializeToString,
+            rackwise_dot_v1_dot_submission__pb2.ReadWorkloadResponse.FromString,
             options,
             channel_credentials,
             insecure,

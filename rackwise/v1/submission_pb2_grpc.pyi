@@ -58,6 +58,10 @@ class SubmissionServiceStub:
     """Streams the last part of an attempt's output, which the control plane keeps. It is open to the job's user and to
     its tenant's admins.
     """
+    ReadWorkload: _grpc.UnaryUnaryMultiCallable[_submission_pb2.ReadWorkloadRequest, _submission_pb2.ReadWorkloadResponse]
+    """Returns what a submission runs, without its secrets, so that it can be submitted again. It is open only to its
+    user. After its end the workload is kept as output is, and is NOT_FOUND once that has been dropped.
+    """
 
 @_typing.type_check_only
 class SubmissionServiceAsyncStub(SubmissionServiceStub):
@@ -88,6 +92,10 @@ class SubmissionServiceAsyncStub(SubmissionServiceStub):
     ReadKeptOutput: _aio.UnaryStreamMultiCallable[_submission_pb2.ReadKeptOutputRequest, _submission_pb2.ReadKeptOutputResponse]  # type: ignore[assignment]
     """Streams the last part of an attempt's output, which the control plane keeps. It is open to the job's user and to
     its tenant's admins.
+    """
+    ReadWorkload: _aio.UnaryUnaryMultiCallable[_submission_pb2.ReadWorkloadRequest, _submission_pb2.ReadWorkloadResponse]  # type: ignore[assignment]
+    """Returns what a submission runs, without its secrets, so that it can be submitted again. It is open only to its
+    user. After its end the workload is kept as output is, and is NOT_FOUND once that has been dropped.
     """
 
 class SubmissionServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -176,6 +184,16 @@ class SubmissionServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_submission_pb2.ReadKeptOutputResponse], _abc.AsyncIterator[_submission_pb2.ReadKeptOutputResponse]]:
         """Streams the last part of an attempt's output, which the control plane keeps. It is open to the job's user and to
         its tenant's admins.
+        """
+
+    @_abc_1.abstractmethod
+    def ReadWorkload(
+        self,
+        request: _submission_pb2.ReadWorkloadRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_submission_pb2.ReadWorkloadResponse, _abc.Awaitable[_submission_pb2.ReadWorkloadResponse]]:
+        """Returns what a submission runs, without its secrets, so that it can be submitted again. It is open only to its
+        user. After its end the workload is kept as output is, and is NOT_FOUND once that has been dropped.
         """
 
 def add_SubmissionServiceServicer_to_server(servicer: SubmissionServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
