@@ -20,6 +20,30 @@ def test_a_job_goes_through_its_life_in_words(cli):
     assert any(row.startswith(allocation_id) for row in cli("allocations", "--all").rows())
 
 
+def test_a_share_shows_its_own_part_of_its_cards_watts(cli):
+    for name in ("first", "second"):
+        assert (
+            ", 100 W as its share of the booking" in cli("allocate", name, "--compute", "0.25", "--model", "a100").out
+        )
+
+
+def test_a_search_finds_live_and_ended_jobs_and_says_when_it_is_cut_short(cli):
+    for name in ("Llama-old", "llama-new", "other"):
+        cli("allocate", name)
+    cli("release", "Llama-old")
+    _, new, old = cli("jobs", "--search", "LLAMA").rows()
+    assert (new.split()[0], " running " in new, old.split()[0], " released " in old) == (
+        "llama-new",
+        True,
+        "Llama-old",
+        True,
+    )
+    (found,) = cli("jobs", "--search", "llama", "--status", "running", "-o", "json").json()["jobs"]
+    assert found["job"]["id"] == "llama-new"
+    assert "these are the newest 1" in cli("jobs", "--search", "llama", "--limit", 1).err
+    assert "takes no JOB" in cli("jobs", "other", "--search", "llama").err
+
+
 def test_a_job_goes_through_its_life_in_json(cli):
     def state(*command):
         return cli(*command, "j", "--tenant", "acme", "-o", "json").json()["allocation"]["state"]

@@ -7,6 +7,7 @@ from typing import Annotated
 
 from rackwise import Client, InvalidArgumentError
 from rackwise.v1 import submission_pb2 as pb
+from rackwise.v1.job_search_pb2 import JobStatus, SearchJobsRequest
 from rackwise_cli.connection import Connected, Server, connect
 from rackwise_cli.options.shared import OnlyTenant, OnlyUser, Output, Tenant
 from rackwise_cli.output import Format, local_time, print_json, print_table, printable, show, warn
@@ -33,6 +34,9 @@ class Status(StrEnum):
 def jobs(
     name: Annotated[str, Argument(metavar="JOB", help="A submission, for all its jobs; or one job, in detail.")] = "",
     status: Annotated[list[Status] | None, Option(help="Only those in this state; repeat it.")] = None,
+    search: Annotated[
+        str, Option(metavar="WORDS", help="Find any work by part of its name, id or user, newest first.")
+    ] = "",
     tenant: OnlyTenant = "",
     user: OnlyUser = "",
     since: Annotated[Time | None, Option(value=TIME, help="Ended ones too, back to this time, such as 2d.")] = None,
@@ -51,13 +55,24 @@ def jobs(
     Example: rackwise jobs
     Example: rackwise jobs sweep --status failed
     Example: rackwise jobs sweep.7
+    Example: rackwise jobs --search llama --status failed
     """
     if server and (folder := server.state_folder) and str(folder).lower() in list(Status) and not folder.is_dir():
         raise InvalidArgumentError(f"--state names a server's folder; for the jobs in a state, write --status {folder}")
     if watch and (since or until or everything or limit):
         raise InvalidArgumentError("--watch follows changes, so it takes no --since, --until, --all or --limit")
     states = [pb.JobState.Value(f"JOB_STATE_{each.name}") for each in status or (Status if everything else ())]
+    if search and (name or watch):
+        raise InvalidArgumentError("--search lists what matches now, so it takes no JOB and no --watch")
     with connect(server) as client:
+        if search:
+            request = SearchJobsRequest(text=search, tenant=tenant, user=user, descending=True)
+            request.statuses.extend(JobStatus.Value(f"JOB_STATUS_{each.name}") for each in status or ())
+            for field, time in ((request.since_time, since), (request.until_time, until)):
+                if time:
+                    field.FromDatetime(time.ago())
+            _search(client, request, _TABLE_ROWS * (output is Format.TABLE) if limit is None else limit, output)
+            return
         found = find_submitted(client, name, tenant) if name else None
         if watch:
             _watch(client, found, tenant, user, states, output)
@@ -86,6 +101,24 @@ def jobs(
             print(job_text.summary(found.submission))
     if is_cut:
         warn(f"these are the oldest {most}; --limit 0 lists all, and --status or --since narrows them")
+
+
+def _search(client: Client, request: SearchJobsRequest, most: int, output: Format) -> None:
+    found = page = client.call(request)
+    while page.next_page_token and not 0 < most < len(found.jobs):
+        request.page_token = page.next_page_token
+        found.jobs.extend((page := client.call(request)).jobs)
+    is_cut, found.next_page_token = 0 < most < len(found.jobs), ""
+    if is_cut:
+        del found.jobs[most:]
+    if output is Format.JSON:
+        print_json(found, always=["jobs"])
+    else:
+        print_table(job_text.FOUND_COLUMNS, map(job_text.found_row, found.jobs), "No such jobs.")
+    if is_cut:
+        warn(f"these are the newest {most}; --limit 0 lists all, and more words narrow them")
+    if found.HasField("horizon_time"):
+        warn(f"ended jobs from before {local_time(found.horizon_time)} were not searched; --until reaches them")
 
 
 def _watch(

@@ -7,10 +7,12 @@ from rackwise.text import enum_word
 from rackwise.units import format_mib, format_seconds
 from rackwise.v1 import submission_pb2 as pb
 from rackwise.v1.allocation_pb2 import END_CAUSE_EXITED
+from rackwise.v1.job_search_pb2 import JobSummary
 from rackwise_cli.output import local_time, optional, printable
 from rackwise_cli.text import allocation_text
 
 COLUMNS = ("job", "owner", "state", "attempts", "exit", "cause", "nodes", "ran", "gpu use", "notes")
+FOUND_COLUMNS = ("job", "kind", "owner", "status", "asks for", "submitted", "id", "notes")
 
 _NODES_SHOWN = 3
 _COUNTED = ("waiting", "running", "ready", "succeeded", "failed", "cancelled")
@@ -30,6 +32,21 @@ def row(job: pb.JobRecord) -> tuple[object, ...]:
         _ran(last),
         f"{use.mean_utilization_percent:.0f}%, {format_mib(use.peak_memory_mib)}" if use.readings else "",
         "; ".join(notes(job)),
+    )
+
+
+def found_row(found: JobSummary) -> tuple[object, ...]:
+    job, status = found.job, "stopping" if found.stopping else enum_word(found, "status")
+    notes = filter(None, (found.waiting.message or found.message, "simulated" * found.simulated))
+    return (
+        job.id,
+        enum_word(found, "kind"),
+        f"{job.tenant}/{job.user}",
+        status,
+        allocation_text.asked(job),
+        local_time(found.submit_time),
+        found.id,
+        "; ".join(notes),
     )
 
 
