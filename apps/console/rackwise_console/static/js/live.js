@@ -20,6 +20,11 @@ export function unfollow() {
   followed = null;
 }
 
+/** Only the first call after a session's end is told why, and that may be a call of an action. */
+export function endSession(failure) {
+  followed?.onChange({ data: null, failure });
+}
+
 export async function refresh() {
   const view = followed;
   if (!view) return;

@@ -2,7 +2,7 @@
 
 import { act, Failure } from "../api.js";
 import { draw, h, slot, slotIn } from "../dom.js";
-import { refresh } from "../live.js";
+import { endSession } from "../live.js";
 import { clearProblems, showProblem } from "./problems.js";
 
 const TYPING_PAUSE_MS = 400;
@@ -126,7 +126,7 @@ export function form({ submit, ...props }, ...children) {
     } catch (failure) {
       if (!(failure instanceof Failure)) throw failure;
       showProblem(element, failure);
-      if (failure.endsSession) refresh();
+      if (failure.endsSession) endSession(failure);
     } finally {
       element.ariaBusy = "false";
     }
