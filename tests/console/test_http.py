@@ -144,10 +144,14 @@ def test_a_bad_body_is_refused_and_changes_nothing(fleet, admin, body, kind, sta
 
 
 @pytest.mark.parametrize("text", ["", "%ff%00", "x" * 1000, "x" * 2000], ids=range(4))
-def test_no_view_or_action_fails_on_senseless_input(admin, text):
+def test_no_view_or_action_fails_on_senseless_input(fleet, visitor, text):
+    # Each case has a caller of its own, since together they make more requests than one may at once.
+    visitor.sign_in(fleet.token(f"senseless-{len(text)}", "admin"))
     query = "&".join(f"{key}={text}" for key in ("name", "page", "domain", "selector", "tenant", "node"))
-    answers = [admin.get(f"/api/views/{name}?{query}") for name in VIEWS]
-    answers += [admin.act(name, **({"name": [text]} if text else {})) for name in ACTIONS]
+    answers = [visitor.get(f"/api/views/{name}?{query}") for name in VIEWS]
+    filters = ("q", "state", "sort", "since", "before", "user", "pool", "page")
+    answers += [visitor.get(f"/api/views/jobs?{key}={text}") for key in filters]
+    answers += [visitor.act(name, **({"name": [text]} if text else {})) for name in ACTIONS]
     assert {each.status_code for each in answers} <= {200, 400, 404}
 
 

@@ -109,7 +109,11 @@ def test_an_empty_fleet_says_how_to_fill_it(tab, up, client):
     names = [node.name for node in client.list_nodes()]
     for name in names:
         client.retire_node(name)
-    for address, text in {"nodes": "No nodes yet", "jobs": "Nothing is running", "floor": "No nodes yet"}.items():
+    for address, text in {
+        "nodes": "No nodes yet",
+        "jobs?state=running": "Nothing is running",
+        "floor": "No nodes yet",
+    }.items():
         tab.go(address)
         expect(tab.main).to_contain_text(text)
     tab.press("Join a node")

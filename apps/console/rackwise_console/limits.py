@@ -22,6 +22,7 @@ REFRESH_SHARE = 0.1
 """The part of the time for which all the open pages together keep the control plane busy."""
 
 PAGE_ROWS = 50
+MAX_OUTPUT_BYTES, MAX_OUTPUT_READ_BYTES = 256 << 10, 4 << 20
 PAGE_POOLS = 20
 MAX_CALLS_PER_PAGE = 20
 PAGE_NODES_OF_A_DOMAIN = 24

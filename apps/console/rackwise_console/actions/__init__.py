@@ -14,9 +14,10 @@ from rackwise.v1 import (
     price_pb2,
     reservation_pb2,
     scheduler_pb2,
+    submission_pb2,
     tenant_pb2,
 )
-from rackwise_console.actions import amounts, joining, moves, pools, several_nodes, tenants
+from rackwise_console.actions import amounts, job_output, joining, moves, pools, several_nodes, submitting, tenants
 from rackwise_console.plain import Json, filled, plain
 
 Action = Callable[[AsyncClient, Json], Awaitable[Json]]
@@ -49,9 +50,14 @@ ACTIONS: dict[str, Action] = {
     "preview-nodes": several_nodes.preview,
     "take-nodes-offline": several_nodes.take_offline,
     "bring-nodes-online": several_nodes.bring_online,
-    "explain": _passed_on(scheduler_pb2.ExplainRequest),
-    "release": _passed_on(scheduler_pb2.ReleaseRequest, "enforced"),
-    "evict": _passed_on(scheduler_pb2.EvictRequest, "enforced"),
+    "would-fit": submitting.fit,
+    "submit": submitting.submit,
+    "job-draft": submitting.draft,
+    "read-output": job_output.read,
+    "stop": _passed_on(submission_pb2.StopSubmissionRequest),
+    "scale": _passed_on(submission_pb2.ScaleSubmissionRequest),
+    "release": _passed_on(scheduler_pb2.ReleaseRequest),
+    "evict": _passed_on(scheduler_pb2.EvictRequest),
     "read-amounts": amounts.read,
     "join-command": joining.join_command,
     "create-pool": pools.create,

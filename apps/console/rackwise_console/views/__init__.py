@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from rackwise_console.plain import Json
 from rackwise_console.sessions import Session
-from rackwise_console.views import billing, floor, jobs, nodes, pools, power, tenants, tokens
+from rackwise_console.views import billing, floor, job, jobs, nodes, pools, power, tenants, tokens
 
 VIEWS: dict[str, Callable[[Session, Mapping[str, str]], Awaitable[Json]]] = {
     "floor": floor.floor,
@@ -13,7 +13,7 @@ VIEWS: dict[str, Callable[[Session, Mapping[str, str]], Awaitable[Json]]] = {
     "nodes": nodes.nodes,
     "node": nodes.node,
     "jobs": jobs.jobs,
-    "job": jobs.job,
+    "job": job.job,
     "pools": pools.pools,
     "pool-gpus": pools.pool_gpus,
     "tenants": tenants.tenants,
