@@ -1,5 +1,6 @@
-"""The console of `rackwise up` on the 1,213-node Alibaba fleet: its pages, its memory, and its cost to grants."""
+"""The console of `rackwise up` on the 1,213-node Alibaba fleet with 50,000 jobs: its pages and what they cost."""
 
+import asyncio
 import re
 import shutil
 import statistics
@@ -9,24 +10,29 @@ from typing import Any
 
 from playwright.sync_api import Page, sync_playwright
 
+from benchmarks.many_jobs import FULL_RACK, TAKES_SUBMISSIONS, fill, measure_searches
 from benchmarks.setting import describe_machine, memory_mb, simulated, skip, trace_file, trace_fleet
-from rackwise import Client, job
+from rackwise import AsyncClient, Client, Job, job
+from rackwise.v1.job_search_pb2 import JobStatus, SearchJobsRequest
 from tests.alibaba_trace import jobs
 from tests.console.browser import launch
 from tests.processes import Server
 
 RACK_NODES, ROW_RACKS, SITE_ROWS = 8, 12, 7
-JOBS, VISITS, GRANT_SECONDS = 6000, 7, 20
+VISITS, GRANT_SECONDS = 7, 20
 # Each address, and something that only its finished page has.
 PAGES = {
     "floor": ".rack",
     "nodes": "table[aria-label=Nodes]",
     "nodes?domain=rack:r100": "table[aria-label=Nodes]",
     "nodes/openb-node-0700": "table[aria-label=GPUs]",
-    "jobs": "table[aria-label='Running jobs']",
+    "jobs": "table[aria-label=Jobs]",
+    "jobs?state=waiting": "table[aria-label=Jobs]",
+    "jobs?q=pod-0&sort=name": "table[aria-label=Jobs]",
     "pools": ".pools",
     "tenants": "table[aria-label=Tenants]",
 }
+LEFT_OPEN = (("floor", 1), ("floor", 10), ("jobs", 10), ("jobs?state=waiting", 10))
 
 
 def fleet_with_a_floor() -> dict[str, Any]:
@@ -37,17 +43,10 @@ def fleet_with_a_floor() -> dict[str, Any]:
         rack = index // RACK_NODES
         site, row = f"dc{rack // ROW_RACKS // SITE_ROWS + 1}", str(rack // ROW_RACKS + 1)
         labels = {"site": site, "row": row, "rack": f"r{rack + 1}", "pdu": [f"p{row}a", f"p{row}b"]}
+        labels |= TAKES_SUBMISSIONS if labels["rack"] == FULL_RACK else {}
         node |= {"labels": labels, "power_limit_watts": 300, "idle_watts": 400}
         budgets[rack] = {"domain": f"rack:{site}/{row}/r{rack + 1}", "cap_watts": 20_000}
     return fleet | {"budgets": list(budgets.values())}
-
-
-def fill(client: Client) -> None:
-    wanted = jobs(trace_file("openb_pod_list_default.csv"))[:JOBS]
-    for index, each in enumerate(wanted):
-        each.tenant = f"team-{index % 12}"
-    for start in range(0, len(wanted), 1000):
-        client.batch_allocate(wanted[start : start + 1000])
 
 
 def visit_ms(page: Page, address: str, finished: str) -> float:
@@ -78,7 +77,8 @@ def describe_grants(client: Client) -> str:
 
 def measure(server: Server, client: Client, chromium: str) -> None:
     (url,) = re.findall(r"console is at (\S+)", server.output)
-    print(f"{client.get_stats().allocations} jobs. {describe_machine()}")
+    totals = (each for each in client.call(SearchJobsRequest()).totals if each.count)
+    print(*(f"{each.count} {JobStatus.Name(each.status).rpartition('_')[2].lower()}" for each in totals), sep=", ")
     print(f"No browser: {describe_grants(client)}; {memory_mb(server):.0f} MB")
     with sync_playwright() as playwright:
         browser = launch(playwright, chromium).new_context(viewport={"width": 1440, "height": 900})
@@ -87,20 +87,29 @@ def measure(server: Server, client: Client, chromium: str) -> None:
         for address, finished in PAGES.items():
             median_ms = statistics.median(visit_ms(page, address, finished) for _ in range(VISITS))
             print(f"{address:<26}{median_ms:>6.0f} ms")
-        page.close()
-        for tabs in (1, 10):
-            while len(browser.pages) < tabs:
-                (page := browser.new_page()).goto(url)
-                page.wait_for_selector(PAGES["floor"])
-            print(f"Floor open in {tabs}: {describe_grants(client)}; {memory_mb(server):.0f} MB")
+        for address, tabs in LEFT_OPEN:
+            for page in browser.pages:
+                page.close()
+            for _ in range(tabs):
+                (page := browser.new_page()).goto(f"{url}#/{address}")
+                page.wait_for_selector(PAGES[address])
+            print(f"{address} open in {tabs}: {describe_grants(client)}; {memory_mb(server):.0f} MB")
+
+
+async def filled(address: str, wanted: list[Job]) -> None:
+    async with AsyncClient(address, insecure=True, timeout_seconds=600) as client:
+        await fill(client, wanted)
 
 
 def main() -> None:
     if not (chromium := shutil.which("chromium")):
         skip("chromium on PATH")
+    print(describe_machine())
+    wanted = jobs(trace_file("openb_pod_list_default.csv"))
     with simulated(fleet_with_a_floor(), "--insecure") as (server, _), Client(server.address, insecure=True) as client:
-        fill(client)
+        asyncio.run(filled(server.address, wanted))
         measure(server, client, chromium)
+    asyncio.run(measure_searches())
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import signal
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from itertools import count, islice
 from pathlib import Path
@@ -39,11 +39,18 @@ class Stage:
         """It takes and gives bytes, so that a call costs the caller next to nothing."""
         return self._channel.unary_unary(f"/{path}")
 
-    async def add_nodes(self, nodes: int, site: Callable[[int], str] = lambda _: "s", least_watts: int = 0) -> None:
+    async def add_nodes(
+        self,
+        nodes: int,
+        site: Callable[[int], str] = lambda _: "s",
+        least_watts: int = 0,
+        more_labels: Mapping[str, str] | None = None,
+    ) -> None:
         for start in range(0, nodes, _AT_ONCE):
             response = WatchNodesResponse()
             for index in range(start, min(start + _AT_ONCE, nodes)):
                 labels = {"site": site(index), "rack": f"r{index // NODES_IN_A_RACK}", "slot": f"s{index}"}
+                labels |= more_labels or {}
                 for device in response.changes.add(node=node(f"n{index:05}", GPUS, labels=labels)).node.devices:
                     if least_watts:
                         device.power_cappable, device.min_power_limit_watts = True, least_watts
