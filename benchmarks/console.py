@@ -23,6 +23,7 @@ VISITS, GRANT_SECONDS = 7, 20
 # Each address, and something that only its finished page has.
 PAGES = {
     "floor": ".rack",
+    "power": "table[aria-label=Domains]",
     "nodes": "table[aria-label=Nodes]",
     "nodes?domain=rack:r100": "table[aria-label=Nodes]",
     "nodes/openb-node-0700": "table[aria-label=GPUs]",
@@ -31,6 +32,7 @@ PAGES = {
     "jobs?q=pod-0&sort=name": "table[aria-label=Jobs]",
     "pools": ".pools",
     "tenants": "table[aria-label=Tenants]",
+    "usage": "table[aria-label=Usage]",
 }
 LEFT_OPEN = (("floor", 1), ("floor", 10), ("jobs", 10), ("jobs?state=waiting", 10))
 

@@ -95,6 +95,7 @@ async def test_a_senseless_request_is_no_internal_error_and_names_a_field_that_i
 @pytest.mark.parametrize("method", [each for each in CALLS if each.name.startswith("List")], ids=lambda each: each.name)
 async def test_every_list_refuses_a_negative_size_and_a_strange_token(admin, method):
     needed = {"ListNodeHistory": {"node": "n"}, "ListUsage": {"filter": {"start_time": {"seconds": 1}}}}
+    needed["ListNodePower"] = {"domain": "rack:fra/r1"}
     for field, value in (("page_size", -1), ("page_token", "made-up")):
         request = GetMessageClass(method.input_type)(**needed.get(method.name, {}), **{field: value})
         error = await refusal(admin.call(request))

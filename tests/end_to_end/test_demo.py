@@ -13,6 +13,7 @@ import pytest
 
 from rackwise import Client, job
 from rackwise.v1.execute_pb2 import Workload
+from rackwise.v1.power_sharing_pb2 import ListNodePowerRequest
 from rackwise.v1.submission_pb2 import JOB_STATE_SUCCEEDED
 from tests.checker import check, fetch_history
 from tests.processes import Server, eventually, run_rackwise
@@ -155,3 +156,14 @@ def test_the_errors_of_a_batch_can_be_read_in_grpcurl(grpcurl):
     printed = grpcurl("rackwise.v1.SchedulerService/BatchAllocate", data={"requests": requests})
     assert [result["error"]["code"] for result in json.loads(printed)["results"]] == [8, 3]
     assert "@error" not in printed
+
+
+def test_watts_move_from_the_job_that_rests_to_those_that_compute(demo):
+    def busiest_and_idlest(client):
+        nodes = client.call(ListNodePowerRequest(domain="rack:fra/a/1/r03")).nodes
+        draws = [card.draw_watts for node in nodes for card in node.cards]
+        assert sum(card.limit_watts for node in nodes for card in node.cards) <= 10_000
+        return max(draws) > 10_000 / 24 and min(draws) == 110
+
+    with Client(demo.address, insecure=True) as client:
+        eventually(lambda: busiest_and_idlest(client), 120, 0.5)

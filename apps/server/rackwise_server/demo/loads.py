@@ -13,12 +13,11 @@ from rackwise_node.backends.simulated import SimulatedBackend
 
 # A job computes, and then rests as if it loaded data. A shorter rest would not be worth lending its watts for.
 _ROUND_SECONDS, _REST_SECONDS = 90, 35
+_ALL_IT_MAY_WATTS = 10_000
 
 
 async def keep_drawing(client: AsyncClient, backends: Sequence[SimulatedBackend]) -> NoReturn:
     began = time.monotonic()
-    # A card never reads more than its present limit, whatever it is given.
-    full_watts = {card.uuid: card.power_limit_watts for backend in backends for card in backend.probe().devices}
     while True:
         await asyncio.sleep(1)
         try:
@@ -35,7 +34,7 @@ async def keep_drawing(client: AsyncClient, backends: Sequence[SimulatedBackend]
         }
         for backend in backends:
             backend.readings = {
-                card.uuid: Sample(power_watts=full_watts[card.uuid], temperature_celsius=71, utilization_percent=97)
+                card.uuid: Sample(power_watts=_ALL_IT_MAY_WATTS, temperature_celsius=71, utilization_percent=97)
                 for card in backend.probe().devices
                 if card.uuid in computing
             }

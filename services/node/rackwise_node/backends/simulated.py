@@ -64,7 +64,7 @@ class SimulatedBackend(Backend):
         self._devices = {uuid: replace(card, uuid=uuid) for uuid in uuids}
         self._instances_made = 0
         self._sample = cards.sample
-        self.readings: dict[str, Sample] = {}  # What single cards read now, in place of that.
+        self.readings: dict[str, Sample] = {}  # What single cards read now instead, up to their limits.
         self.sets_power_limits = cards.min_power_limit_watts is not None
 
     def probe(self) -> Probe:
@@ -73,7 +73,8 @@ class SimulatedBackend(Backend):
 
     def sample(self, uuid: str) -> Sample:
         sample = self.readings.get(uuid) or self._sample or super().sample(uuid)
-        if sample.power_watts and self.sets_power_limits and (limit := self._devices[uuid].power_limit_watts):
+        is_held = self.sets_power_limits or uuid in self.readings
+        if sample.power_watts and is_held and (limit := self._devices[uuid].power_limit_watts):
             return replace(sample, power_watts=min(sample.power_watts, limit))
         return sample
 
