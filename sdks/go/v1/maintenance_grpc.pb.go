@@ -25,6 +25,10 @@ type MaintenanceServiceClient interface {
 	ListOfflineMarks(ctx context.Context, in *ListOfflineMarksRequest, opts ...grpc.CallOption) (*ListOfflineMarksResponse, error)
 	// Streams a snapshot of the marks, and then each change.
 	WatchOfflineMarks(ctx context.Context, in *WatchOfflineMarksRequest, opts ...grpc.CallOption) (MaintenanceService_WatchOfflineMarksClient, error)
+	// Says what keeps new work off nodes and out of domains. Every role gets the same answer.
+	GetObstacles(ctx context.Context, in *GetObstaclesRequest, opts ...grpc.CallOption) (*GetObstaclesResponse, error)
+	// Names the nodes and the jobs that a drain of some nodes, a device or a domain would affect now.
+	PreviewDrain(ctx context.Context, in *PreviewDrainRequest, opts ...grpc.CallOption) (*PreviewDrainResponse, error)
 }
 
 type maintenanceServiceClient struct {
@@ -94,6 +98,24 @@ func (x *maintenanceServiceWatchOfflineMarksClient) Recv() (*WatchOfflineMarksRe
 	return m, nil
 }
 
+func (c *maintenanceServiceClient) GetObstacles(ctx context.Context, in *GetObstaclesRequest, opts ...grpc.CallOption) (*GetObstaclesResponse, error) {
+	out := new(GetObstaclesResponse)
+	err := c.cc.Invoke(ctx, "/rackwise.v1.MaintenanceService/GetObstacles", in, out, opts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *maintenanceServiceClient) PreviewDrain(ctx context.Context, in *PreviewDrainRequest, opts ...grpc.CallOption) (*PreviewDrainResponse, error) {
+	out := new(PreviewDrainResponse)
+	err := c.cc.Invoke(ctx, "/rackwise.v1.MaintenanceService/PreviewDrain", in, out, opts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // MaintenanceServiceServer is the server API for MaintenanceService service.
 // All implementations must embed UnimplementedMaintenanceServiceServer
 // for forward compatibility
@@ -106,6 +128,10 @@ type MaintenanceServiceServer interface {
 	ListOfflineMarks(context.Context, *ListOfflineMarksRequest) (*ListOfflineMarksResponse, error)
 	// Streams a snapshot of the marks, and then each change.
 	WatchOfflineMarks(*WatchOfflineMarksRequest, MaintenanceService_WatchOfflineMarksServer) error
+	// Says what keeps new work off nodes and out of domains. Every role gets the same answer.
+	GetObstacles(context.Context, *GetObstaclesRequest) (*GetObstaclesResponse, error)
+	// Names the nodes and the jobs that a drain of some nodes, a device or a domain would affect now.
+	PreviewDrain(context.Context, *PreviewDrainRequest) (*PreviewDrainResponse, error)
 	mustEmbedUnimplementedMaintenanceServiceServer()
 }
 
@@ -124,6 +150,12 @@ func (UnimplementedMaintenanceServiceServer) ListOfflineMarks(context.Context, *
 }
 func (UnimplementedMaintenanceServiceServer) WatchOfflineMarks(*WatchOfflineMarksRequest, MaintenanceService_WatchOfflineMarksServer) error {
 	return status.Errorf(codes.Unimplemented, "method WatchOfflineMarks not implemented")
+}
+func (UnimplementedMaintenanceServiceServer) GetObstacles(context.Context, *GetObstaclesRequest) (*GetObstaclesResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method GetObstacles not implemented")
+}
+func (UnimplementedMaintenanceServiceServer) PreviewDrain(context.Context, *PreviewDrainRequest) (*PreviewDrainResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method PreviewDrain not implemented")
 }
 func (UnimplementedMaintenanceServiceServer) mustEmbedUnimplementedMaintenanceServiceServer() {}
 
@@ -213,6 +245,42 @@ func (x *maintenanceServiceWatchOfflineMarksServer) Send(m *WatchOfflineMarksRes
 	return x.ServerStream.SendMsg(m)
 }
 
+func _MaintenanceService_GetObstacles_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetObstaclesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MaintenanceServiceServer).GetObstacles(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: "/rackwise.v1.MaintenanceService/GetObstacles",
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MaintenanceServiceServer).GetObstacles(ctx, req.(*GetObstaclesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MaintenanceService_PreviewDrain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PreviewDrainRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MaintenanceServiceServer).PreviewDrain(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: "/rackwise.v1.MaintenanceService/PreviewDrain",
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MaintenanceServiceServer).PreviewDrain(ctx, req.(*PreviewDrainRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 var _MaintenanceService_serviceDesc = grpc.ServiceDesc{
 	ServiceName: "rackwise.v1.MaintenanceService",
 	HandlerType: (*MaintenanceServiceServer)(nil),
@@ -228,6 +296,14 @@ var _MaintenanceService_serviceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListOfflineMarks",
 			Handler:    _MaintenanceService_ListOfflineMarks_Handler,
+		},
+		{
+			MethodName: "GetObstacles",
+			Handler:    _MaintenanceService_GetObstacles_Handler,
+		},
+		{
+			MethodName: "PreviewDrain",
+			Handler:    _MaintenanceService_PreviewDrain_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -21,6 +21,11 @@ type PowerServiceClient interface {
 	ReportPowerLimits(ctx context.Context, in *ReportPowerLimitsRequest, opts ...grpc.CallOption) (*ReportPowerLimitsResponse, error)
 	// Gives a domain's draw during a curtailment, beside its target.
 	GetCurtailmentReport(ctx context.Context, in *GetCurtailmentReportRequest, opts ...grpc.CallOption) (*GetCurtailmentReportResponse, error)
+	// Gives a domain's draw, bookings and limit over the last 12 hours at most. The scheduler keeps these in memory
+	// only, so they begin again after a restart or a failover.
+	GetPowerHistory(ctx context.Context, in *GetPowerHistoryRequest, opts ...grpc.CallOption) (*GetPowerHistoryResponse, error)
+	// Lists a domain's nodes by name, with the watts that each of them and each of their cards has now.
+	ListNodePower(ctx context.Context, in *ListNodePowerRequest, opts ...grpc.CallOption) (*ListNodePowerResponse, error)
 }
 
 type powerServiceClient struct {
@@ -49,6 +54,24 @@ func (c *powerServiceClient) GetCurtailmentReport(ctx context.Context, in *GetCu
 	return out, nil
 }
 
+func (c *powerServiceClient) GetPowerHistory(ctx context.Context, in *GetPowerHistoryRequest, opts ...grpc.CallOption) (*GetPowerHistoryResponse, error) {
+	out := new(GetPowerHistoryResponse)
+	err := c.cc.Invoke(ctx, "/rackwise.v1.PowerService/GetPowerHistory", in, out, opts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *powerServiceClient) ListNodePower(ctx context.Context, in *ListNodePowerRequest, opts ...grpc.CallOption) (*ListNodePowerResponse, error) {
+	out := new(ListNodePowerResponse)
+	err := c.cc.Invoke(ctx, "/rackwise.v1.PowerService/ListNodePower", in, out, opts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // PowerServiceServer is the server API for PowerService service.
 // All implementations must embed UnimplementedPowerServiceServer
 // for forward compatibility
@@ -57,6 +80,11 @@ type PowerServiceServer interface {
 	ReportPowerLimits(context.Context, *ReportPowerLimitsRequest) (*ReportPowerLimitsResponse, error)
 	// Gives a domain's draw during a curtailment, beside its target.
 	GetCurtailmentReport(context.Context, *GetCurtailmentReportRequest) (*GetCurtailmentReportResponse, error)
+	// Gives a domain's draw, bookings and limit over the last 12 hours at most. The scheduler keeps these in memory
+	// only, so they begin again after a restart or a failover.
+	GetPowerHistory(context.Context, *GetPowerHistoryRequest) (*GetPowerHistoryResponse, error)
+	// Lists a domain's nodes by name, with the watts that each of them and each of their cards has now.
+	ListNodePower(context.Context, *ListNodePowerRequest) (*ListNodePowerResponse, error)
 	mustEmbedUnimplementedPowerServiceServer()
 }
 
@@ -69,6 +97,12 @@ func (UnimplementedPowerServiceServer) ReportPowerLimits(context.Context, *Repor
 }
 func (UnimplementedPowerServiceServer) GetCurtailmentReport(context.Context, *GetCurtailmentReportRequest) (*GetCurtailmentReportResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method GetCurtailmentReport not implemented")
+}
+func (UnimplementedPowerServiceServer) GetPowerHistory(context.Context, *GetPowerHistoryRequest) (*GetPowerHistoryResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method GetPowerHistory not implemented")
+}
+func (UnimplementedPowerServiceServer) ListNodePower(context.Context, *ListNodePowerRequest) (*ListNodePowerResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method ListNodePower not implemented")
 }
 func (UnimplementedPowerServiceServer) mustEmbedUnimplementedPowerServiceServer() {}
 
@@ -119,6 +153,42 @@ func _PowerService_GetCurtailmentReport_Handler(srv interface{}, ctx context.Con
 	return interceptor(ctx, in, info, handler)
 }
 
+func _PowerService_GetPowerHistory_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetPowerHistoryRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PowerServiceServer).GetPowerHistory(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: "/rackwise.v1.PowerService/GetPowerHistory",
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PowerServiceServer).GetPowerHistory(ctx, req.(*GetPowerHistoryRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _PowerService_ListNodePower_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListNodePowerRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PowerServiceServer).ListNodePower(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: "/rackwise.v1.PowerService/ListNodePower",
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PowerServiceServer).ListNodePower(ctx, req.(*ListNodePowerRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 var _PowerService_serviceDesc = grpc.ServiceDesc{
 	ServiceName: "rackwise.v1.PowerService",
 	HandlerType: (*PowerServiceServer)(nil),
@@ -130,6 +200,14 @@ var _PowerService_serviceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetCurtailmentReport",
 			Handler:    _PowerService_GetCurtailmentReport_Handler,
+		},
+		{
+			MethodName: "GetPowerHistory",
+			Handler:    _PowerService_GetPowerHistory_Handler,
+		},
+		{
+			MethodName: "ListNodePower",
+			Handler:    _PowerService_ListNodePower_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -17,8 +17,9 @@ const _ = grpc.SupportPackageIsVersion7
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 type QueueServiceClient interface {
-	// Lists the pending allocations in the order in which they are tried, each with its `waiting`. The order changes
-	// with use, so pages read at different times may repeat or skip a job.
+	// Lists the pending allocations in the order in which they are tried, each with its `waiting`. Jobs that leave
+	// the queue between two pages make it skip no other. The order changes with use, so a job that moves may be repeated
+	// or missed.
 	ListQueue(ctx context.Context, in *ListQueueRequest, opts ...grpc.CallOption) (*ListQueueResponse, error)
 }
 
@@ -43,8 +44,9 @@ func (c *queueServiceClient) ListQueue(ctx context.Context, in *ListQueueRequest
 // All implementations must embed UnimplementedQueueServiceServer
 // for forward compatibility
 type QueueServiceServer interface {
-	// Lists the pending allocations in the order in which they are tried, each with its `waiting`. The order changes
-	// with use, so pages read at different times may repeat or skip a job.
+	// Lists the pending allocations in the order in which they are tried, each with its `waiting`. Jobs that leave
+	// the queue between two pages make it skip no other. The order changes with use, so a job that moves may be repeated
+	// or missed.
 	ListQueue(context.Context, *ListQueueRequest) (*ListQueueResponse, error)
 	mustEmbedUnimplementedQueueServiceServer()
 }

@@ -38,6 +38,9 @@ type SubmissionServiceClient interface {
 	// Streams the last part of an attempt's output, which the control plane keeps. It is open to the job's user and to
 	// its tenant's admins.
 	ReadKeptOutput(ctx context.Context, in *ReadKeptOutputRequest, opts ...grpc.CallOption) (SubmissionService_ReadKeptOutputClient, error)
+	// Returns what a submission runs, without its secrets, so that it can be submitted again. It is open only to its
+	// user. After its end the workload is kept as output is, and is NOT_FOUND once that has been dropped.
+	ReadWorkload(ctx context.Context, in *ReadWorkloadRequest, opts ...grpc.CallOption) (*ReadWorkloadResponse, error)
 }
 
 type submissionServiceClient struct {
@@ -230,6 +233,15 @@ func (x *submissionServiceReadKeptOutputClient) Recv() (*ReadKeptOutputResponse,
 	return m, nil
 }
 
+func (c *submissionServiceClient) ReadWorkload(ctx context.Context, in *ReadWorkloadRequest, opts ...grpc.CallOption) (*ReadWorkloadResponse, error) {
+	out := new(ReadWorkloadResponse)
+	err := c.cc.Invoke(ctx, "/rackwise.v1.SubmissionService/ReadWorkload", in, out, opts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // SubmissionServiceServer is the server API for SubmissionService service.
 // All implementations must embed UnimplementedSubmissionServiceServer
 // for forward compatibility
@@ -255,6 +267,9 @@ type SubmissionServiceServer interface {
 	// Streams the last part of an attempt's output, which the control plane keeps. It is open to the job's user and to
 	// its tenant's admins.
 	ReadKeptOutput(*ReadKeptOutputRequest, SubmissionService_ReadKeptOutputServer) error
+	// Returns what a submission runs, without its secrets, so that it can be submitted again. It is open only to its
+	// user. After its end the workload is kept as output is, and is NOT_FOUND once that has been dropped.
+	ReadWorkload(context.Context, *ReadWorkloadRequest) (*ReadWorkloadResponse, error)
 	mustEmbedUnimplementedSubmissionServiceServer()
 }
 
@@ -291,6 +306,9 @@ func (UnimplementedSubmissionServiceServer) WatchEndpoints(*WatchEndpointsReques
 }
 func (UnimplementedSubmissionServiceServer) ReadKeptOutput(*ReadKeptOutputRequest, SubmissionService_ReadKeptOutputServer) error {
 	return status.Errorf(codes.Unimplemented, "method ReadKeptOutput not implemented")
+}
+func (UnimplementedSubmissionServiceServer) ReadWorkload(context.Context, *ReadWorkloadRequest) (*ReadWorkloadResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method ReadWorkload not implemented")
 }
 func (UnimplementedSubmissionServiceServer) mustEmbedUnimplementedSubmissionServiceServer() {}
 
@@ -497,6 +515,24 @@ func (x *submissionServiceReadKeptOutputServer) Send(m *ReadKeptOutputResponse) 
 	return x.ServerStream.SendMsg(m)
 }
 
+func _SubmissionService_ReadWorkload_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReadWorkloadRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SubmissionServiceServer).ReadWorkload(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: "/rackwise.v1.SubmissionService/ReadWorkload",
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SubmissionServiceServer).ReadWorkload(ctx, req.(*ReadWorkloadRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 var _SubmissionService_serviceDesc = grpc.ServiceDesc{
 	ServiceName: "rackwise.v1.SubmissionService",
 	HandlerType: (*SubmissionServiceServer)(nil),
@@ -524,6 +560,10 @@ var _SubmissionService_serviceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetEndpoints",
 			Handler:    _SubmissionService_GetEndpoints_Handler,
+		},
+		{
+			MethodName: "ReadWorkload",
+			Handler:    _SubmissionService_ReadWorkload_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

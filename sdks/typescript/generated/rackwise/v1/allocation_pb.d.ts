@@ -1049,6 +1049,13 @@ export declare type Allocation = Message<"rackwise.v1.Allocation"> & {
    * @generated from field: google.protobuf.Timestamp metered_until_time = 41;
    */
   meteredUntilTime?: Timestamp | undefined;
+
+  /**
+   * The caller that released or evicted it; empty if Rackwise ended it.
+   *
+   * @generated from field: string ended_by = 42;
+   */
+  endedBy: string;
 };
 
 /**

@@ -196,6 +196,14 @@ export declare type WatchAssignmentsRequest = Message<"rackwise.v1.WatchAssignme
    * @generated from field: repeated string nodes = 1;
    */
   nodes: string[];
+
+  /**
+   * The caller answers an assignment's backup_time with its holdings. One that does not would kill the jobs that a
+   * restored scheduler has forgotten, so it gets FAILED_PRECONDITION while the scheduler waits for those.
+   *
+   * @generated from field: bool reports_holdings = 2;
+   */
+  reportsHoldings: boolean;
 };
 
 /**

@@ -344,6 +344,14 @@ export declare type CreateJoinTokenResponse = Message<"rackwise.v1.CreateJoinTok
    * @generated from field: string join_token = 2;
    */
   joinToken: string;
+
+  /**
+   * By service, where attestation knows it to take callers with certificates. The new host needs the setting
+   * peer_addresses for each that is not 100 ports above the service's own address.
+   *
+   * @generated from field: map<string, string> peer_addresses = 3;
+   */
+  peerAddresses: { [key: string]: string };
 };
 
 /**
@@ -838,6 +846,14 @@ export declare type WhoAmIResponse = Message<"rackwise.v1.WhoAmIResponse"> & {
    * @generated from field: rackwise.v1.Credential credential = 1;
    */
   credential?: Credential | undefined;
+
+  /**
+   * The calls that its role may make, such as "rackwise.v1.SchedulerService/Allocate". A call may still be refused
+   * for what it names.
+   *
+   * @generated from field: repeated string methods = 2;
+   */
+  methods: string[];
 };
 
 /**

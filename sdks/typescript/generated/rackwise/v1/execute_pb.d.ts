@@ -523,6 +523,13 @@ export declare type ReadOutputRequest = Message<"rackwise.v1.ReadOutputRequest">
    * @generated from field: map<int32, int64> cursors = 4;
    */
   cursors: { [key: number]: bigint };
+
+  /**
+   * Only this shard's; absent means every shard's.
+   *
+   * @generated from field: optional int32 rank = 5;
+   */
+  rank?: number | undefined;
 };
 
 /**

@@ -288,6 +288,15 @@ export declare type ApplyBudgetsRequest = Message<"rackwise.v1.ApplyBudgetsReque
    * @generated from field: repeated rackwise.v1.Supply supplies = 8;
    */
   supplies: Supply[];
+
+  /**
+   * Budgets as the caller read them. The call fails with the reason CHANGED_MEANWHILE if it would change a field that
+   * is no longer so, or would make or remove one that is no longer so. The metadata `fields` lists their paths.
+   * Each has its domain's full name, and nothing else if it had no budget.
+   *
+   * @generated from field: repeated rackwise.v1.Budget as_read = 9;
+   */
+  asRead: Budget[];
 };
 
 /**
@@ -991,6 +1000,13 @@ export declare type ListDomainsRequest = Message<"rackwise.v1.ListDomainsRequest
    * @generated from field: string page_token = 2;
    */
   pageToken: string;
+
+  /**
+   * Only the domains with these full names, at most 1000; empty means all.
+   *
+   * @generated from field: repeated string names = 3;
+   */
+  names: string[];
 };
 
 /**

@@ -503,6 +503,13 @@ export declare type GetNodeResponse = Message<"rackwise.v1.GetNodeResponse"> & {
    * @generated from field: rackwise.v1.Node node = 1;
    */
   node?: Node | undefined;
+
+  /**
+   * When inventory last heard from it; absent if it has not since it started, and for a tenant.
+   *
+   * @generated from field: google.protobuf.Timestamp heartbeat_time = 2;
+   */
+  heartbeatTime?: Timestamp | undefined;
 };
 
 /**
@@ -551,6 +558,20 @@ export declare type ListNodesRequest = Message<"rackwise.v1.ListNodesRequest"> &
    * @generated from field: string domain = 5;
    */
   domain: string;
+
+  /**
+   * Only nodes whose name has this text in it, in any case; empty means all.
+   *
+   * @generated from field: string name_contains = 6;
+   */
+  nameContains: string;
+
+  /**
+   * Also say when each was last heard from.
+   *
+   * @generated from field: bool with_heartbeats = 7;
+   */
+  withHeartbeats: boolean;
 };
 
 /**
@@ -578,6 +599,13 @@ export declare type ListNodesResponse = Message<"rackwise.v1.ListNodesResponse">
    * @generated from field: string next_page_token = 2;
    */
   nextPageToken: string;
+
+  /**
+   * When inventory last heard from each of them, as in GetNodeResponse. Empty without with_heartbeats.
+   *
+   * @generated from field: map<string, google.protobuf.Timestamp> heartbeat_times = 3;
+   */
+  heartbeatTimes: { [key: string]: Timestamp };
 };
 
 /**
@@ -910,6 +938,14 @@ export declare type LabelNodeRequest = Message<"rackwise.v1.LabelNodeRequest"> &
    * @generated from field: bool force = 4;
    */
   force: boolean;
+
+  /**
+   * Labels as the caller read them, with an empty value for one that the node lacked. The call fails with the reason
+   * CHANGED_MEANWHILE if it would change one that is no longer so. The metadata `fields` lists their paths.
+   *
+   * @generated from field: map<string, string> as_read = 5;
+   */
+  asRead: { [key: string]: string };
 };
 
 /**
@@ -1324,6 +1360,13 @@ export declare type ListReadingsRequest = Message<"rackwise.v1.ListReadingsReque
    * @generated from field: string page_token = 2;
    */
   pageToken: string;
+
+  /**
+   * Only these nodes, up to 1000; empty means all.
+   *
+   * @generated from field: repeated string nodes = 3;
+   */
+  nodes: string[];
 };
 
 /**

@@ -368,6 +368,276 @@ export declare type WatchOfflineMarksResponse = Message<"rackwise.v1.WatchOfflin
 export declare const WatchOfflineMarksResponseSchema: GenMessage<WatchOfflineMarksResponse>;
 
 /**
+ * The request of GetObstacles.
+ *
+ * @generated from message rackwise.v1.GetObstaclesRequest
+ */
+export declare type GetObstaclesRequest = Message<"rackwise.v1.GetObstaclesRequest"> & {
+  /**
+   * Nodes' names; at most 100.
+   *
+   * @generated from field: repeated string nodes = 1;
+   */
+  nodes: string[];
+
+  /**
+   * Full names, such as "rack:fra/a/1/r01"; at most 1000.
+   *
+   * @generated from field: repeated string domains = 2;
+   */
+  domains: string[];
+};
+
+/**
+ * Describes the message rackwise.v1.GetObstaclesRequest.
+ * Use `create(GetObstaclesRequestSchema)` to create a new message.
+ */
+export declare const GetObstaclesRequestSchema: GenMessage<GetObstaclesRequest>;
+
+/**
+ * What keeps new work off a node, or off every node of a domain.
+ *
+ * @generated from message rackwise.v1.Obstacles
+ */
+export declare type Obstacles = Message<"rackwise.v1.Obstacles"> & {
+  /**
+   * It has an offline mark, or each of its nodes has.
+   *
+   * @generated from field: bool offline = 1;
+   */
+  offline: boolean;
+
+  /**
+   * The reason on a node's mark.
+   *
+   * @generated from field: string offline_reason = 2;
+   */
+  offlineReason: string;
+
+  /**
+   * Each domain on hold that it is or lies in, with the reason.
+   *
+   * @generated from field: map<string, string> held_domains = 3;
+   */
+  heldDomains: { [key: string]: string };
+
+  /**
+   * One of those marks or holds is a drain.
+   *
+   * @generated from field: bool drain = 4;
+   */
+  drain: boolean;
+
+  /**
+   * With drain: some job has not left yet.
+   *
+   * @generated from field: bool occupied = 5;
+   */
+  occupied: boolean;
+
+  /**
+   * Every feed of it is down.
+   *
+   * @generated from field: bool unpowered = 6;
+   */
+  unpowered: boolean;
+
+  /**
+   * Each domain over its limit that it is or lies in.
+   *
+   * @generated from field: repeated string over_limit_domains = 7;
+   */
+  overLimitDomains: string[];
+
+  /**
+   * A curtailment lowers the limit of a domain that it is or lies in.
+   *
+   * @generated from field: bool curtailed = 8;
+   */
+  curtailed: boolean;
+
+  /**
+   * Its heartbeats have stopped, or those of each of its nodes have.
+   *
+   * @generated from field: bool silent = 9;
+   */
+  silent: boolean;
+
+  /**
+   * A repair of it is under way, or of each of its nodes.
+   *
+   * @generated from field: bool in_repair = 10;
+   */
+  inRepair: boolean;
+
+  /**
+   * A node's devices that have an offline mark of their own.
+   *
+   * @generated from field: repeated string offline_device_uuids = 11;
+   */
+  offlineDeviceUuids: string[];
+};
+
+/**
+ * Describes the message rackwise.v1.Obstacles.
+ * Use `create(ObstaclesSchema)` to create a new message.
+ */
+export declare const ObstaclesSchema: GenMessage<Obstacles>;
+
+/**
+ * The response of GetObstacles.
+ *
+ * @generated from message rackwise.v1.GetObstaclesResponse
+ */
+export declare type GetObstaclesResponse = Message<"rackwise.v1.GetObstaclesResponse"> & {
+  /**
+   * For each node asked about that is in the fleet and not retired.
+   *
+   * @generated from field: map<string, rackwise.v1.Obstacles> nodes = 1;
+   */
+  nodes: { [key: string]: Obstacles };
+
+  /**
+   * For each domain asked about.
+   *
+   * @generated from field: map<string, rackwise.v1.Obstacles> domains = 2;
+   */
+  domains: { [key: string]: Obstacles };
+};
+
+/**
+ * Describes the message rackwise.v1.GetObstaclesResponse.
+ * Use `create(GetObstaclesResponseSchema)` to create a new message.
+ */
+export declare const GetObstaclesResponseSchema: GenMessage<GetObstaclesResponse>;
+
+/**
+ * The request of PreviewDrain.
+ *
+ * @generated from message rackwise.v1.PreviewDrainRequest
+ */
+export declare type PreviewDrainRequest = Message<"rackwise.v1.PreviewDrainRequest"> & {
+  /**
+   * What would be drained. Required, unless `nodes` is given.
+   *
+   * @generated from oneof rackwise.v1.PreviewDrainRequest.target
+   */
+  target: {
+    /**
+     * A node's name.
+     *
+     * @generated from field: string node = 1;
+     */
+    value: string;
+    case: "node";
+  } | {
+    /**
+     * A device's id.
+     *
+     * @generated from field: string device_uuid = 2;
+     */
+    value: string;
+    case: "deviceUuid";
+  } | {
+    /**
+     * A domain's full name.
+     *
+     * @generated from field: string domain = 3;
+     */
+    value: string;
+    case: "domain";
+  } | { case: undefined; value?: undefined };
+
+  /**
+   * Several nodes' names, in place of a target; at most 1000.
+   *
+   * @generated from field: repeated string nodes = 4;
+   */
+  nodes: string[];
+};
+
+/**
+ * Describes the message rackwise.v1.PreviewDrainRequest.
+ * Use `create(PreviewDrainRequestSchema)` to create a new message.
+ */
+export declare const PreviewDrainRequestSchema: GenMessage<PreviewDrainRequest>;
+
+/**
+ * A job that holds some of the hardware.
+ *
+ * @generated from message rackwise.v1.AffectedJob
+ */
+export declare type AffectedJob = Message<"rackwise.v1.AffectedJob"> & {
+  /**
+   * Its allocation.
+   *
+   * @generated from field: string allocation_id = 1;
+   */
+  allocationId: string;
+
+  /**
+   * Its tenant.
+   *
+   * @generated from field: string tenant = 2;
+   */
+  tenant: string;
+
+  /**
+   * Its id.
+   *
+   * @generated from field: string job_id = 3;
+   */
+  jobId: string;
+};
+
+/**
+ * Describes the message rackwise.v1.AffectedJob.
+ * Use `create(AffectedJobSchema)` to create a new message.
+ */
+export declare const AffectedJobSchema: GenMessage<AffectedJob>;
+
+/**
+ * The response of PreviewDrain.
+ *
+ * @generated from message rackwise.v1.PreviewDrainResponse
+ */
+export declare type PreviewDrainResponse = Message<"rackwise.v1.PreviewDrainResponse"> & {
+  /**
+   * How many nodes it covers; 1 for a device.
+   *
+   * @generated from field: int32 node_count = 1;
+   */
+  nodeCount: number;
+
+  /**
+   * The first 20 of them, by name.
+   *
+   * @generated from field: repeated string nodes = 2;
+   */
+  nodes: string[];
+
+  /**
+   * How many jobs hold some of it, with those that have already been told to stop.
+   *
+   * @generated from field: int32 job_count = 3;
+   */
+  jobCount: number;
+
+  /**
+   * The oldest 20 of them.
+   *
+   * @generated from field: repeated rackwise.v1.AffectedJob jobs = 4;
+   */
+  jobs: AffectedJob[];
+};
+
+/**
+ * Describes the message rackwise.v1.PreviewDrainResponse.
+ * Use `create(PreviewDrainResponseSchema)` to create a new message.
+ */
+export declare const PreviewDrainResponseSchema: GenMessage<PreviewDrainResponse>;
+
+/**
  * Takes hardware out of service, and puts it back.
  *
  * @generated from service rackwise.v1.MaintenanceService
@@ -412,6 +682,26 @@ export declare const MaintenanceService: GenService<{
     methodKind: "server_streaming";
     input: typeof WatchOfflineMarksRequestSchema;
     output: typeof WatchOfflineMarksResponseSchema;
+  },
+  /**
+   * Says what keeps new work off nodes and out of domains. Every role gets the same answer.
+   *
+   * @generated from rpc rackwise.v1.MaintenanceService.GetObstacles
+   */
+  getObstacles: {
+    methodKind: "unary";
+    input: typeof GetObstaclesRequestSchema;
+    output: typeof GetObstaclesResponseSchema;
+  },
+  /**
+   * Names the nodes and the jobs that a drain of some nodes, a device or a domain would affect now.
+   *
+   * @generated from rpc rackwise.v1.MaintenanceService.PreviewDrain
+   */
+  previewDrain: {
+    methodKind: "unary";
+    input: typeof PreviewDrainRequestSchema;
+    output: typeof PreviewDrainResponseSchema;
   },
 }>;
 

@@ -412,6 +412,14 @@ export declare type ApplyPoolsRequest = Message<"rackwise.v1.ApplyPoolsRequest">
    * @generated from field: repeated string released = 6;
    */
   released: string[];
+
+  /**
+   * Pools as the caller read them. The call fails with the reason CHANGED_MEANWHILE if it would change a field that
+   * is no longer so, or would make or remove one that is no longer so. The metadata `fields` lists their paths.
+   *
+   * @generated from field: repeated rackwise.v1.Pool as_read = 7;
+   */
+  asRead: Pool[];
 };
 
 /**

@@ -350,6 +350,301 @@ export declare type GetCurtailmentReportResponse = Message<"rackwise.v1.GetCurta
 export declare const GetCurtailmentReportResponseSchema: GenMessage<GetCurtailmentReportResponse>;
 
 /**
+ * The request of GetPowerHistory.
+ *
+ * @generated from message rackwise.v1.GetPowerHistoryRequest
+ */
+export declare type GetPowerHistoryRequest = Message<"rackwise.v1.GetPowerHistoryRequest"> & {
+  /**
+   * A full name, such as "rack:fra/a/1/r01".
+   *
+   * @generated from field: string domain = 1;
+   */
+  domain: string;
+
+  /**
+   * How far back; absent means 5 minutes, and more than 12 hours means 12 hours.
+   *
+   * @generated from field: google.protobuf.Duration span = 2;
+   */
+  span?: Duration | undefined;
+};
+
+/**
+ * Describes the message rackwise.v1.GetPowerHistoryRequest.
+ * Use `create(GetPowerHistoryRequestSchema)` to create a new message.
+ */
+export declare const GetPowerHistoryRequestSchema: GenMessage<GetPowerHistoryRequest>;
+
+/**
+ * A domain during one step of its history. Each figure is the highest that was sampled in that step.
+ *
+ * @generated from message rackwise.v1.PowerPoint
+ */
+export declare type PowerPoint = Message<"rackwise.v1.PowerPoint"> & {
+  /**
+   * When the step began.
+   *
+   * @generated from field: google.protobuf.Timestamp time = 1;
+   */
+  time?: Timestamp | undefined;
+
+  /**
+   * What it drew. A card or a host without a live reading counts for the most that it may draw.
+   *
+   * @generated from field: int64 draw_watts = 2;
+   */
+  drawWatts: bigint;
+
+  /**
+   * Some held card had no live reading, and no meter above it had one.
+   *
+   * @generated from field: bool estimated = 3;
+   */
+  estimated: boolean;
+
+  /**
+   * What a new grant had to fit on top of, as in DomainUse.
+   *
+   * @generated from field: int64 used_watts = 4;
+   */
+  usedWatts: bigint;
+
+  /**
+   * The same, with the cards that share power at their limits instead of their floors.
+   *
+   * @generated from field: int64 enforced_watts = 5;
+   */
+  enforcedWatts: bigint;
+
+  /**
+   * Its limit, under its budget and any curtailment; absent if it had no budget.
+   *
+   * @generated from field: optional int64 limit_watts = 6;
+   */
+  limitWatts?: bigint | undefined;
+
+  /**
+   * For each node that is in it now, the limits of its cards that shared power, added up. Empty if it has more than
+   * 32 such nodes.
+   *
+   * @generated from field: map<string, int64> node_limit_watts = 7;
+   */
+  nodeLimitWatts: { [key: string]: bigint };
+};
+
+/**
+ * Describes the message rackwise.v1.PowerPoint.
+ * Use `create(PowerPointSchema)` to create a new message.
+ */
+export declare const PowerPointSchema: GenMessage<PowerPoint>;
+
+/**
+ * The response of GetPowerHistory.
+ *
+ * @generated from message rackwise.v1.GetPowerHistoryResponse
+ */
+export declare type GetPowerHistoryResponse = Message<"rackwise.v1.GetPowerHistoryResponse"> & {
+  /**
+   * Oldest first. A step without a sample, as when the scheduler's view of facility was stale, has no point.
+   *
+   * @generated from field: repeated rackwise.v1.PowerPoint points = 1;
+   */
+  points: PowerPoint[];
+
+  /**
+   * The length of a step: 2 seconds for a span of up to 5 minutes, 20 seconds up to an hour, and else 4 minutes.
+   *
+   * @generated from field: google.protobuf.Duration step = 2;
+   */
+  step?: Duration | undefined;
+
+  /**
+   * When the domain's history began; absent if none is kept, as for a domain without nodes.
+   *
+   * @generated from field: google.protobuf.Timestamp start_time = 3;
+   */
+  startTime?: Timestamp | undefined;
+
+  /**
+   * Some of the domain's nodes are not real hardware.
+   *
+   * @generated from field: bool simulated = 4;
+   */
+  simulated: boolean;
+};
+
+/**
+ * Describes the message rackwise.v1.GetPowerHistoryResponse.
+ * Use `create(GetPowerHistoryResponseSchema)` to create a new message.
+ */
+export declare const GetPowerHistoryResponseSchema: GenMessage<GetPowerHistoryResponse>;
+
+/**
+ * The request of ListNodePower.
+ *
+ * @generated from message rackwise.v1.ListNodePowerRequest
+ */
+export declare type ListNodePowerRequest = Message<"rackwise.v1.ListNodePowerRequest"> & {
+  /**
+   * At most this many; 0 means 100, and more than 1000 means 1000. A page may hold fewer, or none.
+   *
+   * @generated from field: int32 page_size = 1;
+   */
+  pageSize: number;
+
+  /**
+   * The last response's next_page_token, with the same filters; empty for the first page.
+   *
+   * @generated from field: string page_token = 2;
+   */
+  pageToken: string;
+
+  /**
+   * A full name, such as "rack:fra/a/1/r01".
+   *
+   * @generated from field: string domain = 3;
+   */
+  domain: string;
+};
+
+/**
+ * Describes the message rackwise.v1.ListNodePowerRequest.
+ * Use `create(ListNodePowerRequestSchema)` to create a new message.
+ */
+export declare const ListNodePowerRequestSchema: GenMessage<ListNodePowerRequest>;
+
+/**
+ * The watts of one card.
+ *
+ * @generated from message rackwise.v1.CardPower
+ */
+export declare type CardPower = Message<"rackwise.v1.CardPower"> & {
+  /**
+   * The card.
+   *
+   * @generated from field: string device_uuid = 1;
+   */
+  deviceUuid: string;
+
+  /**
+   * What it draws; absent without a live reading.
+   *
+   * @generated from field: optional int64 draw_watts = 2;
+   */
+  drawWatts?: bigint | undefined;
+
+  /**
+   * The most that it may draw now; absent if that is unknown.
+   *
+   * @generated from field: optional int32 limit_watts = 3;
+   */
+  limitWatts?: number | undefined;
+
+  /**
+   * Its own limit, which it has when nothing lowers it; absent if that is unknown.
+   *
+   * @generated from field: optional int32 own_limit_watts = 4;
+   */
+  ownLimitWatts?: number | undefined;
+
+  /**
+   * What it can always get back; absent unless it shares power.
+   *
+   * @generated from field: optional int32 floor_watts = 5;
+   */
+  floorWatts?: number | undefined;
+
+  /**
+   * It would draw more than its limit allows.
+   *
+   * @generated from field: bool held_back = 6;
+   */
+  heldBack: boolean;
+};
+
+/**
+ * Describes the message rackwise.v1.CardPower.
+ * Use `create(CardPowerSchema)` to create a new message.
+ */
+export declare const CardPowerSchema: GenMessage<CardPower>;
+
+/**
+ * The watts of one node.
+ *
+ * @generated from message rackwise.v1.NodePower
+ */
+export declare type NodePower = Message<"rackwise.v1.NodePower"> & {
+  /**
+   * The node's name.
+   *
+   * @generated from field: string node = 1;
+   */
+  node: string;
+
+  /**
+   * What it draws, counted as in PowerPoint.
+   *
+   * @generated from field: int64 draw_watts = 2;
+   */
+  drawWatts: bigint;
+
+  /**
+   * Some held card has no live reading, and the host has none.
+   *
+   * @generated from field: bool estimated = 3;
+   */
+  estimated: boolean;
+
+  /**
+   * What it counts for in its domains' used_watts.
+   *
+   * @generated from field: int64 used_watts = 4;
+   */
+  usedWatts: bigint;
+
+  /**
+   * Its cards, retired ones left out.
+   *
+   * @generated from field: repeated rackwise.v1.CardPower cards = 5;
+   */
+  cards: CardPower[];
+};
+
+/**
+ * Describes the message rackwise.v1.NodePower.
+ * Use `create(NodePowerSchema)` to create a new message.
+ */
+export declare const NodePowerSchema: GenMessage<NodePower>;
+
+/**
+ * The response of ListNodePower.
+ *
+ * @generated from message rackwise.v1.ListNodePowerResponse
+ */
+export declare type ListNodePowerResponse = Message<"rackwise.v1.ListNodePowerResponse"> & {
+  /**
+   * One page.
+   *
+   * @generated from field: repeated rackwise.v1.NodePower nodes = 1;
+   */
+  nodes: NodePower[];
+
+  /**
+   * Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
+};
+
+/**
+ * Describes the message rackwise.v1.ListNodePowerResponse.
+ * Use `create(ListNodePowerResponseSchema)` to create a new message.
+ */
+export declare const ListNodePowerResponseSchema: GenMessage<ListNodePowerResponse>;
+
+/**
  * The scheduler's side of shared power.
  *
  * @generated from service rackwise.v1.PowerService
@@ -374,6 +669,27 @@ export declare const PowerService: GenService<{
     methodKind: "unary";
     input: typeof GetCurtailmentReportRequestSchema;
     output: typeof GetCurtailmentReportResponseSchema;
+  },
+  /**
+   * Gives a domain's draw, bookings and limit over the last 12 hours at most. The scheduler keeps these in memory
+   * only, so they begin again after a restart or a failover.
+   *
+   * @generated from rpc rackwise.v1.PowerService.GetPowerHistory
+   */
+  getPowerHistory: {
+    methodKind: "unary";
+    input: typeof GetPowerHistoryRequestSchema;
+    output: typeof GetPowerHistoryResponseSchema;
+  },
+  /**
+   * Lists a domain's nodes by name, with the watts that each of them and each of their cards has now.
+   *
+   * @generated from rpc rackwise.v1.PowerService.ListNodePower
+   */
+  listNodePower: {
+    methodKind: "unary";
+    input: typeof ListNodePowerRequestSchema;
+    output: typeof ListNodePowerResponseSchema;
   },
 }>;
 

@@ -165,6 +165,14 @@ export declare type ApplyPricesRequest = Message<"rackwise.v1.ApplyPricesRequest
    * @generated from field: rackwise.v1.ApplyTenantsRequest tenants = 6;
    */
   tenants?: ApplyTenantsRequest | undefined;
+
+  /**
+   * Prices as the caller read them: with a start_time the one that starts then, and without, the one in force. "none"
+   * means that there was none. The call fails with the reason CHANGED_MEANWHILE if one has another amount now.
+   *
+   * @generated from field: repeated rackwise.v1.Price as_read = 7;
+   */
+  asRead: Price[];
 };
 
 /**

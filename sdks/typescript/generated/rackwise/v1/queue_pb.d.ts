@@ -95,8 +95,9 @@ export declare const ListQueueResponseSchema: GenMessage<ListQueueResponse>;
  */
 export declare const QueueService: GenService<{
   /**
-   * Lists the pending allocations in the order in which they are tried, each with its `waiting`. The order changes
-   * with use, so pages read at different times may repeat or skip a job.
+   * Lists the pending allocations in the order in which they are tried, each with its `waiting`. Jobs that leave
+   * the queue between two pages make it skip no other. The order changes with use, so a job that moves may be repeated
+   * or missed.
    *
    * @generated from rpc rackwise.v1.QueueService.ListQueue
    */

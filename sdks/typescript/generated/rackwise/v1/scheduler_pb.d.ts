@@ -269,6 +269,14 @@ export declare type ReleaseRequest = Message<"rackwise.v1.ReleaseRequest"> & {
    * @generated from field: bool final = 4;
    */
   final: boolean;
+
+  /**
+   * Only take it out of the queue. If it has been granted, the call is FAILED_PRECONDITION with the reason
+   * ALREADY_STARTED, and changes nothing.
+   *
+   * @generated from field: bool only_if_pending = 5;
+   */
+  onlyIfPending: boolean;
 };
 
 /**

@@ -488,6 +488,13 @@ export declare type Attempt = Message<"rackwise.v1.Attempt"> & {
    * @generated from field: rackwise.v1.PowerShare power = 10;
    */
   power?: PowerShare | undefined;
+
+  /**
+   * As in Allocation.
+   *
+   * @generated from field: string ended_by = 11;
+   */
+  endedBy: string;
 };
 
 /**
@@ -901,6 +908,14 @@ export declare type StopSubmissionRequest = Message<"rackwise.v1.StopSubmissionR
    * @generated from field: google.protobuf.Duration grace = 4;
    */
   grace?: Duration | undefined;
+
+  /**
+   * If a job that this would stop is running, the call is FAILED_PRECONDITION with the reason ALREADY_STARTED, and
+   * changes nothing.
+   *
+   * @generated from field: bool only_if_waiting = 5;
+   */
+  onlyIfWaiting: boolean;
 };
 
 /**
@@ -1357,6 +1372,53 @@ export declare type ReadKeptOutputResponse = Message<"rackwise.v1.ReadKeptOutput
 export declare const ReadKeptOutputResponseSchema: GenMessage<ReadKeptOutputResponse>;
 
 /**
+ * The request of ReadWorkload.
+ *
+ * @generated from message rackwise.v1.ReadWorkloadRequest
+ */
+export declare type ReadWorkloadRequest = Message<"rackwise.v1.ReadWorkloadRequest"> & {
+  /**
+   * Empty means the caller's, or "default".
+   *
+   * @generated from field: string tenant = 1;
+   */
+  tenant: string;
+
+  /**
+   * The submission's name or id.
+   *
+   * @generated from field: string name = 2;
+   */
+  name: string;
+};
+
+/**
+ * Describes the message rackwise.v1.ReadWorkloadRequest.
+ * Use `create(ReadWorkloadRequestSchema)` to create a new message.
+ */
+export declare const ReadWorkloadRequestSchema: GenMessage<ReadWorkloadRequest>;
+
+/**
+ * The response of ReadWorkload.
+ *
+ * @generated from message rackwise.v1.ReadWorkloadResponse
+ */
+export declare type ReadWorkloadResponse = Message<"rackwise.v1.ReadWorkloadResponse"> & {
+  /**
+   * As it was submitted, but for escrowed_secrets.
+   *
+   * @generated from field: rackwise.v1.Workload workload = 1;
+   */
+  workload?: Workload | undefined;
+};
+
+/**
+ * Describes the message rackwise.v1.ReadWorkloadResponse.
+ * Use `create(ReadWorkloadResponseSchema)` to create a new message.
+ */
+export declare const ReadWorkloadResponseSchema: GenMessage<ReadWorkloadResponse>;
+
+/**
  * The request of GetAttemptWorkload.
  *
  * @generated from message rackwise.v1.GetAttemptWorkloadRequest
@@ -1626,6 +1688,17 @@ export declare const SubmissionService: GenService<{
     methodKind: "server_streaming";
     input: typeof ReadKeptOutputRequestSchema;
     output: typeof ReadKeptOutputResponseSchema;
+  },
+  /**
+   * Returns what a submission runs, without its secrets, so that it can be submitted again. It is open only to its
+   * user. After its end the workload is kept as output is, and is NOT_FOUND once that has been dropped.
+   *
+   * @generated from rpc rackwise.v1.SubmissionService.ReadWorkload
+   */
+  readWorkload: {
+    methodKind: "unary";
+    input: typeof ReadWorkloadRequestSchema;
+    output: typeof ReadWorkloadResponseSchema;
   },
 }>;
 

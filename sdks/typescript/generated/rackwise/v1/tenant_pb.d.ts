@@ -494,6 +494,14 @@ export declare type ApplyTenantsRequest = Message<"rackwise.v1.ApplyTenantsReque
    * @generated from field: bool known_only = 8;
    */
   knownOnly: boolean;
+
+  /**
+   * Tenants as the caller read them. The call fails with the reason CHANGED_MEANWHILE if it would change a field that
+   * is no longer so, or would make or remove one that is no longer so. The metadata `fields` lists their paths.
+   *
+   * @generated from field: repeated rackwise.v1.Tenant as_read = 9;
+   */
+  asRead: Tenant[];
 };
 
 /**
@@ -603,6 +611,13 @@ export declare type SetTenantUserRequest = Message<"rackwise.v1.SetTenantUserReq
    * @generated from field: bool validate_only = 5;
    */
   validateOnly: boolean;
+
+  /**
+   * The user as the caller read it, as in ApplyTenantsRequest. One that was not set has only its name.
+   *
+   * @generated from field: rackwise.v1.TenantUser as_read = 6;
+   */
+  asRead?: TenantUser | undefined;
 };
 
 /**
