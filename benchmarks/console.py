@@ -23,7 +23,7 @@ VISITS, GRANT_SECONDS = 7, 20
 # Each address, and something that only its finished page has.
 PAGES = {
     "floor": ".rack",
-    "power": "table[aria-label=Domains]",
+    "power": "table[aria-label=Headroom]",
     "nodes": "table[aria-label=Nodes]",
     "nodes?domain=rack:r100": "table[aria-label=Nodes]",
     "nodes/openb-node-0700": "table[aria-label=GPUs]",
