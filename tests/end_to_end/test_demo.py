@@ -25,7 +25,9 @@ ALLOCATE = "rackwise.v1.SchedulerService/Allocate"
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("demo") / "demo.log", "demo", "--listen", "127.0.0.1:0") as server:
+    log_path = tmp_path_factory.mktemp("demo") / "demo.log"
+    without_groups = {"RACKWISE_CONTAIN_JOBS": "false"}  # As for anyone but root.
+    with Server(log_path, "demo", "--listen", "127.0.0.1:0", environment=without_groups) as server:
         yield server.wait_ready()
         server.stop()
 

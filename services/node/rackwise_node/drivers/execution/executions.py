@@ -170,7 +170,8 @@ class Executions(Driver):
         async with agent.runners.starting(allocation_id, self._typed(agent, workload)) as (_, prepared):
             if self._of(node, allocation_id, request.execution_id):
                 return
-            if not (workload.image or agent.groups.root):
+            # Listed programs are the node's own, so no tenant needs keeping from them.
+            if not (workload.image or agent.groups.root or programs is not None):
                 require_only_tenant(job.tenant, self._tenants_with_commands(), agent.groups.obstacle)
             if sum(not each.has_ended for each in self._of(node, allocation_id, "")) >= MAX_LIVE_PER_ALLOCATION:
                 raise FailedPreconditionError(
