@@ -51,7 +51,7 @@ def test_the_port_for_certificates_is_taken(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         message = refused_start(tmp_path, listen=f"127.0.0.1:{port - 100}")
-    assert f"cannot listen on 127.0.0.1:{port}: Address already in use" in message
+    assert f"cannot listen on 127.0.0.1:{port}: Address already in use. Stop what listens there" in message
     assert "peer_listen" in message
     assert not (tmp_path / "state").exists()
 

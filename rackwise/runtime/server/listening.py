@@ -1,5 +1,6 @@
 """Binds a server to an address. It checks the address first, since gRPC does not say why a bind failed."""
 
+import errno
 import socket
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import grpc
 from rackwise.addresses import MAX_SOCKET_PATH_BYTES, NO_WINDOW_PROBES, PEER_PORT_OFFSET, peer_address
 from rackwise.limits import MAX_MESSAGE_BYTES
 from rackwise.runtime.startup import LAST_PORT, StartupError, resolve_address
+
+_IF_TAKEN = "Stop what listens there, such as the demo, or choose another address with --listen."
 
 SERVER_OPTIONS = (
     NO_WINDOW_PROBES,
@@ -51,9 +54,8 @@ def check_listen_address(address: str, *, loopback_only: bool) -> None:
             except OSError as error:
                 if family == socket.AF_INET6 and "[" not in address and "assign" in str(error):
                     continue
-                raise StartupError(
-                    f"cannot listen on {address}: {error.strerror}. Choose another address with --listen."
-                ) from None
+                advice = _IF_TAKEN if error.errno == errno.EADDRINUSE else "Choose another address with --listen."
+                raise StartupError(f"cannot listen on {address}: {error.strerror}. {advice}") from None
 
 
 def listen_pair(listen: str, peer_listen: str | None) -> tuple[str, str]:
