@@ -54,7 +54,13 @@ def test_a_stored_script_runs_in_its_folder_and_each_attempt_keeps_its_output(sh
 @pytest.mark.parametrize(
     ("workload", "fields", "cause", "status", "words"),
     [
-        ({"command": ["no-such-program"]}, {}, states.END_CAUSE_NOT_STARTED, 127, "no-such-program: No such file"),
+        (
+            {"command": ["no-such-program"]},
+            {},
+            states.END_CAUSE_NOT_STARTED,
+            127,
+            "no-such-program: No such file or directory; a job has your PATH only with -e PATH",
+        ),
         ({"output_path": "/proc/none"}, {}, states.END_CAUSE_NOT_STARTED, 126, "cannot write its output"),
         ({}, {"timeout": {"seconds": 1}}, states.END_CAUSE_TIMEOUT, 124, "more than 1 s"),
     ],

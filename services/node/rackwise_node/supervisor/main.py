@@ -90,7 +90,10 @@ def _become_workload(plan: dict[str, Any], streams: Streams, report: int) -> NoR
         _execute(plan["command"], plan["environment"])
     except OSError as error:
         status = NOT_FOUND_STATUS if isinstance(error, FileNotFoundError) else CANNOT_RUN_STATUS
-        failure = {"exit_status": status, "message": f"{doing[:_SHOWN_CHARACTERS]}: {error.strerror}"}
+        message = f"{doing[:_SHOWN_CHARACTERS]}: {error.strerror}"
+        if status == NOT_FOUND_STATUS and plan["user"] and doing == plan["command"][0] and "/" not in doing:
+            message += "; a job has your PATH only with -e PATH"
+        failure = {"exit_status": status, "message": message}
         os.write(report, f"{json.dumps(failure)}\n".encode())
         os.write(2, f"rackwise: {failure['message']}\n".encode())
     finally:
