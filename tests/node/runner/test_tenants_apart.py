@@ -92,11 +92,13 @@ def test_a_service_without_groups_says_so_and_runs_one_tenants_commands_at_a_tim
     small = ("run", "--gpus", 0, "--cpu", "1m", "--remote")
     host.run(*small, "-d", "--name", "first", "--tenant", "acme", "sleep", 60).check_returncode()
     other = host.spawn(*small, "--name", "second", "--tenant", "zeta", "true")
-    eventually(lambda: list(host.client.list_jobs(tenant="zeta")))
+    why = "cannot start it yet: it runs another tenant's command"
+    eventually(lambda: any(why in each.message for each in host.client.list_jobs(tenant="zeta")))
     host.run(*small, "--tenant", "acme", "true").check_returncode()
     assert not next(host.client.list_jobs(tenant="zeta")).history
     host.run("stop", "first", "--tenant", "acme").check_returncode()
     assert other.wait(60) == 0
+    assert "another tenant" not in host.run("jobs", "zeta/second").stdout
 
 
 @pytest.fixture

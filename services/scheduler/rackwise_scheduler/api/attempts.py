@@ -73,7 +73,8 @@ class AttemptServicer:
 def _check_run(request: pb.ReportRunRequest) -> None:
     run, use = request.run, request.run.gpu_use
     run.DiscardUnknownFields()
-    check_range("run.state", run.state, states.RUN_STATE_ENDED, least=states.RUN_STATE_PREPARED)
+    least = states.RUN_STATE_UNSPECIFIED if run.message else states.RUN_STATE_PREPARED  # It may say why it waits.
+    check_range("run.state", run.state, states.RUN_STATE_ENDED, least=least)
     if run.state == states.RUN_STATE_ENDED and run.cause not in SHARD_CAUSES:
         raise invalid_field("run.cause", "is not one that a node can give")
     for field in ("host", "message", "fallback_directory"):

@@ -95,11 +95,18 @@ class JobLists:
             if allocation is None:
                 job.message = clipped(why_unqueued(self.state, submission, job))
             elif allocation.state != ALLOCATION_STATE_PENDING:
-                job.message = "its nodes are preparing it"
+                job.message = why_unstarted(self.state, allocation)
             else:
                 job.message = "it is in the queue"
                 queued.append((job, allocation))
         return queued[:_MOST_EXPLAINED]
+
+
+def why_unstarted(state: State, stored: Allocation) -> str:
+    for shard in state.allocations.latest.get(stored.id, stored).shards:
+        if shard.run.message and not shard.run.state:
+            return clipped(f"node {shard.node} cannot start it yet: {shard.run.message}")
+    return "its nodes are preparing it"
 
 
 def why_unqueued(state: State, submission: pb.Submission, job: pb.JobRecord) -> str:

@@ -7,7 +7,7 @@ from rackwise.shard_watts import own_watts
 from rackwise.v1 import job_search_pb2 as pb
 from rackwise.v1.allocation_pb2 import ALLOCATION_STATE_EVICTING, ALLOCATION_STATE_PENDING, Allocation
 from rackwise.v1.submission_pb2 import JOB_STATE_WAITING, Submission
-from rackwise_scheduler.api.job_lists import why_unqueued
+from rackwise_scheduler.api.job_lists import why_unqueued, why_unstarted
 from rackwise_scheduler.spec.job_status import allocation_facts, allocation_status
 from rackwise_scheduler.state.lifecycle import is_holding
 from rackwise_scheduler.state.state import State
@@ -77,7 +77,7 @@ def _of_submission(state: State, stored: Submission) -> Entry:
             queued.append(allocation)
         elif summary.kind == pb.JOB_KIND_SINGLE:
             _add_placement(summary, allocation)
-            preparing = "its nodes are preparing it" * (job.state == JOB_STATE_WAITING)
+            preparing = why_unstarted(state, allocation) if job.state == JOB_STATE_WAITING else ""
             summary.message = summary.message or allocation.end_message or preparing
     return Entry(summary, queued)
 

@@ -56,12 +56,21 @@ class Attempt:
             try:
                 await self._start()
             except RackwiseError as error:
-                if self._is_active() and (isinstance(error, _PASSING) or error.reason == "ONE_TENANT_ONLY"):
+                if self._is_active() and error.reason == "ONE_TENANT_ONLY":
+                    await self._say_why_it_waits(clipped(error.message))
+                    await asyncio.sleep(_AGAIN_SECONDS)
+                elif self._is_active() and isinstance(error, _PASSING):
                     await asyncio.sleep(_AGAIN_SECONDS)
                 elif not ((execution := self._execution()) and execution.has_begun):
                     await self._give_up(error, execution)
                     return
         await self._follow(execution)
+
+    async def _say_why_it_waits(self, why: str) -> None:
+        if not self._run.state and self._run.message != why:
+            with suppress(RackwiseError):  # The next try says it again.
+                await self._scheduler.report_run(self._node, self._id, states.ShardRun(message=why), None)
+                self._run.message = why
 
     async def _start(self) -> None:
         execution, boot_id = self._execution(), self._agent.machine.boot_id
@@ -75,6 +84,7 @@ class Attempt:
         assert execution is not None
         execution.note("boot", boot_id)
         if not self._run.state:
+            self._run.ClearField("message")
             self._run.state, self._run.host, self._run.meeting_port = (
                 states.RUN_STATE_PREPARED,
                 rendezvous.address,
