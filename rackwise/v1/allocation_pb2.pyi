@@ -668,7 +668,7 @@ class ShardRun(_message.Message):
     cause: Global___EndCause.ValueType
     """Exited, not started, out of memory, timeout, stopped, hardware fault or node lost."""
     message: _builtins.str
-    """The same, in words."""
+    """The same, in words. While it has no state, what its node waits for, if that may take long."""
     fallback_directory: _builtins.str
     """As in ShardStart."""
     @_builtins.property
