@@ -26,6 +26,8 @@ PIECES = (
     "\\|",
     "\\\n",
     "''",
+    "''#~",
+    "'*'",
 )
 
 
@@ -58,6 +60,12 @@ def test_a_request_that_is_shown_and_typed_again_is_the_same(needs):
         ("command", "train $HOME"),
         ("command", "cd x\ntrain"),
         ("command", "echo 'open"),
+        ("command", "echo \u201ctwo words\u201d"),
+        ("command", "SEED=1 train"),
+        ("command", "train ~/data"),
+        ("command", "train *.csv"),
+        ("command", "train # the big one"),
+        ("environment", "A=\u2018b\u2019"),
         ("environment", "A=two words"),
         ("gpus", ""),
         ("gpus", "2.5"),

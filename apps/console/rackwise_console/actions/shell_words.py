@@ -8,6 +8,9 @@ from rackwise.facts.names import quoted
 
 _QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", re.DOTALL)
 _ONLY_FOR_A_SHELL = re.compile(r"[|&;<>`$()]")
+_EXPANDED_IN_A_COMMAND = re.compile(r"\*|(?<!\S)[~#]")
+_CURLY_QUOTE = re.compile("[\\u2018\\u2019\\u201c\\u201d\\u201e]")
+_ASSIGNMENT = re.compile(r"\s*([A-Za-z_][A-Za-z0-9_]*)=")
 _ESCAPE_IN_DOUBLE_QUOTES = re.compile(r"\\(.)", re.DOTALL)
 
 
@@ -17,14 +20,18 @@ def split_words(text: str) -> list[str]:
         words = shlex.split(_QUOTED.sub(_as_shlex_reads_it, text))
     except ValueError:
         raise ValueError("has a quote that is not closed, or ends with a backslash") from None
-    if found := _ONLY_FOR_A_SHELL.search(_QUOTED.sub("", text)):
-        raise ValueError(f"has {found[0]}, but no shell reads it. Quote it, or write the command as sh -c '...'")
+    _refuse(_ONLY_FOR_A_SHELL, text)
+    if found := _CURLY_QUOTE.search(_unquoted(text)):
+        raise ValueError(f"has the curly quote {found[0]}, which quotes nothing. Type a straight one in its place")
     return words
 
 
 def split_command(text: str) -> list[str]:
     words = split_words(text)
-    if "\n" in _QUOTED.sub("", text.strip()):
+    _refuse(_EXPANDED_IN_A_COMMAND, text)
+    if found := _ASSIGNMENT.match(text):
+        raise ValueError(f"begins by setting {quoted(found[1])}, but no shell reads it. Set it under Variables")
+    if "\n" in _unquoted(text.strip()):
         raise ValueError("has several lines. End all but the last with a backslash, or write it as sh -c '...'")
     return words
 
@@ -40,6 +47,16 @@ def split_variables(text: str) -> dict[str, str]:
 
 def join_variables(variables: Mapping[str, str]) -> str:
     return "\n".join(f"{name}={shlex.quote(variables[name])}" for name in sorted(variables))
+
+
+def _refuse(signs: re.Pattern[str], text: str) -> None:
+    if found := signs.search(_unquoted(text)):
+        raise ValueError(f"has {found[0]}, but no shell reads it. Quote it, or write the command as sh -c '...'")
+
+
+def _unquoted(text: str) -> str:
+    """A letter stands for each quoted part, so that what follows it does not seem to begin a word."""
+    return _QUOTED.sub(lambda part: "" if part[0] == "\\\n" else "x", text)
 
 
 def _as_shlex_reads_it(part: re.Match[str]) -> str:
