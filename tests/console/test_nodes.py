@@ -94,6 +94,11 @@ def test_a_node_is_drained_only_once_its_jobs_have_left(building):
     building.admin.release(slow)
     both_see(building, "serviced", "Drained")
     tab.press("Bring online")
+    expect(tab.dialog).to_contain_text("olga took it offline")
+    building.admin.bring_online(node="serviced")
+    building.admin.take_offline(node="serviced", reason="smoke")
+    tab.submit("Bring online")
+    expect(tab.dialog).to_contain_text("admin took it offline (smoke).Nothing is done yet")
     tab.confirm("Bring online")
     both_see(building, "serviced", "Ready")
 

@@ -1,7 +1,8 @@
 // Taking a node or one of its GPUs out of service, checking it, and putting it back.
 // A `target` is `{node}` or `{device_uuid}`.
 
-import { act } from "../api.js";
+import { act, read } from "../api.js";
+import { h } from "../dom.js";
 import { count, words } from "../format.js";
 import { graceField, graceOf, reasonField } from "../parts/fields.js";
 import { workOn } from "./affected.js";
@@ -30,11 +31,23 @@ export function takeOffline(target, drain) {
   });
 }
 
-export function bringOnline(target, { actor, reason }) {
+export function bringOnline(target, nodeName) {
+  let key;
+
+  async function affects() {
+    const { node } = await read("node", { name: nodeName });
+    const mark = (target.node ? node : node.devices.find((each) => each.uuid === target.device_uuid))?.offline_mark;
+    // With the mark gone, there is nobody's decision left to undo.
+    if (!mark) return { key };
+    key = [mark.actor, mark.reason, mark.drain];
+    return { key, view: h("p", `${mark.actor} took it offline${mark.reason ? ` (${mark.reason})` : ""}.`) };
+  }
+
   ask({
     title: `Bring online: ${nameOf(target)}`,
-    about: `${actor} took it offline${reason ? ` (${reason})` : ""}. Holds on its domains, and evictions that have begun, go on.`,
+    about: "Holds on its domains, and evictions that have begun, go on.",
     verb: "Bring online",
+    affects,
     submit: () => act("bring-online", target),
     done: (_, { mark }) => `${nameOf(target)} ${mark ? "is no longer offline" : "was already online"}.`,
   });

@@ -45,7 +45,7 @@ function controls(of) {
     of.devices.some((device) => mayCheck(of, device)) && button("Check", () => requestCheck(target)),
     mayMark && !mark && button("Take offline", () => takeOffline(target, false)),
     mayMark && !mark?.drain && button("Drain", () => takeOffline(target, true)),
-    may("BringOnline") && mark && button("Bring online", () => bringOnline(target, mark), { tone: "primary" }),
+    may("BringOnline") && mark && button("Bring online", () => bringOnline(target, of.name), { tone: "primary" }),
   ];
 }
 
@@ -163,7 +163,7 @@ function deviceControls(of, device) {
     mayCheck(of, device) && control("Check", () => requestCheck(target)),
     holders?.length > 0 && !mark?.drain && control("Drain", () => takeOffline(target, true)),
     mark
-      ? control("Bring online", () => bringOnline(target, mark))
+      ? control("Bring online", () => bringOnline(target, of.name))
       : control("Take offline", () => takeOffline(target, false)),
   );
 }
