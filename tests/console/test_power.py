@@ -50,6 +50,8 @@ def test_the_floor_follows_power_live_and_sets_budgets(building):
     tab.press("Budget: Rack budgeted")
     tab.fill(tab.dialog, {"Cap": "18,5 kW"})
     expect(tab.dialog).to_contain_text(re.compile(r"= 18.5 kW.*A limit of 18.5 kW for 1 node"))
+    tab.fill(tab.dialog, {"Cap": "0"})
+    expect(tab.dialog.locator(".affects")).to_be_empty()
     for fields, label, problem in (
         ({"Cap": "abc"}, "Cap", "Cap is 'abc', which is not a number"),
         ({"Cap": "0"}, "Cap", "Cap must be above 0"),

@@ -35,9 +35,6 @@ export function setBudget(domain) {
       if (curtailments) throw wrongField("cap_watts", "cannot be removed until its curtailments have ended");
       return act("set-budget", { removed_domains: [name], as_read });
     }
-    // The API takes 0 and false for a field that is left out.
-    if (patch.cap_watts === 0) throw wrongField("cap_watts", "must be above 0; to keep work out, hold the domain");
-    if (patch.floor_percent === 0) throw wrongField("floor_percent", "must be at least 1%");
     const path = Object.keys(patch).filter((key) => !patch[key]);
     const resets = path.length ? [{ name, path }] : [];
     return act("set-budget", { budgets: [forApi({ ...patch, domain: name })], resets, as_read, force: !nodes });
@@ -92,6 +89,9 @@ function patchOf(values, changed) {
     share_power: Boolean(values.share_power),
     floor_percent: values.floor_percent?.value,
   };
+  // The API takes 0 for a field that is left out, and the preview would call a cap of 0 no limit.
+  if (patch.cap_watts === 0) throw wrongField("cap_watts", "must be above 0; to keep work out, hold the domain");
+  if (patch.floor_percent === 0) throw wrongField("floor_percent", "must be at least 1%");
   // The floor has no value while its field is hidden.
   const counts = ([key, value]) => changed.has(key) && (value !== undefined || key === "cap_watts");
   return Object.fromEntries(Object.entries(patch).filter(counts));

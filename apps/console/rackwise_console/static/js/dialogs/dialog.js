@@ -47,7 +47,8 @@ export function ask({ title, about, fields, verb, tone, affects, submit, done })
   const element = dialog.querySelector("form");
 
   function show(affected) {
-    shown = affected;
+    // A typo hides the view, but the user has still seen it, and need not confirm twice once the typo is mended.
+    shown = affected ?? shown;
     draw(slotIn(element, "affects"), affected?.view);
   }
 
