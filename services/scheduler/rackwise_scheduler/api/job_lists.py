@@ -114,7 +114,9 @@ def why_unqueued(state: State, submission: pb.Submission, job: pb.JobRecord) -> 
         names = dict.fromkeys(each.name for each in submission.after if each.submission_id in submission.waits_for)
         return f"it waits for {', '.join(map(quoted, names))} to end"
     if job.HasField("not_before_time") and job.attempts:
-        return f"{job.message}; it is tried again at {time_text(job.not_before_time.ToNanoseconds())}"
+        # A replica that exits with status 0 has no message.
+        ending = job.message or "its program ended"
+        return f"{ending}; it is tried again at {time_text(job.not_before_time.ToNanoseconds())}"
     if job.index >= submission.next_index:
         most = submission.array.most_at_once
         return f"at most {most} of its array run at once" if most else "it follows the earlier jobs of its array"
