@@ -310,7 +310,9 @@ def test_an_operator_tries_submits_scales_and_ends_work_for_a_tenant(fleet, oper
 
     tab.press("Submit again")
     tab.dialog.get_by_text("An array, or a service").click()
-    tab.confirm("Submit", {"Replicas": "1"})
+    tab.submit("Submit", {"Replicas": "1", "Retries": "2"})
+    expect(tab.problem("Retries")).to_contain_text("Retries must be empty for a service")
+    tab.confirm("Submit", {"Retries": ""})
     expect(notice(tab)).to_contain_text("Submitted late: 1 replica")
     tab.press("Scale")
     tab.confirm("Scale", {"Replicas": "0"})

@@ -41,7 +41,11 @@ def test_a_tenant_sees_only_its_own_jobs_until_its_token_is_revoked(chromium, fl
             assert not re.search("secret|apps", tab.page.content()), address
             assert tab.main.get_by_role("button", name=CHANGES).count() == 0, address
         tab.go("jobs?tenant=apps")
-        expect(tab.main).to_contain_text("Your role may not see this")
+        expect(tab.main).to_contain_text("Your role may not see thisresearch/ana belongs")
+        tab.go("tokens")
+        expect(tab.main).to_contain_text("This needs another role")
+        tab.go("nodes?selector=a%3D%3D")
+        expect(tab.main).to_contain_text("Labels has the term")
         tab.go(f"jobs/{own.id}")
         tab.press("Release")
         tab.confirm("Release")

@@ -90,7 +90,9 @@ def test_quotas_terms_guarantees_and_a_users_limits_are_edited(fleet, tab):
     assert (quota.gpu_milli, dict(quota.gpu_milli_by_model), quota.HasField("watts")) == (12_000, {}, False)
 
     tab.press("Edit terms")
-    tab.submit("Save", {"Default time limit": "2d", "Longest time limit": "1d"})
+    tab.submit("Save", {"Weight": "0"})
+    expect(tab.problem("Weight")).to_contain_text("must be at least 1")
+    tab.submit("Save", {"Weight": "1", "Default time limit": "2d", "Longest time limit": "1d"})
     expect(tab.problem("Default time limit")).to_contain_text(re.compile("Default time limit .* Longest time limit"))
     tab.confirm("Save", {"Default time limit": "90m"})
     assert stored(fleet, "apps").default_duration.seconds == 5400
@@ -174,6 +176,9 @@ def test_a_months_use_has_its_cost_and_the_files_that_the_command_gives(fleet, t
     assert float(tab.row("ana").locator("[title]").get_attribute("title")) == float(row["cost"])
     tab.open("Earlier")
     expect(tab.main).to_contain_text("Nothing was used")
+    for page in ("usage", "idle", "reservations"):
+        tab.go(f"{page}?tenant=biled")
+        expect(tab.main).to_contain_text("There is no tenant biled; did you mean billed?")
 
 
 def test_an_idle_job_is_listed_and_leads_to_its_page(tab, start):
@@ -191,7 +196,11 @@ def test_gpus_are_reserved_and_the_reservation_is_cancelled(fleet, tab):
     tab.press("Reserve GPUs")
     tab.submit("Reserve", {"Name": "launch", "Tenant": "research", "GPUs": "4", "Until": "2001-01-01T00:00"})
     expect(tab.dialog.locator(".problem").filter(has_text=re.compile("^(Until|Model) "))).to_be_visible()
-    tab.confirm("Reserve", {"Model": "L4", "Until": TOMORROW})
+    tab.submit("Reserve", {"Model": "L5", "Until": TOMORROW})
+    expect(tab.problem("Model")).to_contain_text("has no 'L5'")
+    tab.submit("Reserve", {"Model": "L4", "Tenant": "reserch"})
+    expect(tab.problem("Tenant")).to_contain_text("did you mean research?")
+    tab.confirm("Reserve", {"Tenant": "research"})
     expect(tab.row("launch")).to_contain_text("Active")
     tab.press("Cancel: launch")
     tab.confirm("Cancel the reservation")

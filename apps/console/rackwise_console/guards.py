@@ -43,6 +43,10 @@ _STATUS_OF = {
 }
 # The SDK calls these unauthenticated, but the fault is between the console and the server, and not the user's.
 _STATUS_OF_REASON = {"SERVER_NOT_TRUSTED": 502, "SERVER_WITHOUT_TLS": 502, "CALLER_LIMIT": 429, "TOO_LARGE": 413}
+# These refusals name no field, and yet each is about one that forms have.
+_FIELDS_OF_REASON = {"UNKNOWN_TENANT": ["tenant"], "MODEL_MISMATCH": ["model", "models"]}
+# The API's own message names a call, which means nothing on a page.
+_MESSAGE_OF_REASON = {"ROLE_FORBIDS": "this needs another role than the one that you are signed in with"}
 
 
 def guard(*, has_tls: bool) -> Middleware:
@@ -53,7 +57,11 @@ def guard(*, has_tls: bool) -> Middleware:
             return await handler(request)
         except RackwiseError as error:
             fields = error.metadata.get("fields", error.metadata.get("field", "")).splitlines()
-            content = {"message": without_tokens(error.message), "reason": error.reason, "fields": fields}
+            content = {
+                "message": _MESSAGE_OF_REASON.get(error.reason) or without_tokens(error.message),
+                "reason": error.reason,
+                "fields": fields or _FIELDS_OF_REASON.get(error.reason, []),
+            }
             return web.Response(status=status_of(error), text=json.dumps(content), content_type="application/json")
 
     return guarded

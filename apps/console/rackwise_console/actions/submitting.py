@@ -43,6 +43,9 @@ async def submit(client: AsyncClient, content: Json) -> Json:
     job_form.apply(request, changed)
     if not (workload.command or workload.image):
         raise invalid_field("command", "is empty, and no image is given")
+    if request.submission.HasField("service") and (request.submission.HasField("array") or request.submission.retries):
+        wrong = "array" if request.submission.HasField("array") else "retries"
+        raise invalid_field(wrong, "must be empty for a service, whose replicas always start again")
     if workload.image or _script_word(workload) != script_word:
         workload.script, workload.script_position = b"", 0
     # The scheduler works it out again from the timeout, and from whether an image must be fetched.

@@ -1,12 +1,21 @@
 """Calls that a page can do without."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from google.protobuf.message import Message
 
 from rackwise import NotFoundError, UnavailableError
+from rackwise.v1.tenant_pb2 import CheckTenantRequest
 from rackwise_console.sessions import Session
+
+
+async def check_tenant(session: Session, query: Mapping[str, str]) -> None:
+    """For a list that is empty, which would otherwise say that a mistyped tenant has nothing."""
+    if session.sees_fleet and (name := query.get("tenant")):
+        with suppress(UnavailableError):
+            await session.client.call(CheckTenantRequest(tenant=name))
 
 
 class Asker:

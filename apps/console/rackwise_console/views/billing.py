@@ -14,6 +14,7 @@ from rackwise_console import limits
 from rackwise_console.pages import part_of
 from rackwise_console.plain import Json, as_read, plain
 from rackwise_console.sessions import Session
+from rackwise_console.views.asking import check_tenant
 
 _ADDED = ("gpu_hours", "reserved_gpu_hours", "unavailable_gpu_hours", "unpriced_gpu_hours", "watt_hours")
 
@@ -34,6 +35,8 @@ async def usage(session: Session, query: Mapping[str, str]) -> Json:
     first, last = month_period("the month", query.get("month", ""))
     tenant = query.get("tenant") or session.credential.tenant
     totals = await session.client.get_usage_totals(first, last, tenant=tenant)
+    if not totals.totals:
+        await check_tenant(session, query)
     groups: dict[tuple[str, ...], list[pb.UsageTotal]] = defaultdict(list)
     for total in totals.totals:
         of = total.account

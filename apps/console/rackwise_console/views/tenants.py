@@ -13,6 +13,7 @@ from rackwise_console import limits
 from rackwise_console.pages import full_page, part_of
 from rackwise_console.plain import Json, as_read, plain
 from rackwise_console.sessions import Session
+from rackwise_console.views.asking import check_tenant
 
 
 async def tenants(session: Session, query: Mapping[str, str]) -> Json:
@@ -44,12 +45,16 @@ async def idle_jobs(session: Session, query: Mapping[str, str]) -> Json:
         except ValueError as error:
             raise invalid_field("idle for", str(error)) from None
     page = await session.client.call(request)
+    if not page.jobs:
+        await check_tenant(session, query)
     return {"jobs": list(map(plain, page.jobs)), "unknown": page.unknown_jobs, "next": page.next_page_token}
 
 
 async def reservations(session: Session, query: Mapping[str, str]) -> Json:
     request = ListReservationsRequest(tenant=query.get("tenant", ""), include_past=bool(query.get("past")))
     found, token = await full_page(session.client, request, "reservations", query)
+    if not found:
+        await check_tenant(session, query)
     for each in found:
         del each.device_uuids[:], each.replacements[:]
     return {"reservations": list(map(plain, found)), "next": token}

@@ -4,7 +4,9 @@
 export const CSRF_KEY = "rackwise-csrf";
 const TIMEOUT_MS = 45_000;
 
-export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1) + (/[.?]$/.test(text) ? "" : ".");
+/** A name such as research/ana keeps its case at the start. */
+export const sentence = (text) =>
+  text.replace(/^.(?!\S*\/)/, (first) => first.toUpperCase()) + (/[.?]$/.test(text) ? "" : ".");
 
 export class Failure extends Error {
   /** `fields` are what it is about: paths in the request, or the names of a form's controls. */

@@ -1,12 +1,13 @@
 // Starts the console, and moves between the sign-in page and the views.
 
-import { CSRF_KEY, Failure, viewPath } from "./api.js";
+import { CSRF_KEY, Failure, sentence, viewPath } from "./api.js";
 import { closeDialogs } from "./dialogs/dialog.js";
 import { draw, h } from "./dom.js";
 import { frame } from "./frame.js";
 import { follow, unfollow } from "./live.js";
 import { clearNotices } from "./notices.js";
 import { emptyState } from "./parts/blocks.js";
+import { inOwnWords } from "./parts/problems.js";
 import { finish, takeReturn } from "./provider.js";
 import { currentRoute, remember } from "./route.js";
 import { resume, session, signOut } from "./session.js";
@@ -104,7 +105,9 @@ function withoutData(failure) {
   if (!failure) return h("p.loading", "Loading…");
   if (failure.isPassing) return emptyState("Waiting for Rackwise", "This page fills in as soon as it answers.");
   const title = { 403: "Your role may not see this", 404: "Not found" }[failure.status] ?? "Nothing to show";
-  return h("div", { role: "alert" }, emptyState(title, failure.message));
+  const filters = app.querySelector("form[role=search]");
+  const text = filters ? sentence(inOwnWords(filters, failure)) : failure.message;
+  return h("div", { role: "alert" }, emptyState(title, text));
 }
 
 addEventListener("hashchange", showRoute);

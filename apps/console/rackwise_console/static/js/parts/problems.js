@@ -41,7 +41,7 @@ function showBeside(input, text) {
   return true;
 }
 
-function inOwnWords(form, { said, fields: [path] }) {
+export function inOwnWords(form, { said, fields: [path] }) {
   const labelOf = (name) => controlFor(form, name)?.dataset.label;
   const lastOf = (name) =>
     words(

@@ -4,10 +4,10 @@ const NO_LIMIT = "no limit";
 const WEIGHT = {
   path: "weight",
   label: "Weight",
+  isPositive: true,
   kind: "count",
   empty: "1",
   hint: "Its share when jobs wait.",
-  zeroIsUnset: true,
 };
 
 export const QUOTA_TERMS = [

@@ -67,6 +67,8 @@ export async function patchOf(terms, values, changed, before = {}) {
     const [path, typed] = [term.path.split("."), values[term.path]];
     const put = (value) =>
       (path.slice(0, -1).reduce((part, name) => (part[name] ??= {}), patch.given)[path.at(-1)] = value);
+    // The API reads a zero as a field that was not given, and would put its default there.
+    if (term.isPositive && typed?.value === 0) throw wrongField(term.path, "is 0, but must be at least 1");
     if (term.kind === "by_model") {
       const [was, now] = [valueAt(before, term.path) ?? {}, await byModel(term.path, typed)];
       patch.resets.push(

@@ -26,7 +26,7 @@ export const idle = {
         ? table("Idle jobs", COLUMNS, data.jobs.map(row))
         : emptyState(
             data.next ? "No idle job so far" : "No job is idle",
-            data.next ? "Go on to look at more jobs." : "None has done no work for that long.",
+            data.next ? "Go on to look at more jobs." : "No job has gone that long without work.",
           ),
       data.unknown > 0 && h("p.muted", `Left out: ${count(data.unknown, "job")} with a card whose use is unknown.`),
       pager(route, data.next),

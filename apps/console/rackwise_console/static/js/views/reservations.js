@@ -73,7 +73,7 @@ function reserve(tenant) {
       field("Name", { name: "id", required: true }),
       field("Tenant", { name: "tenant", required: true, value: tenant }),
       amountField("GPUs", "count", { name: "gpus", required: true }),
-      field("Model", { name: "model", placeholder: "H100" }),
+      field("Model", { name: "model", required: true, placeholder: "H100" }),
       timeField("From", { name: "start_time" }, "Empty means now."),
       timeField("Until", { name: "end_time", required: true }),
       field("Pool", { name: "pool", placeholder: "default" }),
