@@ -31,7 +31,7 @@ export function createToken(tenant) {
         "Lasts",
         "duration",
         { name: "lifetime", placeholder: "90d", words: ["forever"] },
-        "Such as 12h, or forever.",
+        "Such as 12h. 0 or forever has no end.",
       ),
     );
     return form({ submit }, fields, footer(close, "Make it"));
