@@ -1166,7 +1166,7 @@ type ShardRun struct {
 	ExitStatus int32 `protobuf:"varint,6,opt,name=exit_status,json=exitStatus,proto3" json:"exit_status,omitempty"`
 	// Exited, not started, out of memory, timeout, stopped, hardware fault or node lost.
 	Cause EndCause `protobuf:"varint,7,opt,name=cause,proto3,enum=rackwise.v1.EndCause" json:"cause,omitempty"`
-	// The same, in words.
+	// The same, in words. While it has no state, what its node waits for, if that may take long.
 	Message string `protobuf:"bytes,8,opt,name=message,proto3" json:"message,omitempty"`
 	// Once it has ended; absent if its cards gave no readings.
 	GpuUse *GpuUse `protobuf:"bytes,9,opt,name=gpu_use,json=gpuUse,proto3" json:"gpu_use,omitempty"`

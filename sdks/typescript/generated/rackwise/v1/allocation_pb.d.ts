@@ -453,7 +453,7 @@ export declare type ShardRun = Message<"rackwise.v1.ShardRun"> & {
   cause: EndCause;
 
   /**
-   * The same, in words.
+   * The same, in words. While it has no state, what its node waits for, if that may take long.
    *
    * @generated from field: string message = 8;
    */
