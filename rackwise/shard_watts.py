@@ -1,4 +1,4 @@
-"""The watts that are one job's own, where it shares its cards."""
+"""Private. The watts that are one job's own, where it shares its cards."""
 
 from collections import Counter
 
