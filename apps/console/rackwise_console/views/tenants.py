@@ -15,10 +15,12 @@ from rackwise_console.plain import Json, as_read, plain
 from rackwise_console.sessions import Session
 from rackwise_console.views.asking import check_tenant
 
+_BUSIEST_USERS = 3
+
 
 async def tenants(session: Session, query: Mapping[str, str]) -> Json:
     found, token = await full_page(session.client, pb.ListTenantsRequest(), "tenants", query)
-    return {"tenants": [_summary(each) | {"users": _users(each)[: limits.MAX_NAMED]} for each in found], "next": token}
+    return {"tenants": [_summary(each) | {"users": _users(each)[:_BUSIEST_USERS]} for each in found], "next": token}
 
 
 async def tenant(session: Session, query: Mapping[str, str]) -> Json:
