@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import grpc
+
 from rackwise import Budget, RackwiseError
 from tests.chaos import cards, mutants
 from tests.chaos.cards import judge_limits
@@ -114,4 +116,9 @@ def _history(folder, url):
     (fleet := folder / "no-fleet.yaml").write_text("nodes: [{name: reader, gpus: 0}]")
     arguments = ("--database", url, "--state", folder / "state", "--simulate", fleet)
     with Server(folder / "history.log", "up", "--insecure", "--listen", "127.0.0.1:0", *arguments) as server:
-        return fetch_history(server.wait_ready().address)
+        try:
+            return fetch_history(server.wait_ready().address)
+        except grpc.RpcError as error:
+            if error.code() is not grpc.StatusCode.INTERNAL:
+                raise
+            raise BrokenHistoryError("the server cannot replay its history, so part of it was lost") from error

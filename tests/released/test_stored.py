@@ -49,7 +49,11 @@ async def test_opened_a_minute_later_it_gives_the_same_answers(record, tmp_path)
     async with open_site(tmp_path, clock, insecure=True) as site:
         admin = (await site.up(record["fleet"])).client(insecure=True)
         assert all(record["answers"].values())
-        assert within(await answers(admin, record["written_at"]), record["answers"]) == record["answers"]
+        now, then = await answers(admin, record["written_at"]), record["answers"]
+        # A reservation takes another card for one whose node has not reported yet, as after a restore.
+        for reservation in (*now["reservations"], *then["reservations"]):
+            reservation["deviceUuids"] = len(reservation["deviceUuids"])
+        assert within(now, then) == then
         with pytest.raises(FailedPreconditionError, match="has since ended"):
             await admin.allocate(job("done", tenant="lab", gpus=2), request_id="first-try")
 
