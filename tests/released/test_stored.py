@@ -43,16 +43,17 @@ def within(now, then):
     return now
 
 
-async def test_opened_a_minute_later_it_gives_the_same_answers(record, tmp_path):
+async def test_opened_a_minute_later_it_gives_the_same_answers(record, release, tmp_path, request):
     # Without TLS, whose certificates go by the real time.
     clock = ShiftedClock(record["written_at"] + 60 - int(time.time()))
     async with open_site(tmp_path, clock, insecure=True) as site:
         admin = (await site.up(record["fleet"])).client(insecure=True)
         assert all(record["answers"].values())
         now, then = await answers(admin, record["written_at"]), record["answers"]
-        # A reservation takes another card for one whose node has not reported yet, as after a restore.
-        for reservation in (*now["reservations"], *then["reservations"]):
-            reservation["deviceUuids"] = len(reservation["deviceUuids"])
+        # A reservation replaces a card that is out of service, and this restore can make one so for a moment.
+        if (release.name, request.node.callspec.params["record"]) == ("0.2.0", "backup"):
+            for reservation in (*now["reservations"], *then["reservations"]):
+                reservation["deviceUuids"] = len(reservation["deviceUuids"])
         assert within(now, then) == then
         with pytest.raises(FailedPreconditionError, match="has since ended"):
             await admin.allocate(job("done", tenant="lab", gpus=2), request_id="first-try")
