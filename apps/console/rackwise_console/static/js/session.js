@@ -7,8 +7,6 @@ export const session = { user: null, insecure: false, provider: "" };
 export const seesFleet = () => !session.user.tenant;
 /** Whether the role may make a call, such as "HoldDomain". */
 export const may = (call) => session.user.calls.includes(call);
-export const mayOperate = () => may("HoldDomain");
-export const mayRunJobs = () => may("Submit");
 
 /** Takes up the browser's session, if it has one. An insecure console needs no token for a new one. */
 export async function resume() {
